@@ -1,0 +1,20 @@
+"""Errors that people can act on."""
+
+
+class UserError(Exception):
+    """A mistake or an outside fault, shown as one message with no traceback."""
+
+
+class BadEvent(ValueError):
+    """A message or row that is not a usable event.
+
+    `reason` comes from a small fixed set, so it can label a metric.
+    """
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class TooLittleHistory(UserError):
+    """The events cannot support a model yet. The message says what is missing."""

@@ -1,0 +1,1 @@
+"""The event, and the readers that make events from messages and files."""

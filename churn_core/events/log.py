@@ -1,0 +1,132 @@
+"""Many events, held as columns."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, tzinfo
+from typing import Any
+
+import numpy as np
+
+from churn_core.arrays import Ints, Mask, Structs
+from churn_core.errors import BadEvent
+from churn_core.events import rows as packed
+from churn_core.events.message import Message, read_number, read_text, read_time
+from churn_core.events.rows import MAX_TRAITS, ORDER, ROW, TRAIT, pack_row, row_id
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """Events in no particular order. Row `i` belongs to `customers[owners[i]]`."""
+
+    customers: list[str]
+    owners: Ints
+    rows: Structs
+    names: dict[int, str] = field(default_factory=dict)
+    """What each type code and trait code stands for."""
+    values: dict[tuple[int, int], str] = field(default_factory=dict)
+    """What each (trait code, value code) stands for."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def where(self, keep: Mask) -> "EventLog":
+        """Some of the rows, with customers numbered as before."""
+        return replace(self, owners=self.owners[keep], rows=self.rows.compress(keep))
+
+    def before(self, at: int) -> "EventLog":
+        return self.where(self.rows["time"] < at)
+
+    def of(self, chosen: Ints) -> "EventLog":
+        """The events of some customers, who are numbered afresh in the order given."""
+        position = np.full(len(self.customers), -1)
+        position[chosen] = np.arange(len(chosen))
+        owners = position[self.owners]
+        keep = owners >= 0
+        customers = [self.customers[index] for index in chosen.tolist()]
+        return replace(self, customers=customers, owners=owners[keep], rows=self.rows.compress(keep))
+
+    @staticmethod
+    def join(logs: Sequence["EventLog"]) -> "EventLog":
+        index: dict[str, int] = {}
+        owners = [np.zeros(0, np.int64)]
+        for log in logs:
+            renumbered = [index.setdefault(customer, len(index)) for customer in log.customers]
+            owners.append(np.array(renumbered, np.int64)[log.owners])
+        return EventLog(
+            list(index),
+            np.concatenate(owners),
+            np.concatenate([np.zeros(0, ROW), *(log.rows for log in logs)]),
+            {code: name for log in logs for code, name in log.names.items()},
+            {code: text for log in logs for code, text in log.values.items()},
+        )
+
+
+class LogBuilder:
+    """Checks messages and packs them. Files and topics both come through here, so they read alike."""
+
+    def __init__(self, now: int, zone: tzinfo = UTC) -> None:
+        self._now = now
+        self._zone = zone
+        self._customers: dict[str, int] = {}
+        self._owners = array("q")
+        self._rows = bytearray()
+        self._types: dict[str, tuple[int, int]] = {}
+        self._names: dict[int, str] = {}
+        self._values: dict[tuple[int, int], str] = {}
+
+    def add(self, message: Message, default_type: str = "order") -> tuple[int, int]:
+        """Add one event and give its time and kind, or raise `BadEvent` and add nothing."""
+        customer = read_text(message.customer_id, "customer_id")
+        if not customer:
+            raise BadEvent("missing_id", "customer_id is missing")
+        at = read_time(message.timestamp, self._zone, self._now)
+        event_id = read_text(message.event_id, "event_id")
+        amount = read_number(message.amount, "amount")
+        quantity = abs(read_number(message.quantity, "quantity"))
+        event_type = message.type or default_type
+        kind, name = self._types.get(event_type) or self._learn(event_type, default_type)
+        if kind == ORDER and amount < 0:
+            kind, name = self._learn("refund", default_type)
+        if kind == TRAIT:
+            for row in self._trait_rows(at, event_id, message.traits):
+                self._append(customer, row)
+        else:
+            amount = abs(amount)
+            content = b"" if event_id else pack_row(at, 0, name, amount, quantity, kind)
+            self._append(customer, pack_row(at, row_id(event_id, content), name, amount, quantity, kind))
+        return at, kind
+
+    def build(self) -> EventLog:
+        owners, rows = np.frombuffer(self._owners, np.int64), np.frombuffer(self._rows, ROW)
+        return EventLog(list(self._customers), owners, rows, self._names, self._values)
+
+    def _append(self, customer: str, row: bytes) -> None:
+        self._owners.append(self._customers.setdefault(customer, len(self._customers)))
+        self._rows += row
+
+    def _learn(self, event_type: str, default_type: str) -> tuple[int, int]:
+        text = read_text(event_type, "type")
+        kind, name = packed.classify(text or default_type)
+        code = packed.type_code(name)
+        self._names[code] = name
+        if text:
+            self._types[event_type] = kind, code
+        return kind, code
+
+    def _trait_rows(self, at: int, event_id: str, traits: dict[str, Any] | None) -> list[bytes]:
+        if traits is None:
+            raise BadEvent("bad_field", "a profile event needs a traits object")
+        if len(traits) > MAX_TRAITS:
+            raise BadEvent("oversized", f"a profile event has at most {MAX_TRAITS} traits")
+        rows = []
+        for trait, value in traits.items():
+            if isinstance(value, dict | list):
+                continue
+            name = packed.trait_code(trait)
+            number, code, text = packed.read_trait(trait, value)
+            self._names[name] = read_text(trait, "a trait's name")
+            self._values[name, abs(code)] = text
+            identity = row_id(event_id, pack_row(at, 0, name, number, code, TRAIT), salt=name)
+            rows.append(pack_row(at, identity, name, number, code, TRAIT))
+        return rows

@@ -1,0 +1,105 @@
+"""An event as users write it, and the rules for each of its fields."""
+
+import re
+from datetime import tzinfo
+from typing import Any
+
+import msgspec
+
+from churn_core.errors import BadEvent
+from churn_core.times import DAY, format_iso, parse_iso
+
+MAX_MESSAGE_BYTES = 256 * 1024
+MAX_TEXT_CHARS = 256
+MAX_NUMBER = 1e15
+FUTURE_TOLERANCE = DAY
+"""Wide enough for a local time mislabelled as UTC."""
+EARLIEST = parse_iso("1980-01-01")
+"""Below this lie the zeros and placeholders that systems write for "no date"."""
+
+_SMALLEST_EPOCH_MILLISECONDS = 1e11
+
+
+class Message(msgspec.Struct, gc=False, omit_defaults=True):
+    """The fields of one event, not yet checked."""
+
+    customer_id: str | int | float | None = None
+    timestamp: str | int | float | None = None
+    type: str | None = None
+    event_id: str | int | float | None = None
+    amount: float | str | None = None
+    quantity: float | str | None = None
+    traits: dict[str, Any] | None = None
+
+
+_decode = msgspec.json.Decoder(Message).decode
+
+
+def decode(payload: bytes | None) -> Message:
+    if payload is None:
+        raise BadEvent("tombstone", "the message has no value")
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise BadEvent("oversized", f"the message is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
+    try:
+        return _decode(payload)
+    except msgspec.ValidationError as error:
+        raise BadEvent("bad_number" if "out of range" in str(error) else "bad_field", str(error)) from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if re.search(rb'"\s*:\s*(NaN|-?Infinity)\b', payload):
+            raise BadEvent("bad_number", "NaN and Infinity are not JSON numbers") from None
+        raise BadEvent("bad_json", f"not valid JSON ({error})") from None
+
+
+def read_text(value: str | int | float | None, field: str) -> str:
+    """An id or a name as text; empty where there is none."""
+    if isinstance(value, str):
+        text = value.strip()
+    elif value is None:
+        return ""
+    elif isinstance(value, int) or (value.is_integer() and abs(value) <= 2**53):
+        text = str(int(value))
+    else:
+        raise BadEvent("bad_field", f"{field} {value!r} is not a whole number: write it as text")
+    if len(text) > MAX_TEXT_CHARS:
+        raise BadEvent("oversized", f"{field} is longer than {MAX_TEXT_CHARS} characters")
+    return text
+
+
+def read_time(value: str | int | float | None, zone: tzinfo, now: int) -> int:
+    if value is None or value == "":
+        raise BadEvent("bad_timestamp", "timestamp is missing")
+    try:
+        at = _parse_time(value.strip(), zone) if isinstance(value, str) else _from_epoch(value)
+    except (ValueError, OverflowError):
+        raise BadEvent(
+            "bad_timestamp", f"timestamp {value!r:.60} is not ISO 8601 or epoch seconds or milliseconds"
+        ) from None
+    if at > now + FUTURE_TOLERANCE:
+        raise BadEvent("future_timestamp", f"timestamp {value!r:.60} is in the future")
+    if at < EARLIEST:
+        raise BadEvent("bad_timestamp", f"timestamp {value!r:.60} is before {format_iso(EARLIEST)}")
+    return at
+
+
+def _parse_time(text: str, zone: tzinfo) -> int:
+    # Eight digits are a compact ISO date; as epoch seconds they would lie before 1974.
+    if text[4:5] != "-" and len(text) != 8 and "T" not in text:
+        return _from_epoch(float(text))
+    return parse_iso(text, zone)
+
+
+def _from_epoch(number: float) -> int:
+    return round(number * 1000 if number < _SMALLEST_EPOCH_MILLISECONDS else number)
+
+
+def read_number(value: float | str | None, field: str) -> float:
+    """An amount or a quantity; zero where there is none."""
+    if not value:
+        return 0.0
+    try:
+        number = float(value)
+    except ValueError:
+        raise BadEvent("bad_number", f"{field} {value!r:.60} is not a number") from None
+    if not -MAX_NUMBER <= number <= MAX_NUMBER:
+        raise BadEvent("bad_number", f"{field} {value!r:.60} is not a finite number within ±{MAX_NUMBER:g}")
+    return number

@@ -1,0 +1,116 @@
+"""Reaching Kafka. Every client is built here, so that they all connect alike."""
+
+import logging
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+from churn_core.errors import UserError
+from churn_core.settings import Settings
+
+log = logging.getLogger(__name__)
+
+LARGEST_DEAD_LETTER = 16 * 2**20
+_METADATA_AGE_SECONDS = 1.0
+
+Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
+Offsets = dict[tuple[str, int], int]
+
+
+class KafkaUnreachable(UserError):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(
+            f"Cannot reach Kafka at {settings.kafka_brokers}. Start it, or set CHURNWATCH_KAFKA_BROKERS."
+        )
+
+
+def connection(settings: Settings) -> dict[str, Any]:
+    brokers = [broker.strip() for broker in settings.kafka_brokers.split(",")]
+    return {"bootstrap_servers": brokers, "client_id": settings.group, "request_timeout_ms": 20_000}
+
+
+def new_consumer(settings: Settings, *topics: str, **options: Any) -> AIOKafkaConsumer:
+    """A consumer that sees no aborted transaction, and commits only when told to."""
+    defaults = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
+    return AIOKafkaConsumer(*topics, **connection(settings), **{**defaults, "metadata_max_age_ms": 10_000, **options})
+
+
+def new_producer(settings: Settings, **options: Any) -> AIOKafkaProducer:
+    defaults = {"enable_idempotence": True, "acks": "all", "max_batch_size": 256 * 1024}
+    return AIOKafkaProducer(**connection(settings), **{**defaults, **options})
+
+
+@asynccontextmanager
+async def started(client: Client, settings: Settings) -> AsyncIterator[Client]:
+    try:
+        try:
+            await client.start()
+        except errors.KafkaConnectionError:
+            raise KafkaUnreachable(settings) from None
+        yield client
+    finally:
+        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+
+
+class Topics:
+    """Facts about topics. Its ends are true ends: an open transaction hides nothing behind it."""
+
+    def __init__(self, settings: Settings, admin: AIOKafkaAdminClient, reader: AIOKafkaConsumer) -> None:
+        self._settings, self._admin, self._reader = settings, admin, reader
+        self._known: dict[str, int] = {}
+        self._described_at = 0.0
+
+    @staticmethod
+    @asynccontextmanager
+    async def open(settings: Settings) -> AsyncIterator["Topics"]:
+        async with (
+            started(AIOKafkaAdminClient(**connection(settings)), settings) as admin,
+            started(new_consumer(settings, isolation_level="read_uncommitted"), settings) as reader,
+        ):
+            yield Topics(settings, admin, reader)
+
+    async def create_missing(self, names: Iterable[str]) -> None:
+        existing = await self._admin.list_topics()
+        wanted = [self._new_topic(name) for name in names if name not in existing]
+        if not wanted:
+            return
+        for name, code, *detail in (await self._admin.create_topics(wanted)).topic_errors:
+            if code == 0:
+                log.info("Created topic %s", name)
+            elif code != errors.TopicAlreadyExistsError.errno:
+                cause = detail[0] if detail and detail[0] else errors.for_code(code).message
+                raise UserError(f"Kafka would not create topic {name}: {cause} Create it yourself.")
+
+    async def partitions(self, names: Iterable[str]) -> list[TopicPartition]:
+        """A topic that does not exist has none."""
+        if time.monotonic() - self._described_at > _METADATA_AGE_SECONDS or not self._known.keys() >= set(names):
+            # Asking for all topics never makes the broker create one.
+            self._known = {t["topic"]: len(t["partitions"]) for t in await self._admin.describe_topics()}
+            self._described_at = time.monotonic()
+        return [TopicPartition(name, index) for name in names for index in range(self._known.get(name, 0))]
+
+    async def ends(self, names: Iterable[str]) -> Offsets:
+        partitions = await self.partitions(names)
+        return dict(await self._reader.end_offsets(partitions)) if partitions else {}
+
+    async def starts(self, names: Iterable[str]) -> Offsets:
+        partitions = await self.partitions(names)
+        return dict(await self._reader.beginning_offsets(partitions)) if partitions else {}
+
+    async def committed(self, group: str, names: Iterable[str]) -> Offsets:
+        partitions = await self.partitions(names)
+        async with started(new_consumer(self._settings, group_id=group), self._settings) as member:
+            offsets = {partition: await member.committed(partition) for partition in partitions}
+        return {partition: offset for partition, offset in offsets.items() if offset}
+
+    def _new_topic(self, name: str) -> NewTopic:
+        roomy = {"max.message.bytes": str(LARGEST_DEAD_LETTER)}
+        configs = roomy if name == self._settings.dead_letter_topic else {}
+        topic = NewTopic(name, self._settings.partitions, 1, topic_configs=configs)
+        # This asks for the broker's default, but the constructor refuses it.
+        topic.replication_factor = -1
+        return topic

@@ -1,0 +1,1 @@
+"""From a customer's events to their risk: window, features, network and bundle."""

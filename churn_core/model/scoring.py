@@ -1,0 +1,111 @@
+"""A model at work. The worker, `score` and the backtest all get their risks from this class."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from churn_core.arrays import Floats, Ints, bounds_of, ranges
+from churn_core.errors import UserError
+from churn_core.model.card import Card
+from churn_core.model.features import NO_STEP, RunningFeatures
+from churn_core.model.network import BIN_EDGES, Network
+from churn_core.model.window import Windows
+from churn_core.times import DAY
+
+ROWS_AT_ONCE = 65_536
+"""Bounds the memory that one call to the network takes."""
+BIN_WIDTHS = np.diff(BIN_EDGES)
+
+
+def choose_device(name: str, *, training: bool = False) -> torch.device:
+    """`auto` trains on a GPU if there is one. It serves on the CPU, where small batches cost least."""
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("DEVICE is cuda, but PyTorch sees no CUDA device. Use cpu or auto.")
+    if name == "cpu" or (name == "auto" and not (training and torch.cuda.is_available())):
+        return torch.device("cpu")
+    # TensorFloat-32 keeps three digits, too few for a GPU's risks to match the CPU's.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda")
+
+
+class Model:
+    """A customer's *state* is one float32 row: their running features, then the network's carry."""
+
+    def __init__(self, card: Card, device: torch.device | None = None) -> None:
+        self.card = card
+        self.device = device or torch.device("cpu")
+        self.features = RunningFeatures(card)
+        self.network = Network(card, torch.from_numpy(self.features.rates)).to(self.device).eval()
+        self.state_width = self.features.width + self.network.carry_width
+
+    def blank(self, count: int) -> Floats:
+        return np.hstack([self.features.blank(count), np.zeros((count, self.network.carry_width), np.float32)])
+
+    def states_of(self, windows: Windows) -> Floats:
+        return self.advance(self.blank(len(windows)), windows, np.zeros(len(windows), np.int64))
+
+    def advance(self, states: Floats, windows: Windows, done: Ints) -> Floats:
+        """The states after each window's rows beyond its first `done`."""
+        new_rows = windows.lengths - done
+        if new_rows.sum() <= ROWS_AT_ONCE:
+            return self._advance(states, windows, done)
+        advanced = np.empty_like(states)
+        for part in _alike_in_length(new_rows):
+            advanced[part] = self._advance(states[part], windows.take(part), done[part])
+        return advanced
+
+    @torch.inference_mode()
+    def hazards(self, states: Floats, last_row: Ints, at: Ints) -> Floats:
+        """The cumulative hazard at the end of each bin, given silence from `last_row` until `at`."""
+        width = self.features.width
+        days = np.stack([np.maximum(at - last_row, 0), at], 1) / DAY
+        result = np.empty((len(states), len(BIN_WIDTHS)))
+        for start in range(0, len(states), ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            state, when = self.tensor(states[part]), self.tensor(days[part].astype(np.float32))
+            memory = self.network.recall(state[:, width:])
+            result[part] = self.network(memory, state[:, :width], when[:, 0], when[:, 1]).exp().cpu().numpy()
+        return np.cumsum(result * BIN_WIDTHS, 1)
+
+    def risk(self, states: Floats, last_row: Ints, at: Ints) -> Floats:
+        nothing_happens: Floats = np.exp(-self.hazards(states, last_row, at)[:, -1])
+        return nothing_happens if self.card.churn == "inactivity" else 1 - nothing_happens
+
+    def tensor(self, values: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(values).to(self.device)
+
+    @torch.inference_mode()
+    def _advance(self, states: Floats, windows: Windows, done: Ints) -> Floats:
+        width = self.features.width
+        states, sums = states.copy(), states[:, :width].copy()
+        trace = self.features.advance(sums, windows, done)
+        states[:, :width] = sums
+        steps = np.flatnonzero(trace.types != NO_STEP)
+        if len(steps) and self.card.architecture.recurrent:
+            step_bounds = np.searchsorted(steps, bounds_of(windows.lengths - done))
+            moved, wave_sizes, owners, order = _waves(step_bounds)
+            inputs = self.network.inputs(*(self.tensor(column.take(steps[order], 0)) for column in trace))
+            carry = self.tensor(states[moved, width:])
+            carry = self.network.step(inputs, torch.from_numpy(wave_sizes), self.tensor(owners), carry)
+            states[moved, width:] = carry.cpu().numpy()
+        return states
+
+
+def _waves(bounds: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Lay runs out wave by wave: the runs, longest first; each wave's size; each item's run and index."""
+    lengths = np.diff(bounds)
+    runs = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    sizes = np.cumsum(np.bincount(lengths)[:0:-1])[::-1].copy()
+    owners = ranges(np.zeros_like(sizes), sizes)
+    return runs, sizes, owners, bounds[runs][owners] + np.repeat(np.arange(len(sizes)), sizes)
+
+
+def _alike_in_length(lengths: Ints) -> Iterator[Ints]:
+    """Groups of about ROWS_AT_ONCE rows. Like lengths go together, so that few groups need many waves."""
+    order = np.argsort(lengths, kind="stable")
+    group = np.cumsum(lengths[order]) // ROWS_AT_ONCE
+    yield from np.split(order, np.flatnonzero(np.diff(group)) + 1)

@@ -1,0 +1,250 @@
+"""The window: a customer's events in a total order, bounded, and the model's whole input.
+
+A window is a function of the set of events, whatever batches they came in. Two rules keep it so.
+Each cap drops only what no further event could bring back. And the later copies of an id are flagged
+rather than removed, since removing one could free a place for an event that was already dropped.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from churn_core.arrays import Ints, Structs, bounds_of, ranges
+from churn_core.events.log import EventLog
+from churn_core.events.rows import INTERACTION, ORDER, ROW, SIGNUP, TRAIT
+from churn_core.model.compiled import compiled
+from churn_core.times import DAY, NEVER
+
+MAX_ORDERS = 1024
+MAX_INTERACTIONS = 256
+DAILY_ORDERS = 256
+DAILY_INTERACTIONS = 128
+DAILY_OF_ONE_TYPE = 16
+PINNED_OF_ONE_NAME = 4
+MAX_TRAIT_ROWS = 256
+VISITOR_MEMORY = 90 * DAY
+"""A pause this long erases what someone did before they first ordered or signed up."""
+
+PINS = np.dtype(
+    [
+        ("joined", "<i8"),  # the first order or sign-up, which eviction must not move
+        ("order_floor", "<i4"),  # days before these two have been evicted
+        ("interaction_floor", "<i4"),
+    ]
+)
+REWRITTEN = -1
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Several customers' windows, back to back. Customer `i` has `rows[bounds[i]:bounds[i + 1]]`."""
+
+    rows: Structs
+    bounds: Ints
+    pins: Structs
+
+    @staticmethod
+    def empty(count: int) -> "Windows":
+        return Windows(np.zeros(0, ROW), np.zeros(count + 1, np.int64), np.zeros(count, PINS))
+
+    @staticmethod
+    def of(log: EventLog, *, evict: bool = True) -> "Windows":
+        """Training passes `evict=False`, as each moment of the past had its own recent events."""
+        return Windows.empty(len(log.customers)).merge(log, evict=evict)[0]
+
+    def __len__(self) -> int:
+        return len(self.pins)
+
+    @property
+    def lengths(self) -> Ints:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    @property
+    def owners(self) -> Ints:
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def counted(self, index: int) -> Structs:
+        """One customer's rows, as the model sees them."""
+        rows = self.rows[self.bounds[index] : self.bounds[index + 1]]
+        return rows[~rows["ignored"]]
+
+    def take(self, chosen: Ints) -> "Windows":
+        lengths = self.lengths[chosen]
+        rows = self.rows.take(ranges(self.bounds[chosen], lengths))
+        return Windows(rows, bounds_of(lengths), self.pins.take(chosen))
+
+    def before(self, at: Ints) -> "Windows":
+        """Each window as it stood at its own time."""
+        keep = self.rows["time"] < np.repeat(at, self.lengths)
+        return Windows(self.rows.compress(keep), bounds_of(keep.astype(np.int64))[self.bounds], self.pins)
+
+    def merge(self, log: EventLog, *, evict: bool = True) -> tuple["Windows", Ints]:
+        """Add events. Also gives each window's old length if it only grew at the end, else REWRITTEN."""
+        new = log.rows.take(np.lexsort((log.rows["name"], log.rows["id"], log.rows["time"], log.owners)))
+        new_bounds = bounds_of(np.bincount(log.owners, minlength=len(self)))
+        pins, rows = self.pins.copy(), np.empty(len(self.rows) + len(new), ROW)
+        bounds, intact = _merge(self.rows, self.bounds, new, new_bounds, pins, evict, rows)
+        return Windows(rows[: bounds[-1]], bounds, pins), intact
+
+
+@compiled
+def _merge(
+    old: Structs, old_bounds: Ints, new: Structs, new_bounds: Ints, pins: Structs, evict: bool, out: Structs
+) -> tuple[Ints, Ints]:
+    bounds = np.zeros(len(pins) + 1, np.int64)
+    intact = np.empty(len(pins), np.int64)
+    for c in range(len(pins)):
+        before, pin = old[old_bounds[c] : old_bounds[c + 1]], pins[c]
+        joined = pin["joined"]
+        window = _interleave(before, new[new_bounds[c] : new_bounds[c + 1]], out[bounds[c] :])
+        _pin_joining(window, pin)
+        window = _cap_days(window, pin)
+        if evict:
+            window = _evict(window, pin)
+        _flag_ignored(window, pin["joined"])
+        bounds[c + 1] = bounds[c] + len(window)
+        grew = (joined == NEVER or joined == pin["joined"]) and _starts_with(window, before)
+        intact[c] = len(before) if grew else REWRITTEN
+    return bounds, intact
+
+
+@compiled
+def _place(row: Any) -> tuple[int, int, int]:
+    return row["time"], row["id"], row["name"]
+
+
+@compiled
+def _content(row: Any) -> tuple[float, float]:
+    return row["amount"], row["quantity"]
+
+
+@compiled
+def _interleave(old: Structs, new: Structs, out: Structs) -> Structs:
+    """Merge two sorted runs. Of two copies at one instant the greater stays, whichever came first."""
+    i = j = size = 0
+    while i < len(old) or j < len(new):
+        if j == len(new) or (i < len(old) and _place(old[i]) <= _place(new[j])):
+            row = old[i]
+            i += 1
+        else:
+            row = new[j]
+            j += 1
+        if size == 0 or _place(row) != _place(out[size - 1]):
+            out[size] = row
+            size += 1
+        elif _content(row) > _content(out[size - 1]):
+            out[size - 1] = row
+    return out[:size]
+
+
+@compiled
+def _pin_joining(window: Structs, pin: Any) -> None:
+    for row in window:
+        if row["kind"] == ORDER or row["kind"] == SIGNUP:
+            if pin["joined"] == NEVER or row["time"] < pin["joined"]:
+                pin["joined"] = row["time"]
+            return
+
+
+@compiled
+def _count_name(rows: Structs, name: int) -> int:
+    count = 0
+    for row in rows:
+        count += row["name"] == name
+    return count
+
+
+@compiled
+def _cap_days(window: Structs, pin: Any) -> Structs:
+    """Keep each day's first events, and nothing from a day that has been evicted."""
+    size = day_start = orders = interactions = 0
+    today = -1
+    for row in window:
+        day = row["time"] // DAY
+        if day != today:
+            today, day_start, orders, interactions = day, size, 0, 0
+        if row["kind"] == ORDER:
+            if day < pin["order_floor"] or orders == DAILY_ORDERS:
+                continue
+            orders += 1
+        elif row["kind"] <= INTERACTION:
+            if day < pin["interaction_floor"] or interactions == DAILY_INTERACTIONS:
+                continue
+            crowded = interactions >= DAILY_OF_ONE_TYPE
+            if crowded and _count_name(window[day_start:size], row["name"]) == DAILY_OF_ONE_TYPE:
+                continue
+            interactions += 1
+        window[size] = row
+        size += 1
+    return window[:size]
+
+
+@compiled
+def _evict(window: Structs, pin: Any) -> Structs:
+    """Meet the caps by dropping whole oldest days. Sign-ups, cancellations and traits keep their latest."""
+    orders = interactions = traits = pinned = 0
+    pinned_names = np.empty(0, np.uint32)
+    for i in range(len(window) - 1, -1, -1):
+        row = window[i]
+        row["ignored"] = False
+        if row["kind"] == ORDER:
+            orders += 1
+            if orders == MAX_ORDERS + 1:
+                pin["order_floor"] = row["time"] // DAY + 1
+        elif row["kind"] <= INTERACTION:
+            interactions += 1
+            if interactions == MAX_INTERACTIONS + 1:
+                pin["interaction_floor"] = row["time"] // DAY + 1
+        elif row["kind"] == TRAIT and traits == MAX_TRAIT_ROWS:
+            row["ignored"] = True
+        elif np.count_nonzero(pinned_names[:pinned] == row["name"]) == PINNED_OF_ONE_NAME:
+            row["ignored"] = True
+        else:
+            if pinned == 0:
+                pinned_names = np.empty(i + 1, np.uint32)
+            pinned_names[pinned] = row["name"]
+            pinned += 1
+            traits += row["kind"] == TRAIT
+    size = 0
+    for row in window:
+        floor = pin["order_floor"] if row["kind"] == ORDER else pin["interaction_floor"]
+        if not (row["ignored"] or (row["kind"] <= INTERACTION and row["time"] // DAY < floor)):
+            window[size] = row
+            size += 1
+    return window[:size]
+
+
+@compiled
+def _flag_ignored(window: Structs, joined: int) -> None:
+    """Flag the later copies of an id, and the visits that VISITOR_MEMORY has erased."""
+    erased_before = previous = NEVER
+    for row in window:
+        if joined != NEVER and row["time"] > joined:
+            break
+        if row["kind"] != TRAIT:
+            if row["time"] - previous >= VISITOR_MEMORY:
+                erased_before = row["time"]
+            previous = row["time"]
+    # An open-addressing set of row numbers. Ids are hashes already.
+    slots = np.full(2 * len(window) + 1, -1, np.int32)
+    for i in range(len(window)):
+        row = window[i]
+        row["ignored"] = row["kind"] == INTERACTION and row["time"] < erased_before
+        if not row["ignored"]:
+            slot = np.int64((row["id"] >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32))
+            while slots[slot] >= 0 and window[slots[slot]]["id"] != row["id"]:
+                slot = (slot + 1) % len(slots)
+            row["ignored"] = slots[slot] >= 0
+            slots[slot] = i
+
+
+@compiled
+def _starts_with(window: Structs, before: Structs) -> bool:
+    if len(window) < len(before):
+        return False
+    for i in range(len(before)):
+        new, old = window[i], before[i]
+        if _place(new) != _place(old) or _content(new) != _content(old) or new["ignored"] != old["ignored"]:
+            return False
+    return True

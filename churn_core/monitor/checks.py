@@ -1,0 +1,141 @@
+"""Checking customers against the policy, and setting each one's next check."""
+
+import numpy as np
+
+from churn_core.alerts.alert import TRIGGERS, make_alert
+from churn_core.alerts.lookahead import next_action
+from churn_core.alerts.policy import STATUS, Action, after, is_raise
+from churn_core.arrays import Floats, Ints, Mask, Structs
+from churn_core.model.facts import facts_of, has_joined
+from churn_core.model.snapshot import Snapshot
+from churn_core.model.window import VISITOR_MEMORY
+from churn_core.monitor.records import Records
+from churn_core.monitor.situation import Situation
+from churn_core.shares import lots
+from churn_core.times import DAY, FOREVER, HOUR, MINUTE, WEEK
+
+ALLOWANCE = MINUTE
+"""How far ahead of the clock an event may be and still raise an alert at once."""
+RECHECK = 12 * HOUR
+SWAP_SPREAD = WEEK
+
+
+def expiry(facts: Structs) -> Ints:
+    """When a visitor's record goes. The model ignores visits that old, so no risk changes."""
+    return np.where(facts["has_traits"], FOREVER, facts["last_event"] + VISITOR_MEMORY + WEEK)
+
+
+def check_due(records: Records, situation: Situation) -> None:
+    """Check whoever is due, or was last checked under another model."""
+    header = records.header
+    due = (header["due"] <= situation.clock) | (header["epoch"] != situation.epoch)
+    check_at_clock(records, due & records.exists, situation)
+
+
+def check_at_clock(records: Records, wanted: Mask, situation: Situation) -> None:
+    chosen = np.flatnonzero(wanted)
+    if len(chosen):
+        check(records, chosen, np.full(len(chosen), situation.clock), situation, look_ahead=True)
+
+
+def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, look_ahead: bool) -> None:
+    model, policy, header = situation.model, situation.policy, records.header
+    assert model is not None
+    # Risk comes from the events before `now`. The policy also heeds an order or a cancellation after it.
+    snapshot = records.snapshot(model, chosen, now)
+    facts = facts_of(records.windows, policy.horizon).take(chosen)
+    risk, status = snapshot.risk(now), records.status.take(chosen)
+    actions = policy.decide(status, facts, risk, now)
+    actions[is_raise(actions) & ~snapshot.scored] = Action.NONE
+
+    silently = _raised_in_the_past(records, chosen, is_raise(actions), facts, situation)
+    put_off = _spread_after_swap(records, chosen, is_raise(actions) & ~silently, now, status, situation)
+    allowed = situation.may_raise & (now <= situation.clock + ALLOWANCE)
+    held = is_raise(actions) & ~silently & ~put_off & ~allowed
+    actions[put_off | held] = Action.NONE
+
+    new_status = after(status, actions, facts, now, silently)
+    for i in np.flatnonzero(new_status["sequence"] != status["sequence"]).tolist():
+        _announce(records, int(chosen[i]), int(actions[i]), int(now[i]), risk[i], facts[i], situation)
+
+    due = _next_check(snapshot, new_status, facts, now, situation, look_ahead)
+    if not look_ahead:
+        # Keeping a sooner check means that a stream of events cannot put it off for ever.
+        standing = np.where(header["due"][chosen] > now, header["due"][chosen], FOREVER)
+        due = np.minimum(due, standing)
+    visitors = ~has_joined(facts)
+    due = np.where(visitors, expiry(facts), np.where(held, now, due))
+    records.expired[chosen] = visitors & (due <= situation.clock)
+    records.status[chosen], header["due"][chosen], header["epoch"][chosen] = new_status, due, situation.epoch
+    header["checked_at"][chosen[~held]] = now[~held]
+    header["value_at_risk"][chosen] = risk * facts["usual_spend"]
+    records.changed[chosen] = True
+
+
+def _raised_in_the_past(
+    records: Records, chosen: Ints, raising: Mask, facts: Structs, situation: Situation
+) -> Mask:
+    """Of those about to be raised, who was at risk already when monitoring began."""
+    status, since = records.status[chosen], situation.since
+    recovered_meanwhile = (status["last_order"] == facts["last_order"]) & (status["last_order"] != 0)
+    suspects = raising & (facts["last_order"] < since) & ~recovered_meanwhile
+    if suspects.any():
+        assert situation.model is not None
+        then = np.full(int(suspects.sum()), since)
+        past = records.snapshot(situation.model, chosen[suspects], then)
+        actions = situation.policy.decide(np.zeros(len(then), STATUS), past.facts, past.risk(then), then)
+        suspects[suspects] = is_raise(actions)
+    return suspects
+
+
+def _spread_after_swap(
+    records: Records, chosen: Ints, raising: Mask, now: Ints, status: Structs, situation: Situation
+) -> Mask:
+    """Put off the raises that only new weights bring, but never past the old model's own next check."""
+    epoch, old_due = records.header["epoch"][chosen], records.header["due"][chosen]
+    put_off: Mask = raising & (epoch != situation.epoch) & (epoch != 0) & (old_due > now)
+    if put_off.any():
+        turns = lots([records.customers[index] for index in chosen[put_off].tolist()], "swap")
+        turn = now[put_off] + 1 + (turns * SWAP_SPREAD).astype(np.int64)
+        status["not_before"][put_off] = np.minimum(turn, old_due[put_off])
+    return put_off
+
+
+def _next_check(
+    snapshot: Snapshot, status: Structs, facts: Structs, now: Ints, situation: Situation, look_ahead: bool
+) -> Ints:
+    policy = situation.policy
+    earliest = np.where(status["at_risk"], 0, policy.earliest_raise(status, facts))
+    if not look_ahead:
+        return np.where(earliest > now, earliest, now + RECHECK)
+
+    def risk_at(customers: Ints, times: Ints) -> Floats:
+        return snapshot.risk(times, customers)
+
+    due = next_action(policy, status, facts, risk_at, now)
+    # The look-ahead knew nothing of events dated after `now`: look again as the clock reaches them.
+    ahead = facts["last_row"] >= now
+    again = np.maximum(np.minimum(facts["last_row"] + 1, now + RECHECK), earliest)
+    return np.maximum(np.where(ahead, np.minimum(due, again), due), now + 1)
+
+
+def _announce(
+    records: Records, index: int, action: int, now: int, risk: float, facts: np.void, situation: Situation
+) -> None:
+    assert situation.model is not None
+    trigger, last_row = TRIGGERS[action], int(facts["last_row"])
+    if action == Action.RAISE and max(records.header["checked_at"][index], now - DAY) <= last_row < now:
+        trigger = "event"
+    alert = make_alert(
+        group=situation.group,
+        customer=records.customers[index],
+        sequence=int(records.status["sequence"][index]) + 1,
+        trigger=trigger,
+        now=now,
+        risk=float(risk),
+        facts=facts,
+        rows=records.windows.counted(index),
+        policy=situation.policy,
+        model_version=situation.model.card.version,
+    )
+    records.alerts.append((index, alert))

@@ -1,0 +1,71 @@
+"""The hot path: what new events do to their customers' records."""
+
+import numpy as np
+
+from churn_core.arrays import Ints, Mask, Structs
+from churn_core.events.log import EventLog
+from churn_core.model.facts import facts_of, has_joined
+from churn_core.model.scoring import Model
+from churn_core.model.window import REWRITTEN
+from churn_core.monitor.checks import ALLOWANCE, check, expiry
+from churn_core.monitor.records import Records
+from churn_core.monitor.situation import Situation
+from churn_core.times import FOREVER, HOUR
+
+MOST_STEPS = 64
+"""A customer who needs more recurrent steps than this is left stale, for the next check or read."""
+SETTLING = HOUR
+"""The wait before acting on late events, in case they are the start of a backfill."""
+
+
+def ingest(records: Records, log: EventLog, situation: Situation) -> None:
+    done = absorb(records, log)
+    model = situation.model
+    if model is None:
+        return
+    facts = facts_of(records.windows, model.card.horizon)
+    _step(records, model, done, has_joined(facts))
+    _follow_up(records, facts, situation)
+
+
+def absorb(records: Records, log: EventLog) -> Ints:
+    """Merge the events into the windows, and give the number of rows that each state still covers."""
+    before = records.windows
+    records.windows, intact = before.merge(log)
+    records.changed |= (intact != records.windows.lengths) | (records.windows.pins != before.pins)
+    done = np.where(records.fresh & (intact != REWRITTEN), intact, 0)
+    records.fresh &= done == records.windows.lengths
+    return done
+
+
+def _step(records: Records, model: Model, done: Ints, joined: Mask) -> None:
+    lengths = records.windows.lengths
+    stepping = records.changed & ~records.fresh & joined & (lengths - done <= MOST_STEPS)
+    restarting = stepping & (done == 0)
+    records.states[restarting] = model.blank(1)
+    records.states = model.advance(records.states, records.windows, np.where(stepping, done, lengths))
+    records.fresh |= stepping
+
+
+def _follow_up(records: Records, facts: Structs, situation: Situation) -> None:
+    """Decide now where that is safe and could matter; set everyone else a cheap first check."""
+    policy, clock, header, status = situation.policy, situation.clock, records.header, records.status
+    newest = facts["last_row"] + 1
+    timely = records.fresh & (np.abs(newest - clock) <= ALLOWANCE)
+    now = np.where(timely, np.maximum(newest, clock), clock)
+    earliest = np.where(status["at_risk"], 0, policy.earliest_raise(status, facts))
+
+    settled = policy.settled(status, facts) != 0
+    now[settled] = np.maximum(np.maximum(facts["last_order"], facts["last_cancel"]) + 1, clock)[settled]
+    swapped = (header["epoch"] != situation.epoch) & (header["epoch"] != 0)
+    urgent = records.changed & (settled | swapped | (timely & (now >= earliest))) & situation.monitoring
+
+    # An event dated far ahead must not put off the check that a late one, in the same batch, calls for.
+    first_check = np.where(records.fresh & (newest > clock), newest, clock + SETTLING)
+    first_check = np.minimum(first_check, clock + 12 * SETTLING)
+    due = np.maximum(np.minimum(np.where(swapped, clock, header["due"]), first_check), earliest)
+    due = np.where(has_joined(facts), np.minimum(due, FOREVER), expiry(facts))
+    waiting = records.changed & ~urgent
+    header["due"][waiting], header["epoch"][waiting] = due[waiting], situation.epoch
+    if urgent.any():
+        check(records, np.flatnonzero(urgent), now[urgent], situation, look_ahead=False)

@@ -1,0 +1,127 @@
+"""A customer's record, and its stored form: a header, then the model's state, then the window's rows."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from churn_core.alerts.alert import Alert, encode_alert
+from churn_core.alerts.policy import STATUS
+from churn_core.arrays import Floats, Ints, Mask, Structs, bounds_of
+from churn_core.errors import UserError
+from churn_core.events.rows import ROW
+from churn_core.model.facts import facts_of
+from churn_core.model.scoring import Model
+from churn_core.model.snapshot import Snapshot
+from churn_core.model.window import PINS, Windows
+from churn_core.store.customers import ENTRY, Writes
+from churn_core.times import FOREVER
+
+RECORD_FORMAT = 1
+HEADER = np.dtype(
+    [
+        ("format", "u1"),
+        ("revision", "<u8"),  # commit.lua reads these eight bytes
+        ("epoch", "<i8"),  # of the model that made the state and armed the timer
+        ("state_width", "<u2"),  # zero where the state is stale, and so not stored
+        ("due", "<i8"),
+        ("checked_at", "<i8"),
+        ("value_at_risk", "<f4"),  # as of the last check
+        ("pins", PINS),
+        ("status", STATUS),
+    ]
+)
+_BLANK = np.zeros(1, HEADER)
+_BLANK["format"], _BLANK["due"] = RECORD_FORMAT, FOREVER
+_ABSENT = _BLANK.tobytes()
+_revisions = np.random.default_rng()
+
+
+@dataclass
+class Records:
+    """Some customers' records while they are worked on. Nothing is stored until `writes` is committed."""
+
+    customers: list[str]
+    header: Structs
+    windows: Windows
+    states: Floats
+    fresh: Mask
+    """Whose state is the current model's, for the whole of their window."""
+    loaded: Structs
+    """The headers as they were read."""
+    changed: Mask
+    expired: Mask
+    alerts: list[tuple[int, Alert]] = field(default_factory=list)
+
+    @staticmethod
+    def unpack(customers: list[str], stored: list[bytes | None], epoch: int, state_width: int) -> "Records":
+        """A state from another epoch is left unread, so new weights never meet an old hidden state."""
+        values = [value or _ABSENT for value in stored]
+        size = HEADER.itemsize
+        header = np.frombuffer(bytearray().join([value[:size] for value in values]), HEADER)
+        if (header["format"] != RECORD_FORMAT).any():
+            raise UserError("Redis holds customer records from a newer churnwatch. Upgrade this process.")
+        fresh = (header["epoch"] == epoch) & (header["state_width"] == state_width) & (state_width > 0)
+        states = np.zeros((len(values), state_width), np.float32)
+        end = size + 4 * state_width
+        current = b"".join([values[index][size:end] for index in np.flatnonzero(fresh).tolist()])
+        states[fresh] = np.frombuffer(current, np.float32).reshape(int(fresh.sum()), state_width)
+        starts = size + 4 * header["state_width"].astype(np.int64)
+        rows = bytearray().join([value[start:] for value, start in zip(values, starts.tolist(), strict=True)])
+        lengths = (np.fromiter(map(len, values), np.int64, len(values)) - starts) // ROW.itemsize
+        windows = Windows(np.frombuffer(rows, ROW), bounds_of(lengths), header["pins"].copy())
+        unmarked = np.zeros(len(values), np.bool_)
+        return Records(customers, header, windows, states, fresh, header.copy(), unmarked, unmarked.copy())
+
+    @property
+    def status(self) -> Structs:
+        return self.header["status"]
+
+    @property
+    def exists(self) -> Mask:
+        return self.windows.lengths > 0
+
+    def refresh(self, model: Model, chosen: Ints) -> None:
+        """Recompute whichever of these states are stale."""
+        stale = chosen[~self.fresh[chosen]]
+        if len(stale):
+            self.states[stale] = model.states_of(self.windows.take(stale))
+            self.fresh[stale] = True
+
+    def snapshot(self, model: Model, chosen: Ints, at: Ints) -> Snapshot:
+        """These customers as of the events before each one's time."""
+        windows = self.windows.take(chosen)
+        earlier = windows.before(at)
+        cut = earlier.lengths < windows.lengths
+        self.refresh(model, chosen[~cut])
+        states = self.states[chosen]
+        if cut.any():
+            states[cut] = model.states_of(earlier.take(np.flatnonzero(cut)))
+        return Snapshot(model, earlier, facts_of(earlier, model.card.horizon), states)
+
+    def writes(self) -> Writes:
+        header, loaded = self.header, self.loaded
+        header["revision"] = _revisions.integers(1, 2**64, len(header), np.uint64)
+        header["pins"] = self.windows.pins
+        header["state_width"] = self.fresh * self.states.shape[1]
+        chosen = np.flatnonzero(self.changed)
+
+        entries = np.zeros(len(header), ENTRY)
+        entries["revision"], entries["due"] = loaded["revision"], header["due"]
+        entries["rearm"] = header["due"] != loaded["due"]
+        entries["at_risk"], entries["value_at_risk"] = self.status["at_risk"], header["value_at_risk"]
+        revalued = self.status["at_risk"] & (header["value_at_risk"] != loaded["value_at_risk"])
+        entries["reindex"] = revalued | (self.status["at_risk"] != loaded["status"]["at_risk"])
+
+        heads = np.hstack([header.view(np.uint8).reshape(len(header), HEADER.itemsize), self.states.view(np.uint8)])
+        head_bytes, row_bytes = heads.tobytes(), self.windows.rows.view(np.uint8).data
+        head_starts = chosen * heads.shape[1]
+        head_ends = head_starts + HEADER.itemsize + 4 * header["state_width"][chosen].astype(np.int64)
+        row_bounds = self.windows.bounds * ROW.itemsize
+        spans = np.stack([head_starts, head_ends, row_bounds[chosen], row_bounds[chosen + 1]], 1)
+        spans[self.expired[chosen]] = 0
+        values = [head_bytes[a:b] + row_bytes[c:d] for a, b, c, d in spans.tolist()]
+        return Writes(chosen, entries.take(chosen), values, [(i, *route(alert)) for i, alert in self.alerts])
+
+
+def route(alert: Alert) -> tuple[str, bytes]:
+    return "alerts", encode_alert(alert)

@@ -1,0 +1,30 @@
+"""What a decision depends on, besides the customer's own record."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from churn_core.alerts.policy import Policy
+from churn_core.model.scoring import Model
+from churn_core.times import NEVER
+
+
+@dataclass(frozen=True)
+class Situation:
+    group: str
+    model: Model | None = None
+    epoch: int = 0
+    threshold: float | None = None
+    clock: int = NEVER
+    """Every order before this instant has been read."""
+    since: int = NEVER
+    """When monitoring began, in stream time. Until it has, nothing is decided."""
+    may_raise: bool = False
+
+    @cached_property
+    def policy(self) -> Policy:
+        assert self.model is not None
+        return Policy.of(self.model.card, self.threshold)
+
+    @property
+    def monitoring(self) -> bool:
+        return self.model is not None and self.since != NEVER

@@ -1,0 +1,78 @@
+"""What every long-running process does: log, stop on a signal, and wait out an outage."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
+
+from churn_core.store.connection import OUTAGES
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+LONGEST_BACKOFF_SECONDS = 5.0
+_REPEAT_SECONDS = 10.0
+
+
+class _Unrepeated(logging.Filter):
+    """With its broker down, the Kafka client logs the same error a hundred times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place, now = (record.pathname, record.lineno), time.monotonic()
+        if record.levelno < logging.WARNING:
+            return True
+        if now - self._last.get(place, -_REPEAT_SECONDS) < _REPEAT_SECONDS:
+            return False
+        self._last[place] = now
+        return True
+
+
+def start_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.addFilter(_Unrepeated())
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("aiokafka").setLevel(logging.ERROR)
+    for package in ("churn_core", "stream_app", "trainer", "churnwatch"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeat something through an outage of Redis or Kafka. It must be safe to repeat."""
+    pause = 0.1
+    while True:
+        try:
+            return await attempt()
+        except OUTAGES as error:
+            log.warning("Redis is unavailable (%s); trying again", error)
+        except KafkaError as error:
+            if not error.retriable and not isinstance(error, KafkaTimeoutError | KafkaUnavailableError):
+                raise
+            log.warning("Kafka is unavailable (%r); trying again", error)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, LONGEST_BACKOFF_SECONDS)
+
+
+async def run_until_stopped(jobs: Iterable[Coroutine[Any, Any, Any]]) -> None:
+    """Run jobs until a signal comes or one of them ends. An error in any is raised here."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    tasks = [asyncio.create_task(job) for job in (stop.wait(), *jobs)]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=2)

@@ -1,0 +1,109 @@
+"""Settings: flags first, then CHURNWATCH_* variables, then churnwatch.toml."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, TomlConfigSettingsSource
+
+from churn_core.errors import UserError
+from churn_core.model.card import Churn
+from churn_core.times import parse_duration
+
+PREFIX = "CHURNWATCH_"
+FILE = "churnwatch.toml"
+
+
+def _threshold(value: Any) -> float | None:
+    if value is None or value == "auto":
+        return None
+    try:
+        if 0 < float(value) < 1:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError("give `auto`, or a probability between 0 and 1")
+
+
+Duration = Annotated[int, BeforeValidator(lambda value: parse_duration(str(value)))]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, toml_file=FILE, frozen=True, validate_default=False
+    )
+
+    kafka_brokers: str = Field("127.0.0.1:9092", description="Kafka's host:port, or several with commas.")
+    redis_url: SecretStr = Field(SecretStr("redis://127.0.0.1:6379/0"), description="Where Redis is.")
+    group: Name = Field("churnwatch", description="Names the consumer groups and prefixes the Redis keys.")
+    orders_topic: Name = "orders"
+    interactions_topic: Name = "interactions"
+    alerts_topic: Name = "churn-alerts"
+    dead_letter_topic: Name = "churn-dead-letters"
+    partitions: int = Field(6, ge=1, description="For the topics that churnwatch creates.")
+    timezone: ZoneInfo = Field(ZoneInfo("UTC"), description="The zone of timestamps that carry no offset.")
+
+    threshold: Annotated[float | None, BeforeValidator(_threshold)] = Field(
+        None, description="The risk at which to alert: auto, or a probability."
+    )
+    churn: Churn | None = Field(None, description="inactivity (the default, for shops) or cancel.")
+    horizon: Duration | None = Field(None, description="How far risk looks ahead. Default: from the data.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda.")
+    data_dir: Path = Field(Path("churnwatch-data"), description="Holds the archive and copies of models.")
+
+    http_host: str = Field("127.0.0.1", description="The address to listen on.")
+    http_port: Port | None = Field(None, description="The port to listen on. Each process has its default.")
+
+    @property
+    def source_topics(self) -> tuple[str, str]:
+        return self.orders_topic, self.interactions_topic
+
+    @property
+    def topics(self) -> list[str]:
+        return [getattr(self, name) for name in type(self).model_fields if name.endswith("_topic")]
+
+    @model_validator(mode="after")
+    def _topics_differ(self) -> "Settings":
+        if len(set(self.topics)) < len(self.topics):
+            raise ValueError("each topic needs a name of its own")
+        return self
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Messages never repeat a value, since it may be a secret."""
+    for variable in os.environ:
+        name = variable.upper().removeprefix(PREFIX).lower()
+        if variable.upper().startswith(PREFIX) and name not in Settings.model_fields:
+            raise UserError(f"{variable} is not a setting.{_suggestion(name, PREFIX)}")
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{FILE} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = ".".join(map(str, problem["loc"])) or "topics"
+        if problem["type"] == "extra_forbidden":
+            raise UserError(f"{name} in {FILE} is not a setting.{_suggestion(name)}") from None
+        raise UserError(f"Setting {name}: {problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _suggestion(name: str, prefix: str = "") -> str:
+    close = difflib.get_close_matches(name.lower(), list(Settings.model_fields), 1)
+    return f" Did you mean {prefix + close[0].upper() if prefix else close[0]}?" if close else ""

@@ -1,0 +1,179 @@
+"""Customers' records in Redis, with their timers and the at-risk index."""
+
+import struct
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from churn_core.arrays import Ints, Mask, Structs
+from churn_core.errors import UserError
+from churn_core.store.connection import Connection, Script
+from churn_core.store.keys import SHARDS, Keys
+from churn_core.times import NEVER
+
+Partition = tuple[str, int]
+
+ENTRY = np.dtype(
+    [
+        ("revision", "<u8"),  # as it was read; zero for a new customer
+        ("due", "<f8"),
+        ("value_at_risk", "<f8"),
+        ("rearm", "?"),
+        ("reindex", "?"),
+        ("at_risk", "?"),
+        ("id_size", "<u2"),
+        ("size", "<u4"),  # zero removes the customer
+    ]
+)
+"""What commit.lua needs to know about one record."""
+
+_COMMIT = Script("commit")
+
+
+class StateLost(UserError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Redis has lost churnwatch's state: it was flushed, or has evicted keys. "
+            "Run `churnwatch rebuild` to restore it from the archive and the topics."
+        )
+
+
+class Outdated(Exception):
+    """A newer model has gone live. Load it, and work the change out again."""
+
+    def __init__(self, epoch: int) -> None:
+        super().__init__(epoch)
+        self.epoch = epoch
+
+
+class OffsetGap(Exception):
+    """Redis lacks some events that come before this batch. Rewind to what it has."""
+
+
+@dataclass(frozen=True)
+class Advance:
+    """How far a batch takes the stream: from one offset to another in each partition, and the feed time."""
+
+    spans: dict[Partition, tuple[int, int]] = field(default_factory=dict)
+    feed: int = NEVER
+
+
+@dataclass(frozen=True)
+class Writes:
+    customers: Ints  # ascending indexes into the roster
+    entries: Structs
+    values: list[bytes]
+    messages: list[tuple[int, str, bytes]]  # index into the roster, route, body
+
+
+def shard_of(customer: str) -> int:
+    return zlib.crc32(customer.encode()) % SHARDS
+
+
+def offset_field(partition: Partition) -> str:
+    return f"at:{partition[0]}:{partition[1]}"
+
+
+class Roster:
+    """Some customers, and the shard that each lives in."""
+
+    def __init__(self, customers: list[str]) -> None:
+        self.customers = customers
+        self.ids = [customer.encode() for customer in customers]
+        self.shards = np.fromiter(map(zlib.crc32, self.ids), np.int64, len(customers)) % SHARDS
+
+
+def _by_shard(shards: Ints) -> list[Ints]:
+    order = np.argsort(shards, kind="stable")
+    ends = np.cumsum(np.bincount(shards, minlength=SHARDS)).tolist()
+    return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+class CustomerStore:
+    def __init__(self, redis: Connection, keys: Keys) -> None:
+        self._redis, self._shards = redis, keys.shards
+
+    def load(self, roster: Roster) -> list[bytes | None]:
+        ids = roster.ids
+        groups = [(k, group.tolist()) for k, group in zip(self._shards, _by_shard(roster.shards), strict=True)]
+        groups = [(keys, group) for keys, group in groups if group]
+        replies = self._redis.run([("HMGET", keys.customers, *[ids[i] for i in group]) for keys, group in groups])
+        stored: list[bytes | None] = [None] * len(ids)
+        for (_, group), values in zip(groups, replies, strict=True):
+            for index, value in zip(group, values, strict=True):
+                stored[index] = value
+        return stored
+
+    def commit(self, roster: Roster, writes: Writes, epoch: int, advance: Advance | None = None) -> Mask:
+        """Who conflicted. With `advance`, every shard is written to, since each must know its offsets."""
+        ids = [roster.ids[index] for index in writes.customers.tolist()]
+        entries, values = writes.entries, writes.values
+        entries["id_size"], entries["size"] = list(map(len, ids)), list(map(len, values))
+        groups = _by_shard(roster.shards[writes.customers])
+        messages: list[list[Any]] = [[] for _ in groups]
+        for index, route, body in writes.messages:
+            shard = roster.shards[index]
+            number = int(np.searchsorted(writes.customers[groups[shard]], index))
+            messages[shard] += [number, route, roster.ids[index], body]
+
+        progress = (advance.feed, _pack_spans(advance)) if advance else (NEVER, b"")
+        shards = [shard for shard in range(SHARDS) if advance or len(groups[shard])]
+        commands = []
+        for shard in shards:
+            group = groups[shard]
+            bodies = b"".join([part for i in group.tolist() for part in (ids[i], values[i])])
+            arguments = (epoch, *progress, entries.take(group).tobytes(), bodies, *messages[shard])
+            commands.append(_COMMIT(self._shards[shard][:5], *arguments))
+
+        conflicted = np.zeros(len(roster.ids), np.bool_)
+        for shard, (verdict, *numbers) in zip(shards, self._redis.run(commands), strict=True):
+            if verdict == b"lost":
+                raise StateLost
+            if verdict == b"outdated":
+                raise Outdated(numbers[0])
+            if verdict == b"gap":
+                raise OffsetGap
+            if numbers:
+                conflicted[writes.customers[groups[shard][numbers]]] = True
+        return conflicted
+
+    def due(self, clock: int, most: int) -> list[str]:
+        each = most // SHARDS
+        replies = self._redis.run([("ZRANGEBYSCORE", k.timers, "-inf", clock, "LIMIT", 0, each) for k in self._shards])
+        return [customer.decode() for reply in replies for customer in reply]
+
+    def scan(self, shard: int, cursor: int, count: int) -> tuple[int, dict[str, bytes]]:
+        cursor, page = self._redis.client.hscan(self._shards[shard].customers, cursor, count=count)
+        return cursor, {customer.decode(): value for customer, value in page.items()}
+
+    def at_risk(self) -> list[str]:
+        replies = self._redis.run([("ZRANGE", keys.at_risk, 0, -1) for keys in self._shards])
+        return [customer.decode() for reply in replies for customer in reply]
+
+    def census(self, clock: int) -> "Census":
+        commands = [
+            command
+            for keys in self._shards
+            for command in (
+                ("HLEN", keys.customers),
+                ("ZCARD", keys.at_risk),
+                ("ZCOUNT", keys.timers, "-inf", clock),
+                ("XLEN", keys.outbox),
+            )
+        ]
+        return Census(*np.reshape(self._redis.run(commands), (SHARDS, -1)).sum(0).tolist())
+
+
+@dataclass(frozen=True)
+class Census:
+    customers: int
+    at_risk: int
+    timers_due: int
+    outbox: int
+
+
+def _pack_spans(advance: Advance) -> bytes:
+    fields = [(offset_field(partition).encode(), span) for partition, span in advance.spans.items()]
+    return b"".join(struct.pack(f"<H{len(name)}sdd", len(name), name, *span) for name, span in fields)

@@ -1,0 +1,36 @@
+"""The shape of every Redis key. Users' text goes only in fields and members, never in a key.
+
+The part in braces is a hash tag: a script touches keys of one tag only, so it runs on Redis Cluster.
+"""
+
+from typing import NamedTuple
+
+STORE_FORMAT = 1
+SHARDS = 16
+
+
+class ShardKeys(NamedTuple):
+    meta: str  # hash: format, epoch, feed, and `at:TOPIC:PARTITION` for each offset applied
+    customers: str  # hash: customer id -> record
+    timers: str  # sorted set: customer id by next check
+    at_risk: str  # sorted set: customer id by value at risk
+    outbox: str  # stream: route, key, body
+    publisher: str  # string that expires: who is emptying the outbox
+
+
+class Keys:
+    def __init__(self, group: str) -> None:
+        self.shards = [
+            ShardKeys(*(f"{group}:{{{shard}}}:{name}" for name in ShardKeys._fields)) for shard in range(SHARDS)
+        ]
+        shared = f"{group}:{{control}}"
+        self.control = f"{shared}:state"  # hash: the fields of `Control`
+        self.cards = f"{shared}:cards"  # hash: model version -> JSON
+        self.weights = f"{shared}:weights"  # hash: model version -> safetensors
+        self.history = f"{shared}:history"  # list of JSON: what became of each model, oldest first
+        self.names = f"{shared}:names"  # hash: type or trait code -> its name
+        self._shared = shared
+
+    def lease(self, job: str) -> str:
+        """A string that expires: who is doing a job that only one may do."""
+        return f"{self._shared}:lease:{job}"

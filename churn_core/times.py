@@ -1,0 +1,48 @@
+"""Time is whole milliseconds since the epoch, in UTC, everywhere."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta, tzinfo
+
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+NEVER = 0
+"""Stands for a thing that has not happened: it is earlier than every accepted timestamp."""
+FOREVER = 2**52
+"""Later than any timestamp, and still exact as a Redis score."""
+
+_UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def parse_duration(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower())
+    if not match:
+        raise ValueError(f"{text!r} is not a duration: give a number and a unit, such as 90d or 12h")
+    duration = round(float(match[1]) * _UNITS[match[2]])
+    if not 0 < duration <= 36_500 * DAY:
+        raise ValueError(f"{text!r} is out of range: a duration is above zero and at most 100 years")
+    return duration
+
+
+def parse_iso(text: str, zone: tzinfo = UTC) -> int:
+    moment = datetime.fromisoformat(text)
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=zone)
+    return round(moment.timestamp() * 1000)
+
+
+def format_iso(at: int) -> str:
+    moment = _EPOCH + timedelta(milliseconds=int(at))
+    return moment.isoformat(timespec="milliseconds" if at % 1000 else "seconds").replace("+00:00", "Z")
+
+
+def format_date(at: int) -> str:
+    return format_iso(at)[:10]

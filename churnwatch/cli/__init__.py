@@ -1,0 +1,1 @@
+"""The `churnwatch` command. Its modules import heavy libraries late, so that help is instant."""

@@ -1,0 +1,1 @@
+"""The whole monitor on one machine, replaying a shop's history."""

@@ -1,0 +1,1 @@
+"""The worker: Faust agent, clock, timers, outbox and metrics."""

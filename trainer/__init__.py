@@ -1,0 +1,1 @@
+"""The archive and all that reads it."""

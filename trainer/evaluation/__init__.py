@@ -1,0 +1,1 @@
+"""How good a model's risks and alerts turn out to be."""

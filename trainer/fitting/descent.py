@@ -1,0 +1,137 @@
+"""Fitting a network's weights to examples."""
+
+import copy
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from churn_core.model.network import BIN_EDGES, Network
+from churn_core.model.scoring import Model
+from churn_core.progress import Progress
+from churn_core.times import DAY
+from trainer.fitting.examples import PIECE_STEPS, Examples, Moments
+
+STEPS = 400
+EVENTS_PER_STEP = 6000
+CUTOFFS_PER_STEP = 4096
+LEARNING_RATE = 5e-3
+WEIGHT_DECAY = 0.05
+AVERAGING = 0.97
+CHECK_EVERY = 20
+PATIENCE = 5
+"""Checks without a better validation loss before the fit stops."""
+_LENGTH_GROUPS = (2, 8, PIECE_STEPS)
+
+
+@dataclass
+class Curves:
+    """The loss at each check."""
+
+    steps: list[int] = field(default_factory=list)
+    training: list[float] = field(default_factory=list)
+    validation: list[float] = field(default_factory=list)
+
+
+def survival_loss(log_hazard: Tensor, wait: Tensor, happened: Tensor) -> Tensor:
+    """The mean negative log-likelihood of right-censored waits under piecewise-constant hazards.
+
+    Kvamme and Borgan (2021), "Continuous and discrete-time survival prediction with neural networks".
+    """
+    edges = wait.new_tensor(BIN_EDGES)
+    exposure = (wait[:, None] - edges[:-1]).clamp(min=0).minimum(edges.diff())  # [n, bins]
+    last_bin = torch.bucketize(wait, edges[1:-1])[:, None]
+    return ((log_hazard.exp() * exposure).sum(1) - happened * log_hazard.gather(1, last_bin)[:, 0]).mean()
+
+
+class _Course:
+    """Runs a network over examples, remembering the carry at the start of each piece."""
+
+    def __init__(self, model: Model, examples: Examples) -> None:
+        self.examples, self._tensor = examples, model.tensor
+        self._trace = [model.tensor(column) for column in examples.trace]
+        self._carries = torch.zeros(len(examples.piece_starts), model.network.carry_width, device=model.device)
+
+    def loss(self, network: Network, moments: Moments) -> Tensor:
+        log_hazard = network(self._memory(network, moments), *self._head_inputs(moments))
+        return survival_loss(
+            log_hazard, self._tensor(moments.wait.astype(np.float32)), self._tensor(moments.happened)
+        )
+
+    def fit_scales(self, network: Network, moments: Moments) -> None:
+        """Standardise the inputs, and start each hazard at the overall rate."""
+        steps = self._tensor(self.examples.step_rows[:: 1 + len(self.examples.step_rows) // 200_000])
+        network.scale_events.fit(self._trace[1][steps])
+        network.scale_steps.fit(self._trace[2][steps, : len(network.rates)])
+        network.scale_sums.fit(network.age(*self._head_inputs(moments)[:2]))
+        rate = (moments.happened.sum() + 1) / (moments.wait.sum() + 1)
+        torch.nn.init.constant_(network.head[-1].get_parameter("bias"), float(np.log(rate)))
+
+    def _head_inputs(self, moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
+        silence = (moments.at - self.examples.times[moments.rows]) / DAY
+        days = self._tensor(np.stack([silence, moments.at / DAY]).astype(np.float32))
+        return self._trace[2][self._tensor(moments.rows)], days[0], days[1]
+
+    def _memory(self, network: Network, moments: Moments) -> Tensor:
+        if not network.shape.recurrent:
+            return self._carries.new_zeros(len(moments.rows), 0)
+        examples = self.examples
+        starts, lengths = examples.piece_starts[moments.pieces], examples.piece_lengths[moments.pieces]
+        groups = np.searchsorted(_LENGTH_GROUPS, lengths)
+        memories, first, stride, size = [], np.zeros_like(starts), np.zeros_like(starts), 0
+        for group in np.unique(groups):
+            members = np.flatnonzero(groups == group)
+            pieces = moments.pieces[members]
+            # Short pieces repeat their last step as padding, which no cutoff reads.
+            steps = starts[members] + np.arange(lengths[members].max())[:, None].clip(max=lengths[members] - 1)
+            rows = self._tensor(examples.step_rows[steps])
+            inputs = network.inputs(*(column[rows] for column in self._trace))
+            memory, carry = network.unroll(inputs, self._carries[self._tensor(pieces)])
+            continued = examples.continued[pieces]
+            self._carries[self._tensor(pieces[continued] + 1)] = carry.detach()[self._tensor(continued)]
+            memories.append(memory.flatten(0, 1))
+            first[members], stride[members] = size + np.arange(len(members)), len(members)
+            size += steps.size
+        depth = examples.last_step[moments.rows] - starts[moments.owners]
+        places = first[moments.owners] + depth * stride[moments.owners]
+        return torch.cat(memories).index_select(0, self._tensor(places))
+
+
+def descend(
+    model: Model, training: Examples, validation: Examples, rng: np.random.Generator, progress: Progress
+) -> Curves:
+    """Leave in `model` the averaged weights that did best on the validation customers."""
+    course, exam = _Course(model, training), _Course(model, validation)
+    pieces = min(training.pieces_within(EVENTS_PER_STEP), CUTOFFS_PER_STEP)
+    questions = validation.draw(rng, min(validation.pieces_within(8 * EVENTS_PER_STEP), 16_384), 16_384)
+    averaged = model.network
+    course.fit_scales(averaged, training.draw(rng, 16_384, 16_384))
+    network = copy.deepcopy(averaged).train()
+    optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+    curves, best, losses = Curves(), copy.deepcopy(averaged.state_dict()), []
+    task = f"Fitting {model.card.architecture.label}"
+    for step in range(1, STEPS + 1):
+        optimiser.zero_grad()
+        loss = course.loss(network, training.draw(rng, pieces, CUTOFFS_PER_STEP))
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimiser.step()
+        blend = get_ema_multi_avg_fn(min(AVERAGING, step / (step + 4)))
+        blend(list(averaged.parameters()), list(network.parameters()), None)
+        losses.append(loss.item())
+        progress(task, step, STEPS)
+        if step % CHECK_EVERY == 0:
+            with torch.no_grad():
+                curves.validation.append(exam.loss(averaged, questions).item())
+            curves.steps.append(step)
+            curves.training.append(float(np.mean(losses[-CHECK_EVERY:])))
+            checks_since_best = len(curves.steps) - 1 - int(np.argmin(curves.validation))
+            if checks_since_best == 0:
+                best = copy.deepcopy(averaged.state_dict())
+            elif checks_since_best == PATIENCE:
+                break
+    progress(task, STEPS, STEPS)
+    averaged.load_state_dict(best)
+    return curves

@@ -1,0 +1,47 @@
+"""Which event types and traits a model gets to see."""
+
+import numpy as np
+
+from churn_core.arrays import Ints
+from churn_core.events.log import EventLog
+from churn_core.events.rows import INTERACTION, ORDER, TRAIT
+from churn_core.model.card import Trait, Vocabulary
+
+MAX_TYPES = 32
+MAX_TRAITS = 32
+MAX_CATEGORIES = 24
+KNOTS = 9
+MIN_CUSTOMERS = 10
+"""Anything rarer teaches nothing. This also keeps names and e-mail addresses out of the bundle."""
+
+
+def vocabulary_of(log: EventLog) -> Vocabulary:
+    kinds, names = log.rows["kind"], log.rows["name"]
+    interactions, traits = kinds == INTERACTION, log.where(kinds == TRAIT)
+    types = np.unique(names[~np.isin(kinds, (ORDER, INTERACTION, TRAIT))]).tolist()
+    types += _commonest(names[interactions], log.owners[interactions], MAX_TYPES)
+    described = [
+        _describe(code, traits.where(traits.rows["name"] == code))
+        for code in _commonest(traits.rows["name"], traits.owners, 4 * MAX_TRAITS)
+    ]
+    useful = [trait for trait in described if trait.knots or trait.categories]
+    return Vocabulary(["order", *(log.names[code] for code in types)], useful[:MAX_TRAITS])
+
+
+def _commonest(codes: Ints, owners: Ints, most: int) -> list[int]:
+    """The codes that the most customers have."""
+    distinct, customers = np.unique(np.unique(owners << 32 | codes) & 0xFFFFFFFF, return_counts=True)
+    order = np.argsort(-customers, kind="stable")[:most]
+    common: list[int] = distinct[order][customers[order] >= MIN_CUSTOMERS].tolist()
+    return common
+
+
+def _describe(code: int, log: EventLog) -> Trait:
+    log = log.where(log.rows["quantity"] != 0)
+    numbers = log.rows["amount"][log.rows["quantity"] > 0]
+    if len(numbers) > 0.95 * len(log):
+        distinct = np.unique(numbers)
+        knots = distinct if len(distinct) <= KNOTS else np.quantile(numbers, np.linspace(0, 1, KNOTS))
+        return Trait(log.names[code], knots=np.unique(knots.astype(np.float32)).tolist())
+    common = _commonest(np.abs(log.rows["quantity"]).astype(np.int64), log.owners, MAX_CATEGORIES)
+    return Trait(log.names[code], categories=[log.values[code, value] for value in common])
