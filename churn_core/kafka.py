@@ -1,9 +1,10 @@
 """Reaching Kafka. Every client is built here, so that they all connect alike."""
 
+import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 LARGEST_DEAD_LETTER = 16 * 2**20
 _METADATA_AGE_SECONDS = 1.0
+_CLOSING_SECONDS = 0.5
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
 Offsets = dict[tuple[str, int], int]
@@ -23,9 +25,7 @@ Offsets = dict[tuple[str, int], int]
 
 class KafkaUnreachable(UserError):
     def __init__(self, settings: Settings) -> None:
-        super().__init__(
-            f"Cannot reach Kafka at {settings.kafka_brokers}. Start it, or set CHURNWATCH_KAFKA_BROKERS."
-        )
+        super().__init__(f"Cannot reach Kafka at {settings.kafka_brokers}. Start it, or set CHURNWATCH_KAFKA_BROKERS.")
 
 
 def connection(settings: Settings) -> dict[str, Any]:
@@ -35,7 +35,11 @@ def connection(settings: Settings) -> dict[str, Any]:
 
 def new_consumer(settings: Settings, *topics: str, **options: Any) -> AIOKafkaConsumer:
     """A consumer that sees no aborted transaction, and commits only when told to."""
-    defaults = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
+    defaults = {
+        "isolation_level": "read_committed",
+        "enable_auto_commit": False,
+        "auto_offset_reset": "earliest",
+    }
     return AIOKafkaConsumer(*topics, **connection(settings), **{**defaults, "metadata_max_age_ms": 10_000, **options})
 
 
@@ -53,7 +57,10 @@ async def started(client: Client, settings: Settings) -> AsyncIterator[Client]:
             raise KafkaUnreachable(settings) from None
         yield client
     finally:
-        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+        # With the broker down, a producer would wait for ever to flush.
+        with suppress(TimeoutError):
+            closing = client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop()
+            await asyncio.wait_for(closing, _CLOSING_SECONDS)
 
 
 class Topics:
@@ -84,6 +91,9 @@ class Topics:
             elif code != errors.TopicAlreadyExistsError.errno:
                 cause = detail[0] if detail and detail[0] else errors.for_code(code).message
                 raise UserError(f"Kafka would not create topic {name}: {cause} Create it yourself.")
+
+    async def delete(self, names: Iterable[str]) -> None:
+        await self._admin.delete_topics(list(names))
 
     async def partitions(self, names: Iterable[str]) -> list[TopicPartition]:
         """A topic that does not exist has none."""

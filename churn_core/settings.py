@@ -7,8 +7,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, TomlConfigSettingsSource
+from pydantic import BeforeValidator, Field, PlainValidator, SecretStr, ValidationError, model_validator
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    TomlConfigSettingsSource,
+)
 
 from churn_core.errors import UserError
 from churn_core.model.card import Churn
@@ -29,7 +34,14 @@ def _threshold(value: Any) -> float | None:
     raise ValueError("give `auto`, or a probability between 0 and 1")
 
 
-Duration = Annotated[int, BeforeValidator(lambda value: parse_duration(str(value)))]
+class Milliseconds(int):
+    """A duration that has been parsed. It prints with a unit, as it must be written."""
+
+    def __str__(self) -> str:
+        return f"{self / 1000:.3f}s"
+
+
+Duration = Annotated[int, PlainValidator(lambda value: Milliseconds(parse_duration(str(value))))]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 Port = Annotated[int, Field(ge=0, le=65535)]
 

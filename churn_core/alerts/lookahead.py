@@ -36,4 +36,4 @@ def next_action(policy: Policy, status: Structs, facts: Structs, risk_at: RiskAt
         coarse = found & (high - low > RESOLUTION)
         pending, low, high = pending[coarse], low[coarse], high[coarse]
     overdue = np.where(status["at_risk"], FOREVER, np.maximum(policy.overdue_at(facts), earliest))
-    return np.minimum(due, overdue)
+    return np.where(overdue < due, overdue, due)

@@ -17,10 +17,10 @@ def end_of(log: EventLog, *, orders_lead: bool) -> int:
     ended there is the orders export, not the customers' loyalty.
     """
     times = np.sort(log.rows["time"])
-    end = _last_sound(times)
+    end = last_sound(times)
     orders = np.sort(log.rows["time"][log.rows["kind"] == ORDER])
     if orders_lead and len(orders) >= _FEWEST_TO_JUDGE:
-        last_order = _last_sound(orders)
+        last_order = last_sound(orders)
         if end - last_order > _longest_usual_pause(orders):
             end = int(times[np.searchsorted(times, last_order + DAY) - 1])
     return end + 1
@@ -28,10 +28,10 @@ def end_of(log: EventLog, *, orders_lead: bool) -> int:
 
 def start_of(log: EventLog) -> int:
     times = log.rows["time"][log.rows["kind"] != TRAIT]
-    return -_last_sound(np.sort(-times))
+    return -last_sound(np.sort(-times))
 
 
-def _last_sound(times: Ints) -> int:
+def last_sound(times: Ints) -> int:
     """The last of these sorted times, leaving out a few that trail after an unusual pause."""
     if len(times) < _FEWEST_TO_JUDGE:
         return int(times[-1])

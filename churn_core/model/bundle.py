@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from churn_core.errors import UserError
 from churn_core.disk import write_whole
+from churn_core.errors import UserError
 from churn_core.model.card import BUNDLE_FORMAT, Card
 from churn_core.times import format_iso
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from churn_core.arrays import Floats, Ints, Structs
+from churn_core.arrays import Codes, Floats, Ints, Mask, Structs
 from churn_core.events.rows import CANCEL, ORDER, REFUND, SIGNUP, TRAIT, trait_code, type_code
 from churn_core.model.card import Card
 from churn_core.model.compiled import compiled
@@ -59,9 +59,7 @@ class RunningFeatures:
     def advance(self, sums: Floats, windows: Windows, done: Ints) -> Trace:
         """Update `sums` in place with each window's rows after its first `done`."""
         size = int((windows.lengths - done).sum())
-        trace = Trace(
-            np.full(size, NO_STEP), np.zeros((size, 3), np.float32), np.empty((size, self.width), np.float32)
-        )
+        trace = Trace(np.full(size, NO_STEP), np.zeros((size, 3), np.float32), np.empty((size, self.width), np.float32))
         _advance(
             sums, windows.rows, windows.bounds, windows.pins, done,
             self.rates, self._types, self._traits, self._numeric, *trace,
@@ -72,7 +70,7 @@ class RunningFeatures:
 @compiled
 def _advance(
     all_sums: Floats, rows: Structs, bounds: Ints, pins: Structs, done: Ints,
-    rates: Floats, types: Ints, traits: Ints, numeric: Ints,
+    rates: Floats, types: Codes, traits: Codes, numeric: Mask,
     out_types: Ints, out_events: Floats, out_sums: Floats,
 ) -> None:  # fmt: skip
     out = 0
@@ -117,7 +115,7 @@ def _resume(earlier: Structs) -> tuple[int, int]:
 
 
 @compiled
-def _find(codes: Ints, code: int) -> int:
+def _find(codes: Codes, code: int) -> int:
     for i in range(len(codes)):
         if codes[i] == code:
             return i
@@ -146,9 +144,9 @@ def _count_event(sums: Floats, kind: int, slot: int, amount: float) -> None:
     if kind != ORDER:
         for k in range(len(TYPE_DECAYS)):
             sums[RECENT_BY_TYPE + (slot - 1) * len(TYPE_DECAYS) + k] += 1
-    if kind == ORDER or kind == SIGNUP or kind == CANCEL:
+    if kind in (ORDER, SIGNUP, CANCEL):
         sums[CANCELLED] = kind == CANCEL
-    if kind == ORDER or kind == REFUND:
+    if kind in (ORDER, REFUND):
         spent = amount if kind == ORDER else -amount
         sums[SPEND] = max(sums[SPEND] + spent, 0)
         for column in range(RECENT_SPEND, RECENT_BY_TYPE):

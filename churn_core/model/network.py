@@ -23,7 +23,10 @@ BIN_EDGES = (0.0, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1.0)
 EVENT_INPUTS = 3
 TYPE_UNITS = 4
 HEAD_UNITS = 64
-DROPOUT = 0.1
+DROPOUT = 0.3
+AMNESIA = 0.5
+"""The share of training examples that get no memory at all. The head must do well on the running features
+alone, so it leans on the memory only for what they lack."""
 MAX_ATTENTION_SCORE = 4.0
 """Bounding the scores keeps the running sums finite with no running maximum."""
 MAX_DEVIATIONS = 6.0
@@ -106,7 +109,7 @@ class Network(nn.Module):
             memory += shape.units
 
         self.memory_width = memory
-        self.forget = nn.Dropout(DROPOUT)
+        self.forget = nn.Sequential(nn.Dropout(DROPOUT), nn.Dropout1d(AMNESIA)) if memory else nn.Identity()
         self.head = nn.Sequential(
             nn.Linear(memory + max(self.running, 1) + self.traits.width + 4 * shape.seasonal, HEAD_UNITS),
             nn.SiLU(),

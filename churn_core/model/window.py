@@ -67,7 +67,7 @@ class Windows:
     def counted(self, index: int) -> Structs:
         """One customer's rows, as the model sees them."""
         rows = self.rows[self.bounds[index] : self.bounds[index + 1]]
-        return rows[~rows["ignored"]]
+        return rows.compress(~rows["ignored"])
 
     def take(self, chosen: Ints) -> "Windows":
         lengths = self.lengths[chosen]
@@ -196,9 +196,9 @@ def _evict(window: Structs, pin: Any) -> Structs:
             interactions += 1
             if interactions == MAX_INTERACTIONS + 1:
                 pin["interaction_floor"] = row["time"] // DAY + 1
-        elif row["kind"] == TRAIT and traits == MAX_TRAIT_ROWS:
-            row["ignored"] = True
-        elif np.count_nonzero(pinned_names[:pinned] == row["name"]) == PINNED_OF_ONE_NAME:
+        elif (row["kind"] == TRAIT and traits == MAX_TRAIT_ROWS) or np.count_nonzero(
+            pinned_names[:pinned] == row["name"]
+        ) == PINNED_OF_ONE_NAME:
             row["ignored"] = True
         else:
             if pinned == 0:

@@ -4,7 +4,7 @@ import numpy as np
 
 from churn_core.alerts.alert import TRIGGERS, make_alert
 from churn_core.alerts.lookahead import next_action
-from churn_core.alerts.policy import STATUS, Action, after, is_raise
+from churn_core.alerts.policy import Action, after, is_raise
 from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.model.facts import facts_of, has_joined
 from churn_core.model.snapshot import Snapshot
@@ -12,7 +12,7 @@ from churn_core.model.window import VISITOR_MEMORY
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
 from churn_core.shares import lots
-from churn_core.times import DAY, FOREVER, HOUR, MINUTE, WEEK
+from churn_core.times import DAY, FOREVER, HOUR, MINUTE, NEVER, WEEK
 
 ALLOWANCE = MINUTE
 """How far ahead of the clock an event may be and still raise an alert at once."""
@@ -41,10 +41,13 @@ def check_at_clock(records: Records, wanted: Mask, situation: Situation) -> None
 def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, look_ahead: bool) -> None:
     model, policy, header = situation.model, situation.policy, records.header
     assert model is not None
+    facts, status = facts_of(records.windows, policy.horizon).take(chosen), records.status.take(chosen)
+    # A clear is not dated before the order or the cancellation that brings it.
+    ended = np.maximum(facts["last_order"], facts["last_cancel"]) + 1
+    now = np.where(policy.settled(status, facts), np.maximum(now, ended), now)
     # Risk comes from the events before `now`. The policy also heeds an order or a cancellation after it.
     snapshot = records.snapshot(model, chosen, now)
-    facts = facts_of(records.windows, policy.horizon).take(chosen)
-    risk, status = snapshot.risk(now), records.status.take(chosen)
+    risk = snapshot.risk(now)
     actions = policy.decide(status, facts, risk, now)
     actions[is_raise(actions) & ~snapshot.scored] = Action.NONE
 
@@ -72,19 +75,16 @@ def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, lo
     records.changed[chosen] = True
 
 
-def _raised_in_the_past(
-    records: Records, chosen: Ints, raising: Mask, facts: Structs, situation: Situation
-) -> Mask:
+def _raised_in_the_past(records: Records, chosen: Ints, raising: Mask, facts: Structs, situation: Situation) -> Mask:
     """Of those about to be raised, who was at risk already when monitoring began."""
-    status, since = records.status[chosen], situation.since
-    recovered_meanwhile = (status["last_order"] == facts["last_order"]) & (status["last_order"] != 0)
-    suspects = raising & (facts["last_order"] < since) & ~recovered_meanwhile
+    status, since = records.status.take(chosen), situation.since
+    recovered_meanwhile = (status["last_order"] == facts["last_order"]) & (status["last_order"] != NEVER)
+    suspects: Mask = raising & (facts["last_order"] < since) & ~recovered_meanwhile
     if suspects.any():
         assert situation.model is not None
         then = np.full(int(suspects.sum()), since)
         past = records.snapshot(situation.model, chosen[suspects], then)
-        actions = situation.policy.decide(np.zeros(len(then), STATUS), past.facts, past.risk(then), then)
-        suspects[suspects] = is_raise(actions)
+        suspects[suspects] = is_raise(situation.policy.decide(status[suspects], past.facts, past.risk(then), then))
     return suspects
 
 

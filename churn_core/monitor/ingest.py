@@ -56,7 +56,6 @@ def _follow_up(records: Records, facts: Structs, situation: Situation) -> None:
     earliest = np.where(status["at_risk"], 0, policy.earliest_raise(status, facts))
 
     settled = policy.settled(status, facts) != 0
-    now[settled] = np.maximum(np.maximum(facts["last_order"], facts["last_cancel"]) + 1, clock)[settled]
     swapped = (header["epoch"] != situation.epoch) & (header["epoch"] != 0)
     urgent = records.changed & (settled | swapped | (timely & (now >= earliest))) & situation.monitoring
 

@@ -1,13 +1,14 @@
-"""The live model, kept in step with the registry."""
+"""Transactions under the live model, which is kept in step with the registry."""
 
 import logging
 
 from churn_core.model.scoring import Model
 from churn_core.monitor.situation import Situation
+from churn_core.monitor.transaction import Change, Receipt, transact
 from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.store.control import Control
-from churn_core.store.customers import Outdated
+from churn_core.store.customers import Advance, Outdated
 
 log = logging.getLogger(__name__)
 
@@ -19,15 +20,27 @@ class LiveModel:
 
     def situation(self, control: Control | None = None, *, may_raise: bool = False) -> Situation:
         control = control or self._store.control.read()
-        if control.live != (self._model.card.version if self._model else ""):
-            self._model = self._store.registry.bundle(control.live).load(self._settings.device) if control.live else None
-            log.info("The live model is %s", control.live or "gone")
+        if not control.live:
+            self._model = None
+        elif self._model is None or self._model.card.version != control.live:
+            self._model = self._store.registry.bundle(control.live).load(self._settings.device)
+            log.info("The live model is %s", control.live)
         group, threshold = self._settings.group, self._settings.threshold
         return Situation(group, self._model, control.epoch, threshold, control.clock, control.since, may_raise)
 
-    def catch_up(self, refusal: Outdated) -> Control:
-        """The control state to retry with, after a shard has refused an epoch."""
-        # If a failover lost the publish that the shard has seen, the registry must pass that epoch again.
-        if self._store.control.read().epoch < refusal.epoch:
-            self._store.control.advance(epoch=refusal.epoch + 1)
-        return self._store.control.read()
+    def transact(
+        self,
+        customers: list[str],
+        change: Change,
+        situation: Situation | None = None,
+        advance: Advance | None = None,
+    ) -> Receipt:
+        situation = situation or self.situation()
+        while True:
+            try:
+                return transact(self._store.customers, customers, situation, change, advance)
+            except Outdated as refusal:
+                # If a failover lost the publish that a shard has seen, the registry must pass that epoch again.
+                if self._store.control.read().epoch < refusal.epoch:
+                    self._store.control.advance(epoch=refusal.epoch + 1)
+                situation = self.situation(may_raise=situation.may_raise)

@@ -12,7 +12,7 @@ from churn_core.monitor.situation import Situation
 from churn_core.store.customers import Advance, CustomerStore, Roster
 from churn_core.store.keys import SHARDS
 
-Change = Callable[[Records, Ints], None]
+Change = Callable[[Records, Ints, Situation], None]
 """Changes records in place. It is also told which of the transaction's customers they are."""
 
 
@@ -23,7 +23,11 @@ class Receipt:
 
 
 def transact(
-    store: CustomerStore, customers: list[str], situation: Situation, change: Change, advance: Advance | None = None
+    store: CustomerStore,
+    customers: list[str],
+    situation: Situation,
+    change: Change,
+    advance: Advance | None = None,
 ) -> Receipt:
     receipt, pending = Receipt(), np.arange(len(customers))
     while True:
@@ -32,7 +36,7 @@ def transact(
         records = unpack(roster.customers, store.load(roster), situation)
         # 2. Change them in memory.
         if len(pending):
-            change(records, pending)
+            change(records, pending, situation)
         # 3. Commit each one whose revision still stands, with its timer, index entry and alerts.
         conflicted = store.commit(roster, records.writes(), situation.epoch, advance)
         receipt.alerts += [alert for index, alert in records.alerts if not conflicted[index]]

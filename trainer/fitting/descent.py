@@ -14,7 +14,7 @@ from churn_core.progress import Progress
 from churn_core.times import DAY
 from trainer.fitting.examples import PIECE_STEPS, Examples, Moments
 
-STEPS = 400
+STEPS = 200
 EVENTS_PER_STEP = 6000
 CUTOFFS_PER_STEP = 4096
 LEARNING_RATE = 5e-3
@@ -56,9 +56,7 @@ class _Course:
 
     def loss(self, network: Network, moments: Moments) -> Tensor:
         log_hazard = network(self._memory(network, moments), *self._head_inputs(moments))
-        return survival_loss(
-            log_hazard, self._tensor(moments.wait.astype(np.float32)), self._tensor(moments.happened)
-        )
+        return survival_loss(log_hazard, self._tensor(moments.wait.astype(np.float32)), self._tensor(moments.happened))
 
     def fit_scales(self, network: Network, moments: Moments) -> None:
         """Standardise the inputs, and start each hazard at the overall rate."""

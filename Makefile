@@ -1,0 +1,36 @@
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/conda/bin
+# The tests start many processes, and compiling torch afresh would cost each of them seconds.
+unexport PYTHONDONTWRITEBYTECODE
+BIN := .venv/bin
+
+.PHONY: demo test lint bench install services lock
+
+demo: install
+	$(BIN)/churnwatch demo
+
+test: install services
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install services
+	$(BIN)/python -m benchmarks.throughput
+
+install: .venv/installed
+	@scripts/need redis-server redis-server redis redis-server
+
+# Tests that need a missing service skip and say why. Under CI=true they fail.
+services:
+	-@scripts/setup-kafka
+
+.venv/installed: requirements.txt pyproject.toml
+	scripts/setup-python
+	@touch $@
+
+lock:
+	$$(command -v uv || echo .tools/uv/bin/uv) pip compile --quiet pyproject.toml --all-extras --universal \
+		--python-version 3.11 --no-header --no-annotate --output-file requirements.txt

@@ -1,0 +1,20 @@
+"""aiokafka and msgspec alone: the ceiling for anything built on Faust."""
+
+import asyncio
+
+from benchmarks.peers.meter import Meter
+from churn_core import kafka
+from churn_core.events.message import decode
+from churn_core.settings import load_settings
+
+
+async def read() -> None:
+    settings, meter = load_settings(), Meter()
+    consumer = kafka.new_consumer(settings, *settings.source_topics, group_id=settings.group)
+    async with kafka.started(consumer, settings):
+        while True:
+            for records in (await consumer.getmany(timeout_ms=100, max_records=5000)).values():
+                meter.add(len([decode(record.value) for record in records]))
+
+
+asyncio.run(read())

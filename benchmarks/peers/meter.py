@@ -1,0 +1,23 @@
+"""Counts a peer's events against its CPU time, after a warm-up."""
+
+import os
+import sys
+import time
+
+
+class Meter:
+    """Takes the warm-up and the total, in events, from the command line. Ends the process when done."""
+
+    def __init__(self) -> None:
+        self._warm_up, self._total = int(sys.argv[1]), int(sys.argv[2])
+        self._count = 0
+        self._start: tuple[int, float] | None = None
+
+    def add(self, events: int) -> None:
+        self._count += events
+        if self._start is None:
+            if self._count >= self._warm_up:
+                self._start = self._count, time.process_time()
+        elif self._count >= self._total:
+            print((self._count - self._start[0]) / (time.process_time() - self._start[1]), flush=True)
+            os._exit(0)

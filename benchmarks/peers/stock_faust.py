@@ -1,0 +1,22 @@
+"""Stock Faust's own batching around the worker's scoring code."""
+
+from typing import Any
+
+from benchmarks.peers.batch_scoring import BatchScoring
+from benchmarks.peers.meter import Meter
+from benchmarks.peers.stock import run_agent
+from churn_core.settings import load_settings
+
+settings, meter = load_settings(), Meter()
+score_batch = BatchScoring(settings)
+
+
+async def score(stream: Any) -> None:
+    async for events in stream.noack_take(1000, within=1.0):
+        score_batch([event.value for event in events])
+        for event in events:
+            await stream.ack(event)
+        meter.add(len(events))
+
+
+run_agent(settings, score, "raw")

@@ -1,0 +1,75 @@
+"""A real broker and Redis, holding a workload's history and a model trained on it."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import torch
+
+from benchmarks.workload import Workload
+from churn_core.model.bundle import Bundle
+from churn_core.times import wall_clock
+from churnwatch.demo.processes import free_port, private_redis
+from churnwatch.sending import Outgoing
+from tests.harness.broker import Broker
+from tests.harness.installation import Installation
+from trainer.backfill import Backfill, complete_until
+from trainer.fitting.fit import Recipe, fit
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def redis_cpu_seconds(site: Installation) -> float:
+    used = site.store.redis.client.info("cpu")
+    return float(used["used_cpu_user"] + used["used_cpu_sys"])
+
+
+@contextmanager
+def empty_site() -> Iterator[Installation]:
+    torch.set_num_threads(1)
+    with ExitStack() as stack:
+        folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
+        broker = stack.enter_context(Broker(folder))
+        stack.enter_context(private_redis(folder, port))
+        site = stack.enter_context(Installation(broker, f"redis://127.0.0.1:{port}/0", folder))
+        site.create_topics(orders=6, interactions=6)
+        yield site
+
+
+@contextmanager
+def loaded_site(workload: Workload) -> Iterator[Installation]:
+    with empty_site() as site:
+        note(f"Training on, and loading, {len(workload.history):,} events of history")
+        until = complete_until(workload.history, "inactivity")
+        model = fit(workload.history, until, Recipe("inactivity", workload.horizon_days, device="cpu")).model
+        Bundle.of(model, wall_clock()).write(site.folder / "model")
+        site.store.control.create()
+        site.publish(site.folder / "model")
+        backfill = Backfill(site.store, site.settings, until)
+        backfill.load(workload.history)
+        backfill.finish()
+        yield site
+
+
+def produce(site: Installation, events: Sequence[Outgoing]) -> None:
+    orders, interactions = site.settings.source_topics
+    for event in events:
+        site.producer.produce(orders if event.commercial else interactions, event.value, event.key)
+    site.producer.flush()
+
+
+def copy_state(site: Installation, group: str) -> None:
+    """Give another group its own copy of the state, so that each contender starts from the same."""
+    redis, own = site.store.redis.client, site.settings.group
+    for key in redis.keys(f"{own}:*"):
+        redis.copy(key, group.encode() + key[len(own) :])

@@ -1,0 +1,82 @@
+"""Events per CPU-second: the shipped worker beside other ways to do its job, in one run."""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.rig import copy_state, cpu_seconds, loaded_site, note, produce, redis_cpu_seconds
+from benchmarks.workload import Workload, synthetic
+from churnwatch.terminal import show_table
+from tests.harness.installation import Installation
+
+CHUNK = 25_000
+"""The worker gets the stream a chunk at a time, so that its clock moves and its timers fire throughout."""
+PEERS = {"textbook": 10_000, "stock_faust": 80_000, "bare_read": None}
+"""How many events each is timed on. They read the stream as one backlog, which suits them best."""
+SHARING_STATE = ("stock_faust",)
+
+
+def time_worker(site: Installation, workload: Workload) -> dict[str, float]:
+    note("Timing the worker")
+    worker = site.worker()
+    chunk = min(CHUNK, len(workload.stream) // 10)
+    site.settle(600)
+    produce(site, workload.stream[:chunk])
+    site.settle(600)
+    before = (
+        cpu_seconds(worker.process.pid),
+        redis_cpu_seconds(site),
+        worker.metric("churnwatch_alerts_total"),
+    )
+    for start in range(chunk, len(workload.stream), chunk):
+        produce(site, workload.stream[start : start + chunk])
+        site.settle(600)
+    events = len(workload.stream) - chunk
+    memory = Path(f"/proc/{worker.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+    result = {
+        "events_per_cpu_second": events / (cpu_seconds(worker.process.pid) - before[0]),
+        "events_per_redis_cpu_second": events / (redis_cpu_seconds(site) - before[1]),
+        "alerts": worker.metric("churnwatch_alerts_total") - before[2],
+        "peak_megabytes": int(memory) / 1024,
+    }
+    worker.stop()
+    return {name: round(value) for name, value in result.items()}
+
+
+def time_peer(site: Installation, name: str, events: int) -> float:
+    note(f"Timing {name}")
+    command = [sys.executable, "-m", f"benchmarks.peers.{name}", str(events // 10), str(events)]
+    env = site.environment({"group": name}) | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    done = subprocess.run(command, env=env, cwd=site.folder, stdout=subprocess.PIPE, check=True, timeout=600)
+    return round(float(done.stdout.split()[-1]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--customers", type=int, default=100_000)
+    parser.add_argument("--events", type=int, default=300_000)
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    arguments = parser.parse_args()
+
+    workload = synthetic(arguments.customers, arguments.events)
+    with loaded_site(workload) as site:
+        for name in set(SHARING_STATE) & set(arguments.peers):
+            copy_state(site, name)
+        worker = time_worker(site, workload)
+        rates = {"worker": worker.pop("events_per_cpu_second")}
+        for name in arguments.peers:
+            rates[name] = time_peer(site, name, min(PEERS[name] or arguments.events, arguments.events))
+
+    if arguments.json:
+        print(json.dumps({"events_per_cpu_second": rates, "worker": worker}))
+        return
+    rows = [(name, f"{rate:,}", f"{rates['worker'] / rate:.2f}") for name, rate in rates.items()]
+    show_table(["", "Events per CPU-second", "The worker, times that"], rows)
+    print("\nThe worker's run: " + ", ".join(f"{name.replace('_', ' ')} {value:,}" for name, value in worker.items()))
+
+
+if __name__ == "__main__":
+    main()

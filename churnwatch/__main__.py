@@ -1,0 +1,3 @@
+from churnwatch.cli.app import main
+
+main()

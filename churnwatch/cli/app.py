@@ -1,0 +1,56 @@
+"""The command's table of contents, and how it reports a failure."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from churn_core.errors import UserError
+from churnwatch.cli import live, models, offline, services
+from churnwatch.terminal import remark
+
+app = typer.Typer(
+    help="A real-time churn monitor for online shops and subscription businesses.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for panel, commands in {
+    "With a file, and no services": [offline.demo, offline.train, offline.score],
+    "Processes": [services.worker],
+    "Looking in": [live.status, live.customers, live.alerts],
+    "Operating": [live.send],
+}.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(command)
+app.add_typer(models.app, name="models", rich_help_panel="Operating")
+
+
+def main() -> None:
+    # The networks are small: more threads only contend, and change sums in their last digits.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # A short command reports a failure once, itself. Long-running ones turn logging on.
+    logging.basicConfig(handlers=[logging.NullHandler()])
+    try:
+        app(prog_name="churnwatch")
+    except Exception as error:
+        if not (message := _explain(error)):
+            raise
+        remark(f"error: {message}")
+        sys.exit(1)
+
+
+def _explain(error: Exception) -> str | None:
+    from aiokafka.errors import KafkaError
+    from redis.exceptions import RedisClusterException, RedisError
+
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, RedisError | RedisClusterException):
+        return f"Redis failed: {str(error).rstrip('.')}. Check that it is up, and CHURNWATCH_REDIS_URL."
+    if isinstance(error, KafkaError):
+        return f"Kafka failed: {error}. Check that it is up, and CHURNWATCH_KAFKA_BROKERS."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return None

@@ -1,0 +1,69 @@
+"""Commands that talk to a running installation."""
+
+import asyncio
+import sys
+from typing import Annotated
+
+import msgspec
+import typer
+
+from churn_core.settings import Settings
+from churnwatch.cli.offline import read_events
+from churnwatch.cli.options import KAFKA, READING, REDIS, Files, Json, read_time, time_option, with_settings
+from churnwatch.terminal import progress_bars, show
+
+
+@with_settings(*KAFKA, *READING)
+def send(settings: Settings, files: Files) -> None:
+    """Produce a file's events to the topics, in time order."""
+    from churnwatch.sending import Parcel, send_all
+
+    parcel = Parcel()
+    read_events(files, settings, parcel.add)
+    with progress_bars() as progress:
+        asyncio.run(send_all(parcel.in_order(), settings, progress))
+    show(f"Sent {len(parcel):,} events.")
+
+
+@with_settings("kafka_brokers", "alerts_topic")
+def alerts(
+    settings: Settings,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest alert kept.")] = False,
+    json: Json = False,
+) -> None:
+    """Follow the alert topic, until Ctrl-C."""
+    from churn_core.process import run_until_stopped
+    from churnwatch.following import alert_line, follow_alerts
+
+    async def print_alerts() -> None:
+        async for alert in follow_alerts(settings, from_start=from_start):
+            if json:
+                print(msgspec.json.encode(alert).decode(), flush=True)
+            else:
+                show(alert_line(alert))
+
+    asyncio.run(run_until_stopped([print_alerts()]))
+
+
+@with_settings(*REDIS, "device")
+def customers(
+    settings: Settings,
+    at_risk: Annotated[bool, typer.Option("--at-risk", help="Only those who are marked at risk now.")] = False,
+    at: Annotated[str | None, time_option("Score from the events before this. Default: the stream clock.")] = None,
+) -> None:
+    """Print the score table from Redis, as CSV."""
+    from churn_core.store import Store
+
+    moment, store = read_time(at, "--at"), Store(settings)
+    from churnwatch.score_table import riskiest_first, stored_scores, write_scores
+
+    write_scores(riskiest_first(stored_scores(store, settings, moment, at_risk=at_risk)), sys.stdout)
+
+
+@with_settings(*KAFKA, *REDIS)
+def status(settings: Settings, json: Json = False) -> None:
+    """Show lag, the clock, the live model and what is waiting."""
+    from churnwatch.status import describe, read_status
+
+    report = asyncio.run(read_status(settings))
+    show(msgspec.json.encode(report).decode() if json else describe(report))

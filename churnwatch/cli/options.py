@@ -1,0 +1,58 @@
+"""Arguments and flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from churn_core.errors import UserError
+from churn_core.settings import Settings, load_settings
+from churn_core.times import parse_iso
+
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Events: CSV, JSON Lines or Parquet.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32, help="Seeds every random choice.")]
+
+REDIS = ("redis_url", "group")
+KAFKA = ("kafka_brokers", "orders_topic", "interactions_topic", "alerts_topic")
+READING = ("timezone",)
+FITTING = ("horizon", "churn", "device")
+HTTP = ("http_host", "http_port")
+
+
+def time_option(text: str) -> Any:
+    return typer.Option(metavar="TIME", help=f"{text} ISO 8601; a date means midnight UTC.", show_default=False)
+
+
+def read_time(text: str | None, flag: str) -> int | None:
+    try:
+        return None if text is None else parse_iso(text)
+    except (ValueError, OverflowError):
+        raise UserError(f"{flag} takes a time such as 2026-03-01 or 2026-03-01T09:30:00Z, not {text!r}.") from None
+
+
+def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each of these settings, and pass it the result as its first argument."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            command(load_settings(**{name: arguments.pop(name) for name in names}), **arguments)
+
+        own = list(inspect.signature(command).parameters.values())[1:]
+        parameters = [*own, *map(_flag, names)]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def _flag(name: str) -> inspect.Parameter:
+    option = typer.Option(help=Settings.model_fields[name].description, rich_help_panel="Settings", metavar="VALUE")
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]
+    )

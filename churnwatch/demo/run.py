@@ -1,0 +1,134 @@
+"""The demo, act by act."""
+
+import asyncio
+import signal
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from churn_core.alerts.alert import RAISED, Alert
+from churn_core.errors import UserError
+from churn_core.events.files import read_files
+from churn_core.events.log import EventLog, LogBuilder
+from churn_core.events.span import end_of, start_of
+from churn_core.model.card import Card
+from churn_core.settings import Milliseconds, Settings
+from churn_core.store import Store
+from churn_core.store.registry import Decision
+from churn_core.times import DAY, NEVER, format_date, parse_iso, wall_clock
+from churnwatch.demo import journey
+from churnwatch.demo.processes import churnwatch_command, environment_for, free_port, running
+from churnwatch.demo.replay import Replay
+from churnwatch.demo.stage import configured_stage, private_stage
+from churnwatch.scorecards import SCORECARD_COLUMNS, scorecard_cells
+from churnwatch.sending import Parcel
+from churnwatch.terminal import progress_bars, remark, show, show_table
+from trainer.backfill import Backfill, complete_until
+from trainer.evaluation.scorecard import Judge
+from trainer.fitting.horizon import settle_horizon
+from trainer.training import train_bundle
+
+
+def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configured: bool) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with ExitStack() as stack:
+        try:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="churnwatch-demo-")))
+            log, parcel = _read(files, settings)
+            end = end_of(log, orders_lead=settings.churn != "cancel")
+            split, horizon = (
+                _split(log, end, settings) if files else (journey.SPLIT, settings.horizon or journey.HORIZON)
+            )
+            settings = settings.model_copy(update={"horizon": Milliseconds(horizon)})
+            staged = stack.enter_context((configured_stage if use_configured else private_stage)(settings, folder))
+
+            card = _prepare(log.before(split), split, staged)
+            command = churnwatch_command("worker", "--http-port", port := free_port())
+            worker = stack.enter_context(running(command, folder / "worker.log", environment_for(staged)))
+            later = [event for event in parcel.in_order() if split <= event.at < end]
+            remark(f"Streaming {len(later):,} events from {format_date(split)} on. A line shows a day's top alert.")
+            replay = Replay(staged, [worker])
+            asyncio.run(replay.run(later))
+            _show_scorecard(log, replay.alerts.values(), card, split, end)
+            if stay:
+                remark(
+                    f"\nStill running, until Ctrl-C. Metrics are at http://127.0.0.1:{port}/metrics. Try, elsewhere:"
+                )
+                remark(
+                    f"  churnwatch customers --at-risk --group {staged.group}"
+                    + _addresses(staged) * (not use_configured)
+                )
+                worker.process.wait()
+        finally:
+            # A second Ctrl-C must not cut the tidying short.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _addresses(staged: Settings) -> str:
+    return f" --redis-url {staged.redis_url.get_secret_value()}\nKafka is at {staged.kafka_brokers}."
+
+
+def _read(files: list[Path], settings: Settings) -> tuple[EventLog, Parcel]:
+    parcel = Parcel()
+    if files:
+        with progress_bars() as progress:
+            return read_files(files, settings.timezone, progress, parcel.add), parcel
+    remark("The Complete Journey, by 84.51°: a year of 2,469 households at a grocer.")
+    builder = LogBuilder(wall_clock())
+    for message in journey.journey_messages():
+        parcel.add(message, *builder.add(message))
+    return builder.build(), parcel
+
+
+def _split(log: EventLog, end: int, settings: Settings) -> tuple[int, int]:
+    """Stream the last quarter, or three horizons if that is more: two to alert in, and one to judge by."""
+    start = start_of(log)
+    halfway = (start + end) // 2
+    try:
+        chosen = settle_horizon(log.before(halfway), halfway, settings.churn or "inactivity", settings.horizon)
+    except UserError as error:
+        raise UserError(f"The demo learns from the first half of the events. {error}") from None
+    horizon = round(chosen.days * DAY)
+    if end - halfway < 2 * horizon + 2 * DAY:
+        raise UserError(f"Too little history: a demo of this horizon needs {4 * chosen.days + 4:.0f} days of events.")
+    remark(f"Horizon: {chosen.days:g} days ({chosen.why}).")
+    return max(halfway, end - max(3 * horizon, (end - start) // 4)) // DAY * DAY, horizon
+
+
+def _prepare(history: EventLog, split: int, settings: Settings) -> Card:
+    remark(f"Training on the {len(history):,} events before {format_date(split)}.")
+    with progress_bars() as progress:
+        bundle = train_bundle(history, split, settings, progress=progress, say=remark)
+    store = Store(settings)
+    store.control.create()
+    store.registry.add(bundle)
+    store.registry.go_live(Decision(bundle.card.version, "published", "the demo's first model"))
+    backfill = Backfill(store, settings, complete_until(history, bundle.card.churn))
+    backfill.load(history)
+    backfill.finish()
+    census = store.customers.census(NEVER)
+    remark(f"Loaded {census.customers:,} customers. The {census.at_risk:,} at risk already raise no alert.")
+    return bundle.card
+
+
+def _show_scorecard(log: EventLog, alerts: Iterable[Alert], card: Card, split: int, end: int) -> None:
+    index = {customer: number for number, customer in enumerate(log.customers)}
+    raised = [alert for alert in alerts if alert.type == RAISED]
+    owners = np.array([index[alert.subject] for alert in raised], np.int64)
+    times = np.array([parse_iso(alert.time) for alert in raised], np.int64)
+    judge, days = Judge(log, card.churn, card.horizon, split, end), f"{card.horizon_days:g} days"
+    policies = {"churnwatch": (owners, times), f"No order for {days}": judge.rule(card.horizon_days)}
+    show(f"\nHow the alerts from {format_date(split)} to {format_date(judge.until)} turned out:\n")
+    show_table(
+        ["Policy", *SCORECARD_COLUMNS],
+        [[name, *scorecard_cells(judge.score(*alerted, card.high_spend))] for name, alerted in policies.items()],
+    )
+    if card.churn == "cancel":
+        show(f"\nPrecision: alerts followed by a cancellation within {days}. In time: in the {days} before one.")
+    else:
+        show(f"\nPrecision: alerts followed by {days} with no order.")
+        show(f"Caught in time: of the times that a customer went {days} without ordering, alerted by the last of them.")

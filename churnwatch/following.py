@@ -1,0 +1,30 @@
+"""Reading the alert topic, and showing an alert on one line."""
+
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from churn_core import kafka
+from churn_core.alerts.alert import RAISED, Alert, decode_alert
+from churn_core.settings import Settings
+from churnwatch.terminal import remark
+
+
+async def follow_alerts(settings: Settings, *, from_start: bool) -> AsyncIterator[Alert]:
+    async with kafka.Topics.open(settings) as topics:
+        await topics.create_missing([settings.alerts_topic])
+    reset = "earliest" if from_start else "latest"
+    consumer = kafka.new_consumer(settings, settings.alerts_topic, auto_offset_reset=reset, fetch_max_wait_ms=100)
+    async with kafka.started(consumer, settings):
+        async for record in consumer:
+            try:
+                yield decode_alert(record.value or b"")
+            except msgspec.DecodeError:
+                remark(f"Skipped offset {record.offset} of {record.topic}[{record.partition}]: not an alert.")
+
+
+def alert_line(alert: Alert) -> str:
+    data = alert.data
+    what = "RAISED " if alert.type == RAISED else "cleared"
+    customer = data.customer_id.replace("\n", "\\n")
+    return f"{alert.time[:16].replace('T', ' ')}  {what}  {customer:<8}  risk {data.risk:.2f}  {data.summary}"

@@ -1,0 +1,79 @@
+"""Producing events to the source topics."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from aiokafka import AIOKafkaProducer
+
+from churn_core import kafka
+from churn_core.events.message import Message, read_number, read_text
+from churn_core.events.rows import CANCEL, ORDER, REFUND
+from churn_core.progress import Progress
+from churn_core.settings import Settings
+from churn_core.times import DAY, format_iso
+
+MOST_IN_FLIGHT = 20_000
+
+
+class Outgoing(NamedTuple):
+    at: int
+    commercial: bool
+    """Orders, refunds and cancellations go to the orders topic."""
+    key: bytes
+    value: bytes
+
+
+class Parcel:
+    """Collects checked messages, ready to produce."""
+
+    def __init__(self) -> None:
+        self._events: list[Outgoing] = []
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    def add(self, message: Message, at: int, kind: int) -> None:
+        # The time is written out with its offset, so that the worker's own time zone has no say.
+        customer, event_type = read_text(message.customer_id, "customer_id"), read_text(message.type, "type")
+        explicit = Message(
+            customer,
+            format_iso(at),
+            event_type or "order",
+            read_text(message.event_id, "event_id") or None,
+            read_number(message.amount, "amount") or None,
+            read_number(message.quantity, "quantity") or None,
+            message.traits,
+        )
+        commercial = kind in (ORDER, REFUND, CANCEL)
+        self._events.append(Outgoing(at, commercial, customer.encode(), msgspec.json.encode(explicit)))
+
+    def in_order(self) -> list[Outgoing]:
+        return sorted(self._events, key=lambda event: event.at)
+
+
+async def produce(producer: AIOKafkaProducer, events: Sequence[Outgoing], settings: Settings) -> None:
+    """Returns once the broker has them all.
+
+    Each day is delivered before the next is begun. Otherwise one partition could run months ahead of
+    orders still in our buffer, and take the clock with it.
+    """
+    receipts: set[asyncio.Future[object]] = set()
+    day = 0
+    for event in events:
+        if event.at // DAY != day:
+            await asyncio.gather(*receipts)
+            receipts, day = set(), event.at // DAY
+        topic = settings.orders_topic if event.commercial else settings.interactions_topic
+        receipts.add(await producer.send(topic, event.value, event.key))
+    await asyncio.gather(*receipts)
+
+
+async def send_all(events: Sequence[Outgoing], settings: Settings, progress: Progress) -> None:
+    async with kafka.Topics.open(settings) as topics:
+        await topics.create_missing(settings.source_topics)
+    async with kafka.started(kafka.new_producer(settings, compression_type="lz4"), settings) as producer:
+        for start in range(0, len(events), MOST_IN_FLIGHT):
+            await produce(producer, events[start : start + MOST_IN_FLIGHT], settings)
+            progress("Sending", min(start + MOST_IN_FLIGHT, len(events)), len(events))

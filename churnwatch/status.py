@@ -1,0 +1,57 @@
+"""The state of an installation, at a glance."""
+
+import msgspec
+
+from churn_core import kafka
+from churn_core.settings import Settings
+from churn_core.store import Store
+from churn_core.times import NEVER, format_iso
+
+
+class Status(msgspec.Struct):
+    lag: int
+    clock: str | None
+    monitoring_since: str | None
+    model_version: str | None
+    customers: int
+    at_risk: int
+    outbox: int
+    timers_due: int
+    swap_pending: bool
+    """Some customers have not been checked under the live model yet."""
+    waiting_for: str | None
+
+
+async def read_status(settings: Settings) -> Status:
+    store = Store(settings)
+    async with kafka.Topics.open(settings) as topics:
+        starts, ends = await topics.starts(settings.source_topics), await topics.ends(settings.source_topics)
+    lag, control = store.control.applied().lag(ends, starts), store.control.read()
+    census = store.customers.census(control.clock)
+    waiting_for = None
+    if not control.live:
+        waiting_for = "a model: no alerts are raised until there is one. Publish one with `churnwatch models publish`."
+    elif control.since == NEVER:
+        waiting_for = "a worker to read the topics to their end, with at least five orders in them."
+    return Status(
+        lag=lag,
+        clock=format_iso(control.clock) if control.clock else None,
+        monitoring_since=format_iso(control.since) if control.since else None,
+        model_version=control.live or None,
+        customers=census.customers,
+        at_risk=census.at_risk,
+        outbox=census.outbox,
+        timers_due=census.timers_due if control.since else 0,
+        swap_pending=control.swept < control.epoch,
+        waiting_for=waiting_for,
+    )
+
+
+def describe(status: Status) -> str:
+    def spelt(value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return f"{value:,}" if isinstance(value, int) else str(value or "-")
+
+    fields = msgspec.structs.asdict(status)
+    return "\n".join(f"{name.replace('_', ' '):<18}{spelt(value)}" for name, value in fields.items())

@@ -1,0 +1,59 @@
+"""The worker's scoring work. It runs on one thread of its own, so the event loop stays responsive."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from churn_core.arrays import Ints
+from churn_core.errors import BadEvent
+from churn_core.events.feed import FeedTime, evidence
+from churn_core.events.log import EventLog
+from churn_core.events.stream import read_records
+from churn_core.monitor.checks import check_due
+from churn_core.monitor.ingest import ingest
+from churn_core.monitor.live import LiveModel
+from churn_core.monitor.records import Records
+from churn_core.monitor.situation import Situation
+from churn_core.monitor.transaction import Receipt
+from churn_core.settings import Settings
+from churn_core.store import Store
+from churn_core.store.control import MAX_NAMES
+from churn_core.store.customers import Advance, Partition
+from churn_core.times import NEVER, wall_clock
+from stream_app.clock import Clock
+
+
+class Engine:
+    def __init__(self, store: Store, clock: Clock, settings: Settings) -> None:
+        self._store, self._clock, self._settings = store, clock, settings
+        self._live = LiveModel(store, settings)
+        self._feed_time, self._feed = FeedTime(), NEVER
+        self._named: set[int] = set()
+
+    def situation(self) -> Situation:
+        return self._live.situation(self._clock.control, may_raise=self._clock.current)
+
+    def decode(self, records: Mapping[Any, Sequence[Any]]) -> tuple[EventLog, list[tuple[Any, BadEvent]]]:
+        return read_records(records, self._settings, wall_clock())
+
+    def apply(self, log: EventLog, spans: dict[Partition, tuple[int, int]]) -> Receipt:
+        """Load the customers, step them, and commit them together with the offsets."""
+        self._remember_names(log)
+        situation = self.situation()
+        model = situation.model
+        rows = evidence(log, model.card.churn if model else self._settings.churn or "inactivity")
+        feed = self._feed_time.advance(max(self._feed, self._clock.applied.feed), rows, wall_clock())
+
+        def change(records: Records, chosen: Ints, situation: Situation) -> None:
+            ingest(records, log if len(chosen) == len(log.customers) else log.of(chosen), situation)
+
+        receipt = self._live.transact(log.customers, change, situation, Advance(spans, feed))
+        self._feed = feed
+        return receipt
+
+    def check(self, customers: list[str]) -> Receipt:
+        return self._live.transact(customers, lambda records, _, now: check_due(records, now), self.situation())
+
+    def _remember_names(self, log: EventLog) -> None:
+        if len(self._named) < MAX_NAMES and (new := log.names.keys() - self._named):
+            self._store.control.remember_names({code: log.names[code] for code in new})
+            self._named |= new

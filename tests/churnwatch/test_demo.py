@@ -1,0 +1,55 @@
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from churnwatch.demo.processes import churnwatch_command, free_port
+from tests.harness.events import shop, write_jsonl
+
+
+@pytest.fixture
+def demo(tmp_path):
+    """Starts demos, and afterwards makes sure that they left nothing behind."""
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    # Settings that point nowhere show that the demo keeps to its own services.
+    nowhere = f"127.0.0.1:{free_port()}"
+    env = {
+        "TMPDIR": str(scratch),
+        "CHURNWATCH_KAFKA_BROKERS": nowhere,
+        "CHURNWATCH_REDIS_URL": f"redis://{nowhere}",
+    }
+    started = []
+
+    def start(*arguments):
+        command = churnwatch_command("demo", *arguments)
+        started.append(subprocess.Popen(command, env=os.environ | env, cwd=scratch, stdout=subprocess.PIPE, text=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.terminate()
+    assert list(scratch.iterdir()) == []
+    assert not [link for link in Path("/proc").glob("[0-9]*/cwd") if os.path.realpath(link).startswith(str(scratch))]
+
+
+def test_the_demo_warns_earlier_than_the_plain_rule_and_as_precisely(demo):
+    output, _ = (process := demo()).communicate()
+    assert process.returncode == 0
+    assert "from 2017-10-01 to 2017-12-18" in output
+    precision, silent_days, caught = re.search(r"^churnwatch +\d+ +(\S+) +(\S+) +(\d+)%", output, re.M).groups()
+    assert float(precision) >= 0.39
+    assert float(silent_days) <= 7
+    assert int(caught) >= 58
+    assert re.search(r"^No order for 14 days +\d+ +0\.36 +14\.0", output, re.M)
+
+
+def test_ctrl_c_during_a_demo_of_ones_own_file_leaves_nothing_behind(demo, tmp_path):
+    process = demo(write_jsonl(tmp_path / "events.jsonl", shop(200)))
+    assert "RAISED" in process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 130

@@ -1,0 +1,71 @@
+import os
+import secrets
+
+import pytest
+import torch
+from hypothesis import settings as hypothesis_settings
+
+from churn_core.model.bundle import Bundle
+from churn_core.settings import Settings
+from churn_core.times import wall_clock
+from churnwatch.demo.processes import free_port, private_redis
+from tests.harness.broker import Broker, why_no_kafka
+from tests.harness.events import HORIZON_DAYS, day, log_of, shop
+from tests.harness.installation import Installation
+from trainer.fitting.fit import Recipe, fit
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis_settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+def require(missing):
+    """Skip for want of a service, except in CI, where that must not pass unseen."""
+    if missing:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(missing)
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("CHURNWATCH_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    port = free_port()
+    with private_redis(tmp_path_factory.mktemp("redis"), port):
+        yield f"redis://127.0.0.1:{port}/0"
+
+
+@pytest.fixture
+def settings(redis_url, tmp_path):
+    return Settings(redis_url=redis_url, group=f"t{secrets.token_hex(4)}", data_dir=tmp_path / "data")
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    require(why_no_kafka())
+    with Broker(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def site(broker, redis_url, tmp_path):
+    with Installation(broker, redis_url, tmp_path) as installation:
+        yield installation
+
+
+@pytest.fixture(scope="session")
+def model_dir(tmp_path_factory):
+    """A model of the synthetic shop, really trained."""
+    folder = tmp_path_factory.mktemp("model")
+    model = fit(log_of(shop(1500)), day(200), Recipe("inactivity", HORIZON_DAYS, device="cpu")).model
+    Bundle.of(model, wall_clock()).write(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(model_dir):
+    return Bundle.read(model_dir).load()

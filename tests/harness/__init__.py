@@ -1,0 +1,1 @@
+"""Real services and real processes for the tests and the benchmarks."""

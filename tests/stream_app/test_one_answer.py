@@ -1,0 +1,66 @@
+"""Streamed risk equals `score`, however the events arrive."""
+
+import random
+
+from tests.harness.events import event, shop, till, write_jsonl
+from tests.harness.installation import wait_for
+
+
+def past_the_caps():
+    orders = [event("whale", 100 + n / 14, amount=float(n % 90)) for n in range(1300)]
+    views = [event("whale", 180 + n / 50, "page_view", event_id=f"v{n}") for n in range(900)]
+    return orders + views
+
+
+def test_a_file_sent_in_order_gives_the_risks_of_score(site, model_dir):
+    events = [*shop(150, seed=1), event("c1", 199, "never_seen_in_training"), event("once", 190)]
+    site.run("models", "publish", model_dir)
+    worker = site.worker()
+    site.run("send", write_jsonl(site.folder / "events.jsonl", events))
+    site.settle()
+    site.assert_risks_match_score(events, model_dir)
+    assert worker.metric("churnwatch_events_total") == len(events)
+    assert worker.stop() == 0
+
+
+def test_two_workers_agree_with_score_on_shuffled_unkeyed_duplicates_though_one_is_killed(site, model_dir):
+    rng = random.Random(2)
+    events = shop(400, seed=2) + past_the_caps()
+    resent_later = [{**e, "timestamp": "2024-07-15T00:00:00Z"} for e in rng.sample(events[:1500], 50)]
+    events += resent_later + rng.sample(events, 800)
+    rng.shuffle(events)
+    site.create_topics(orders=5, interactions=3)
+    site.publish(model_dir)
+    workers = [site.start("worker"), site.start("worker")]
+    for worker in workers:
+        worker.ready()
+
+    chunks = [events[start : start + 100] for start in range(0, len(events), 100)]
+    for chunk in chunks[:30]:
+        for partition in range(3):
+            site.send(chunk[partition::3], keyed=False, partition=partition)
+    wait_for(lambda: all(w.metric("churnwatch_events_total") for w in workers), "both workers to take part")
+    for number, chunk in enumerate(chunks[30:]):
+        site.send(chunk, keyed=False)
+        if number == 5:
+            workers[0].kill()
+    site.send(closing := till(200, 202))
+    site.settle()
+    site.assert_risks_match_score(events + closing, model_dir)
+
+
+def test_an_aborted_order_never_happened_and_markers_leave_no_lag(site, model_dir):
+    events = shop(60, seed=3)
+    site.publish(model_dir)
+    site.worker()
+    producer = site.new_producer(**{"transactional.id": site.settings.group, "compression.type": "zstd"})
+    producer.init_transactions(30)
+    for batch, finish in (
+        (events, producer.commit_transaction),
+        ([event("c1", 199.5), event("ghost", 199)], producer.abort_transaction),
+    ):
+        producer.begin_transaction()
+        site.send(batch, producer=producer)
+        finish(30)
+    site.settle()
+    site.assert_risks_match_score(events, model_dir)
