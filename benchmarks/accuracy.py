@@ -17,8 +17,9 @@ from churn_core.model.snapshot import Snapshot
 from churn_core.settings import Settings
 from churn_core.times import parse_iso
 from churnwatch.terminal import show_table
-from trainer.evaluation.protocol import calibration_error, outcomes_at
-from trainer.training import train_bundle
+from trainer.evaluation.intervals import calibration_error
+from trainer.evaluation.protocol import outcomes_at
+from trainer.training import train_model
 
 PROTOCOL = [
     ("cdnow", "1998-01-02", "180d", "inactivity"),
@@ -34,7 +35,7 @@ def measure(file: Path, cutoff: int, settings: Settings, seeds: int) -> list[str
     runs, served = [], set()
     for seed in range(seeds):
         started = time.perf_counter()
-        model = train_bundle(log, cutoff, settings, seed=seed, say=note).load()
+        model = train_model(log, cutoff, settings, seed=seed, say=note)
         seconds = time.perf_counter() - started
         outcomes = outcomes_at(log, cutoff, model.card.horizon, model.card.churn)
         risk, churned = (

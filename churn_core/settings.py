@@ -16,8 +16,8 @@ from pydantic_settings import (
 )
 
 from churn_core.errors import UserError
-from churn_core.model.card import Churn
-from churn_core.times import parse_duration
+from churn_core.model.card import Cell, Churn
+from churn_core.times import DAY, SECOND, parse_duration
 
 PREFIX = "CHURNWATCH_"
 FILE = "churnwatch.toml"
@@ -66,6 +66,12 @@ class Settings(BaseSettings):
     )
     churn: Churn | None = Field(None, description="inactivity (the default, for shops) or cancel.")
     horizon: Duration | None = Field(None, description="How far risk looks ahead. Default: from the data.")
+    cell: Cell = Field("gru", description="The recurrent cell: gru, lstm or tanh.")
+    units: int = Field(32, ge=1, le=512, description="The width of the recurrent cell.")
+    layers: int = Field(1, ge=1, le=8, description="The depth of the recurrent cell.")
+    lookback: Duration | None = Field(None, description="Learn only from this much of the recent past.")
+    refresh_every: Duration = Field(DAY, description="How often the trainer fits a candidate. Default: 1d.")
+    archive_every: Duration = Field(30 * SECOND, description="How often the trainer archives. Default: 30s.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda.")
     data_dir: Path = Field(Path("churnwatch-data"), description="Holds the archive and copies of models.")
 
@@ -75,6 +81,10 @@ class Settings(BaseSettings):
     @property
     def source_topics(self) -> tuple[str, str]:
         return self.orders_topic, self.interactions_topic
+
+    @property
+    def alert_topics(self) -> tuple[str, ...]:
+        return (self.alerts_topic,)
 
     @property
     def topics(self) -> list[str]:

@@ -13,6 +13,7 @@ class Status(msgspec.Struct):
     clock: str | None
     monitoring_since: str | None
     model_version: str | None
+    last_refresh: str | None
     customers: int
     at_risk: int
     outbox: int
@@ -29,8 +30,11 @@ async def read_status(settings: Settings) -> Status:
     lag, control = store.control.applied().lag(ends, starts), store.control.read()
     census = store.customers.census(control.clock)
     waiting_for = None
-    if not control.live:
-        waiting_for = "a model: no alerts are raised until there is one. Publish one with `churnwatch models publish`."
+    if control.rebuilding:
+        waiting_for = "`churnwatch rebuild` to finish. Run it again if it was stopped."
+    elif not control.live:
+        latest = control.refresh_summary or "Run `churnwatch trainer`, or `churnwatch models publish DIR`."
+        waiting_for = f"a model; no alerts are raised until there is one. {latest}"
     elif control.since == NEVER:
         waiting_for = "a worker to read the topics to their end, with at least five orders in them."
     return Status(
@@ -38,6 +42,7 @@ async def read_status(settings: Settings) -> Status:
         clock=format_iso(control.clock) if control.clock else None,
         monitoring_since=format_iso(control.since) if control.since else None,
         model_version=control.live or None,
+        last_refresh=control.refresh_summary or None,
         customers=census.customers,
         at_risk=census.at_risk,
         outbox=census.outbox,

@@ -13,7 +13,6 @@ from churn_core.kafka import Offsets, Topics
 from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.store.control import Applied, Control
-from churn_core.store.customers import StateLost
 from churn_core.times import DAY, NEVER
 
 CURRENT_SECONDS = 3.0
@@ -39,6 +38,8 @@ class Clock:
         self.control = Control()
         self.applied = Applied(False, NEVER, {})
         self.lag = 0
+        self.lost = False
+        """Redis has been emptied, and not yet rebuilt."""
 
     @property
     def current(self) -> bool:
@@ -55,9 +56,10 @@ class Clock:
 
     def _tick(self, ends: Offsets) -> None:
         control, self.applied = self._store.control.read(), self._store.control.applied()
-        if not (control.format and self.applied.intact):
+        self.lost = control.rebuilding or not (control.format and self.applied.intact)
+        if self.lost:
             self._mark, self._noted, self._reached_at = None, (NEVER, False), None
-            raise StateLost
+            return
         self.lag = self.applied.lag(ends)
         mark = self._mark or _Mark(self._noted[0], ends, self._noted[1])
         self._mark = mark if self.applied.lag(mark.ends) else None

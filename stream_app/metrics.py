@@ -3,31 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prometheus_client import Counter, Gauge, Histogram
-
 from churn_core.errors import BadEvent
 from churn_core.monitor.transaction import Receipt
-from churn_core.probes import new_registry
+from churn_core.probes import Instruments
 from churn_core.store.control import Control
 from churn_core.times import SECOND
 
-SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 
-
-class Metrics:
+class Metrics(Instruments):
     def __init__(self) -> None:
-        self.registry = registry = new_registry()
+        super().__init__("churnwatch")
+        counter, gauge, histogram = self.counter, self.gauge, self.histogram
         self._version = ""
-
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(name, text, labels, namespace="churnwatch", registry=registry)
-
-        def gauge(name: str, text: str, *labels: str) -> Gauge:
-            return Gauge(name, text, labels, namespace="churnwatch", registry=registry)
-
-        def histogram(name: str, text: str, buckets: tuple[float, ...] = SECONDS) -> Histogram:
-            return Histogram(name, text, namespace="churnwatch", registry=registry, buckets=buckets)
-
         self.events = counter("events_total", "Messages read, duplicates and dead letters included.", "topic")
         self.dead_letters = counter("dead_letters_total", "Messages that were not usable events.", "reason")
         self.alerts = counter("alerts_total", "Alerts decided by this worker.", "kind", "trigger")

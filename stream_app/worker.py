@@ -116,7 +116,14 @@ class Worker:
                 self._ticked.clear()
 
     async def _compute(self, job: Callable[..., T], *arguments: Any) -> T:
-        return await patiently(partial(asyncio.get_running_loop().run_in_executor, self._thread, job, *arguments))
+        """Run a job on the engine's thread, waiting out any outage or loss of Redis."""
+        attempt = partial(asyncio.get_running_loop().run_in_executor, self._thread, job, *arguments)
+        while True:
+            if not self._clock.lost:
+                with contextlib.suppress(StateLost):
+                    return await patiently(attempt)
+            log.error("%s", StateLost())
+            await asyncio.sleep(2 * IDLE_TICK_SECONDS)
 
     def _follow(self, receipt: Receipt) -> None:
         self.metrics.count(receipt)
@@ -132,13 +139,16 @@ class Worker:
         raise RuntimeError("Faust has crashed") from self._app.crash_reason
 
     def obstacle(self) -> str | None:
+        if self._clock.lost:
+            return str(StateLost())
         if not self._app.reading:
             return "joining the consumer group"
         return None if self._clock.current else "behind the topics, or cut off from Kafka or Redis"
 
     async def run(self) -> None:
         await self._clock.tick()
-        await self._compute(self._engine.situation)
+        if not self._clock.lost:
+            await self._compute(self._engine.situation)
         # What start-up made stays for good; the collector need not look at it again.
         gc.freeze()
         try:

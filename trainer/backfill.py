@@ -15,6 +15,7 @@ from churn_core.monitor.ingest import absorb
 from churn_core.monitor.live import LiveModel
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
+from churn_core.progress import Progress, unwatched
 from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.times import NEVER, wall_clock
@@ -37,10 +38,12 @@ class Backfill:
         self._store, self._until, self._amend = store, until, amend
         self._live = LiveModel(store, settings)
 
-    def load(self, log: EventLog) -> None:
+    def load(self, log: EventLog, progress: Progress = unwatched) -> None:
         self._store.control.remember_names(log.names)
+        done = 0
         for part in _by_customer(log):
             self._load(part)
+            progress("Loading Redis", done := done + len(part), len(log))
 
     def _load(self, log: EventLog) -> None:
         def change(records: Records, chosen: Ints, situation: Situation) -> None:
@@ -59,8 +62,10 @@ class Backfill:
         if self._until == NEVER:
             return
         control.advance_shards(feed=self._until - 1)
+        state = control.read()
+        control.advance(imported=max(state.clock, self._until))
         # Once workers run, only they move the clock: they know what is still unread.
-        if not (state := control.read()).caught_up:
+        if not state.caught_up:
             control.advance(clock=self._until, since=self._until if state.live else NEVER)
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from churn_core.alerts.policy import Policy
-from churn_core.arrays import Floats, Ints, Structs
+from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.times import FOREVER, HOUR
 
-POINTS = 12
-RESOLUTION = 4 * HOUR
+GRID = np.array([0, 1, 3, 6, 10, 16]) / 16
+"""Where in the look-ahead risk is sampled before bisecting. It bends most in the first days of silence."""
+RESOLUTION = 6 * HOUR
 
 RiskAt = Callable[[Ints, Ints], Floats]
 """Gives the risk of some customers, by index, each at their own time."""
@@ -24,16 +25,21 @@ def next_action(policy: Policy, status: Structs, facts: Structs, risk_at: RiskAt
     # The longer the silence, the less another day changes: those long gone cost ever less.
     due = np.minimum(start + np.maximum(policy.horizon, now - facts["last_event"]), FOREVER)
     pending = np.flatnonzero(start < FOREVER)
-    low, high = start[pending], due[pending]
-    while len(pending):
-        times = low[:, None] + (high - low)[:, None] * np.arange(POINTS + 1) // POINTS
-        risk = risk_at(np.repeat(pending, POINTS + 1), times.ravel()).reshape(times.shape)
-        acts = policy.decide(status[pending, None], facts[pending, None], risk, times) != 0
-        first, each = acts.argmax(1), np.arange(len(pending))
-        low, high = times[each, np.maximum(first - 1, 0)], times[each, first]
-        found = acts.any(1)
-        due[pending[found]] = high[found]
-        coarse = found & (high - low > RESOLUTION)
-        pending, low, high = pending[coarse], low[coarse], high[coarse]
+
+    def acts(customers: Ints, times: Ints) -> Mask:
+        risk = risk_at(np.repeat(customers, times.shape[1]), times.ravel()).reshape(times.shape)
+        acting: Mask = policy.decide(status.take(customers)[:, None], facts.take(customers)[:, None], risk, times) != 0
+        return acting
+
+    times = start[pending, None] + ((due - start)[pending, None] * GRID).astype(np.int64)
+    acting = acts(pending, times)
+    found = acting.any(1)
+    pending, times, first = pending[found], times[found], acting[found].argmax(1)
+    low, high = (times[np.arange(len(first)), column] for column in (np.maximum(first - 1, 0), first))
+    while (coarse := np.flatnonzero(high - low > RESOLUTION)).size:
+        middle = (low + high)[coarse] // 2
+        sooner = acts(pending[coarse], middle[:, None])[:, 0]
+        high[coarse[sooner]], low[coarse[~sooner]] = middle[sooner], middle[~sooner]
+    due[pending] = high
     overdue = np.where(status["at_risk"], FOREVER, np.maximum(policy.overdue_at(facts), earliest))
     return np.where(overdue < due, overdue, due)

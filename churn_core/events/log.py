@@ -1,7 +1,7 @@
 """Many events, held as columns."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from typing import Any
@@ -47,19 +47,17 @@ class EventLog:
         return replace(self, customers=customers, owners=owners[keep], rows=self.rows.compress(keep))
 
     @staticmethod
-    def join(logs: Sequence["EventLog"]) -> "EventLog":
+    def join(logs: Iterable["EventLog"]) -> "EventLog":
         index: dict[str, int] = {}
-        owners = [np.zeros(0, np.int64)]
+        owners, rows = [np.zeros(0, np.int64)], [np.zeros(0, ROW)]
+        names, values = {}, {}
         for log in logs:
             renumbered = [index.setdefault(customer, len(index)) for customer in log.customers]
             owners.append(np.array(renumbered, np.int64)[log.owners])
-        return EventLog(
-            list(index),
-            np.concatenate(owners),
-            np.concatenate([np.zeros(0, ROW), *(log.rows for log in logs)]),
-            {code: name for log in logs for code, name in log.names.items()},
-            {code: text for log in logs for code, text in log.values.items()},
-        )
+            rows.append(log.rows)
+            names.update(log.names)
+            values.update(log.values)
+        return EventLog(list(index), np.concatenate(owners), np.concatenate(rows), names, values)
 
 
 class LogBuilder:

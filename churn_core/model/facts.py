@@ -26,9 +26,10 @@ FACTS = np.dtype(
 )
 
 
-def facts_of(windows: Windows, horizon: int) -> Structs:
-    facts = np.zeros(len(windows), FACTS)
-    _read_facts(windows.rows, windows.bounds, horizon, facts)
+def facts_of(windows: Windows, horizon: int, chosen: Ints | None = None) -> Structs:
+    chosen = np.arange(len(windows)) if chosen is None else chosen
+    facts = np.zeros(len(chosen), FACTS)
+    _read_facts(windows.rows, windows.bounds[chosen], windows.bounds[chosen + 1], horizon, facts)
     return facts
 
 
@@ -59,31 +60,26 @@ def usual_gap_days(rows: Structs) -> int | None:
 
 
 @compiled
-def _read_facts(rows: Structs, bounds: Ints, horizon: int, out: Structs) -> None:
+def _read_facts(rows: Structs, starts: Ints, ends: Ints, horizon: int, out: Structs) -> None:
+    latest = np.empty(TRAIT + 1, np.int64)
     for c in range(len(out)):
-        facts = out[c]
-        day = -1
-        for i in range(bounds[c + 1] - 1, bounds[c] - 1, -1):
-            row = rows[i]
-            if row["ignored"]:
-                continue
-            at, kind = row["time"], row["kind"]
-            facts["last_row"] = max(facts["last_row"], at)
-            if kind == TRAIT:
-                facts["has_traits"] = True
-                continue
-            facts["last_event"] = max(facts["last_event"], at)
-            if kind == ORDER:
-                facts["last_order"] = max(facts["last_order"], at)
-                facts["orders"] += 1
-                facts["order_days"] += at // DAY != day
-                day = at // DAY
-            elif kind == SIGNUP:
-                facts["last_signup"] = max(facts["last_signup"], at)
-            elif kind == CANCEL:
-                facts["last_cancel"] = max(facts["last_cancel"], at)
+        latest[:] = NEVER
+        orders = order_days = 0
+        for i in range(starts[c], ends[c]):
+            at, kind = rows[i]["time"], rows[i]["kind"]
+            if not rows[i]["ignored"]:
+                orders += kind == ORDER
+                order_days += (kind == ORDER) & (at // DAY != latest[ORDER] // DAY)
+                latest[kind] = at
         spend = 0.0
-        for row in rows[bounds[c] : bounds[c + 1]]:
-            if not row["ignored"] and 0 <= facts["last_order"] - row["time"] < horizon:
+        for i in range(ends[c] - 1, starts[c] - 1, -1):
+            row = rows[i]
+            if row["time"] <= latest[ORDER] - horizon:
+                break
+            if not row["ignored"] and row["time"] <= latest[ORDER]:
                 spend += row["amount"] * (int(row["kind"] == ORDER) - int(row["kind"] == REFUND))
-        facts["usual_spend"] = max(spend, 0.0)
+        facts = out[c]
+        facts["last_row"], facts["last_event"] = latest.max(), latest[:TRAIT].max()
+        facts["last_order"], facts["last_signup"], facts["last_cancel"] = latest[ORDER], latest[SIGNUP], latest[CANCEL]
+        facts["orders"], facts["order_days"] = orders, order_days
+        facts["usual_spend"], facts["has_traits"] = max(spend, 0.0), latest[TRAIT] != NEVER

@@ -54,7 +54,7 @@ class Scale(nn.Module):
         self.gain.copy_(torch.where(spread > 1e-6, 1 / spread.clamp(min=0.1), 0.0))
 
     def forward(self, values: Tensor) -> Tensor:
-        return values.log1p().sub_(self.mean).mul_(self.gain).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        return (values + 1).log_().sub_(self.mean).mul_(self.gain).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
 
 
 class TraitEncoder(nn.Module):

@@ -14,13 +14,12 @@ from churn_core.model.window import Windows
 @dataclass(frozen=True)
 class Snapshot:
     model: Model
-    windows: Windows
     facts: Structs
     states: Floats
 
     @staticmethod
     def of(model: Model, windows: Windows) -> "Snapshot":
-        return Snapshot(model, windows, facts_of(windows, model.card.horizon), model.states_of(windows))
+        return Snapshot(model, facts_of(windows, model.card.horizon), model.states_of(windows))
 
     @staticmethod
     def at(model: Model, log: EventLog, at: int) -> "Snapshot":

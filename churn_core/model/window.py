@@ -14,7 +14,7 @@ from churn_core.arrays import Ints, Structs, bounds_of, ranges
 from churn_core.events.log import EventLog
 from churn_core.events.rows import INTERACTION, ORDER, ROW, SIGNUP, TRAIT
 from churn_core.model.compiled import compiled
-from churn_core.times import DAY, NEVER
+from churn_core.times import DAY, FOREVER, NEVER
 
 MAX_ORDERS = 1024
 MAX_INTERACTIONS = 256
@@ -96,12 +96,15 @@ def _merge(
     intact = np.empty(len(pins), np.int64)
     for c in range(len(pins)):
         before, pin = old[old_bounds[c] : old_bounds[c + 1]], pins[c]
-        joined = pin["joined"]
-        window = _interleave(before, new[new_bounds[c] : new_bounds[c + 1]], out[bounds[c] :])
+        joined, arrivals = pin["joined"], new[new_bounds[c] : new_bounds[c + 1]]
+        window = _interleave(before, arrivals, out[bounds[c] :])
+        if joined != NEVER and _only_follow(before, arrivals, pin):
+            bounds[c + 1], intact[c] = bounds[c] + len(window), len(before)
+            continue
         _pin_joining(window, pin)
         window = _cap_days(window, pin)
         if evict:
-            window = _evict(window, pin)
+            window = _evict_pinned(_evict_days(window, pin))
         _flag_ignored(window, pin["joined"])
         bounds[c + 1] = bounds[c] + len(window)
         grew = (joined == NEVER or joined == pin["joined"]) and _starts_with(window, before)
@@ -139,6 +142,34 @@ def _interleave(old: Structs, new: Structs, out: Structs) -> Structs:
 
 
 @compiled
+def _only_follow(old: Structs, new: Structs, pin: Any) -> bool:
+    """The common case, which needs none of the rules: a few new ids after the last event, and no cap near."""
+    if len(new) > DAILY_OF_ONE_TYPE or len(old) == 0:
+        return False
+    same_day = orders = clashes = 0
+    for j in range(len(new)):
+        if new[j]["kind"] > INTERACTION or new[j]["time"] <= (new[j - 1] if j else old[-1])["time"]:
+            return False
+        for i in range(len(old)):
+            clashes += old[i]["id"] == new[j]["id"]
+        for i in range(j):
+            clashes += new[i]["id"] == new[j]["id"]
+    day_start = new[0]["time"] // DAY * DAY if len(new) else FOREVER
+    for i in range(len(old)):
+        same_day += old[i]["time"] >= day_start
+        orders += old[i]["kind"] == ORDER
+    interactions = len(old) - orders
+    return bool(
+        clashes == 0
+        and day_start >= max(pin["order_floor"], pin["interaction_floor"]) * DAY
+        and old[-1]["time"] >= pin["joined"]
+        and same_day + len(new) <= DAILY_OF_ONE_TYPE
+        and orders + len(new) <= MAX_ORDERS
+        and interactions + len(new) <= MAX_INTERACTIONS
+    )
+
+
+@compiled
 def _pin_joining(window: Structs, pin: Any) -> None:
     for row in window:
         if row["kind"] == ORDER or row["kind"] == SIGNUP:
@@ -148,10 +179,10 @@ def _pin_joining(window: Structs, pin: Any) -> None:
 
 
 @compiled
-def _count_name(rows: Structs, name: int) -> int:
+def _count_name(rows: Structs, start: int, end: int, name: int) -> int:
     count = 0
-    for row in rows:
-        count += row["name"] == name
+    for i in range(start, end):
+        count += rows[i]["name"] == name
     return count
 
 
@@ -172,7 +203,7 @@ def _cap_days(window: Structs, pin: Any) -> Structs:
             if day < pin["interaction_floor"] or interactions == DAILY_INTERACTIONS:
                 continue
             crowded = interactions >= DAILY_OF_ONE_TYPE
-            if crowded and _count_name(window[day_start:size], row["name"]) == DAILY_OF_ONE_TYPE:
+            if crowded and _count_name(window, day_start, size, row["name"]) == DAILY_OF_ONE_TYPE:
                 continue
             interactions += 1
         window[size] = row
@@ -181,37 +212,43 @@ def _cap_days(window: Structs, pin: Any) -> Structs:
 
 
 @compiled
-def _evict(window: Structs, pin: Any) -> Structs:
-    """Meet the caps by dropping whole oldest days. Sign-ups, cancellations and traits keep their latest."""
-    orders = interactions = traits = pinned = 0
-    pinned_names = np.empty(0, np.uint32)
+def _evict_days(window: Structs, pin: Any) -> Structs:
+    """Meet the caps by dropping whole oldest days."""
+    orders = interactions = 0
     for i in range(len(window) - 1, -1, -1):
-        row = window[i]
-        row["ignored"] = False
-        if row["kind"] == ORDER:
-            orders += 1
-            if orders == MAX_ORDERS + 1:
-                pin["order_floor"] = row["time"] // DAY + 1
-        elif row["kind"] <= INTERACTION:
-            interactions += 1
-            if interactions == MAX_INTERACTIONS + 1:
-                pin["interaction_floor"] = row["time"] // DAY + 1
-        elif (row["kind"] == TRAIT and traits == MAX_TRAIT_ROWS) or np.count_nonzero(
-            pinned_names[:pinned] == row["name"]
-        ) == PINNED_OF_ONE_NAME:
-            row["ignored"] = True
-        else:
-            if pinned == 0:
-                pinned_names = np.empty(i + 1, np.uint32)
-            pinned_names[pinned] = row["name"]
-            pinned += 1
-            traits += row["kind"] == TRAIT
+        kind = window[i]["kind"]
+        orders += kind == ORDER
+        interactions += ORDER < kind <= INTERACTION
+        if kind == ORDER and orders == MAX_ORDERS + 1:
+            pin["order_floor"] = window[i]["time"] // DAY + 1
+        if ORDER < kind <= INTERACTION and interactions == MAX_INTERACTIONS + 1:
+            pin["interaction_floor"] = window[i]["time"] // DAY + 1
+    over = orders > MAX_ORDERS or interactions > MAX_INTERACTIONS
+    return _cap_days(window, pin) if over else window
+
+
+@compiled
+def _evict_pinned(window: Structs) -> Structs:
+    """Sign-ups, cancellations and traits outlive the caps, but only the latest few of each name."""
+    pinned = 0
+    for i in range(len(window)):
+        pinned += window[i]["kind"] > INTERACTION
+    if pinned <= PINNED_OF_ONE_NAME:
+        return window
+    names, keep = np.empty(pinned, np.uint32), np.ones(len(window), np.bool_)
+    kept = traits = 0
+    for i in range(len(window) - 1, -1, -1):
+        kind, name = window[i]["kind"], window[i]["name"]
+        if kind > INTERACTION:
+            full = kind == TRAIT and traits == MAX_TRAIT_ROWS
+            keep[i] = not full and np.count_nonzero(names[:kept] == name) < PINNED_OF_ONE_NAME
+            names[kept] = name
+            kept += keep[i]
+            traits += keep[i] and kind == TRAIT
     size = 0
-    for row in window:
-        floor = pin["order_floor"] if row["kind"] == ORDER else pin["interaction_floor"]
-        if not (row["ignored"] or (row["kind"] <= INTERACTION and row["time"] // DAY < floor)):
-            window[size] = row
-            size += 1
+    for i in np.flatnonzero(keep):
+        window[size] = window[i]
+        size += 1
     return window[:size]
 
 

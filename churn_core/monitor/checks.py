@@ -41,7 +41,7 @@ def check_at_clock(records: Records, wanted: Mask, situation: Situation) -> None
 def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, look_ahead: bool) -> None:
     model, policy, header = situation.model, situation.policy, records.header
     assert model is not None
-    facts, status = facts_of(records.windows, policy.horizon).take(chosen), records.status.take(chosen)
+    facts, status = facts_of(records.windows, policy.horizon, chosen), records.status.take(chosen)
     # A clear is not dated before the order or the cancellation that brings it.
     ended = np.maximum(facts["last_order"], facts["last_cancel"]) + 1
     now = np.where(policy.settled(status, facts), np.maximum(now, ended), now)

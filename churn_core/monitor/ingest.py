@@ -33,6 +33,7 @@ def absorb(records: Records, log: EventLog) -> Ints:
     before = records.windows
     records.windows, intact = before.merge(log)
     records.changed |= (intact != records.windows.lengths) | (records.windows.pins != before.pins)
+    records.stored_rows = np.where(intact == REWRITTEN, 0, records.stored_rows)
     done = np.where(records.fresh & (intact != REWRITTEN), intact, 0)
     records.fresh &= done == records.windows.lengths
     return done

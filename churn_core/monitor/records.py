@@ -48,6 +48,8 @@ class Records:
     """Whose state is the current model's, for the whole of their window."""
     loaded: Structs
     """The headers as they were read."""
+    stored_rows: Ints
+    """How many of each window's first rows are as they were read."""
     changed: Mask
     expired: Mask
     alerts: list[tuple[int, Alert]] = field(default_factory=list)
@@ -66,11 +68,11 @@ class Records:
         current = b"".join([values[index][size:end] for index in np.flatnonzero(fresh).tolist()])
         states[fresh] = np.frombuffer(current, np.float32).reshape(int(fresh.sum()), state_width)
         starts = size + 4 * header["state_width"].astype(np.int64)
-        rows = bytearray().join([value[start:] for value, start in zip(values, starts.tolist(), strict=True)])
+        rows = bytearray().join([memoryview(value)[at:] for value, at in zip(values, starts.tolist(), strict=True)])
         lengths = (np.fromiter(map(len, values), np.int64, len(values)) - starts) // ROW.itemsize
         windows = Windows(np.frombuffer(rows, ROW), bounds_of(lengths), header["pins"].copy())
         unmarked = np.zeros(len(values), np.bool_)
-        return Records(customers, header, windows, states, fresh, header.copy(), unmarked, unmarked.copy())
+        return Records(customers, header, windows, states, fresh, header.copy(), lengths, unmarked, unmarked.copy())
 
     @property
     def status(self) -> Structs:
@@ -89,14 +91,14 @@ class Records:
 
     def snapshot(self, model: Model, chosen: Ints, at: Ints) -> Snapshot:
         """These customers as of the events before each one's time."""
-        windows = self.windows.take(chosen)
-        earlier = windows.before(at)
-        cut = earlier.lengths < windows.lengths
+        facts = facts_of(self.windows, model.card.horizon, chosen)
+        cut = facts["last_row"] >= at
         self.refresh(model, chosen[~cut])
         states = self.states[chosen]
         if cut.any():
-            states[cut] = model.states_of(earlier.take(np.flatnonzero(cut)))
-        return Snapshot(model, earlier, facts_of(earlier, model.card.horizon), states)
+            earlier = Snapshot.of(model, self.windows.take(chosen[cut]).before(at[cut]))
+            facts[cut], states[cut] = earlier.facts, earlier.states
+        return Snapshot(model, facts, states)
 
     def writes(self) -> Writes:
         header, loaded = self.header, self.loaded
@@ -112,15 +114,19 @@ class Records:
         revalued = self.status["at_risk"] & (header["value_at_risk"] != loaded["value_at_risk"])
         entries["reindex"] = revalued | (self.status["at_risk"] != loaded["status"]["at_risk"])
 
+        entries["remove"] = self.expired
+        # Rows that Redis has already are not sent again: the script keeps them.
+        entries["kept_from"] = HEADER.itemsize + 4 * loaded["state_width"].astype(np.int64)
+        entries["kept_size"] = self.stored_rows * ROW.itemsize
+        entries["head_size"] = HEADER.itemsize + 4 * header["state_width"].astype(np.int64)
+        new_rows = (self.windows.lengths - self.stored_rows)[chosen]
+        entries = entries.take(chosen)
+        entries["tail_size"] = new_rows * ROW.itemsize
+
         heads = np.hstack([header.view(np.uint8).reshape(len(header), HEADER.itemsize), self.states.view(np.uint8)])
-        head_bytes, row_bytes = heads.tobytes(), self.windows.rows.view(np.uint8).data
-        head_starts = chosen * heads.shape[1]
-        head_ends = head_starts + HEADER.itemsize + 4 * header["state_width"][chosen].astype(np.int64)
-        row_bounds = self.windows.bounds * ROW.itemsize
-        spans = np.stack([head_starts, head_ends, row_bounds[chosen], row_bounds[chosen + 1]], 1)
-        spans[self.expired[chosen]] = 0
-        values = [head_bytes[a:b] + row_bytes[c:d] for a, b, c, d in spans.tolist()]
-        return Writes(chosen, entries.take(chosen), values, [(i, *route(alert)) for i, alert in self.alerts])
+        tail_starts = (self.windows.bounds[chosen + 1] - new_rows) * ROW.itemsize
+        messages = [(index, *route(alert)) for index, alert in self.alerts]
+        return Writes(chosen, entries, heads, self.windows.rows.view(np.uint8), tail_starts, messages)
 
 
 def route(alert: Alert) -> tuple[str, bytes]:

@@ -31,6 +31,11 @@ class Control(msgspec.Struct, frozen=True):
     """A rollback holds: the trainer publishes nothing."""
     swept: int = 0
     """The latest epoch under which every record has been checked."""
+    imported: int = NEVER
+    """The stream time at which the last import marked customers silently."""
+    rebuilding: bool = False
+    refreshed_at: int = NEVER
+    refresh_summary: str = ""
 
 
 @dataclass(frozen=True)

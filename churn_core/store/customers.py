@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from churn_core.arrays import Ints, Mask, Structs
 from churn_core.errors import UserError
 from churn_core.store.connection import Connection, Script
 from churn_core.store.keys import SHARDS, Keys
-from churn_core.times import NEVER
+from churn_core.times import FOREVER, NEVER
 
 Partition = tuple[str, int]
 
@@ -23,8 +24,13 @@ ENTRY = np.dtype(
         ("rearm", "?"),
         ("reindex", "?"),
         ("at_risk", "?"),
+        ("remove", "?"),
+        # The new value is a head that is sent, a stretch of the stored value, and a tail that is sent.
         ("id_size", "<u2"),
-        ("size", "<u4"),  # zero removes the customer
+        ("head_size", "<u4"),
+        ("tail_size", "<u4"),
+        ("kept_from", "<u4"),
+        ("kept_size", "<u4"),
     ]
 )
 """What commit.lua needs to know about one record."""
@@ -64,7 +70,9 @@ class Advance:
 class Writes:
     customers: Ints  # ascending indexes into the roster
     entries: Structs
-    values: list[bytes]
+    heads: NDArray[np.uint8]  # a row for everyone in the roster
+    tails: NDArray[np.uint8]
+    tail_starts: Ints
     messages: list[tuple[int, str, bytes]]  # index into the roster, route, body
 
 
@@ -108,9 +116,8 @@ class CustomerStore:
 
     def commit(self, roster: Roster, writes: Writes, epoch: int, advance: Advance | None = None) -> Mask:
         """Who conflicted. With `advance`, every shard is written to, since each must know its offsets."""
-        ids = [roster.ids[index] for index in writes.customers.tolist()]
-        entries, values = writes.entries, writes.values
-        entries["id_size"], entries["size"] = list(map(len, ids)), list(map(len, values))
+        entries = writes.entries
+        entries["id_size"] = [len(roster.ids[index]) for index in writes.customers.tolist()]
         groups = _by_shard(roster.shards[writes.customers])
         messages: list[list[Any]] = [[] for _ in groups]
         for index, route, body in writes.messages:
@@ -120,11 +127,16 @@ class CustomerStore:
 
         progress = (advance.feed, _pack_spans(advance)) if advance else (NEVER, b"")
         shards = [shard for shard in range(SHARDS) if advance or len(groups[shard])]
-        commands = []
+        commands, all_tails = [], writes.tails.data
         for shard in shards:
             group = groups[shard]
-            bodies = b"".join([part for i in group.tolist() for part in (ids[i], values[i])])
-            arguments = (epoch, *progress, entries.take(group).tobytes(), bodies, *messages[shard])
+            members = entries.take(group)
+            ids = b"".join([roster.ids[index] for index in writes.customers[group].tolist()])
+            heads = writes.heads[writes.customers[group]].tobytes()
+            starts = writes.tail_starts[group]
+            spans = zip(starts.tolist(), (starts + members["tail_size"]).tolist(), strict=True)
+            tails = b"".join([all_tails[start:end] for start, end in spans if end > start])
+            arguments = (epoch, *progress, members.tobytes(), ids, heads, tails, *messages[shard])
             commands.append(_COMMIT(self._shards[shard][:5], *arguments))
 
         conflicted = np.zeros(len(roster.ids), np.bool_)
@@ -143,6 +155,10 @@ class CustomerStore:
         each = most // SHARDS
         replies = self._redis.run([("ZRANGEBYSCORE", k.timers, "-inf", clock, "LIMIT", 0, each) for k in self._shards])
         return [customer.decode() for reply in replies for customer in reply]
+
+    def first_due(self) -> int:
+        replies = self._redis.run([("ZRANGE", keys.timers, 0, 0, "WITHSCORES") for keys in self._shards])
+        return min((int(float(reply[1])) for reply in replies if reply), default=FOREVER)
 
     def scan(self, shard: int, cursor: int, count: int) -> tuple[int, dict[str, bytes]]:
         cursor, page = self._redis.client.hscan(self._shards[shard].customers, cursor, count=count)

@@ -11,6 +11,9 @@ from churn_core.store.connection import Connection, Script
 from churn_core.store.keys import Keys
 from churn_core.times import wall_clock
 
+MODELS_KEPT = 30
+DECISIONS_KEPT = 1000
+
 _GO_LIVE = Script("go_live")
 
 
@@ -37,8 +40,28 @@ class Registry:
         arguments = (seen, wall_clock(), decision.version, int(pinned), msgspec.json.encode(decision))
         return bool(self._redis.one(_GO_LIVE([self._keys.control, self._keys.history], *arguments)))
 
-    def note(self, decision: Decision) -> None:
-        self._redis.client.rpush(self._keys.history, msgspec.json.encode(decision))
+    def note(self, *decisions: Decision) -> None:
+        if decisions:
+            self._redis.client.rpush(self._keys.history, *map(msgspec.json.encode, decisions))
+
+    def lineage(self) -> list[str]:
+        """The models that successive rollbacks would return to, oldest first, and then the live one."""
+        lineage: list[str] = []
+        for decision in self.history():
+            if decision.outcome == "rolled back" and decision.version in lineage:
+                del lineage[lineage.index(decision.version) + 1 :]
+            elif decision.outcome not in ("refused", "failed"):
+                lineage = [version for version in lineage if version != decision.version] + [decision.version]
+        return lineage
+
+    def prune(self) -> None:
+        """Drop the bundles that were last live longest ago, and the oldest history."""
+        history = self.history()
+        newest_first = [d.version for d in reversed(history) if d.outcome not in ("refused", "failed")]
+        kept = set(list(dict.fromkeys(newest_first))[:MODELS_KEPT])
+        if old := {decision.version for decision in history} - kept:
+            self._redis.run([("HDEL", self._keys.cards, *old), ("HDEL", self._keys.weights, *old)])
+        self._redis.client.ltrim(self._keys.history, -DECISIONS_KEPT, -1)
 
     def history(self) -> list[Decision]:
         entries = self._redis.client.lrange(self._keys.history, 0, -1)

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from churn_core.errors import UserError
-from churnwatch.cli import live, models, offline, services
+from churnwatch.cli import live, models, offline, operating, services
 from churnwatch.terminal import remark
 
 app = typer.Typer(
@@ -18,9 +18,9 @@ app = typer.Typer(
 )
 for panel, commands in {
     "With a file, and no services": [offline.demo, offline.train, offline.score],
-    "Processes": [services.worker],
+    "Processes": [services.worker, services.trainer],
     "Looking in": [live.status, live.customers, live.alerts],
-    "Operating": [live.send],
+    "Operating": [operating.send, operating.import_, operating.rebuild],
 }.items():
     for command in commands:
         app.command(command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(command)

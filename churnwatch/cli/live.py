@@ -1,4 +1,4 @@
-"""Commands that talk to a running installation."""
+"""Commands that look in on a running installation."""
 
 import asyncio
 import sys
@@ -8,21 +8,8 @@ import msgspec
 import typer
 
 from churn_core.settings import Settings
-from churnwatch.cli.offline import read_events
-from churnwatch.cli.options import KAFKA, READING, REDIS, Files, Json, read_time, time_option, with_settings
-from churnwatch.terminal import progress_bars, show
-
-
-@with_settings(*KAFKA, *READING)
-def send(settings: Settings, files: Files) -> None:
-    """Produce a file's events to the topics, in time order."""
-    from churnwatch.sending import Parcel, send_all
-
-    parcel = Parcel()
-    read_events(files, settings, parcel.add)
-    with progress_bars() as progress:
-        asyncio.run(send_all(parcel.in_order(), settings, progress))
-    show(f"Sent {len(parcel):,} events.")
+from churnwatch.cli.options import KAFKA, REDIS, Json, read_time, time_option, with_settings
+from churnwatch.terminal import show
 
 
 @with_settings("kafka_brokers", "alerts_topic")

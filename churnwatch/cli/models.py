@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from churn_core.settings import Settings
-from churnwatch.cli.options import REDIS, with_settings
-from churnwatch.terminal import show
+from churn_core.times import format_iso
+from churnwatch.cli.options import REDIS, Json, with_settings
+from churnwatch.terminal import show, show_table
 
 app = typer.Typer(help="Publish, list and roll back models.", no_args_is_help=True)
 
@@ -15,7 +17,53 @@ app = typer.Typer(help="Publish, list and roll back models.", no_args_is_help=Tr
 @app.command()
 @with_settings(*REDIS, "data_dir")
 def publish(settings: Settings, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Make a bundle the live model. Workers swap to it with no restart."""
-    from churnwatch.publishing import publish_by_hand
+    """Make a bundle the live model, with no gate. Workers swap to it with no restart."""
+    from trainer.by_hand import publish
 
-    show(f"Model {publish_by_hand(folder, settings)} is live.")
+    show(f"Model {publish(folder, settings)} is live.")
+
+
+@app.command("list")
+@with_settings(*REDIS)
+def list_(settings: Settings, json: Json = False) -> None:
+    """Show what became of each model, and why. The newest comes last."""
+    from churn_core.store import Store
+
+    store = Store(settings)
+    control, history = store.control.read(), store.registry.history()
+    if json:
+        print(msgspec.json.encode({"live": control.live or None, "held": control.pinned, "history": history}).decode())
+        return
+    names = {"auc": "AUC", "live_auc": "Live AUC", "baseline_auc": "Baseline", "ece": "ECE", "held_out": "Held out"}
+    rows = [
+        [
+            format_iso(d.at)[:16],
+            d.version,
+            d.outcome,
+            *(f"{d.figures[n]:g}" if n in d.figures else "" for n in names),
+            d.why,
+        ]
+        for d in history
+    ]
+    show_table(["When (UTC)", "Version", "Outcome", *names.values(), "Why"], rows)
+    show(f"\nLive: {control.live or 'none'}" + ", held by a rollback" * control.pinned)
+
+
+@app.command()
+@with_settings(*REDIS, "data_dir")
+def rollback(
+    settings: Settings, version: Annotated[str | None, typer.Argument(help="Default: the one before.")] = None
+) -> None:
+    """Go back to an earlier model, and hold it there until `models release`."""
+    from trainer.by_hand import roll_back
+
+    show(f"Model {roll_back(version, settings)} is live, and stays so until `churnwatch models release`.")
+
+
+@app.command()
+@with_settings(*REDIS, "data_dir")
+def release(settings: Settings) -> None:
+    """Let the trainer publish again after a rollback."""
+    from trainer.by_hand import release
+
+    show("The trainer may publish again." if release(settings) else "No rollback was holding.")

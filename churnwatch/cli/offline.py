@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from churn_core.settings import Settings
-from churn_core.times import format_iso
+from churn_core.times import format_iso, wall_clock
 from churnwatch.cli.options import (
     FITTING,
     READING,
@@ -52,11 +52,12 @@ def train(
     """Fit a model bundle to a history of events."""
     given = read_time(until, "--until")
     log = read_events(files, settings)
-    from trainer.training import train_bundle
+    from churn_core.model.bundle import Bundle
+    from trainer.training import train_model
 
     with progress_bars() as progress:
         end = given or file_end(log, settings.churn or "inactivity")
-        bundle = train_bundle(log, end, settings, seed=seed, progress=progress, say=remark)
+        bundle = Bundle.of(train_model(log, end, settings, seed=seed, progress=progress, say=remark), wall_clock())
     bundle.write(out)
     show(f"Wrote model {bundle.card.version} to {out}. Its `auto` threshold is {bundle.card.threshold:.3f}.")
 

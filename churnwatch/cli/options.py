@@ -19,7 +19,7 @@ Seed = Annotated[int, typer.Option(min=0, max=2**32, help="Seeds every random ch
 REDIS = ("redis_url", "group")
 KAFKA = ("kafka_brokers", "orders_topic", "interactions_topic", "alerts_topic")
 READING = ("timezone",)
-FITTING = ("horizon", "churn", "device")
+FITTING = ("horizon", "churn", "cell", "units", "layers", "lookback", "device")
 HTTP = ("http_host", "http_port")
 
 

@@ -1,9 +1,13 @@
 """Commands that run for good."""
 
 import asyncio
+from typing import Annotated
+
+import typer
 
 from churn_core.settings import Settings
-from churnwatch.cli.options import HTTP, KAFKA, READING, REDIS, with_settings
+from churnwatch.cli.options import FITTING, HTTP, KAFKA, READING, REDIS, with_settings
+from churnwatch.terminal import show
 
 
 @with_settings(*KAFKA, "dead_letter_topic", *REDIS, "threshold", "device", *READING, *HTTP)
@@ -14,3 +18,16 @@ def worker(settings: Settings) -> None:
 
     start_logging()
     asyncio.run(serve(settings))
+
+
+@with_settings(*KAFKA, *REDIS, "data_dir", *FITTING, "refresh_every", *READING, *HTTP)
+def trainer(
+    settings: Settings, once: Annotated[bool, typer.Option("--once", help="Catch up, refresh, and exit.")] = False
+) -> None:
+    """Archive the topics, and refresh the model on a schedule."""
+    from churn_core.process import start_logging
+    from trainer.service import serve
+
+    start_logging()
+    if report := asyncio.run(serve(settings, once=once)):
+        show(report.summary)

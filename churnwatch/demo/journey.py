@@ -45,6 +45,9 @@ def journey_messages() -> Iterator[Message]:
     }
     for household, day in sorted(redeemed):
         yield Message(household, f"{day}T23:59:59Z", "coupon_redemption")
+    # The data does not say when these were collected, so they are taken as known from the start.
+    for traits in _table("demographics").to_pylist():
+        yield Message(traits.pop("household_id"), "2017-01-01T00:00:00Z", "profile", traits=traits)
     starts = {row["campaign_id"]: row["start_date"].date() for row in _table("campaign_descriptions").to_pylist()}
     for row in _table("campaigns").to_pylist():
         campaign = row["campaign_id"]

@@ -14,9 +14,12 @@ from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.times import DAY
 from churnwatch.demo.processes import Child
+from churnwatch.demo.refresh import Refresh
 from churnwatch.following import alert_line
 from churnwatch.sending import Outgoing, produce
 from churnwatch.terminal import show
+from trainer.archive.archive import Archive
+from trainer.archive.archiver import Archiver
 
 MOST_STRIDES = 90
 MOST_UNREAD = 10_000
@@ -24,8 +27,9 @@ MOST_UNREAD = 10_000
 
 
 class Replay:
-    def __init__(self, settings: Settings, children: Sequence[Child]) -> None:
-        self._settings, self._children, self._store = settings, children, Store(settings)
+    def __init__(self, settings: Settings, worker: Child, refresh: Refresh) -> None:
+        self._settings, self._worker, self._refresh = settings, worker, refresh
+        self._store = Store(settings)
         self.alerts: dict[str, Alert] = {}
 
     async def run(self, events: Sequence[Outgoing]) -> None:
@@ -38,11 +42,17 @@ class Replay:
             await stack.enter_async_context(kafka.started(reader, settings))
             reader.assign(await topics.partitions([settings.alerts_topic]))
             await self._until(lambda: self._store.control.read().caught_up)
+            archiver, sent, archived = Archiver(Archive(settings.data_dir), topics, settings), 0, 0
             for _, grouped in itertools.groupby(events, lambda event: event.at // stride):
                 batch = list(grouped)
                 for start in range(0, len(batch), MOST_UNREAD):
                     await produce(producer, batch[start : start + MOST_UNREAD], settings)
                     await self._until(partial(self._settled, await topics.ends(settings.source_topics)))
+                    sent += min(MOST_UNREAD, len(batch) - start)
+                    if sent - archived > 3 * MOST_UNREAD:
+                        await archiver.catch_up()
+                        archived = sent
+                await self._until(partial(self._refresh.lets_pass, sent / len(events)))
                 await self._collect(reader, await topics.ends([settings.alerts_topic]))
 
     def _settled(self, ends: kafka.Offsets) -> bool:
@@ -54,8 +64,7 @@ class Replay:
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
-            for child in self._children:
-                child.require_running()
+            self._worker.require_running()
             await asyncio.sleep(0.02)
 
     async def _collect(self, reader: AIOKafkaConsumer, ends: kafka.Offsets) -> None:

@@ -17,19 +17,18 @@ from churn_core.events.span import end_of, start_of
 from churn_core.model.card import Card
 from churn_core.settings import Milliseconds, Settings
 from churn_core.store import Store
-from churn_core.store.registry import Decision
 from churn_core.times import DAY, NEVER, format_date, parse_iso, wall_clock
 from churnwatch.demo import journey
 from churnwatch.demo.processes import churnwatch_command, environment_for, free_port, running
+from churnwatch.demo.refresh import Refresh
 from churnwatch.demo.replay import Replay
 from churnwatch.demo.stage import configured_stage, private_stage
 from churnwatch.scorecards import SCORECARD_COLUMNS, scorecard_cells
 from churnwatch.sending import Parcel
 from churnwatch.terminal import progress_bars, remark, show, show_table
-from trainer.backfill import Backfill, complete_until
 from trainer.evaluation.scorecard import Judge
 from trainer.fitting.horizon import settle_horizon
-from trainer.training import train_bundle
+from trainer.importing import import_history
 
 
 def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configured: bool) -> None:
@@ -51,7 +50,7 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             worker = stack.enter_context(running(command, folder / "worker.log", environment_for(staged)))
             later = [event for event in parcel.in_order() if split <= event.at < end]
             remark(f"Streaming {len(later):,} events from {format_date(split)} on. A line shows a day's top alert.")
-            replay = Replay(staged, [worker])
+            replay = Replay(staged, worker, Refresh(staged, stack, folder))
             asyncio.run(replay.run(later))
             _show_scorecard(log, replay.alerts.values(), card, split, end)
             if stay:
@@ -100,19 +99,15 @@ def _split(log: EventLog, end: int, settings: Settings) -> tuple[int, int]:
 
 
 def _prepare(history: EventLog, split: int, settings: Settings) -> Card:
-    remark(f"Training on the {len(history):,} events before {format_date(split)}.")
+    remark(f"Importing the events before {format_date(split)}, and training on them.")
     with progress_bars() as progress:
-        bundle = train_bundle(history, split, settings, progress=progress, say=remark)
+        import_history(history, settings, progress, remark)
     store = Store(settings)
-    store.control.create()
-    store.registry.add(bundle)
-    store.registry.go_live(Decision(bundle.card.version, "published", "the demo's first model"))
-    backfill = Backfill(store, settings, complete_until(history, bundle.card.churn))
-    backfill.load(history)
-    backfill.finish()
-    census = store.customers.census(NEVER)
+    live, census = store.control.read().live, store.customers.census(NEVER)
+    if not live:
+        raise UserError("These events gave no model fit to serve. `churnwatch backtest` shows how far off it is.")
     remark(f"Loaded {census.customers:,} customers. The {census.at_risk:,} at risk already raise no alert.")
-    return bundle.card
+    return store.registry.bundle(live).card
 
 
 def _show_scorecard(log: EventLog, alerts: Iterable[Alert], card: Card, split: int, end: int) -> None:

@@ -15,7 +15,7 @@ from churn_core.store import Store
 from churnwatch.demo.journey import require_extra
 from churnwatch.demo.processes import free_port, private_redis
 
-CARRIED_OVER = ("threshold", "churn", "horizon", "device")
+CARRIED_OVER = ("threshold", "churn", "horizon", "cell", "units", "layers", "device")
 
 
 @contextmanager

@@ -40,6 +40,7 @@ def demo(tmp_path):
 def test_the_demo_warns_earlier_than_the_plain_rule_and_as_precisely(demo):
     output, _ = (process := demo()).communicate()
     assert process.returncode == 0
+    assert re.search(r"^-- Published .* no worse than the baseline or the live model.*\n.* RAISED ", output, re.M)
     assert "from 2017-10-01 to 2017-12-18" in output
     precision, silent_days, caught = re.search(r"^churnwatch +\d+ +(\S+) +(\S+) +(\d+)%", output, re.M).groups()
     assert float(precision) >= 0.39

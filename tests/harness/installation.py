@@ -20,9 +20,9 @@ from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.times import format_iso, parse_iso
 from churnwatch.demo.processes import churnwatch_command, environment_for, free_port, running
-from churnwatch.publishing import publish_by_hand
 from churnwatch.status import read_status
 from tests.harness.events import write_jsonl
+from trainer import by_hand
 
 
 def wait_for(condition, what, seconds=90):
@@ -133,7 +133,7 @@ class Installation(ExitStack):
         return self.start("worker", **env).ready()
 
     def publish(self, folder):
-        return publish_by_hand(folder, self.settings)
+        return by_hand.publish(folder, self.settings)
 
     def topic_for(self, event):
         return self.settings.source_topics[event.get("type", "order") not in ("order", "refund", "cancel")]

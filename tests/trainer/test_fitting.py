@@ -9,7 +9,8 @@ from churn_core.model.snapshot import Snapshot
 from churn_core.model.window import Windows
 from churn_core.times import DAY
 from tests.harness.events import HORIZON_DAYS, day, event, log_of, regular, shop
-from trainer.evaluation.protocol import calibration_error, outcomes_at
+from trainer.evaluation.intervals import calibration_error
+from trainer.evaluation.protocol import outcomes_at
 from trainer.fitting.descent import survival_loss
 from trainer.fitting.examples import Examples
 from trainer.fitting.horizon import settle_horizon

@@ -3,7 +3,8 @@ import pytest
 
 from churn_core.times import DAY
 from tests.harness.events import day, event, log_of
-from trainer.evaluation.protocol import calibration_error, outcomes_at
+from trainer.evaluation.intervals import calibration_error
+from trainer.evaluation.protocol import outcomes_at
 from trainer.evaluation.scorecard import Judge
 
 # With a horizon of 10 days, Ann lapses after day 5, Bob after day 8, and Cy never.

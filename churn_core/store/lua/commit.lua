@@ -1,8 +1,9 @@
 -- Commit one shard's records, each only if its revision still stands.
 -- Replies {"ok", number of each entry that conflicted...}, or a refusal, in which case nothing was written.
 local meta, customers, timers, at_risk, outbox = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
-local epoch, feed, spans, entries, bodies = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4], ARGV[5]
-local FIRST_MESSAGE = 6 -- then, for each message: its entry's number, route, key and body
+local epoch, feed, spans, entries = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local ids, heads, tails = ARGV[5], ARGV[6], ARGV[7] -- ids and tails lie back to back, and heads at even steps
+local FIRST_MESSAGE = 8 -- then, for each message: its entry's number, route, key and body
 local FOREVER = 2 ^ 52
 local ABSENT = string.rep("\0", 8)
 
@@ -27,24 +28,29 @@ while at <= #spans do
   updates[#updates + 1] = to
 end
 
-local reply, conflicted, number, body = { "ok" }, {}, 0, 1
+local ENTRY = "<c8ddBBBBHI4I4I4I4"
+local count = #entries / struct.size(ENTRY)
+local reply, conflicted, id_at, tail_at = { "ok" }, {}, 1, 1
 at = 1
-while at <= #entries do
-  local revision, due, value_at_risk, rearm, reindex, is_at_risk, id_size, size
-  revision, due, value_at_risk, rearm, reindex, is_at_risk, id_size, size, at =
-    struct.unpack("<c8ddBBBHI4", entries, at)
-  local id = string.sub(bodies, body, body + id_size - 1)
-  body = body + id_size
+for number = 0, count - 1 do
+  local revision, due, value_at_risk, rearm, reindex, is_at_risk, remove
+  local id_size, head_size, tail_size, kept_from, kept_size
+  revision, due, value_at_risk, rearm, reindex, is_at_risk, remove,
+    id_size, head_size, tail_size, kept_from, kept_size, at = struct.unpack(ENTRY, entries, at)
+  local id = string.sub(ids, id_at, id_at + id_size - 1)
   local stored = redis.call("HGET", customers, id)
   if (stored and string.sub(stored, 2, 9) or ABSENT) ~= revision then
     conflicted[number] = true
     reply[#reply + 1] = number
-  elseif size == 0 then
+  elseif remove == 1 then
     redis.call("HDEL", customers, id)
     redis.call("ZREM", timers, id)
     redis.call("ZREM", at_risk, id)
   else
-    redis.call("HSET", customers, id, string.sub(bodies, body, body + size - 1))
+    local head_at = 1 + number * (#heads / count)
+    local head = string.sub(heads, head_at, head_at + head_size - 1)
+    local kept = stored and string.sub(stored, kept_from + 1, kept_from + kept_size) or ""
+    redis.call("HSET", customers, id, head .. kept .. string.sub(tails, tail_at, tail_at + tail_size - 1))
     if rearm == 1 and due < FOREVER then
       redis.call("ZADD", timers, due, id)
     elseif rearm == 1 then
@@ -56,8 +62,7 @@ while at <= #entries do
       redis.call("ZREM", at_risk, id)
     end
   end
-  body = body + size
-  number = number + 1
+  id_at, tail_at = id_at + id_size, tail_at + tail_size
 end
 
 for i = FIRST_MESSAGE, #ARGV, 4 do

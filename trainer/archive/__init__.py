@@ -1,0 +1,1 @@
+"""The Parquet archive. Kafka keeps days; training and rebuilding need years."""

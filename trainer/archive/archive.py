@@ -1,0 +1,69 @@
+"""The data directory: every event, every alert, and how far into the topics they reach."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from churn_core.alerts.alert import Alert
+from churn_core.disk import write_whole
+from churn_core.events.log import EventLog
+from churn_core.kafka import Offsets
+from churn_core.shares import lots
+from trainer.archive.shelf import ARCHIVE_FORMAT, FILE_ROWS, Shelf
+from trainer.archive.tables import alerts_in, events_in, table_of_events
+
+
+class _Reach(msgspec.Struct):
+    format: int
+    offsets: list[tuple[str, int, int]]
+
+
+class Archive:
+    def __init__(self, data_dir: Path) -> None:
+        self.folder = data_dir / "archive"
+        self.event_files, self.alert_files = Shelf(self.folder / "events"), Shelf(self.folder / "alerts")
+        self._reach = self.folder / "offsets.json"
+
+    def add_events(self, log: EventLog) -> None:
+        for start in range(0, len(log), FILE_ROWS):
+            part = slice(start, start + FILE_ROWS)
+            rows = EventLog(log.customers, log.owners[part], log.rows[part], log.names, log.values)
+            self.event_files.add(table_of_events(rows))
+
+    def events(self, low: float = 0.0, high: float = 1.0) -> EventLog:
+        """The events of the customers whose lot lies in [low, high). Windows count repeated rows once."""
+
+        def parts() -> Iterator[EventLog]:
+            for table in self.event_files.tables():
+                log = events_in(table)
+                lot = lots(log.customers, "sample")
+                yield log.of(np.flatnonzero((lot >= low) & (lot < high)))
+
+        return EventLog.join(parts())
+
+    def sample(self, most_rows: int) -> EventLog:
+        """Whole customers, with about this many rows at most."""
+        return self.events(high=most_rows / max(self.event_files.rows(), 1))
+
+    def passes(self, most_rows: int) -> list[tuple[float, float]]:
+        """Ranges of lots that cover everyone, each with about this many rows at most."""
+        edges = np.linspace(0, 1, 2 + self.event_files.rows() // most_rows).tolist()
+        return list(pairwise(edges))
+
+    def alerts(self) -> Iterator[Alert]:
+        """In no order, and perhaps with repeats."""
+        for table in self.alert_files.tables():
+            yield from alerts_in(table)
+
+    def offsets(self) -> Offsets:
+        if not self._reach.exists():
+            return {}
+        reach = msgspec.json.decode(self._reach.read_bytes(), type=_Reach)
+        return {(topic, partition): offset for topic, partition, offset in reach.offsets}
+
+    def set_offsets(self, offsets: Offsets) -> None:
+        reach = _Reach(ARCHIVE_FORMAT, [(*partition, offset) for partition, offset in offsets.items()])
+        write_whole(self._reach, msgspec.json.encode(reach))

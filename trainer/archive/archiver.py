@@ -1,0 +1,110 @@
+"""Copies the topics into the archive."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import dataclass, field
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaTimeoutError
+
+from churn_core import kafka
+from churn_core.alerts.alert import Alert, decode_alert
+from churn_core.events.log import EventLog
+from churn_core.events.stream import read_records
+from churn_core.settings import Settings
+from churn_core.times import wall_clock
+from trainer.archive.archive import Archive
+from trainer.archive.shelf import locked
+from trainer.archive.tables import table_of_alerts
+
+log = logging.getLogger(__name__)
+
+RECORDS_PER_FILE = 500_000
+STALL_SECONDS = 30
+
+
+@dataclass
+class _Load:
+    events: list[EventLog] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+    records: int = 0
+
+
+class Archiver:
+    """Starts from the archive's own offsets, so each data directory holds a complete copy.
+
+    The consumer group's offsets follow them, for whoever watches lag.
+    """
+
+    def __init__(self, archive: Archive, topics: kafka.Topics, settings: Settings) -> None:
+        self._archive, self._topics, self._settings = archive, topics, settings
+
+    async def catch_up(self) -> int:
+        """Archive all that the topics hold now, and say how many records that was."""
+        settings, archived = self._settings, 0
+        partitions = await self._topics.partitions([*settings.source_topics, *settings.alert_topics])
+        if not partitions:
+            return 0
+        consumer = kafka.new_consumer(settings, group_id=f"{settings.group}-trainer", fetch_max_wait_ms=100)
+        with contextlib.ExitStack() as stack:
+            await asyncio.to_thread(stack.enter_context, locked(self._archive.folder / ".archiving"))
+            async with kafka.started(consumer, settings):
+                ends = await self._resume(consumer, partitions)
+                while await _unread(consumer, ends):
+                    # 1. Read. 2. Write the files. 3. Only then move the offsets, ours and the group's.
+                    load = await self._read(consumer, ends)
+                    offsets = {partition: await consumer.position(partition) for partition in partitions}
+                    await asyncio.to_thread(self._write, load, offsets)
+                    await consumer.commit(offsets)
+                    archived += load.records
+        return archived
+
+    async def _resume(self, consumer: AIOKafkaConsumer, partitions: list[TopicPartition]) -> kafka.Offsets:
+        consumer.assign(partitions)
+        starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+        offsets = self._archive.offsets()
+        for partition, start in starts.items():
+            offset = offsets.get(partition, start)
+            if offset < start:
+                log.error("Offsets %d to %d of %s[%d] left Kafka unarchived", offset, start - 1, *partition)
+            # An offset past the end means that the topic was made anew.
+            consumer.seek(partition, offset if start <= offset <= ends[partition] else start)
+        return dict(ends)
+
+    async def _read(self, consumer: AIOKafkaConsumer, ends: kafka.Offsets) -> _Load:
+        load, heard_at = _Load(), time.monotonic()
+        while load.records < RECORDS_PER_FILE and await _unread(consumer, ends):
+            fetched = await consumer.getmany(timeout_ms=200, max_records=20_000)
+            if fetched:
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at > STALL_SECONDS:
+                raise KafkaTimeoutError("the topics stopped answering")
+            load.records += sum(map(len, fetched.values()))
+            for partition in [p for p in fetched if p.topic in self._settings.alert_topics]:
+                load.alerts += _alerts(fetched.pop(partition))
+            # The worker sends the rejects to the dead-letter topic.
+            load.events.append(read_records(fetched, self._settings, wall_clock())[0])
+        return load
+
+    def _write(self, load: _Load, offsets: kafka.Offsets) -> None:
+        archive = self._archive
+        archive.add_events(EventLog.join(load.events))
+        archive.alert_files.add(table_of_alerts(load.alerts))
+        archive.set_offsets(archive.offsets() | offsets)
+        archive.event_files.compact()
+        archive.alert_files.compact()
+
+
+async def _unread(consumer: AIOKafkaConsumer, ends: kafka.Offsets) -> bool:
+    return any([await consumer.position(partition) < end for partition, end in ends.items()])
+
+
+def _alerts(records: list[ConsumerRecord]) -> list[Alert]:
+    alerts = []
+    for record in records:
+        with contextlib.suppress(msgspec.DecodeError):
+            alerts.append(decode_alert(record.value or b""))
+    return alerts

@@ -1,0 +1,65 @@
+"""Events and alerts as Arrow tables, and back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from churn_core.alerts.alert import Alert, decode_alert, encode_alert
+from churn_core.events.log import EventLog
+from churn_core.events.rows import ROW, TRAIT
+from churn_core.times import parse_iso
+
+TIME = pa.timestamp("ms", "UTC")
+_PLAIN = ("id", "kind", "amount", "quantity")
+
+
+def table_of_events(log: EventLog) -> pa.Table:
+    rows = log.rows
+    codes, name_of_row = np.unique(rows["name"], return_inverse=True)
+    values: list[str | None] = [None] * len(rows)
+    for index in np.flatnonzero(rows["kind"] == TRAIT).tolist():
+        values[index] = log.values[int(rows["name"][index]), abs(int(rows["quantity"][index]))]
+    return pa.table(
+        {
+            "customer_id": pa.array(log.customers, pa.string()).take(log.owners),
+            "timestamp": pa.array(rows["time"], TIME),
+            "name": pa.array([log.names[code] for code in codes.tolist()], pa.string()).take(name_of_row),
+            "name_code": rows["name"],
+            "trait_value": pa.array(values, pa.string()),
+            **{field: rows[field] for field in _PLAIN},
+        }
+    )
+
+
+def events_in(table: pa.Table) -> EventLog:
+    rows = np.zeros(len(table), ROW)
+    rows["time"], rows["name"] = table["timestamp"].cast(pa.int64()).to_numpy(), table["name_code"].to_numpy()
+    for field in _PLAIN:
+        rows[field] = table[field].to_numpy()
+    customers = table["customer_id"].combine_chunks().dictionary_encode()
+    names = table.group_by(["name_code", "name"]).aggregate([]).to_pylist()
+    traits = table.filter(pc.is_valid(table["trait_value"]))
+    values = traits.group_by(["name_code", "quantity", "trait_value"]).aggregate([]).to_pylist()
+    return EventLog(
+        customers.dictionary.to_pylist(),
+        customers.indices.to_numpy().astype(np.int64),
+        rows,
+        {row["name_code"]: row["name"] for row in names},
+        {(row["name_code"], abs(int(row["quantity"]))): row["trait_value"] for row in values},
+    )
+
+
+def table_of_alerts(alerts: Sequence[Alert]) -> pa.Table:
+    return pa.table(
+        {
+            "customer_id": pa.array([alert.subject for alert in alerts], pa.string()),
+            "timestamp": pa.array([parse_iso(alert.time) for alert in alerts], TIME),
+            "alert": pa.array([encode_alert(alert).decode() for alert in alerts], pa.string()),
+        }
+    )
+
+
+def alerts_in(table: pa.Table) -> list[Alert]:
+    return [decode_alert(text) for text in table["alert"].to_pylist()]

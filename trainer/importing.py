@@ -1,0 +1,27 @@
+"""`import`: history goes into the archive and Redis, and raises no alerts."""
+
+from collections.abc import Callable
+
+from churn_core.events.log import EventLog
+from churn_core.progress import Progress
+from churn_core.settings import Settings
+from churn_core.store import Store
+from trainer.archive.archive import Archive
+from trainer.archive.mirror import Mirror
+from trainer.backfill import Backfill, complete_until
+from trainer.refresh import churn_in_force, refresh
+
+
+def import_history(log: EventLog, settings: Settings, progress: Progress, say: Callable[[str], None]) -> None:
+    store, archive, mirror = Store(settings), Archive(settings.data_dir), Mirror(settings.data_dir)
+    mirror.require_state(store)
+    store.control.create()
+    archive.add_events(log)
+    # With the model first, each customer is checked in the commit that loads them.
+    if not store.control.read().live:
+        say(refresh(store, archive, settings, progress).summary)
+    until = complete_until(log, churn_in_force(store, settings))
+    backfill = Backfill(store, settings, until)
+    backfill.load(log, progress)
+    backfill.finish()
+    mirror.update(store)

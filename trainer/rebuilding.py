@@ -1,0 +1,92 @@
+"""`rebuild`: Redis from the archive, and from the topics where the archive ends."""
+
+import asyncio
+from collections.abc import Iterable
+
+import numpy as np
+
+from churn_core import kafka
+from churn_core.alerts.alert import RAISED, Alert
+from churn_core.alerts.policy import STATUS
+from churn_core.arrays import Structs
+from churn_core.errors import UserError
+from churn_core.monitor.records import Records
+from churn_core.progress import Progress
+from churn_core.settings import Settings
+from churn_core.store import Store
+from churn_core.store.customers import StateLost
+from churn_core.times import NEVER, parse_iso
+from trainer.archive.archive import Archive
+from trainer.archive.archiver import Archiver
+from trainer.archive.mirror import Mirror
+from trainer.backfill import Backfill, complete_until
+from trainer.refresh import churn_in_force
+
+ROWS_PER_PASS = 10_000_000
+
+
+class Statuses:
+    """Each alerted customer's status, as their alerts tell it."""
+
+    def __init__(self, alerts: Iterable[Alert]) -> None:
+        self._index: dict[str, int] = {}
+        self._statuses: Structs = np.zeros(1024, STATUS)
+        for alert in alerts:
+            self._hear(alert)
+
+    def _hear(self, alert: Alert) -> None:
+        index = self._index.setdefault(alert.subject, len(self._index))
+        if index == len(self._statuses):
+            self._statuses = np.concatenate([self._statuses, np.zeros_like(self._statuses)])
+        status, data, raised = self._statuses[index], alert.data, alert.type == RAISED
+        if data.sequence > status["sequence"]:
+            status["sequence"], status["at_risk"], status["overdue"] = data.sequence, raised, data.trigger == "overdue"
+        if raised and (at := parse_iso(alert.time)) > status["raised_at"]:
+            status["raised_at"] = at
+            status["last_order"] = parse_iso(data.last_order_at) if data.last_order_at else NEVER
+
+    def restore(self, records: Records) -> None:
+        """A record that knows of a later alert keeps its own status."""
+        for position, customer in enumerate(records.customers):
+            index = self._index.get(customer)
+            if index is not None and self._statuses[index]["sequence"] > records.status["sequence"][position]:
+                records.status[position], records.changed[position] = self._statuses[index], True
+
+
+async def _catch_up(archive: Archive, settings: Settings) -> None:
+    async with kafka.Topics.open(settings) as topics:
+        await Archiver(archive, topics, settings).catch_up()
+
+
+def rebuild(settings: Settings, progress: Progress) -> None:
+    store, archive, mirror = Store(settings), Archive(settings.data_dir), Mirror(settings.data_dir)
+    progress("Archiving the topics", 0, 1)
+    asyncio.run(_catch_up(archive, settings))
+    progress("Archiving the topics", 1, 1)
+    # Taken before the events are read: the archive may grow meanwhile, and workers must not skip that.
+    offsets = {p: offset for p, offset in archive.offsets().items() if p[0] in settings.source_topics}
+    if not archive.event_files.rows():
+        raise UserError(f"The archive in {settings.data_dir} and the topics are empty. Check CHURNWATCH_DATA_DIR.")
+
+    try:
+        lost = not mirror.require_state(store).format
+    except StateLost:
+        lost = True
+    if lost:
+        # Workers wait until this is lifted, so that none meets a veteran as a newcomer.
+        store.control.set(rebuilding=1)
+        store.control.create()
+    mirror.restore_models(store)
+
+    checkpoint, churn = mirror.checkpoint(), churn_in_force(store, settings)
+    end = max(complete_until(archive.sample(ROWS_PER_PASS), churn), checkpoint.control.clock)
+    since = checkpoint.settled if checkpoint.settled > NEVER else end
+    backfill = Backfill(store, settings, since, Statuses(archive.alerts()).restore)
+    for low, high in archive.passes(ROWS_PER_PASS):
+        backfill.load(archive.events(low, high), progress)
+
+    store.control.advance_shards(feed=end - 1, offsets=offsets)
+    if lost:
+        monitoring = bool(store.control.read().live)
+        store.control.advance(clock=end, since=since * monitoring, caught_up=int(monitoring))
+        store.control.set(rebuilding=0)

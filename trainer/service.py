@@ -1,0 +1,130 @@
+"""The trainer: archives the topics all the time, and refreshes the model on a schedule."""
+
+import asyncio
+import logging
+import threading
+import time
+from functools import partial
+
+from churn_core import kafka
+from churn_core.errors import UserError
+from churn_core.probes import Instruments, serving_probes
+from churn_core.process import patiently, run_until_stopped
+from churn_core.settings import Settings
+from churn_core.store import Store
+from churn_core.store.customers import StateLost
+from churn_core.store.registry import Decision
+from churn_core.times import HOUR, MINUTE, SECOND, wall_clock
+from trainer.archive.archive import Archive
+from trainer.archive.archiver import Archiver
+from trainer.archive.mirror import Mirror
+from trainer.refresh import Report, refresh
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PORT = 9465
+FIRST_MODEL_RETRY = 10 * MINUTE
+FAILURE_RETRY = HOUR
+OUTCOMES = ("published", "refused", "waiting", "skipped", "failed")
+
+
+class _Stopping(Exception):
+    """Ends a fit from within, as its thread cannot be cancelled."""
+
+
+class Metrics(Instruments):
+    def __init__(self) -> None:
+        super().__init__("churnwatch_trainer")
+        counter, gauge = self.counter, self.gauge
+        self.archived = counter("archived_records_total", "Records read from the topics into the archive.")
+        self.archived_at = gauge("archived_timestamp_seconds", "When the archive last reached the topics' ends.")
+        self.runs = counter("runs_total", "Refreshes, by how they ended.", "outcome")
+        self.run_seconds = gauge("run_duration_seconds", "How long the last refresh took.")
+        for outcome in OUTCOMES:
+            self.runs.labels(outcome)
+
+
+class Trainer:
+    def __init__(self, settings: Settings, store: Store, topics: kafka.Topics) -> None:
+        self._settings, self._store = settings, store
+        self._archive, self._mirror = Archive(settings.data_dir), Mirror(settings.data_dir)
+        self._archiver = Archiver(self._archive, topics, settings)
+        self._caught_up, self._stopping = asyncio.Event(), threading.Event()
+        self.metrics = Metrics()
+
+    def obstacle(self) -> str | None:
+        return None if self._caught_up.is_set() else "archiving the topics"
+
+    async def once(self) -> Report:
+        await self._archiver.catch_up()
+        return await asyncio.to_thread(self._refresh)
+
+    async def run(self) -> None:
+        try:
+            await run_until_stopped([self._keep_archiving(), self._keep_mirroring(), self._keep_refreshing()])
+        finally:
+            self._stopping.set()
+
+    async def _keep_archiving(self) -> None:
+        """This needs no Redis, so an outage there costs no events."""
+        while True:
+            self.metrics.archived.inc(await patiently(self._archiver.catch_up))
+            self.metrics.archived_at.set_to_current_time()
+            self._caught_up.set()
+            await asyncio.sleep(self._settings.archive_every / SECOND)
+
+    async def _keep_mirroring(self) -> None:
+        while True:
+            try:
+                await patiently(partial(asyncio.to_thread, self._mirror.update, self._store))
+            except StateLost as error:
+                log.error("%s", error)
+            await asyncio.sleep(self._settings.archive_every / SECOND)
+
+    async def _keep_refreshing(self) -> None:
+        await self._caught_up.wait()
+        while True:
+            control = await patiently(partial(asyncio.to_thread, self._store.control.read))
+            every = self._settings.refresh_every
+            if wall_clock() - control.refreshed_at >= (every if control.live else min(every, FIRST_MODEL_RETRY)):
+                await self._attempt()
+            await asyncio.sleep(min(every, MINUTE) / SECOND / 4)
+
+    async def _attempt(self) -> None:
+        started = time.monotonic()
+        try:
+            report = await asyncio.to_thread(self._refresh)
+            log.info("%s", report.summary)
+            self.metrics.runs.labels(report.outcome).inc()
+        except StateLost:
+            return
+        except Exception as error:
+            # Whatever went wrong with the fit, the live model stays and archiving must go on.
+            log.error("The refresh failed: %s", error, exc_info=not isinstance(error, UserError))
+            self.metrics.runs.labels("failed").inc()
+            failure = Decision("", "failed", str(error) or type(error).__name__)
+            await patiently(partial(asyncio.to_thread, self._store.registry.note, failure))
+            await asyncio.sleep(min(self._settings.refresh_every, FAILURE_RETRY) / SECOND)
+        self.metrics.run_seconds.set(time.monotonic() - started)
+
+    def _refresh(self) -> Report:
+        def unless_stopping(task: str, done: int, total: int) -> None:
+            if self._stopping.is_set():
+                raise _Stopping
+
+        self._mirror.require_state(self._store)
+        report = refresh(self._store, self._archive, self._settings, unless_stopping)
+        self._mirror.update(self._store)
+        return report
+
+
+async def serve(settings: Settings, *, once: bool) -> Report | None:
+    store = Store(settings)
+    async with kafka.Topics.open(settings) as topics:
+        await topics.create_missing(settings.topics)
+        trainer = Trainer(settings, store, topics)
+        if once:
+            return await trainer.once()
+        with serving_probes(settings, DEFAULT_PORT, trainer.metrics.registry, trainer.obstacle):
+            await trainer.run()
+        return None
