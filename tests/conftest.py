@@ -12,6 +12,7 @@ from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.events import HORIZON_DAYS, day, log_of, shop
 from tests.harness.installation import Installation
+from tests.harness.subscribers import subscribers
 from trainer.fitting.fit import Recipe, fit
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -69,3 +70,8 @@ def model_dir(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(model_dir):
     return Bundle.read(model_dir).load()
+
+
+@pytest.fixture(scope="session")
+def subscription_model():
+    return fit(log_of(subscribers(4000).events), day(330), Recipe("cancel", 30, device="cpu")).model

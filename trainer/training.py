@@ -1,7 +1,6 @@
 """From a history and the settings to a model."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from churn_core.events.log import EventLog
 from churn_core.model.card import Architecture
@@ -10,7 +9,7 @@ from churn_core.progress import Progress, unwatched
 from churn_core.settings import Settings
 from churn_core.times import DAY
 from trainer.evaluation.protocol import outcomes_at
-from trainer.fitting.candidates import choose_architecture
+from trainer.fitting.candidates import choose_recipe
 from trainer.fitting.fit import MAX_EVENTS, Recipe, fit, sample_customers
 from trainer.fitting.horizon import settle_horizon
 
@@ -33,10 +32,10 @@ def train_model(
         say(f"The horizon is {horizon.days:g} days: {horizon.why}.")
     recipe = recipe_for(settings, horizon.days, seed)
     _remark_on_extremes(log, until, recipe, say)
-    choice = choose_architecture(log, until, recipe, progress)
-    if choice.why:
-        say(choice.why)
-    return fit(log, until, replace(recipe, architecture=choice.architecture), progress).model
+    recipe, why = choose_recipe(log, until, recipe, progress)
+    if why:
+        say(why)
+    return fit(log, until, recipe, progress).model
 
 
 def _remark_on_extremes(log: EventLog, until: int, recipe: Recipe, say: Say) -> None:

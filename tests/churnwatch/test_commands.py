@@ -21,14 +21,13 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"torch", "numba", "faust", "sklearn"}
 
 
-def test_train_then_score_prints_only_the_table_and_a_seed_repeats_it(tmp_path):
+def test_train_then_score_prints_only_the_table(tmp_path):
     events = [{key: value for key, value in e.items() if key != "amount"} for e in shop(120)]
     file = write_jsonl(tmp_path / "events.jsonl", [*events, event("=1+1", 199), event("stray", 600)])
-    for folder in ("a", "b"):
-        trained = run("train", file, "--out", folder, "--seed", 3)
+    trained = run("train", file, "--out", "a")
+    assert "leaked" not in trained.stderr
     assert "The horizon is 14 days: 90% of the gaps" in trained.stderr
     assert "Left out 1 dated well after the rest" in trained.stderr
-    assert (tmp_path / "a/weights.safetensors").read_bytes() == (tmp_path / "b/weights.safetensors").read_bytes()
 
     header, *rows = csv.reader(io.StringIO(run("score", file, "--model", "a").stdout))
     assert header[:2] == ["customer_id", "risk"]

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
+from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import AdminClient
 
 from churnwatch.demo.processes import free_port, running
@@ -78,3 +79,7 @@ class Broker:
         self.admin = None
         self.child.process.kill()
         self._stack.close()
+
+    def committed(self, group):
+        (reply,) = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]).values()
+        return {(p.topic, p.partition): p.offset for p in reply.result().topic_partitions}

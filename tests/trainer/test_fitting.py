@@ -4,6 +4,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from churn_core.errors import TooLittleHistory
+from churn_core.model.bundle import Bundle
 from churn_core.model.network import BIN_EDGES
 from churn_core.model.snapshot import Snapshot
 from churn_core.model.window import Windows
@@ -13,6 +14,7 @@ from trainer.evaluation.intervals import calibration_error
 from trainer.evaluation.protocol import outcomes_at
 from trainer.fitting.descent import survival_loss
 from trainer.fitting.examples import Examples
+from trainer.fitting.fit import Recipe, fit
 from trainer.fitting.horizon import settle_horizon
 
 
@@ -66,3 +68,9 @@ def test_the_horizon_is_shortened_to_what_the_history_supports():
 def test_too_little_history_says_how_much_is_needed(log, churn, given, message):
     with pytest.raises(TooLittleHistory, match=message):
         settle_horizon(log, day(51), churn, given)
+
+
+def test_a_seed_repeats_a_fit_whatever_order_the_events_come_in():
+    events, recipe = shop(100), Recipe("inactivity", 20, seed=3, device="cpu", steps=20)
+    first, second = (Bundle.of(fit(log_of(order), day(200), recipe).model, 0) for order in (events, events[::-1]))
+    assert first == second

@@ -14,7 +14,6 @@ from churn_core.progress import Progress
 from churn_core.times import DAY
 from trainer.fitting.examples import PIECE_STEPS, Examples, Moments
 
-STEPS = 200
 EVENTS_PER_STEP = 6000
 CUTOFFS_PER_STEP = 4096
 LEARNING_RATE = 5e-3
@@ -98,7 +97,7 @@ class _Course:
 
 
 def descend(
-    model: Model, training: Examples, validation: Examples, rng: np.random.Generator, progress: Progress
+    model: Model, training: Examples, validation: Examples, steps: int, rng: np.random.Generator, progress: Progress
 ) -> Curves:
     """Leave in `model` the averaged weights that did best on the validation customers."""
     course, exam = _Course(model, training), _Course(model, validation)
@@ -110,7 +109,7 @@ def descend(
     optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     curves, best, losses = Curves(), copy.deepcopy(averaged.state_dict()), []
     task = f"Fitting {model.card.architecture.label}"
-    for step in range(1, STEPS + 1):
+    for step in range(1, steps + 1):
         optimiser.zero_grad()
         loss = course.loss(network, training.draw(rng, pieces, CUTOFFS_PER_STEP))
         loss.backward()
@@ -119,7 +118,7 @@ def descend(
         blend = get_ema_multi_avg_fn(min(AVERAGING, step / (step + 4)))
         blend(list(averaged.parameters()), list(network.parameters()), None)
         losses.append(loss.item())
-        progress(task, step, STEPS)
+        progress(task, step, steps)
         if step % CHECK_EVERY == 0:
             with torch.no_grad():
                 curves.validation.append(exam.loss(averaged, questions).item())
@@ -130,6 +129,6 @@ def descend(
                 best = copy.deepcopy(averaged.state_dict())
             elif checks_since_best == PATIENCE:
                 break
-    progress(task, STEPS, STEPS)
+    progress(task, steps, steps)
     averaged.load_state_dict(best)
     return curves

@@ -37,6 +37,7 @@ class Recipe:
     """Learn only from moments this recent. Older events still count as those moments' history."""
     seed: int = 0
     device: str = "auto"
+    steps: int = 200
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def fit(log: EventLog, until: int, recipe: Recipe, progress: Progress = unwatche
     )
     if not (training.exposure_days and validation.exposure_days):
         raise TooLittleHistory("Too little history: hardly any customer was active in the period to learn from.")
-    curves = descend(model, training, validation, np.random.default_rng(recipe.seed), progress)
+    curves = descend(model, training, validation, recipe.steps, np.random.default_rng(recipe.seed), progress)
     threshold, high_spend = _alert_levels(model, sample_customers(log, THRESHOLD_EVENTS), until)
     metrics = {"validation_loss": round(min(curves.validation), 4), "customers": len(joined)}
     model.card = msgspec.structs.replace(card, threshold=threshold, high_spend=high_spend, metrics=metrics)

@@ -1,0 +1,69 @@
+import pytest
+
+from churn_core.times import DAY
+from churnwatch.demo.processes import free_port, private_redis
+from tests.harness.events import day, shop, when, write_jsonl
+from tests.harness.installation import Installation, risks_in, time_of, wait_for
+
+EVENTS = shop(600, days=140, seed=31)
+
+
+def between(first, last):
+    return [event for event in EVENTS if day(first) <= when(event) < day(last)]
+
+
+@pytest.fixture
+def site(broker, tmp_path):
+    """With a Redis of its own, to flush."""
+    port = free_port()
+    with private_redis(tmp_path, port), Installation(broker, f"redis://127.0.0.1:{port}", tmp_path) as installation:
+        yield installation
+
+
+def raised(site):
+    return [alert for alert in site.alerts() if alert["type"].endswith("raised")]
+
+
+def test_an_import_alerts_nobody_and_after_a_flush_a_rebuild_alerts_nobody_twice(site):
+    history = write_jsonl(site.folder / "history.jsonl", between(0, 120))
+    assert "Published" in site.run("import", history, horizon="20d").stderr
+    model = site.settings.data_dir / "models" / site.status().model_version
+    at_import = set(risks_in(site.run("customers", "--at-risk").stdout))
+    assert len(at_import) > 100
+
+    worker = site.worker()
+    site.send(between(120, 121))
+    site.settle()
+    first_day = {alert["subject"] for alert in raised(site)}
+    assert 0 < len(first_day) < 20
+    assert not first_day & at_import
+    assert len(site.alerts()) == len(first_day)
+
+    # Repeating the import beside the worker changes nothing, and the trainer archives only part of the stream.
+    site.run("import", history)
+    site.run("models", "rollback", model.name)
+    for today in range(121, 130):
+        site.send(between(today, today + 1))
+        site.settle()
+        if today == 124:
+            site.run("trainer", "--once")
+    risks, at_risk, alerts = site.run("customers").stdout, site.status().at_risk, site.alerts()
+
+    site.store.redis.client.flushall()
+    wait_for(lambda: "churnwatch rebuild" in worker.get("/readyz")[1], "the worker to hold")
+    for command in (["worker"], ["import", history], ["trainer", "--once"]):
+        assert "churnwatch rebuild" in site.run(*command, check=False).stderr
+    for _ in range(2):
+        site.run("rebuild")
+        site.settle()
+        assert risks_in(site.run("customers").stdout) == pytest.approx(risks_in(risks), abs=1e-4)
+        assert (site.status().at_risk, site.alerts()) == (at_risk, alerts)
+
+    site.send(between(130, 140))
+    site.settle()
+    site.assert_risks_match_score(EVENTS, model)
+    assert len({alert["id"] for alert in site.alerts()}) == len(site.alerts()) > len(alerts)
+    last_raised = {}
+    for alert in raised(site):
+        assert time_of(alert) - last_raised.get(alert["subject"], 0) >= 20 * DAY
+        last_raised[alert["subject"]] = time_of(alert)

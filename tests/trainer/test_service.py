@@ -1,0 +1,109 @@
+"""The trainer and the worker as separate processes."""
+
+import json
+import subprocess
+import sys
+
+from churn_core.model.bundle import Bundle
+from churn_core.times import DAY, format_iso
+from tests.harness.events import event, log_of, shop, when
+from tests.harness.installation import wait_for
+from trainer.archive.archive import Archive
+
+
+def after_a_shift(events):
+    """From day 200, complaints are dealt with, and it is a `late_parcel` that drives people away."""
+    rename = {"complaint": "late_parcel", "page_view": "complaint"}
+    return [
+        {**e, "type": rename.get(e["type"], e["type"]), "timestamp": format_iso(when(e) + 200 * DAY)} for e in events
+    ]
+
+
+def test_a_fresh_install_gets_a_model_follows_a_shift_and_rolls_back(site):
+    worker = site.worker()
+    trainer = site.start("trainer", refresh_every="2s", archive_every="1s", horizon="20d", lookback="100d").ready()
+    events = shop(500, seed=21)
+    site.send(events[:40])
+    wait_for(lambda: "training needs at least 30" in site.status().waiting_for, "status to say what is missing")
+
+    def model_trained_on(sent):
+        until = format_iso(max(when(e) for e in sent if e["type"] == "order") + 1)
+
+        def live():
+            trainer.child.require_running()
+            folder = site.settings.data_dir / "models" / site.store.control.read().live
+            return (folder / "model.json").exists() and Bundle.read(folder).card.trained_until == until and folder
+
+        folder = wait_for(live, lambda: trainer.log, 200)
+        site.settle()
+        assert worker.metric("churnwatch_model_info", version=folder.name) == 1
+        return folder
+
+    site.send(events[40:])
+    first = model_trained_on(events)
+    site.send(shifted := after_a_shift(shop(500, days=120, seed=22, prefix="n")))
+    second = model_trained_on(events := events + shifted)
+    site.assert_risks_match_score(events, second)
+    decision = json.loads(site.run("models", "list", "--json").stdout)["history"][-1]
+    assert (decision["version"], decision["outcome"]) == (second.name, "published")
+    assert "live_auc" in decision["figures"]
+    assert "late_parcel" in Bundle.read(second).card.vocabulary.types
+
+    # The rollback comes while events flow, and holds though the trainer has news to learn from.
+    more = [event(f"n{n % 500}", 320 + n / 1000) for n in range(2000)]
+    site.send(more[:1000])
+    site.run("models", "rollback", first.name)
+    site.send(more[1000:])
+    wait_for(lambda: "A rollback holds" in site.status().last_refresh, "the trainer to stand back", 200)
+    site.settle()
+    assert site.status().model_version == first.name
+    site.assert_risks_match_score(events + more, first)
+    assert "held by a rollback" in site.run("models", "list").stdout
+    assert "may publish" in site.run("models", "release").stdout
+    assert trainer.metric("churnwatch_trainer_archived_records_total") >= len(events + more)
+    assert trainer.stop() == 0
+
+
+KILLED_AT_A_STEP = """
+import os, signal, sys
+from churnwatch.cli.app import main
+from churn_core.store.registry import Registry
+
+countdown = int(sys.argv.pop())
+
+def fatal(step):
+    def run(*arguments, **options):
+        global countdown
+        countdown -= 1
+        if countdown == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return step(*arguments, **options)
+    return run
+
+os.fsync, Registry.go_live = fatal(os.fsync), fatal(Registry.go_live)
+main()
+"""
+
+
+def test_a_trainer_killed_at_each_write_in_turn_loses_no_event_and_leaves_no_half_a_model(site, model_dir):
+    site.create_topics()
+    site.publish(model_dir)
+    # Too few customers to train on, so that each life is short. Its steps are the archive's and the mirror's.
+    sent, lives = [], 0
+    while True:
+        lives += 1
+        site.send(news := [event("ann", lives + n / 10) for n in range(5)])
+        sent += news
+        command = [sys.executable, "-c", KILLED_AT_A_STEP, "trainer", "--once", str(lives)]
+        result = subprocess.run(command, env=site.environment({}), capture_output=True, text=True)
+        Archive(site.settings.data_dir).events()
+        for card in site.settings.data_dir.glob("models/*/model.json"):
+            Bundle.read(card.parent).load()
+        if result.returncode == 0:
+            break
+        assert result.returncode == -9, result.stderr
+    assert lives > 6
+    assert set(Archive(site.settings.data_dir).events().rows.tolist()) == set(log_of(sent).rows.tolist())
+    assert not list(site.settings.data_dir.glob("archive/events/.*.partial"))
+    committed = site.broker.committed(f"{site.settings.group}-trainer")
+    assert sum(committed.values()) == len(sent)
