@@ -46,3 +46,7 @@ def format_iso(at: int) -> str:
 
 def format_date(at: int) -> str:
     return format_iso(at)[:10]
+
+
+def days_in_words(days: int) -> str:
+    return "1 day" if days == 1 else f"{days} days"

@@ -65,8 +65,7 @@ def riskiest_first(scores: list[Score]) -> list[Score]:
 
 def stored_scores(store: Store, settings: Settings, at: int | None, *, at_risk: bool) -> list[Score]:
     situation = LiveModel(store, settings).situation()
-    if situation.model is None:
-        raise UserError("There is no model yet, so nobody has a risk. `churnwatch status` says what is missing.")
+    model = situation.require_model()
     if at is None and situation.clock == NEVER and store.customers.census(NEVER).customers:
         raise UserError("The stream clock has not started, as too few orders have been read. Give --at TIME.")
     moment = at or situation.clock
@@ -77,6 +76,6 @@ def stored_scores(store: Store, settings: Settings, at: int | None, *, at_risk: 
     scores = []
     for records in pages:
         everyone = np.arange(len(records.customers))
-        snapshot = records.snapshot(situation.model, everyone, np.full(len(everyone), moment))
+        snapshot = records.snapshot(model, everyone, np.full(len(everyone), moment))
         scores += scores_of(records.customers, snapshot, moment)
     return scores

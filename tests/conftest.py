@@ -10,6 +10,7 @@ from churn_core.settings import Settings
 from churn_core.times import wall_clock
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.broker import Broker, why_no_kafka
+from tests.harness.browser import browser_page, chromium_path
 from tests.harness.events import HORIZON_DAYS, day, log_of, shop
 from tests.harness.installation import Installation
 from tests.harness.subscribers import subscribers
@@ -75,3 +76,10 @@ def model(model_dir):
 @pytest.fixture(scope="session")
 def subscription_model():
     return fit(log_of(subscribers(4000).events), day(330), Recipe("cancel", 30, device="cpu")).model
+
+
+@pytest.fixture
+def page():
+    require(None if chromium_path() else "Chromium is not on PATH")
+    with browser_page() as page:
+        yield page

@@ -9,7 +9,7 @@ import msgspec
 from churn_core.alerts.policy import Action, Policy
 from churn_core.arrays import Structs
 from churn_core.model.facts import usual_gap_days
-from churn_core.times import DAY, NEVER, format_iso
+from churn_core.times import DAY, NEVER, days_in_words, format_iso
 
 Kind = Literal["churnwatch.risk.raised", "churnwatch.risk.cleared"]
 Trigger = Literal["silence", "event", "overdue", "order", "cancel", "recovered"]
@@ -27,6 +27,20 @@ TRIGGERS: dict[int, Trigger] = {
 _CLEAR_SUMMARIES = {"order": "Ordered again.", "cancel": "Cancelled.", "recovered": "Risk has fallen."}
 
 
+class Reason(msgspec.Struct):
+    fact: str
+    """`silence`, `few_orders`, `slowing`, `small_order`, or the name of an event type or a trait."""
+    text: str
+    effect: float
+    """How much lower the risk would be without this fact."""
+
+
+class Attended(msgspec.Struct):
+    type: str
+    time: str
+    weight: float
+
+
 class AlertData(msgspec.Struct, kw_only=True):
     customer_id: str
     sequence: int
@@ -41,7 +55,8 @@ class AlertData(msgspec.Struct, kw_only=True):
     usual_spend: float
     value_at_risk: float
     summary: str
-    reasons: list[Any] = []
+    reasons: list[Reason] = []
+    attention: list[Attended] = []
     model_version: str
     alert_id: str | msgspec.UnsetType = msgspec.UNSET
     """On a clear: the id of the raise that it closes."""
@@ -70,7 +85,7 @@ def alert_id(group: str, customer: str, kind: Kind, sequence: int) -> str:
 def describe_silence(days: int | None, usual_gap: int | None) -> str:
     if days is None:
         return "No order yet."
-    silence = f"No order for {days} day{'s' * (days != 1)}" if days else "Ordered in the last day"
+    silence = f"No order for {days_in_words(days)}" if days else "Ordered in the last day"
     if usual_gap is None:
         return f"{silence}; no earlier order."
     return f"{silence}; usually every {usual_gap if usual_gap > 1 else 'day'}."

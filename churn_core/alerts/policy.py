@@ -52,6 +52,10 @@ class Policy:
     def of(card: Card, threshold: float | None = None) -> "Policy":
         return Policy(card.churn, card.horizon, threshold or card.threshold, card.high_spend)
 
+    @property
+    def quiet(self) -> int:
+        return int(QUIET_HORIZONS * self.horizon) if self.churn == "inactivity" else 0
+
     def decide(self, status: Structs, facts: Structs, risk: Floats, now: Ints) -> Ints:
         """What to do about each customer. The arguments broadcast, so one call can look ahead."""
         may_raise = ~status["at_risk"] & (now >= self.earliest_raise(status, facts))
@@ -69,9 +73,8 @@ class Policy:
         return actions
 
     def earliest_raise(self, status: Structs, facts: Structs) -> Ints:
-        quiet = int(QUIET_HORIZONS * self.horizon) if self.churn == "inactivity" else 0
         cooled = np.where(status["raised_at"] == NEVER, NEVER, status["raised_at"] + self.horizon)
-        earliest = np.maximum(np.maximum(facts["last_order"] + quiet, cooled), status["not_before"])
+        earliest = np.maximum(np.maximum(facts["last_order"] + self.quiet, cooled), status["not_before"])
         return np.where(is_scored(facts, self.churn) & ~is_cancelled(facts), earliest, FOREVER)
 
     def overdue_at(self, facts: Structs) -> Ints:

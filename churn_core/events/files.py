@@ -126,3 +126,9 @@ def _message(fields: dict[str, Any]) -> Message:
         return msgspec.convert(fields, Message)
     except msgspec.DecodeError as error:
         raise BadEvent("bad_field", str(error)) from None
+
+
+def read_columns(path: Path) -> dict[str, list[str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    return {name: [row[index] for row in rows] for index, name in enumerate(header)}

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from churn_core.events.rows import value_code
 from churn_core.times import DAY
 
 BUNDLE_FORMAT = 1
@@ -33,6 +34,12 @@ class Trait(msgspec.Struct, frozen=True):
     name: str
     knots: list[float] = []
     categories: list[str] = []
+    """The commonest first."""
+
+    @property
+    def usual(self) -> float:
+        """A typical value, as a state holds it."""
+        return self.knots[len(self.knots) // 2] if self.knots else value_code(self.categories[0])
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
@@ -53,6 +60,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     """What `auto` stands for."""
     high_spend: float = 0.0
     """The usual spend at which the top fifth of customers begins; zero where there are no amounts."""
+    risk_percentiles: list[float] = []
+    """The 1st to the 99th, among active customers at the end of training."""
     trained_until: str = ""
     holdout_percent: int = 0
     """The share of customers that the fit never saw."""

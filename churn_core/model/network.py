@@ -170,6 +170,10 @@ class Network(nn.Module):
         log_hazard: Tensor = self.head(torch.cat(parts, 1))
         return log_hazard.clamp(max=8.0)
 
+    def weights(self, inputs: Tensor, wave_sizes: Tensor) -> Tensor:
+        """Attention's unnormalised weight for each event of whole histories, laid out as for `step`."""
+        return self.attention(self.cell(PackedSequence(inputs, wave_sizes))[0].data)[:, 0]
+
     def attention(self, outputs: Tensor) -> Tensor:
         """Unnormalised weights. [..., units] -> [..., 1]"""
         scores: Tensor = self.score(outputs)

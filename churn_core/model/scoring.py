@@ -11,7 +11,7 @@ from torch import Tensor
 from churn_core.arrays import Floats, Ints, bounds_of, ranges
 from churn_core.errors import UserError
 from churn_core.model.card import Card
-from churn_core.model.features import NO_STEP, RunningFeatures
+from churn_core.model.features import NO_STEP, RunningFeatures, Trace
 from churn_core.model.network import BIN_EDGES, Network
 from churn_core.model.window import Windows
 from churn_core.times import DAY
@@ -84,15 +84,28 @@ class Model:
         states, sums = states.copy(), states[:, :width].copy()
         trace = self.features.advance(sums, windows, done)
         states[:, :width] = sums
-        steps = np.flatnonzero(trace.types != NO_STEP)
-        if len(steps) and self.card.architecture.recurrent:
-            step_bounds = np.searchsorted(steps, bounds_of(windows.lengths - done))
-            moved, wave_sizes, owners, order = _waves(step_bounds)
-            inputs = self.network.inputs(*(self.tensor(column.take(steps[order], 0)) for column in trace))
-            carry = self.tensor(states[moved, width:])
-            carry = self.network.step(inputs, torch.from_numpy(wave_sizes), self.tensor(owners), carry)
+        if self.card.architecture.recurrent and (trace.types != NO_STEP).any():
+            moved, wave_sizes, owners, _, inputs = self._in_waves(trace, windows.lengths - done)
+            carry = self.network.step(inputs, wave_sizes, self.tensor(owners), self.tensor(states[moved, width:]))
             states[moved, width:] = carry.cpu().numpy()
         return states
+
+    @torch.inference_mode()
+    def attention(self, windows: Windows) -> Floats:
+        """The share of its customer's attention that each row has."""
+        weights, shape = np.zeros(len(windows.rows)), self.card.architecture
+        trace = self.features.advance(self.features.blank(len(windows)), windows, np.zeros(len(windows), np.int64))
+        if shape.recurrent and shape.attention and (trace.types != NO_STEP).any():
+            _, wave_sizes, owners, rows, inputs = self._in_waves(trace, windows.lengths)
+            scores = self.network.weights(inputs, wave_sizes).cpu().numpy()
+            weights[rows] = scores / np.bincount(owners, scores)[owners]
+        return weights
+
+    def _in_waves(self, trace: Trace, lengths: Ints) -> tuple[Ints, Tensor, Ints, Ints, Tensor]:
+        steps = np.flatnonzero(trace.types != NO_STEP)
+        moved, wave_sizes, owners, order = _waves(np.searchsorted(steps, bounds_of(lengths)))
+        inputs = self.network.inputs(*(self.tensor(column.take(steps[order], 0)) for column in trace))
+        return moved, torch.from_numpy(wave_sizes), owners, steps[order], inputs
 
 
 def _waves(bounds: Ints) -> tuple[Ints, Ints, Ints, Ints]:

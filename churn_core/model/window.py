@@ -5,12 +5,13 @@ Each cap drops only what no further event could bring back. And the later copies
 rather than removed, since removing one could free a place for an event that was already dropped.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from churn_core.arrays import Ints, Structs, bounds_of, ranges
+from churn_core.arrays import Ints, Mask, Structs, bounds_of, ranges
 from churn_core.events.log import EventLog
 from churn_core.events.rows import INTERACTION, ORDER, ROW, SIGNUP, TRAIT
 from churn_core.model.compiled import compiled
@@ -53,6 +54,12 @@ class Windows:
         """Training passes `evict=False`, as each moment of the past had its own recent events."""
         return Windows.empty(len(log.customers)).merge(log, evict=evict)[0]
 
+    @staticmethod
+    def join(parts: Sequence["Windows"]) -> "Windows":
+        lengths = np.concatenate([part.lengths for part in parts])
+        rows, pins = (np.concatenate([getattr(part, name) for part in parts]) for name in ("rows", "pins"))
+        return Windows(rows, bounds_of(lengths), pins)
+
     def __len__(self) -> int:
         return len(self.pins)
 
@@ -64,6 +71,11 @@ class Windows:
     def owners(self) -> Ints:
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    @property
+    def joined(self) -> Ints:
+        """Who has ordered or signed up."""
+        return np.flatnonzero(self.pins["joined"])
+
     def counted(self, index: int) -> Structs:
         """One customer's rows, as the model sees them."""
         rows = self.rows[self.bounds[index] : self.bounds[index + 1]]
@@ -74,10 +86,12 @@ class Windows:
         rows = self.rows.take(ranges(self.bounds[chosen], lengths))
         return Windows(rows, bounds_of(lengths), self.pins.take(chosen))
 
+    def where(self, keep: Mask) -> "Windows":
+        return Windows(self.rows.compress(keep), bounds_of(keep.astype(np.int64))[self.bounds], self.pins)
+
     def before(self, at: Ints) -> "Windows":
         """Each window as it stood at its own time."""
-        keep = self.rows["time"] < np.repeat(at, self.lengths)
-        return Windows(self.rows.compress(keep), bounds_of(keep.astype(np.int64))[self.bounds], self.pins)
+        return self.where(self.rows["time"] < np.repeat(at, self.lengths))
 
     def merge(self, log: EventLog, *, evict: bool = True) -> tuple["Windows", Ints]:
         """Add events. Also gives each window's old length if it only grew at the end, else REWRITTEN."""
@@ -246,9 +260,9 @@ def _evict_pinned(window: Structs) -> Structs:
             kept += keep[i]
             traits += keep[i] and kind == TRAIT
     size = 0
-    for i in np.flatnonzero(keep):
+    for i in range(len(window)):
         window[size] = window[i]
-        size += 1
+        size += keep[i]
     return window[:size]
 
 

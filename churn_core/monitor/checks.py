@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from churn_core.alerts.alert import TRIGGERS, make_alert
 from churn_core.alerts.lookahead import next_action
 from churn_core.alerts.policy import Action, after, is_raise
 from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.model.facts import facts_of, has_joined
 from churn_core.model.snapshot import Snapshot
 from churn_core.model.window import VISITOR_MEMORY
+from churn_core.monitor.announcing import announce
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
 from churn_core.shares import lots
-from churn_core.times import DAY, FOREVER, HOUR, MINUTE, NEVER, WEEK
+from churn_core.times import FOREVER, HOUR, MINUTE, NEVER, WEEK
 
 ALLOWANCE = MINUTE
 """How far ahead of the clock an event may be and still raise an alert at once."""
@@ -39,8 +39,7 @@ def check_at_clock(records: Records, wanted: Mask, situation: Situation) -> None
 
 
 def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, look_ahead: bool) -> None:
-    model, policy, header = situation.model, situation.policy, records.header
-    assert model is not None
+    model, policy, header = situation.require_model(), situation.policy, records.header
     facts, status = facts_of(records.windows, policy.horizon, chosen), records.status.take(chosen)
     # A clear is not dated before the order or the cancellation that brings it.
     ended = np.maximum(facts["last_order"], facts["last_cancel"]) + 1
@@ -58,8 +57,9 @@ def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, lo
     actions[put_off | held] = Action.NONE
 
     new_status = after(status, actions, facts, now, silently)
-    for i in np.flatnonzero(new_status["sequence"] != status["sequence"]).tolist():
-        _announce(records, int(chosen[i]), int(actions[i]), int(now[i]), risk[i], facts[i], situation)
+    sent = np.flatnonzero(new_status["sequence"] != status["sequence"])
+    if len(sent):
+        announce(records, chosen[sent], actions[sent], now[sent], risk[sent], facts[sent], situation)
 
     due = _next_check(snapshot, new_status, facts, now, situation, look_ahead)
     if not look_ahead:
@@ -81,9 +81,8 @@ def _raised_in_the_past(records: Records, chosen: Ints, raising: Mask, facts: St
     recovered_meanwhile = (status["last_order"] == facts["last_order"]) & (status["last_order"] != NEVER)
     suspects: Mask = raising & (facts["last_order"] < since) & ~recovered_meanwhile
     if suspects.any():
-        assert situation.model is not None
         then = np.full(int(suspects.sum()), since)
-        past = records.snapshot(situation.model, chosen[suspects], then)
+        past = records.snapshot(situation.require_model(), chosen[suspects], then)
         suspects[suspects] = is_raise(situation.policy.decide(status[suspects], past.facts, past.risk(then), then))
     return suspects
 
@@ -117,25 +116,3 @@ def _next_check(
     ahead = facts["last_row"] >= now
     again = np.maximum(np.minimum(facts["last_row"] + 1, now + RECHECK), earliest)
     return np.maximum(np.where(ahead, np.minimum(due, again), due), now + 1)
-
-
-def _announce(
-    records: Records, index: int, action: int, now: int, risk: float, facts: np.void, situation: Situation
-) -> None:
-    assert situation.model is not None
-    trigger, last_row = TRIGGERS[action], int(facts["last_row"])
-    if action == Action.RAISE and max(records.header["checked_at"][index], now - DAY) <= last_row < now:
-        trigger = "event"
-    alert = make_alert(
-        group=situation.group,
-        customer=records.customers[index],
-        sequence=int(records.status["sequence"][index]) + 1,
-        trigger=trigger,
-        now=now,
-        risk=float(risk),
-        facts=facts,
-        rows=records.windows.counted(index),
-        policy=situation.policy,
-        model_version=situation.model.card.version,
-    )
-    records.alerts.append((index, alert))

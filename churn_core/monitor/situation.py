@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from churn_core.alerts.policy import Policy
+from churn_core.errors import UserError
 from churn_core.model.scoring import Model
 from churn_core.times import NEVER
 
@@ -22,8 +23,12 @@ class Situation:
 
     @cached_property
     def policy(self) -> Policy:
-        assert self.model is not None
-        return Policy.of(self.model.card, self.threshold)
+        return Policy.of(self.require_model().card, self.threshold)
+
+    def require_model(self) -> Model:
+        if self.model is None:
+            raise UserError("There is no model yet, so nobody has a risk. `churnwatch status` says what is missing.")
+        return self.model
 
     @property
     def monitoring(self) -> bool:

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from churn_core.errors import UserError
-from churnwatch.cli import live, models, offline, operating, services
+from churnwatch.cli import backtest, live, models, offline, operating, services
 from churnwatch.terminal import remark
 
 app = typer.Typer(
@@ -17,9 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for panel, commands in {
-    "With a file, and no services": [offline.demo, offline.train, offline.score],
+    "With a file, and no services": [offline.demo, offline.train, offline.score, backtest.backtest],
     "Processes": [services.worker, services.trainer],
-    "Looking in": [live.status, live.customers, live.alerts],
+    "Looking in": [live.status, live.customers, live.customer, live.alerts],
     "Operating": [operating.send, operating.import_, operating.rebuild],
 }.items():
     for command in commands:

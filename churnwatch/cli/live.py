@@ -54,3 +54,19 @@ def status(settings: Settings, json: Json = False) -> None:
 
     report = asyncio.run(read_status(settings))
     show(msgspec.json.encode(report).decode() if json else describe(report))
+
+
+@with_settings(*REDIS, "threshold", "device")
+def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
+    """Show one customer's risk, the reasons for it, their survival curve and their events."""
+    from churn_core.monitor.live import LiveModel
+    from churn_core.monitor.lookup import look_up
+    from churn_core.store import Store
+    from churnwatch.portraits import describe
+
+    store = Store(settings)
+    portrait = look_up(store, LiveModel(store, settings).situation(), customer_id.strip())
+    if json:
+        print(msgspec.json.encode(portrait).decode())
+    else:
+        show(describe(portrait))

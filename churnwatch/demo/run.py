@@ -23,10 +23,9 @@ from churnwatch.demo.processes import churnwatch_command, environment_for, free_
 from churnwatch.demo.refresh import Refresh
 from churnwatch.demo.replay import Replay
 from churnwatch.demo.stage import configured_stage, private_stage
-from churnwatch.scorecards import SCORECARD_COLUMNS, scorecard_cells
 from churnwatch.sending import Parcel
 from churnwatch.terminal import progress_bars, remark, show, show_table
-from trainer.evaluation.scorecard import Judge
+from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge
 from trainer.fitting.horizon import settle_horizon
 from trainer.importing import import_history
 
@@ -120,7 +119,7 @@ def _show_scorecard(log: EventLog, alerts: Iterable[Alert], card: Card, split: i
     show(f"\nHow the alerts from {format_date(split)} to {format_date(judge.until)} turned out:\n")
     show_table(
         ["Policy", *SCORECARD_COLUMNS],
-        [[name, *scorecard_cells(judge.score(*alerted, card.high_spend))] for name, alerted in policies.items()],
+        [[name, *judge.score(*alerted, card.high_spend).cells()] for name, alerted in policies.items()],
     )
     if card.churn == "cancel":
         show(f"\nPrecision: alerts followed by a cancellation within {days}. In time: in the {days} before one.")

@@ -13,30 +13,14 @@ from churn_core.events.log import EventLog
 from churn_core.events.rows import CANCEL, ORDER, REFUND
 from churn_core.model.card import Churn
 from churn_core.model.window import Windows
-from churn_core.times import DAY, FOREVER, NEVER, WEEK
+from churn_core.times import DAY, NEVER, WEEK
+from trainer.evaluation.timeline import Timeline
+
+SCORECARD_COLUMNS = ("Alerts a week", "Precision", "Median days silent", "Caught in time", "Top fifth in time")
 
 
-class Timeline:
-    """Moments of one kind, to be looked up by customer and time."""
-
-    def __init__(self, owners: Ints, times: Ints) -> None:
-        order = np.lexsort((times, owners))
-        self.owners, self.times, self.order = owners[order], times[order], order
-        # Complex numbers sort by their real part and then their imaginary part, and hold both exactly.
-        self._keys = self.owners + 1j * self.times
-
-    def rank(self, owners: Ints, at: Ints) -> Ints:
-        return np.searchsorted(self._keys, owners + 1j * at)
-
-    def first_from(self, owners: Ints, at: Ints) -> Ints:
-        return self._time(self.rank(owners, at), owners, FOREVER)
-
-    def last_before(self, owners: Ints, at: Ints) -> Ints:
-        return self._time(self.rank(owners, at) - 1, owners, NEVER)
-
-    def _time(self, index: Ints, owners: Ints, otherwise: int) -> Ints:
-        theirs = np.append(self.owners, -1)[index] == owners
-        return np.where(theirs, np.append(self.times, otherwise)[index], otherwise)
+def figure(value: float, spec: str) -> str:
+    return "-" if np.isnan(value) else format(value, spec)
 
 
 @dataclass(frozen=True)
@@ -53,6 +37,15 @@ class Scorecard:
     revenue_caught_in_time: float
     """The usual spend of those caught."""
 
+    def cells(self) -> list[str]:
+        return [
+            figure(self.alerts_a_week, ",.0f" if self.alerts_a_week >= 10 else ".1f"),
+            figure(self.precision, ".2f"),
+            figure(self.median_days_silent, ".1f"),
+            figure(self.caught_in_time, ".0%"),
+            figure(self.top_fifth_caught_in_time, ".0%"),
+        ]
+
 
 class Judge:
     """Judges the alerts from `start` until a horizon before `end`, as later ones have no outcome yet."""
@@ -66,8 +59,7 @@ class Judge:
         self._orders = Timeline(owners[ordered], rows["time"][ordered])
         self._cancels = Timeline(owners[cancelled], rows["time"][cancelled])
         self._payments = Timeline(owners, rows["time"])
-        signed = rows["amount"].astype(np.float64) * (ordered.astype(np.int64) - (rows["kind"] == REFUND))
-        self._spent = np.append(0.0, np.cumsum(signed[self._payments.order]))
+        self._signed = rows["amount"].astype(np.float64) * (ordered.astype(np.int64) - (rows["kind"] == REFUND))
 
     def outcome(self, owners: Ints, times: Ints) -> Mask:
         """Whether each of these customers churned in the horizon from their time."""
@@ -82,6 +74,9 @@ class Judge:
         subscribed = self._cancels.first_from(owners, times) > alerted
         return owners[subscribed], alerted[subscribed]
 
+    def volume(self, times: Ints) -> int:
+        return int(((times >= self.start) & (times < self.until)).sum())
+
     def score(self, owners: Ints, times: Ints, high_spend: float, repeat: bool | None = None) -> Scorecard:
         """`repeat` picks the customers with, or without, a second order day by then."""
         alerts = Timeline(owners, times)
@@ -91,7 +86,9 @@ class Judge:
         silent_days = ((times - last_order) / DAY)[last_order != NEVER]
 
         lapsed, opens, closes = self._lapses()
-        counted = (opens >= self.start) & (closes <= self.until) & self._are(repeat, lapsed, closes - DAY)
+        counted = (
+            (opens >= self.start) & (closes <= self.until + self._horizon) & self._are(repeat, lapsed, closes - DAY)
+        )
         lapsed, opens, closes = lapsed[counted], opens[counted], closes[counted]
         caught = alerts.first_from(lapsed, opens) < closes
         spend = self._usual_spend(lapsed, self._orders.last_before(lapsed, closes - DAY))
@@ -126,9 +123,7 @@ class Judge:
         return np.ones_like(repeats) if repeat is None else repeats == repeat
 
     def _usual_spend(self, owners: Ints, last_order: Ints) -> Floats:
-        end, start = (self._payments.rank(owners, last_order + 1 - back) for back in (0, self._horizon))
-        spend: Floats = np.maximum(self._spent[end] - self._spent[start], 0)
-        return spend
+        return self._payments.total(self._signed, owners, last_order + 1 - self._horizon, last_order + 1).clip(min=0)
 
 
 def _mean(flags: Mask) -> float:

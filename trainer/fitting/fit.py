@@ -44,6 +44,7 @@ class Recipe:
 class Fit:
     model: Model
     curves: Curves
+    recipe: Recipe
 
 
 def fit(log: EventLog, until: int, recipe: Recipe, progress: Progress = unwatched) -> Fit:
@@ -59,7 +60,7 @@ def fit(log: EventLog, until: int, recipe: Recipe, progress: Progress = unwatche
     model = Model(card, choose_device(recipe.device, training=True))
     since = max(start_of(log), until - (recipe.lookback or until))
     windows = Windows.of(log, evict=False)
-    joined = np.flatnonzero(windows.pins["joined"])
+    joined = windows.joined
     joined = joined[np.argsort(lots(log.customers, "validation")[joined])]
     validation, training = (
         Examples(model, windows.take(part), since, until)
@@ -68,10 +69,10 @@ def fit(log: EventLog, until: int, recipe: Recipe, progress: Progress = unwatche
     if not (training.exposure_days and validation.exposure_days):
         raise TooLittleHistory("Too little history: hardly any customer was active in the period to learn from.")
     curves = descend(model, training, validation, recipe.steps, np.random.default_rng(recipe.seed), progress)
-    threshold, high_spend = _alert_levels(model, sample_customers(log, THRESHOLD_EVENTS), until)
+    card = _with_alert_levels(model, sample_customers(log, THRESHOLD_EVENTS), until)
     metrics = {"validation_loss": round(min(curves.validation), 4), "customers": len(joined)}
-    model.card = msgspec.structs.replace(card, threshold=threshold, high_spend=high_spend, metrics=metrics)
-    return Fit(model, curves)
+    model.card = msgspec.structs.replace(card, metrics=metrics)
+    return Fit(model, curves, recipe)
 
 
 def sample_customers(log: EventLog, most_events: int) -> EventLog:
@@ -83,9 +84,9 @@ def sample_customers(log: EventLog, most_events: int) -> EventLog:
     return log.of(order[np.cumsum(sizes[order].clip(max=most_events // 100)) <= most_events])
 
 
-def _alert_levels(model: Model, log: EventLog, until: int) -> tuple[float, float]:
+def _with_alert_levels(model: Model, log: EventLog, until: int) -> Card:
     """Where the top fifth begins, by risk and by usual spend, over the last four weeks."""
-    risks, fallback, spends = [], [], []
+    risks, active_risks, fallback, spends = [], [], [], []
     for days in THRESHOLD_DAYS:
         at = until - days * DAY
         snapshot = Snapshot.at(model, log, at)
@@ -95,10 +96,16 @@ def _alert_levels(model: Model, log: EventLog, until: int) -> tuple[float, float
             active = active & (facts["last_order"] >= at - model.card.horizon)
             regular = active & (facts["order_days"] > 1)
         risks.append(risk[regular])
+        active_risks.append(risk[active])
         fallback.append(risk[snapshot.scored])
         spends.append(facts["usual_spend"][active])
     pooled, spend = np.concatenate(risks if any(map(len, risks)) else fallback), np.concatenate(spends)
     if not len(pooled):
         raise TooLittleHistory("Everyone has churned: no customer was left in the last four weeks of the events.")
-    high_spend = float(np.quantile(spend, THRESHOLD_QUANTILE)) if len(spend) else 0.0
-    return round(float(np.quantile(pooled, THRESHOLD_QUANTILE)), 6), round(high_spend, 2)
+    everyone = np.concatenate(active_risks) if len(spend) else pooled
+    return msgspec.structs.replace(
+        model.card,
+        threshold=round(float(np.quantile(pooled, THRESHOLD_QUANTILE)), 6),
+        high_spend=round(float(np.quantile(spend, THRESHOLD_QUANTILE)), 2) if len(spend) else 0.0,
+        risk_percentiles=np.percentile(everyone, range(1, 100)).round(6).tolist(),
+    )

@@ -1,0 +1,102 @@
+"""Reasons: each fact is changed or removed, and the customer is scored again.
+
+Attention says what the network looked at, not what moved the risk, so it is given beside the reasons.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from churn_core.alerts.alert import Attended, Reason, describe_silence
+from churn_core.arrays import Floats, Ints
+from churn_core.events.rows import type_code, value_code
+from churn_core.explain.counterfactuals import counterfactuals
+from churn_core.model.facts import usual_gap_days
+from churn_core.model.scoring import Model
+from churn_core.model.snapshot import Snapshot
+from churn_core.model.window import Windows
+from churn_core.times import DAY, days_in_words, format_iso
+
+MOST = 3
+LEAST_EFFECT = 0.005
+
+
+class Explanation(NamedTuple):
+    reasons: list[Reason]
+    attention: list[Attended]
+
+
+class _Trial(NamedTuple):
+    fact: str
+    customers: Ints
+    risk: Floats
+    describe: Callable[[int], str]
+
+
+def explain(model: Model, windows: Windows, now: Ints) -> list[Explanation]:
+    """One for each window. All of them are scored together, fact by fact."""
+    windows = windows.where(~windows.rows["ignored"] & (windows.rows["time"] < now[windows.owners]))
+    snapshot = Snapshot.of(model, windows)
+    risk = snapshot.risk(now)
+    trials = [_silence(snapshot, windows, now), *_traits(snapshot, now), *_histories(snapshot, windows, now)]
+    effects, places = np.full((len(now), len(trials)), -np.inf), np.zeros((len(now), len(trials)), np.int64)
+    for column, trial in enumerate(trials):
+        effects[trial.customers, column] = risk[trial.customers] - trial.risk
+        places[trial.customers, column] = np.arange(len(trial.customers))
+    reasons = [
+        [
+            Reason(trials[column].fact, trials[column].describe(place[column]), round(effect[column], 4))
+            for rank, column in enumerate(columns)
+            if rank == 0 or effect[column] >= LEAST_EFFECT
+        ]
+        for columns, effect, place in zip(
+            np.argsort(-effects, 1)[:, :MOST].tolist(), effects.tolist(), places.tolist(), strict=True
+        )
+    ]
+    return list(map(Explanation, reasons, _most_attended(model, windows)))
+
+
+def _silence(snapshot: Snapshot, windows: Windows, now: Ints) -> _Trial:
+    facts = snapshot.facts
+
+    def describe(i: int) -> str:
+        days = int(now[i] - facts["last_event"][i]) // DAY
+        if facts["last_event"][i] == facts["last_order"][i]:
+            return describe_silence(days, usual_gap_days(windows.counted(i)))
+        return f"No activity for {days_in_words(days)}." if days else "No activity since earlier in the day."
+
+    return _Trial("silence", np.arange(len(now)), snapshot.risk(facts["last_row"]), describe)
+
+
+def _traits(snapshot: Snapshot, now: Ints) -> Iterator[_Trial]:
+    model = snapshot.model
+    for column, trait in enumerate(model.card.vocabulary.traits, len(model.features.rates)):
+        names = {value_code(category): category for category in trait.categories}
+        values = snapshot.states[:, column]
+        customers = np.flatnonzero(np.isin(values, list(names)) if names else ~np.isnan(values))
+        states, texts = snapshot.states[customers], [names.get(v, f"{v:g}") for v in values[customers].tolist()]
+        states[:, column] = trait.usual
+        risk = model.risk(states, snapshot.facts["last_row"][customers], now[customers])
+        yield _Trial(trait.name, customers, risk, [f"Their {trait.name} is {text}." for text in texts].__getitem__)
+
+
+def _histories(snapshot: Snapshot, windows: Windows, now: Ints) -> Iterator[_Trial]:
+    changes = [c for c in counterfactuals(snapshot.model.card, windows, snapshot.facts, now) if len(c.customers)]
+    if changes:
+        changed = Snapshot.of(snapshot.model, Windows.join([change.windows for change in changes]))
+        risks = changed.risk(np.concatenate([now[change.customers] for change in changes]))
+        for change, risk in zip(changes, np.split(risks, np.cumsum([len(c.customers) for c in changes])), strict=False):
+            yield _Trial(change.fact, change.customers, risk, change.describe)
+
+
+def _most_attended(model: Model, windows: Windows) -> list[list[Attended]]:
+    weights, owners = model.attention(windows), windows.owners
+    order = np.lexsort((-weights, owners))
+    top = order[(np.arange(len(order)) - windows.bounds[owners] < MOST) & (weights[order] > 0)]
+    names = {type_code(name): name for name in model.card.vocabulary.types}
+    attended: list[list[Attended]] = [[] for _ in range(len(windows))]
+    rows = windows.rows[["time", "name"]][top].tolist()
+    for owner, (at, name), weight in zip(owners[top].tolist(), rows, weights[top].tolist(), strict=True):
+        attended[owner].append(Attended(names[name], format_iso(at), round(weight, 4)))
+    return attended

@@ -1,0 +1,112 @@
+"""Methods' risks against what happened: the figures, and the verdict."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from sklearn import metrics
+
+from churn_core.arrays import Floats, Ints, Mask
+from trainer.backtest.methods import OURS
+from trainer.evaluation.intervals import Interval, Resampled, auc, brier, calibration_error, resample
+
+FEWEST_OF_A_CLASS = 20
+DECISION_RISK = 0.5
+"""Accuracy, precision, recall and F1 count a risk of this or more as a prediction of churn."""
+
+
+@dataclass(frozen=True)
+class Figures:
+    """NaN where there is nothing to measure. The gains are ours over this method."""
+
+    auc: float
+    pr_auc: float
+    brier: float
+    ece: float
+    accuracy: float
+    precision: float
+    recall: float
+    f1: float
+    top_decile_lift: float
+    auc_gain: Interval | None
+    brier_gain: Interval | None
+
+
+@dataclass
+class Answers:
+    """One row for each customer at each cutoff."""
+
+    owners: Ints
+    folds: Ints
+    active: Mask
+    churned: Mask
+    risks: dict[str, Floats] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def figures(self, chosen: Mask) -> dict[str, Figures]:
+        owners, churned = self.owners[chosen], self.churned[chosen]
+        if len(np.unique(churned)) < 2:
+            return {name: Figures(*[np.nan] * 9, None, None) for name in self.risks}  # type: ignore[call-arg,arg-type]
+        ranking = {name: self._auc(risk[chosen], chosen) for name, risk in self.risks.items()}
+        error = {name: resample(brier(churned, risk[chosen]), owners) for name, risk in self.risks.items()}
+        table = {}
+        for name, all_risks in self.risks.items():
+            risk, compared = all_risks[chosen], OURS in self.risks and name != OURS
+            said = risk >= DECISION_RISK
+            precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+                churned, said, average="binary", zero_division=np.nan
+            )
+            table[name] = Figures(
+                auc=ranking[name].value,
+                pr_auc=float(metrics.average_precision_score(churned, risk)),
+                brier=error[name].value,
+                ece=calibration_error(churned, risk),
+                accuracy=float((said == churned).mean()),
+                precision=float(precision),
+                recall=float(recall),
+                f1=float(f1),
+                top_decile_lift=_top_decile_rate(churned, risk) / float(churned.mean()),
+                auc_gain=(ranking[OURS] - ranking[name]).interval if compared else None,
+                brier_gain=(error[name] - error[OURS]).interval if compared else None,
+            )
+        return table
+
+    def _auc(self, risk: Floats, chosen: Mask) -> Resampled:
+        """The mean over folds: ranking customers of different dates against each other would mean nothing."""
+        folds, churned = self.folds[chosen], self.churned[chosen]
+        parts = [folds == fold for fold in np.unique(folds)]
+        measures = [(auc(churned[part], risk[part]), part) for part in parts if len(np.unique(churned[part])) > 1]
+        return resample(
+            lambda weights: float(np.mean([measure(weights[part]) for measure, part in measures] or np.nan)),
+            self.owners[chosen],
+        )
+
+
+def _top_decile_rate(churned: Mask, risk: Floats) -> float:
+    """Those tied at the edge share the places left."""
+    places = max(1, len(risk) // 10)
+    edge = np.sort(risk)[-places]
+    above = risk > edge
+    return float(churned[above].sum() + (places - above.sum()) * churned[risk == edge].mean()) / places
+
+
+def verdict(answers: Answers, figures: dict[str, Figures]) -> str:
+    churned = answers.churned[answers.active]
+    if min(churned.sum(), (~churned).sum()) < FEWEST_OF_A_CLASS:
+        return (
+            f"The data is too thin to judge: {churned.sum():,} of {len(churned):,} active customers churned, "
+            f"and it takes at least {FEWEST_OF_A_CLASS} who did and {FEWEST_OF_A_CLASS} who did not."
+        )
+    ranked = sorted(figures, key=lambda name: -figures[name].auc)
+    if OURS not in figures:
+        ours = "churnwatch's model could not be fitted; " if OURS in answers.failures else ""
+        best = f"{ranked[0]} is best, with an AUC of {figures[ranked[0]].auc:.3f}" if ranked else "no method ran"
+        return f"{ours}{best} on this history."
+    own = figures[OURS]
+    opening = f"churnwatch ranks a leaver above a stayer {own.auc:.0%} of the time (AUC {own.auc:.3f})"
+    caveat = f", but its risks are off by {own.ece * 100:.0f} points on average" if own.ece > 0.08 else ""
+    caveat = ", which is too little above chance to act on" if own.auc < 0.6 else caveat
+    rival = next((name for name in ranked if name != OURS), None)
+    if rival is None or (gain := figures[rival].auc_gain) is None:
+        return f"{opening}{caveat}."
+    standing = "clearly better than" if gain.low > 0 else "clearly worse than" if gain.high < 0 else "level with"
+    return f"{opening}, {standing} the best other method, {rival} ({figures[rival].auc:.3f}){caveat}."

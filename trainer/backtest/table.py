@@ -1,0 +1,143 @@
+"""A backtest on a table with one row a customer. There is no time in it, so the split is stratified."""
+
+import copy
+import re
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from sklearn.model_selection import StratifiedKFold, train_test_split
+
+from churn_core.arrays import Floats, Ints, Mask
+from churn_core.errors import BadEvent, UserError
+from churn_core.events.log import EventLog, LogBuilder
+from churn_core.events.message import Message
+from churn_core.events.rows import MAX_TRAITS, value_code
+from churn_core.model.card import Architecture, Card
+from churn_core.model.scoring import BIN_WIDTHS, Model
+from churn_core.model.window import Windows
+from churn_core.progress import Progress
+from churn_core.times import wall_clock
+from trainer.backtest.comparison import Answers, verdict
+from trainer.backtest.history import Backtest, Plan, attempt
+from trainer.backtest.methods import OURS
+from trainer.backtest.methods.classifiers import CLASSIFIERS, classify
+from trainer.fitting.vocabulary import vocabulary_of
+
+FOLDS = 5
+EPOCHS, PATIENCE, BATCH = 80, 8, 256
+_CHURNED, _STAYED = {"1", "1.0", "yes", "y", "true", "churned"}, {"0", "0.0", "no", "n", "false", "stayed"}
+_ID_WORDS = re.compile(r"(?i:(^|[ _])(id|uuid|surname|name|e-?mail|phone)$)|[a-z](ID|Id)$|(?i:^row ?_?n)")
+
+
+def backtest_table(columns: dict[str, list[str]], label: str, plan: Plan, progress: Progress) -> Backtest:
+    label, churned = _labels(columns, label)
+    left_out = [name for name, values in columns.items() if name != label and _is_id(name, values)]
+    traits = {name: values for name, values in columns.items() if name not in (label, *left_out)}
+    if not 0 < len(traits) <= MAX_TRAITS:
+        raise UserError(f"The table has {len(traits)} usable columns; it needs from 1 to {MAX_TRAITS}.")
+    count, folds = len(churned), plan.folds if plan.folds > 1 else FOLDS
+    answers = Answers(np.arange(count), np.zeros(count, np.int64), np.ones(count, np.bool_), churned)
+    if min(churned.sum(), (~churned).sum()) < 4 * folds:
+        return Backtest(verdict(answers, {}))
+
+    log, methods = _as_profiles(traits), [name for name in plan.methods if name in (OURS, *CLASSIFIERS)]
+    risks = {name: np.zeros(count) for name in methods}
+    for fold, (train, test) in enumerate(
+        StratifiedKFold(folds, shuffle=True, random_state=plan.seed).split(churned, churned)
+    ):
+        answers.folds[test] = fold
+        model, states = _encode(log, train, plan.seed)
+        slots = states[:, len(model.features.rates) :]
+        features = _for_classifiers(model, slots)
+        for name in methods:
+            method = partial(classify, name, features[train], churned[train], features[test], plan.seed)
+            ours = partial(_network, model, states, churned, train, test, plan.seed)
+            if (risk := attempt(name, ours if name == OURS else method, answers.failures)) is not None:
+                risks[name][test] = risk
+        progress("Fitting each fold", fold + 1, folds)
+    answers.risks = {name: risk for name, risk in risks.items() if name not in answers.failures}
+    figures = answers.figures(answers.active)
+    notes = [f"{count:,} rows in {folds} stratified folds: each row is tested once, by models that never saw it."]
+    notes += [f"Left out as id-like: {', '.join(left_out)}."] * bool(left_out)
+    return Backtest(verdict(answers, figures), answers, {"active": figures, "all": figures}, notes)
+
+
+def _labels(columns: dict[str, list[str]], wanted: str) -> tuple[str, Mask]:
+    label = next((name for name in columns if name.lower() == wanted.lower()), None)
+    if label is None:
+        raise UserError(f"There is no column {wanted!r} among {', '.join(columns):.400}.")
+    values = [value.strip().lower() for value in columns[label]]
+    for row, value in enumerate(values, 1):
+        if value not in _CHURNED | _STAYED:
+            raise UserError(f"Column {label} must be 1 or 0, yes or no, or true or false. Row {row} has {value!r:.40}.")
+    return label, np.array([value in _CHURNED for value in values], np.bool_)
+
+
+def _is_id(name: str, values: Sequence[str]) -> bool:
+    """By its name, or because nearly every row has words of its own, or a running number."""
+    distinct = {value for value in values if value.strip()}
+    try:
+        numbers = np.sort([float(value) for value in distinct])
+        unique_to_rows = len(distinct) == len(values) and (np.diff(numbers) == 1).mean() > 0.9
+    except ValueError:
+        unique_to_rows = len(distinct) > max(50, len(values) / 4)
+    return bool(unique_to_rows or _ID_WORDS.search(name))
+
+
+def _as_profiles(traits: dict[str, list[str]]) -> EventLog:
+    now = wall_clock()
+    builder = LogBuilder(now)
+    for row, values in enumerate(zip(*traits.values(), strict=True), 1):
+        try:
+            builder.add(Message(row, now, "profile", traits=dict(zip(traits, values, strict=True))))
+        except BadEvent as error:
+            raise UserError(f"Row {row}: {error}") from None
+    return builder.build()
+
+
+def _encode(log: EventLog, train: Ints, seed: int) -> tuple[Model, Floats]:
+    torch.manual_seed(seed)
+    vocabulary = vocabulary_of(log.of(train))
+    model = Model(
+        Card(churn="cancel", horizon_days=1, architecture=Architecture(recurrent=False), vocabulary=vocabulary)
+    )
+    return model, model.states_of(Windows.of(log))
+
+
+def _for_classifiers(model: Model, slots: Floats) -> Floats:
+    """Numbers as they are, and a column for each category."""
+    columns = []
+    for values, trait in zip(slots.T, model.card.vocabulary.traits, strict=True):
+        categories = [values == value_code(category) for category in trait.categories]
+        columns += categories or [np.nan_to_num(values, nan=trait.usual)]
+    return np.array(columns, np.float64).reshape(-1, len(slots)).T
+
+
+def _network(model: Model, states: Floats, churned: Mask, train: Ints, test: Ints, seed: int) -> Floats:
+    """Our network's head on the traits alone. With no waits to learn from, the loss is the label's."""
+    network, inputs, labels = model.network, torch.from_numpy(states), torch.from_numpy(churned).float()
+    widths = torch.from_numpy(BIN_WIDTHS).float()
+
+    def risk(rows: Ints) -> torch.Tensor:
+        never = torch.zeros(len(rows))
+        hazard: torch.Tensor = network(inputs[rows, :0], inputs[rows], never, never).exp() @ widths
+        return -(-hazard).expm1()
+
+    def loss(rows: Ints) -> torch.Tensor:
+        return torch.nn.functional.binary_cross_entropy(risk(rows), labels[rows])
+
+    train, validation = train_test_split(train, test_size=0.15, stratify=churned[train], random_state=seed)
+    optimiser, rng = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.1), np.random.default_rng(seed)
+    losses, best = list[float](), network.state_dict()
+    while len(losses) < EPOCHS and (not losses or len(losses) - np.argmin(losses) <= PATIENCE):
+        for rows in np.array_split(rng.permutation(train), 1 + len(train) // BATCH):
+            optimiser.zero_grad()
+            loss(rows).backward()
+            optimiser.step()
+        losses.append(loss(validation).item())
+        if losses[-1] == min(losses):
+            best = copy.deepcopy(network.state_dict())
+    network.load_state_dict(best)
+    return risk(test).detach().double().numpy()
