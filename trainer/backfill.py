@@ -22,7 +22,7 @@ from churn_core.times import NEVER, wall_clock
 
 CUSTOMERS_AT_ONCE = 4000
 
-Amend = Callable[[Records], None]
+Amend = Callable[[Records, Situation], None]
 
 
 def complete_until(log: EventLog, churn: Churn) -> int:
@@ -49,7 +49,7 @@ class Backfill:
         def change(records: Records, chosen: Ints, situation: Situation) -> None:
             absorb(records, log.of(chosen))
             if self._amend:
-                self._amend(records)
+                self._amend(records, situation)
             # Whoever is at risk by now is marked silently, as if monitoring began at this moment.
             now = max(situation.clock, self._until)
             if situation.model and now != NEVER:

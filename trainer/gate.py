@@ -9,6 +9,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from churn_core.arrays import Floats, Ints, Mask
@@ -78,13 +80,15 @@ def judge(candidate: Model, live: Model | None, training: EventLog, holdout: Eve
     figures = {"held_out": len(np.unique(owners)), "auc": own_auc.value, "brier": own_brier.value, "ece": own_ece.value}
     faults = []
     for name, theirs in rivals.items():
+        # The baseline is fitted to the very period that it is judged on, so it knows that period's churn
+        # rate. The candidate is lent the same knowledge.
+        levelled = _at_level(risk, theirs) if name == "baseline" else risk
         their_auc, their_brier = (resample(measure(churned, theirs), owners) for measure in (auc, brier))
-        gain, cost = (own_auc - their_auc).interval, (own_brier - their_brier).interval
+        gain, cost = (own_auc - their_auc).interval, (resample(brier(churned, levelled), owners) - their_brier).interval
         figures |= {f"{name.split()[0]}_auc": their_auc.value, f"{name.split()[0]}_brier": their_brier.value}
         if gain.high < -AUC_MARGIN:
             faults.append(f"its AUC is {-gain.high:.3f} to {-gain.low:.3f} below the {name}'s")
-        # The baseline is fitted to the very period that it is judged on, so its Brier score is no fair mark.
-        elif name != "baseline" and cost.low > BRIER_MARGIN:
+        elif cost.low > BRIER_MARGIN:
             faults.append(f"its Brier score is {cost.low:.3f} to {cost.high:.3f} above the {name}'s")
     # Noise inflates ECE, in the sample and again in each draw. Reflecting the interval takes that out.
     if (least_ece := 2 * own_ece.value - own_ece.interval.high) > WORST_ECE:
@@ -107,3 +111,12 @@ def _baseline(training: _Cases, cases: _Cases) -> Floats:
     fitted = LogisticRegression().fit(training.recency_and_frequency, training.churned)
     risk: Floats = fitted.predict_proba(cases.recency_and_frequency)[:, 1]
     return risk
+
+
+def _at_level(risk: Floats, other: Floats) -> Floats:
+    """The risks with their odds scaled alike, until they sum to the same as `other`."""
+    odds = logit(risk.clip(1e-6, 1 - 1e-6))
+    if not len(risk):
+        return risk
+    levelled: Floats = expit(odds + brentq(lambda shift: expit(odds + shift).sum() - other.sum(), -60, 60))
+    return levelled

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from churn_core.alerts.alert import RAISED, Alert
 from churn_core.alerts.policy import STATUS
 from churn_core.arrays import Structs
 from churn_core.errors import UserError
+from churn_core.monitor.checks import check_at_clock
 from churn_core.monitor.records import Records
+from churn_core.monitor.situation import Situation
 from churn_core.progress import Progress
 from churn_core.settings import Settings
 from churn_core.store import Store
@@ -81,7 +84,16 @@ def rebuild(settings: Settings, progress: Progress) -> None:
     checkpoint, churn = mirror.checkpoint(), churn_in_force(store, settings)
     end = max(complete_until(archive.sample(ROWS_PER_PASS), churn), checkpoint.control.clock)
     since = checkpoint.settled if checkpoint.settled > NEVER else end
-    backfill = Backfill(store, settings, since, Statuses(archive.alerts()).restore)
+    statuses, began = Statuses(archive.alerts()), {checkpoint.control.since, checkpoint.control.imported} - {NEVER}
+
+    def restore(records: Records, situation: Situation) -> None:
+        statuses.restore(records)
+        # Silent marks leave no alert to restore from, so they are made again, as of when they were made.
+        for moment in sorted(began) if situation.model else ():
+            never_alerted = records.changed & records.exists & (records.status["sequence"] == 0)
+            check_at_clock(records, never_alerted, replace(situation, clock=moment, since=moment))
+
+    backfill = Backfill(store, settings, since, restore)
     for low, high in archive.passes(ROWS_PER_PASS):
         backfill.load(archive.events(low, high), progress)
 

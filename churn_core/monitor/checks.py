@@ -41,7 +41,8 @@ def check_at_clock(records: Records, wanted: Mask, situation: Situation) -> None
 def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, look_ahead: bool) -> None:
     model, policy, header = situation.require_model(), situation.policy, records.header
     facts, status = facts_of(records.windows, policy.horizon, chosen), records.status.take(chosen)
-    # A clear is not dated before the order or the cancellation that brings it.
+    # A clear is not dated before its raise, nor before the order or the cancellation that brings it.
+    now = np.where(status["at_risk"], np.maximum(now, status["raised_at"]), now)
     ended = np.maximum(facts["last_order"], facts["last_cancel"]) + 1
     now = np.where(policy.settled(status, facts), np.maximum(now, ended), now)
     # Risk comes from the events before `now`. The policy also heeds an order or a cancellation after it.

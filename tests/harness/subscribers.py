@@ -35,8 +35,8 @@ def subscribers(count=2000, days=360, seed=0):
         def moments(every, joined=joined):
             return joined + np.cumsum(rng.exponential(every, int(3 * days / every) + 3))
 
-        for at in moments(every=120):
-            pair = ["card_updated", CAUSE] if (bad := rng.random() < 0.4) else [CAUSE, "card_updated"]
+        for at in moments(every=40):
+            pair = ["card_updated", CAUSE] if (bad := rng.random() < 0.12) else [CAUSE, "card_updated"]
             story += [event(customer, at, pair[0]), event(customer, at + rng.uniform(0.002, 0.02), pair[1])]
             if bad and at < leaves:
                 troubled.setdefault(customer, []).append(day(at))

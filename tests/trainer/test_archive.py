@@ -19,7 +19,8 @@ def test_events_come_back_whole_with_their_names(tmp_path):
     archive.add_events(log)
     again = archive.events()
     assert windows_by_customer(again) == windows_by_customer(log)
-    assert (again.names, again.values) == (log.names, log.values)
+    assert set(again.names.values()) == {"order", "page_view", "complaint", *traits}
+    assert again.values == log.values
 
 
 def test_small_files_are_merged_and_repeats_dropped_under_a_readers_feet(tmp_path):

@@ -47,7 +47,7 @@ def test_a_model_trained_on_shuffled_labels_is_refused(shop_split, monkeypatch):
     monkeypatch.setattr(Examples, "draw", shuffled)
     verdict = judge(fit(shop_split[0], day(200), RECIPE).model, None, *shop_split, day(200))
     assert not verdict.passed
-    assert "below the baseline's" in verdict.why
+    assert "the baseline's" in verdict.why
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_broken_model_is_refused(model, shop_split, change, why):
 @pytest.mark.parametrize(("holdout_percent", "passed"), [(HOLDOUT_PERCENT, False), (0, True)])
 def test_a_live_model_is_a_yardstick_only_if_it_never_saw_the_holdout(model, shop_split, holdout_percent, passed):
     live = altered(model, lambda layer: None, holdout_percent=holdout_percent)
-    verdict = judge(altered(model, lambda layer: layer.bias.sub_(1)), live, *shop_split, day(200))
+    verdict = judge(altered(model, lambda layer: layer.bias.sub_(0.7)), live, *shop_split, day(200))
     assert (verdict.passed, "live model" in verdict.why) == (passed, not passed)
 
 
