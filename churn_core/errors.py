@@ -1,5 +1,16 @@
 """Errors that people can act on."""
 
+REASONS = (
+    "bad_json",
+    "tombstone",
+    "oversized",
+    "missing_id",
+    "bad_timestamp",
+    "future_timestamp",
+    "bad_number",
+    "bad_field",
+)
+
 
 class UserError(Exception):
     """A mistake or an outside fault, shown as one message with no traceback."""
@@ -8,7 +19,7 @@ class UserError(Exception):
 class BadEvent(ValueError):
     """A message or row that is not a usable event.
 
-    `reason` comes from a small fixed set, so it can label a metric.
+    `reason` is one of REASONS, so it can label a metric.
     """
 
     def __init__(self, reason: str, detail: str) -> None:

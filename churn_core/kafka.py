@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -25,12 +26,41 @@ Offsets = dict[tuple[str, int], int]
 
 class KafkaUnreachable(UserError):
     def __init__(self, settings: Settings) -> None:
-        super().__init__(f"Cannot reach Kafka at {settings.kafka_brokers}. Start it, or set CHURNWATCH_KAFKA_BROKERS.")
+        # The client reports a refused login or certificate just as it does a broker that is down.
+        secured = connection(settings)["security_protocol"] != "PLAINTEXT"
+        advice = (
+            "Check that it is up, the KAFKA_ login, and the certificate."
+            if secured
+            else "Start it, or set CHURNWATCH_KAFKA_BROKERS."
+        )
+        super().__init__(f"Cannot reach Kafka at {settings.kafka_brokers}. {advice}")
 
 
 def connection(settings: Settings) -> dict[str, Any]:
     brokers = [broker.strip() for broker in settings.kafka_brokers.split(",")]
-    return {"bootstrap_servers": brokers, "client_id": settings.group, "request_timeout_ms": 20_000}
+    options: dict[str, Any] = {"bootstrap_servers": brokers, "client_id": settings.group, "request_timeout_ms": 20_000}
+    implied = any((settings.kafka_username, settings.kafka_ca_file, settings.kafka_cert_file))
+    if tls := implied if settings.kafka_tls is None else settings.kafka_tls:
+        try:
+            options["ssl_context"] = context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+            if settings.kafka_cert_file:
+                context.load_cert_chain(settings.kafka_cert_file)
+        except ssl.SSLError as error:
+            raise UserError(f"KAFKA_CA_FILE or KAFKA_CERT_FILE is not usable PEM: {error.reason}.") from None
+    if settings.kafka_password:
+        options["sasl_mechanism"], options["sasl_plain_username"] = (
+            settings.kafka_sasl_mechanism,
+            settings.kafka_username,
+        )
+        options["sasl_plain_password"] = settings.kafka_password.get_secret_value()
+    return options | {"security_protocol": "SASL_" * bool(settings.kafka_password) + ("SSL" if tls else "PLAINTEXT")}
+
+
+async def unread(consumer: AIOKafkaConsumer, ends: Offsets) -> bool:
+    for partition, end in ends.items():
+        if await consumer.position(partition) < end:
+            return True
+    return False
 
 
 def new_consumer(settings: Settings, *topics: str, **options: Any) -> AIOKafkaConsumer:

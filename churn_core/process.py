@@ -1,6 +1,7 @@
 """What every long-running process does: log, stop on a signal, and wait out an outage."""
 
 import asyncio
+import json
 import logging
 import signal
 import time
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
 
 from churn_core.store.connection import OUTAGES
+from churn_core.times import format_iso
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +38,17 @@ class _Unrepeated(logging.Filter):
         return True
 
 
-def start_logging() -> None:
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {"time": format_iso(int(record.created * 1000)), "level": record.levelname, "logger": record.name}
+        return json.dumps({**entry, "message": super().format(record)})
+
+
+def start_logging(log_format: str) -> None:
     handler = logging.StreamHandler()
     handler.addFilter(_Unrepeated())
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    text = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("aiokafka").setLevel(logging.ERROR)
     for package in ("churn_core", "stream_app", "trainer", "churnwatch"):

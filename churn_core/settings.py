@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, PlainValidator, SecretStr, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, FilePath, PlainValidator, SecretStr, ValidationError, model_validator
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -52,6 +52,14 @@ class Settings(BaseSettings):
     )
 
     kafka_brokers: str = Field("127.0.0.1:9092", description="Kafka's host:port, or several with commas.")
+    kafka_username: str | None = None
+    kafka_password: SecretStr | None = None
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    kafka_tls: bool | None = None
+    """By default on wherever there is a login or a certificate, so that no password travels bare."""
+    kafka_ca_file: FilePath | None = None
+    kafka_cert_file: FilePath | None = None
+    """A client certificate and its key, in one PEM file."""
     redis_url: SecretStr = Field(SecretStr("redis://127.0.0.1:6379/0"), description="Where Redis is.")
     group: Name = Field("churnwatch", description="Names the consumer groups and prefixes the Redis keys.")
     orders_topic: Name = "orders"
@@ -64,6 +72,9 @@ class Settings(BaseSettings):
     threshold: Annotated[float | None, BeforeValidator(_threshold)] = Field(
         None, description="The risk at which to alert: auto, or a probability."
     )
+    outage_grace: Duration = Field(DAY, description="How long to hold alerts after a gap in orders. Default: 1d.")
+    dormant_after: Duration | None = Field(None, description="Drop customers from Redis after this much silence.")
+    archive_keep: Duration | None = Field(None, description="Drop what is older than this from the archive.")
     churn: Churn | None = Field(None, description="inactivity (the default, for shops) or cancel.")
     horizon: Duration | None = Field(None, description="How far risk looks ahead. Default: from the data.")
     cell: Cell = Field("gru", description="The recurrent cell: gru, lstm or tanh.")
@@ -75,6 +86,7 @@ class Settings(BaseSettings):
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda.")
     data_dir: Path = Field(Path("churnwatch-data"), description="Holds the archive and copies of models.")
 
+    log_format: Literal["text", "json"] = Field("text", description="text or json.")
     http_host: str = Field("127.0.0.1", description="The address to listen on.")
     http_port: Port | None = Field(None, description="The port to listen on. Each process has its default.")
 
@@ -91,9 +103,11 @@ class Settings(BaseSettings):
         return [getattr(self, name) for name in type(self).model_fields if name.endswith("_topic")]
 
     @model_validator(mode="after")
-    def _topics_differ(self) -> "Settings":
+    def _fit_together(self) -> "Settings":
         if len(set(self.topics)) < len(self.topics):
             raise ValueError("each topic needs a name of its own")
+        if bool(self.kafka_username) != bool(self.kafka_password):
+            raise ValueError("KAFKA_USERNAME and KAFKA_PASSWORD go together")
         return self
 
     @classmethod
@@ -120,10 +134,12 @@ def load_settings(**flags: Any) -> Settings:
         raise UserError(f"{FILE} is not valid TOML: {error}") from None
     except ValidationError as error:
         problem = error.errors()[0]
-        name = ".".join(map(str, problem["loc"])) or "topics"
+        name = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
             raise UserError(f"{name} in {FILE} is not a setting.{_suggestion(name)}") from None
-        raise UserError(f"Setting {name}: {problem['msg'].removeprefix('Value error, ')}.") from None
+        raise UserError(
+            f"Setting{' ' + name if name else 's'}: {problem['msg'].removeprefix('Value error, ')}."
+        ) from None
 
 
 def _suggestion(name: str, prefix: str = "") -> str:

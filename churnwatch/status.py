@@ -5,6 +5,8 @@ import msgspec
 from churn_core import kafka
 from churn_core.settings import Settings
 from churn_core.store import Store
+from churn_core.store.control import HOLDS
+from churn_core.store.customers import MayEvict, StateLost
 from churn_core.times import NEVER, format_iso
 
 
@@ -18,6 +20,8 @@ class Status(msgspec.Struct):
     at_risk: int
     outbox: int
     timers_due: int
+    held: str | None
+    """Why no alert is being raised."""
     swap_pending: bool
     """Some customers have not been checked under the live model yet."""
     waiting_for: str | None
@@ -27,18 +31,23 @@ async def read_status(settings: Settings) -> Status:
     store = Store(settings)
     async with kafka.Topics.open(settings) as topics:
         starts, ends = await topics.starts(settings.source_topics), await topics.ends(settings.source_topics)
-    lag, control = store.control.applied().lag(ends, starts), store.control.read()
+        has_read = not store.control.read().format and await topics.committed(settings.group, settings.source_topics)
+    applied, control = store.control.applied(), store.control.read()
     census = store.customers.census(control.clock)
     waiting_for = None
     if control.rebuilding:
         waiting_for = "`churnwatch rebuild` to finish. Run it again if it was stopped."
+    elif policy := store.redis.eviction_policy():
+        waiting_for = f"a safe Redis. {MayEvict(policy)}"
+    elif (not applied.intact) if control.format else has_read:
+        waiting_for = f"a rebuild. {StateLost()}"
     elif not control.live:
         latest = control.refresh_summary or "Run `churnwatch trainer`, or `churnwatch models publish DIR`."
         waiting_for = f"a model; no alerts are raised until there is one. {latest}"
     elif control.since == NEVER:
         waiting_for = "a worker to read the topics to their end, with at least five orders in them."
     return Status(
-        lag=lag,
+        lag=applied.lag(ends, starts),
         clock=format_iso(control.clock) if control.clock else None,
         monitoring_since=format_iso(control.since) if control.since else None,
         model_version=control.live or None,
@@ -46,7 +55,8 @@ async def read_status(settings: Settings) -> Status:
         customers=census.customers,
         at_risk=census.at_risk,
         outbox=census.outbox,
-        timers_due=census.timers_due if control.since else 0,
+        timers_due=census.timers_due if control.since and not control.hold else 0,
+        held=f"{control.hold}: {HOLDS[control.hold]}" if control.hold else None,
         swap_pending=control.swept < control.epoch,
         waiting_for=waiting_for,
     )

@@ -1,49 +1,54 @@
-"""The stream clock: the instant before which every order has been read.
-
-We note the feed time and, a moment later, where both topics end. Once the workers have applied
-everything up to those ends, the clock takes that time. So lag, a dead worker or a dead feed stops the
-clock, and our own silence is never taken for a customer's.
-"""
-
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from churn_core.errors import UserError
 from churn_core.kafka import Offsets, Topics
 from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.store.control import Applied, Control
+from churn_core.store.customers import MayEvict, StateLost
 from churn_core.times import DAY, NEVER
+from stream_app.holds import Breaker, OutageWatch
 
 CURRENT_SECONDS = 3.0
 """For how long after reaching the topics' ends a worker may raise alerts."""
 SEAMLESS = 3 * DAY
 """Topics that run on from an import by no more than this are news, not history."""
+EVICTION_CHECK_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
 class _Mark:
-    feed: int
-    ends: Offsets
-    after_history: bool
+    feed: int = NEVER
+    activity: int = NEVER
+    after_history: bool = False
     """Whether the feed time was noted after all that the topics held at our start had been read."""
+    ends: Offsets = field(default_factory=dict)
 
 
 class Clock:
     def __init__(self, store: Store, topics: Topics, settings: Settings) -> None:
         self._store, self._topics, self._source = store, topics, settings.source_topics
+        self._outages, self._breaker = OutageWatch(store, settings.outage_grace), Breaker(store)
         self._mark: _Mark | None = None
-        self._noted = (NEVER, False)
+        self._noted = _Mark()
         self._reached_at: float | None = None
+        self._eviction: tuple[float, str | None] = (-EVICTION_CHECK_SECONDS, None)
         self.control = Control()
         self.applied = Applied(False, NEVER, {})
-        self.lag = 0
-        self.lost = False
-        """Redis has been emptied, and not yet rebuilt."""
+        self.lag = self.breaker_room = 0
+        self.fault: UserError | None = None
+        """Why Redis cannot be trusted. The worker stands still until it is mended."""
 
     @property
     def current(self) -> bool:
         return self._reached_at is not None and time.monotonic() - self._reached_at < CURRENT_SECONDS
+
+    @property
+    def room(self) -> int:
+        """How many alerts may be raised now. With the breaker's room used up, two more will trip it."""
+        return max(self.breaker_room, 1) if self.current and not self.control.hold else 0
 
     @property
     def behind(self) -> bool:
@@ -56,29 +61,37 @@ class Clock:
 
     def _tick(self, ends: Offsets) -> None:
         control, self.applied = self._store.control.read(), self._store.control.applied()
-        self.lost = control.rebuilding or not (control.format and self.applied.intact)
-        if self.lost:
-            self._mark, self._noted, self._reached_at = None, (NEVER, False), None
+        self.fault = self._fault(control)
+        if self.fault:
+            self._mark, self._noted, self._reached_at = None, _Mark(), None
             return
         self.lag = self.applied.lag(ends)
-        mark = self._mark or _Mark(self._noted[0], ends, self._noted[1])
+        mark = self._mark or replace(self._noted, ends=ends)
         self._mark = mark if self.applied.lag(mark.ends) else None
         if self._mark is None:
             control = self._reach(mark, control)
-            self._reached_at = time.monotonic()
-        self._noted = (self.applied.feed, self._reached_at is not None)
+        self.breaker_room = self._breaker.room(control)
         self.control = control
+        if self._mark is None:
+            self._reached_at = time.monotonic()
+        self._noted = _Mark(self.applied.feed, control.activity, self._reached_at is not None)
+
+    def _fault(self, control: Control) -> UserError | None:
+        if time.monotonic() - self._eviction[0] > EVICTION_CHECK_SECONDS:
+            self._eviction = time.monotonic(), self._store.redis.eviction_policy()
+        if self._eviction[1]:
+            return MayEvict(self._eviction[1])
+        return StateLost() if control.rebuilding or not (control.format and self.applied.intact) else None
 
     def _reach(self, mark: _Mark, control: Control) -> Control:
         if mark.feed == NEVER or not mark.after_history:
             return control
-        clock = mark.feed + 1
-        changes = {"clock": clock} if clock > control.clock else {}
+        clock = max(mark.feed + 1, control.clock)
+        # The hold is set in the same step as the clock, so no worker sees the one without the other.
+        wanted = {"clock": clock, "outage_until": self._outages.hold_until(control, clock, mark.activity)}
         if control.live and not control.caught_up:
-            changes["caught_up"] = 1
-            if clock - control.since > SEAMLESS:
-                changes["since"] = max(clock, control.clock)
-        if not changes:
+            wanted |= {"caught_up": 1, "since": clock if clock - control.since > SEAMLESS else NEVER}
+        if not any(value > getattr(control, name) for name, value in wanted.items()):
             return control
-        self._store.control.advance(**changes)
+        self._store.control.advance(**wanted)
         return self._store.control.read()

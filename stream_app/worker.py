@@ -19,13 +19,15 @@ from churn_core.probes import serving_probes
 from churn_core.process import patiently, run_until_stopped
 from churn_core.settings import Settings
 from churn_core.store import Store
-from churn_core.store.customers import OffsetGap, StateLost
+from churn_core.store.control import HOLDS
+from churn_core.store.customers import MayEvict, OffsetGap, StateLost
 from stream_app import dead_letters
 from stream_app.clock import Clock
 from stream_app.engine import Engine
 from stream_app.fetches import Fetch, FetchingApp, WholeFetch
 from stream_app.metrics import Metrics
 from stream_app.publisher import Publisher
+from stream_app.survey import sample_risks
 from stream_app.timers import CHECKS_AT_ONCE, Sweep
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,9 @@ T = TypeVar("T")
 DEFAULT_PORT = 9464
 BUSY_TICK_SECONDS = 0.1
 IDLE_TICK_SECONDS = 1.0
-DRAIN_SECONDS = 6.0
+DRAIN_SECONDS = 5.0
+PROGRESS_SECONDS = 5.0
+CENSUS_SECONDS, SURVEY_SECONDS = 5.0, 60.0
 
 
 class Worker:
@@ -53,6 +57,7 @@ class Worker:
         self._thread = ThreadPoolExecutor(1, "engine", initializer=torch.set_num_threads, initargs=(1,))
         self._news, self._ticked = asyncio.Event(), asyncio.Event()
         self._failure: asyncio.Future[None] = asyncio.Future()
+        self._applied_at = -PROGRESS_SECONDS
         self._app = FetchingApp(settings)
         self._app.agent(self._app.topic(*settings.source_topics, schema=WholeFetch()), name="score")(self._agent)
 
@@ -87,6 +92,7 @@ class Worker:
         self._follow(receipt)
         if fetch.records:
             self.metrics.count_batch(fetch.records, rejected, time.perf_counter() - started)
+            self._applied_at = time.monotonic()
             self._news.set()
 
     async def _keep_time(self) -> None:
@@ -94,7 +100,7 @@ class Worker:
             self._news.clear()
             await patiently(self._clock.tick)
             self._ticked.set()
-            self.metrics.show(self._clock.control, self._clock.lag)
+            self.metrics.show(self._clock)
             await asyncio.sleep(BUSY_TICK_SECONDS)
             if not self._clock.behind:
                 with contextlib.suppress(TimeoutError):
@@ -107,7 +113,7 @@ class Worker:
             situation = await self._compute(self._engine.situation)
             due = page = None
             if situation.monitoring:
-                if situation.may_raise:
+                if situation.room:
                     due = await self._compute(self._store.customers.due, situation.clock, CHECKS_AT_ONCE)
                 page = await self._compute(self._sweep.next_page, self._clock.control)
             for customers in filter(None, (due, page)):
@@ -115,18 +121,34 @@ class Worker:
             if not due and page is None:
                 self._ticked.clear()
 
+    async def _take_stock(self) -> None:
+        surveyed = -SURVEY_SECONDS, 0
+        while True:
+            situation = await self._compute(self._engine.situation)
+            census = await self._compute(self._store.customers.census, situation.clock)
+            self.metrics.show_census(census, held=bool(self._clock.control.hold))
+            if situation.monitoring and (
+                time.monotonic() - surveyed[0] > SURVEY_SECONDS or surveyed[1] != situation.epoch
+            ):
+                risks = await self._compute(sample_risks, self._store, situation)
+                self.metrics.show_model(situation.require_model().card, risks)
+                surveyed = time.monotonic(), situation.epoch
+            await asyncio.sleep(CENSUS_SECONDS)
+
     async def _compute(self, job: Callable[..., T], *arguments: Any) -> T:
         """Run a job on the engine's thread, waiting out any outage or loss of Redis."""
         attempt = partial(asyncio.get_running_loop().run_in_executor, self._thread, job, *arguments)
         while True:
-            if not self._clock.lost:
+            if not self._clock.fault:
                 with contextlib.suppress(StateLost):
                     return await patiently(attempt)
-            log.error("%s", StateLost())
+            log.error("%s", self._clock.fault or StateLost())
             await asyncio.sleep(2 * IDLE_TICK_SECONDS)
 
     def _follow(self, receipt: Receipt) -> None:
         self.metrics.count(receipt)
+        if receipt.wave:
+            log.warning("Alerts are held: %s", HOLDS["breaker"])
         if receipt.alerts:
             self._publisher.wake()
 
@@ -139,21 +161,22 @@ class Worker:
         raise RuntimeError("Faust has crashed") from self._app.crash_reason
 
     def obstacle(self) -> str | None:
-        if self._clock.lost:
-            return str(StateLost())
+        if self._clock.fault:
+            return str(self._clock.fault)
         if not self._app.reading:
             return "joining the consumer group"
-        return None if self._clock.current else "behind the topics, or cut off from Kafka or Redis"
+        working = self._clock.current or time.monotonic() - self._applied_at < PROGRESS_SECONDS
+        return None if working else "behind the topics and getting no further, or cut off from Kafka or Redis"
 
     async def run(self) -> None:
         await self._clock.tick()
-        if not self._clock.lost:
+        if not self._clock.fault:
             await self._compute(self._engine.situation)
         # What start-up made stays for good; the collector need not look at it again.
         gc.freeze()
         try:
             await run_until_stopped(
-                [self._run_faust(), self._keep_time(), self._check_silence(), self._publisher.run()]
+                [self._run_faust(), self._keep_time(), self._check_silence(), self._take_stock(), self._publisher.run()]
             )
         finally:
             # Whatever is not done by then is still in Kafka or the outbox, for the next worker.
@@ -162,12 +185,15 @@ class Worker:
 
 
 async def _prepare(settings: Settings, store: Store, topics: kafka.Topics) -> None:
+    if policy := store.redis.eviction_policy():
+        raise MayEvict(policy)
     await topics.create_missing(settings.topics)
     if not store.control.read().format:
         # The group has read before, so an empty Redis would make veterans look like newcomers.
         if await topics.committed(settings.group, settings.source_topics) and not store.control.read().format:
             raise StateLost
         store.control.create()
+    store.control.adopt_threshold(settings.threshold)
 
 
 async def serve(settings: Settings) -> None:

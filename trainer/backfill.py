@@ -40,6 +40,8 @@ class Backfill:
 
     def load(self, log: EventLog, progress: Progress = unwatched) -> None:
         self._store.control.remember_names(log.names)
+        model = self._live.situation().model
+        self._store.rates.add_orders(evidence(log, model.card.churn if model else "inactivity"), self._until)
         done = 0
         for part in _by_customer(log):
             self._load(part)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from churn_core.events.log import EventLog
+from churn_core.monitor.erasure import tombstones_in
 from churn_core.progress import Progress
 from churn_core.settings import Settings
 from churn_core.store import Store
@@ -13,9 +14,12 @@ from trainer.refresh import churn_in_force, refresh
 
 
 def import_history(log: EventLog, settings: Settings, progress: Progress, say: Callable[[str], None]) -> None:
-    store, archive, mirror = Store(settings), Archive(settings.data_dir), Mirror(settings.data_dir)
+    store, archive, mirror = Store(settings), Archive(settings), Mirror(settings.data_dir)
     mirror.require_state(store)
     store.control.create()
+    if not store.control.read().caught_up:
+        store.control.adopt_threshold(settings.threshold)
+    archive.erase(tombstones_in(store))
     archive.add_events(log)
     # With the model first, each customer is checked in the commit that loads them.
     if not store.control.read().live:

@@ -12,6 +12,7 @@ from churn_core.alerts.policy import STATUS
 from churn_core.arrays import Structs
 from churn_core.errors import UserError
 from churn_core.monitor.checks import check_at_clock
+from churn_core.monitor.erasure import restore_tombstones, tombstones_in
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
 from churn_core.progress import Progress
@@ -50,9 +51,14 @@ class Statuses:
 
     def restore(self, records: Records) -> None:
         """A record that knows of a later alert keeps its own status."""
+        exists = records.exists
         for position, customer in enumerate(records.customers):
             index = self._index.get(customer)
-            if index is not None and self._statuses[index]["sequence"] > records.status["sequence"][position]:
+            if (
+                index is not None
+                and exists[position]
+                and self._statuses[index]["sequence"] > records.status["sequence"][position]
+            ):
                 records.status[position], records.changed[position] = self._statuses[index], True
 
 
@@ -62,7 +68,7 @@ async def _catch_up(archive: Archive, settings: Settings) -> None:
 
 
 def rebuild(settings: Settings, progress: Progress) -> None:
-    store, archive, mirror = Store(settings), Archive(settings.data_dir), Mirror(settings.data_dir)
+    store, archive, mirror = Store(settings), Archive(settings), Mirror(settings.data_dir)
     progress("Archiving the topics", 0, 1)
     asyncio.run(_catch_up(archive, settings))
     progress("Archiving the topics", 1, 1)
@@ -77,9 +83,12 @@ def rebuild(settings: Settings, progress: Progress) -> None:
         lost = True
     if lost:
         # Workers wait until this is lifted, so that none meets a veteran as a newcomer.
-        store.control.set(rebuilding=1)
-        store.control.create()
+        store.control.reopen()
+        saved = mirror.checkpoint().control
+        store.control.set(threshold=saved.threshold, paused=int(saved.paused), outage_until=saved.outage_until)
     mirror.restore_models(store)
+    archive.erase(tombstones_in(store))
+    restore_tombstones(store, archive.tombstones().entries)
 
     checkpoint, churn = mirror.checkpoint(), churn_in_force(store, settings)
     end = max(complete_until(archive.sample(ROWS_PER_PASS), churn), checkpoint.control.clock)
@@ -88,6 +97,8 @@ def rebuild(settings: Settings, progress: Progress) -> None:
 
     def restore(records: Records, situation: Situation) -> None:
         statuses.restore(records)
+        if lost:
+            records.reindex()
         # Silent marks leave no alert to restore from, so they are made again, as of when they were made.
         for moment in sorted(began) if situation.model else ():
             never_alerted = records.changed & records.exists & (records.status["sequence"] == 0)

@@ -8,13 +8,14 @@ from functools import partial
 
 from churn_core import kafka
 from churn_core.errors import UserError
+from churn_core.monitor.erasure import tombstones_in
 from churn_core.probes import Instruments, serving_probes
 from churn_core.process import patiently, run_until_stopped
 from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.store.customers import StateLost
 from churn_core.store.registry import Decision
-from churn_core.times import HOUR, MINUTE, SECOND, wall_clock
+from churn_core.times import DAY, HOUR, MINUTE, SECOND, wall_clock
 from trainer.archive.archive import Archive
 from trainer.archive.archiver import Archiver
 from trainer.archive.mirror import Mirror
@@ -47,9 +48,10 @@ class Metrics(Instruments):
 class Trainer:
     def __init__(self, settings: Settings, store: Store, topics: kafka.Topics) -> None:
         self._settings, self._store = settings, store
-        self._archive, self._mirror = Archive(settings.data_dir), Mirror(settings.data_dir)
+        self._archive, self._mirror = Archive(settings), Mirror(settings.data_dir)
         self._archiver = Archiver(self._archive, topics, settings)
         self._caught_up, self._stopping = asyncio.Event(), threading.Event()
+        self._forgot_at = self._expired_on = 0
         self.metrics = Metrics()
 
     def obstacle(self) -> str | None:
@@ -76,10 +78,21 @@ class Trainer:
     async def _keep_mirroring(self) -> None:
         while True:
             try:
-                await patiently(partial(asyncio.to_thread, self._mirror.update, self._store))
+                await patiently(partial(asyncio.to_thread, self._keep_house))
             except StateLost as error:
                 log.error("%s", error)
             await asyncio.sleep(self._settings.archive_every / SECOND)
+
+    def _keep_house(self) -> None:
+        self._mirror.update(self._store)
+        control, keep = self._store.control.read(), self._settings.archive_keep
+        # `forget` may have been run on a machine that cannot reach this archive.
+        if control.forgot_at != self._forgot_at:
+            self._archive.erase(tombstones_in(self._store))
+            self._forgot_at = control.forgot_at
+        if keep and control.clock // DAY > self._expired_on:
+            self._archive.expire(control.clock - keep)
+            self._expired_on = control.clock // DAY
 
     async def _keep_refreshing(self) -> None:
         await self._caught_up.wait()
@@ -112,7 +125,7 @@ class Trainer:
             if self._stopping.is_set():
                 raise _Stopping
 
-        self._mirror.require_state(self._store)
+        self._keep_house()
         report = refresh(self._store, self._archive, self._settings, unless_stopping)
         self._mirror.update(self._store)
         return report

@@ -52,6 +52,12 @@ def is_scored(facts: Structs, churn: Churn) -> Mask:
     return bought
 
 
+def is_active(facts: Structs, churn: Churn, since: int) -> Mask:
+    """Who can still be saved: current subscribers, or those who have ordered since a horizon ago."""
+    active: Mask = is_scored(facts, churn) & ((facts["last_order"] >= since) | (churn == "cancel"))
+    return active
+
+
 def usual_gap_days(rows: Structs) -> int | None:
     """The median gap between one customer's order days."""
     gaps = np.diff(rows["time"][rows["kind"] == ORDER] // DAY)

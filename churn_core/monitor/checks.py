@@ -20,9 +20,10 @@ RECHECK = 12 * HOUR
 SWAP_SPREAD = WEEK
 
 
-def expiry(facts: Structs) -> Ints:
-    """When a visitor's record goes. The model ignores visits that old, so no risk changes."""
-    return np.where(facts["has_traits"], FOREVER, facts["last_event"] + VISITOR_MEMORY + WEEK)
+def expiry(facts: Structs, situation: Situation) -> Ints:
+    """When a record goes. A visitor's goes once the model ignores their visits, so no risk changes."""
+    dormant = facts["last_row"] + situation.dormant_after if situation.dormant_after else FOREVER
+    return np.where(has_joined(facts) | facts["has_traits"], dormant, facts["last_row"] + VISITOR_MEMORY + WEEK)
 
 
 def check_due(records: Records, situation: Situation) -> None:
@@ -49,12 +50,16 @@ def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, lo
     snapshot = records.snapshot(model, chosen, now)
     risk = snapshot.risk(now)
     actions = policy.decide(status, facts, risk, now)
-    actions[is_raise(actions) & ~snapshot.scored] = Action.NONE
+    expires = expiry(facts, situation)
+    gone = expires <= situation.clock
+    actions[gone | (is_raise(actions) & ~snapshot.scored)] = Action.NONE
 
     silently = _raised_in_the_past(records, chosen, is_raise(actions), facts, situation)
     put_off = _spread_after_swap(records, chosen, is_raise(actions) & ~silently, now, status, situation)
-    allowed = situation.may_raise & (now <= situation.clock + ALLOWANCE)
-    held = is_raise(actions) & ~silently & ~put_off & ~allowed
+    sending = is_raise(actions) & ~silently & ~put_off
+    if wave := sending.sum() > situation.room:
+        records.wave = situation.room > 0
+    held = sending & (wave | (now > situation.clock + ALLOWANCE))
     actions[put_off | held] = Action.NONE
 
     new_status = after(status, actions, facts, now, silently)
@@ -67,13 +72,13 @@ def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, lo
         # Keeping a sooner check means that a stream of events cannot put it off for ever.
         standing = np.where(header["due"][chosen] > now, header["due"][chosen], FOREVER)
         due = np.minimum(due, standing)
-    visitors = ~has_joined(facts)
-    due = np.where(visitors, expiry(facts), np.where(held, now, due))
-    records.expired[chosen] = visitors & (due <= situation.clock)
+    due = np.where(held, now, np.minimum(due, expires))
     records.status[chosen], header["due"][chosen], header["epoch"][chosen] = new_status, due, situation.epoch
     header["checked_at"][chosen[~held]] = now[~held]
     header["value_at_risk"][chosen] = risk * facts["usual_spend"]
     records.changed[chosen] = True
+    if gone.any():
+        records.erase(chosen[gone], np.where(has_joined(facts), facts["last_row"] + 1, NEVER)[gone])
 
 
 def _raised_in_the_past(records: Records, chosen: Ints, raising: Mask, facts: Structs, situation: Situation) -> Mask:

@@ -10,7 +10,7 @@ from churn_core.model.window import REWRITTEN
 from churn_core.monitor.checks import ALLOWANCE, check, expiry
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
-from churn_core.times import FOREVER, HOUR
+from churn_core.times import HOUR
 
 MOST_STEPS = 64
 """A customer who needs more recurrent steps than this is left stale, for the next check or read."""
@@ -30,7 +30,9 @@ def ingest(records: Records, log: EventLog, situation: Situation) -> None:
 
 def absorb(records: Records, log: EventLog) -> Ints:
     """Merge the events into the windows, and give the number of rows that each state still covers."""
-    before = records.windows
+    before, erased_before = records.windows, records.header["erased_before"]
+    if erased_before.any():
+        log = log.where(log.rows["time"] >= erased_before[log.owners])
     records.windows, intact = before.merge(log)
     records.changed |= (intact != records.windows.lengths) | (records.windows.pins != before.pins)
     records.stored_rows = np.where(intact == REWRITTEN, 0, records.stored_rows)
@@ -64,7 +66,7 @@ def _follow_up(records: Records, facts: Structs, situation: Situation) -> None:
     first_check = np.where(records.fresh & (newest > clock), newest, clock + SETTLING)
     first_check = np.minimum(first_check, clock + 12 * SETTLING)
     due = np.maximum(np.minimum(np.where(swapped, clock, header["due"]), first_check), earliest)
-    due = np.where(has_joined(facts), np.minimum(due, FOREVER), expiry(facts))
+    due = np.minimum(due, expiry(facts, situation))
     waiting = records.changed & ~urgent
     header["due"][waiting], header["epoch"][waiting] = due[waiting], situation.epoch
     if urgent.any():

@@ -18,15 +18,17 @@ class LiveModel:
         self._store, self._settings = store, settings
         self._model: Model | None = None
 
-    def situation(self, control: Control | None = None, *, may_raise: bool = False) -> Situation:
+    def situation(self, control: Control | None = None, *, room: int = 0) -> Situation:
         control = control or self._store.control.read()
         if not control.live:
             self._model = None
         elif self._model is None or self._model.card.version != control.live:
             self._model = self._store.registry.bundle(control.live).load(self._settings.device)
             log.info("The live model is %s", control.live)
-        group, threshold = self._settings.group, self._settings.threshold
-        return Situation(group, self._model, control.epoch, threshold, control.clock, control.since, may_raise)
+        return Situation(
+            self._settings.group, self._model, control.epoch, control.threshold or None,
+            control.clock, control.since, room, self._settings.dormant_after,
+        )  # fmt: skip
 
     def transact(
         self,
@@ -43,4 +45,4 @@ class LiveModel:
                 # If a failover lost the publish that a shard has seen, the registry must pass that epoch again.
                 if self._store.control.read().epoch < refusal.epoch:
                     self._store.control.advance(epoch=refusal.epoch + 1)
-                situation = self.situation(may_raise=situation.may_raise)
+                situation = self.situation(room=situation.room)

@@ -14,7 +14,7 @@ from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
 from churn_core.model.window import PINS, Windows
 from churn_core.store.customers import ENTRY, Writes
-from churn_core.times import FOREVER
+from churn_core.times import FOREVER, NEVER
 
 RECORD_FORMAT = 1
 HEADER = np.dtype(
@@ -26,13 +26,21 @@ HEADER = np.dtype(
         ("due", "<i8"),
         ("checked_at", "<i8"),
         ("value_at_risk", "<f4"),  # as of the last check
+        ("erased_before", "<i8"),  # earlier events are refused
+        ("forgotten", "?"),  # on request, rather than for being dormant
         ("pins", PINS),
         ("status", STATUS),
     ]
 )
-_BLANK = np.zeros(1, HEADER)
-_BLANK["format"], _BLANK["due"] = RECORD_FORMAT, FOREVER
-_ABSENT = _BLANK.tobytes()
+
+
+def blank_header() -> Structs:
+    header = np.zeros(1, HEADER)
+    header["format"], header["due"] = RECORD_FORMAT, FOREVER
+    return header
+
+
+_ABSENT = blank_header().tobytes()
 _revisions = np.random.default_rng()
 
 
@@ -53,6 +61,8 @@ class Records:
     changed: Mask
     expired: Mask
     alerts: list[tuple[int, Alert]] = field(default_factory=list)
+    wave: bool = False
+    """More customers were to be raised than the situation had room for."""
 
     @staticmethod
     def unpack(customers: list[str], stored: list[bytes | None], epoch: int, state_width: int) -> "Records":
@@ -81,6 +91,21 @@ class Records:
     @property
     def exists(self) -> Mask:
         return self.windows.lengths > 0
+
+    def erase(self, chosen: Ints, before: Ints) -> None:
+        """With a time, a tombstone stays. With NEVER, nothing does."""
+        header = np.repeat(blank_header(), len(chosen))
+        header["status"]["sequence"] = self.status["sequence"][chosen]
+        header["forgotten"] = self.header["forgotten"][chosen]
+        header["erased_before"] = np.maximum(before, self.header["erased_before"][chosen])
+        self.header[chosen], self.windows.pins[chosen] = header, header["pins"]
+        self.fresh[chosen], self.stored_rows[chosen] = False, self.windows.lengths[chosen]
+        self.changed[chosen] = self.expired[chosen] = True
+
+    def reindex(self) -> None:
+        """Have the commit write every timer and index entry, as Redis may have lost those alone."""
+        self.loaded["due"], self.loaded["value_at_risk"] = -1, np.nan
+        self.changed |= self.exists
 
     def refresh(self, model: Model, chosen: Ints) -> None:
         """Recompute whichever of these states are stale."""
@@ -119,6 +144,7 @@ class Records:
         entries["kept_from"] = HEADER.itemsize + 4 * loaded["state_width"].astype(np.int64)
         entries["kept_size"] = self.stored_rows * ROW.itemsize
         entries["head_size"] = HEADER.itemsize + 4 * header["state_width"].astype(np.int64)
+        entries["head_size"][self.expired & (header["erased_before"] == NEVER)] = 0
         new_rows = (self.windows.lengths - self.stored_rows)[chosen]
         entries = entries.take(chosen)
         entries["tail_size"] = new_rows * ROW.itemsize

@@ -19,7 +19,9 @@ class Situation:
     """Every order before this instant has been read."""
     since: int = NEVER
     """When monitoring began, in stream time. Until it has, nothing is decided."""
-    may_raise: bool = False
+    room: int = 0
+    """How many alerts may be raised at once. Zero while they are held."""
+    dormant_after: int | None = None
 
     @cached_property
     def policy(self) -> Policy:

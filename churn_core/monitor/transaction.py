@@ -20,6 +20,7 @@ Change = Callable[[Records, Ints, Situation], None]
 class Receipt:
     alerts: list[Alert] = field(default_factory=list)
     conflicts: int = 0
+    wave: bool = False
 
 
 def transact(
@@ -40,6 +41,7 @@ def transact(
         # 3. Commit each one whose revision still stands, with its timer, index entry and alerts.
         conflicted = store.commit(roster, records.writes(), situation.epoch, advance)
         receipt.alerts += [alert for index, alert in records.alerts if not conflicted[index]]
+        receipt.wave |= records.wave
         receipt.conflicts += int(conflicted.sum())
         # 4. Go again for those that another process changed meanwhile.
         pending = pending[conflicted]

@@ -6,6 +6,7 @@ from churn_core.store.control import ControlStore
 from churn_core.store.customers import CustomerStore
 from churn_core.store.keys import Keys
 from churn_core.store.outbox import Outbox
+from churn_core.store.rates import Rates
 from churn_core.store.registry import Registry
 
 
@@ -16,4 +17,5 @@ class Store:
         self.control = ControlStore(self.redis, keys)
         self.customers = CustomerStore(self.redis, keys)
         self.outbox = Outbox(self.redis, keys)
+        self.rates = Rates(self.redis, keys)
         self.registry = Registry(self.redis, keys)

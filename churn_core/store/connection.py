@@ -85,3 +85,13 @@ class Connection:
 
     def one(self, command: Command) -> Any:
         return self.run([command])[0]
+
+    def eviction_policy(self) -> str | None:
+        """The policy by which some node may evict our keys, if any may. The `volatile` ones cannot."""
+        if isinstance(self.client, redis.RedisCluster):
+            nodes = [node.redis_connection for node in self.client.get_primaries()]
+        else:
+            nodes = [self.client]
+        memories = [node.info("memory") for node in nodes if node]
+        policies = [memory.get("maxmemory_policy", "") for memory in memories if memory.get("maxmemory")]
+        return next((policy for policy in policies if policy.startswith("allkeys")), None)

@@ -9,9 +9,15 @@ from churn_core.errors import UserError
 from churn_core.store.connection import Connection, Script
 from churn_core.store.customers import Partition, offset_field
 from churn_core.store.keys import STORE_FORMAT, Keys
-from churn_core.times import NEVER
+from churn_core.times import NEVER, wall_clock
 
 MAX_NAMES = 10_000
+
+HOLDS = {
+    "paused": "paused by hand. `churnwatch resume` lifts it.",
+    "breaker": "a sudden wave of alerts tripped the breaker. Check the feeds; `churnwatch resume` lets it through.",
+    "outage": "orders fell far below their usual rate. The hold ends by itself, a grace period after the gap.",
+}
 
 _RAISE_FIELDS = Script("raise_fields")
 _LEASE = Script("lease")
@@ -36,6 +42,26 @@ class Control(msgspec.Struct, frozen=True):
     rebuilding: bool = False
     refreshed_at: int = NEVER
     refresh_summary: str = ""
+    threshold: float = 0.0
+    """The workers' THRESHOLD, or zero for `auto`."""
+    activity: int = NEVER
+    """The time of the latest events of any kind."""
+    forgot_at: int = NEVER
+    paused: bool = False
+    tripped: bool = False
+    """The breaker has met a wave of alerts."""
+    outage_until: int = NEVER
+    excused: int = NEVER
+    """The stream time of the last `resume`: no gap before it holds alerts, nor any wave for a day after."""
+
+    @property
+    def holds(self) -> dict[str, bool]:
+        """Which of HOLDS keep alerts from being raised."""
+        return {"paused": self.paused, "breaker": self.tripped, "outage": self.clock < self.outage_until}
+
+    @property
+    def hold(self) -> str | None:
+        return next((name for name, holding in self.holds.items() if holding), None)
 
 
 @dataclass(frozen=True)
@@ -58,7 +84,8 @@ class ControlStore:
 
     def create(self) -> None:
         """Safe to repeat. The control hash goes last: it vouches for the shards."""
-        self._redis.run([("HSETNX", shard.meta, "format", STORE_FORMAT) for shard in self._keys.shards])
+        fields = {"size": 0, "format": STORE_FORMAT}
+        self._redis.run([("HSETNX", shard.meta, *pair) for shard in self._keys.shards for pair in fields.items()])
         self._redis.client.hsetnx(self._keys.control, "format", STORE_FORMAT)
 
     def read(self) -> Control:
@@ -68,7 +95,7 @@ class ControlStore:
             raise UserError(f"Redis holds state of format {control.format}, from a newer churnwatch. Upgrade.")
         return control
 
-    def set(self, **fields: int | str) -> None:
+    def set(self, **fields: int | float | str) -> None:
         self._redis.client.hset(self._keys.control, mapping=fields)
 
     def advance(self, **fields: int) -> None:
@@ -76,20 +103,41 @@ class ControlStore:
         pairs = [part for pair in fields.items() for part in pair]
         self._redis.one(_RAISE_FIELDS([self._keys.control], "format", *pairs))
 
+    def reopen(self) -> None:
+        """Accept shards that have lost their customers, so that `rebuild` can fill them."""
+        self.set(rebuilding=1)
+        self._redis.run([("HSET", shard.meta, "size", 0) for shard in self._keys.shards])
+        self.create()
+
+    def adopt_threshold(self, threshold: float | None) -> None:
+        """Timers were set for the old threshold, so a new one counts as a model swap."""
+        control = self.read()
+        if control.threshold != (threshold or 0):
+            self.set(threshold=threshold or 0)
+            if control.live:
+                self.advance(epoch=max(control.epoch + 1, wall_clock()))
+
     def advance_shards(self, *, epoch: int = 0, feed: int = NEVER, offsets: Mapping[Partition, int] = {}) -> None:
         pairs = [part for partition, offset in offsets.items() for part in (offset_field(partition), offset)]
         fields = ("format", "epoch", epoch, "feed", feed, *pairs)
         self._redis.run([_RAISE_FIELDS([shard.meta], *fields) for shard in self._keys.shards])
 
     def applied(self) -> Applied:
-        metas = self._redis.run([("HGETALL", shard.meta) for shard in self._keys.shards])
+        replies = self._redis.run(
+            [c for k in self._keys.shards for c in (("HGETALL", k.meta), ("EXISTS", k.customers))]
+        )
+        metas = replies[::2]
+        whole = [
+            b"format" in meta and (present or meta[b"size"] == b"0")
+            for meta, present in zip(metas, replies[1::2], strict=True)
+        ]
         offsets = {}
         for name in metas[0]:
             if name.startswith(b"at:"):
                 _, topic, partition = name.decode().split(":")
                 offsets[topic, int(partition)] = min(int(meta.get(name, 0)) for meta in metas)
         feed = max(int(meta.get(b"feed", NEVER)) for meta in metas)
-        return Applied(all(b"format" in meta for meta in metas), feed, offsets)
+        return Applied(all(whole), feed, offsets)
 
     def lease(self, job: str, owner: str, seconds: float) -> bool:
         """Take or renew the sole right to do a job. Zero seconds gives it up."""

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from churn_core.arrays import Ints, Mask, Structs
 from churn_core.errors import UserError
 from churn_core.store.connection import Connection, Script
-from churn_core.store.keys import SHARDS, Keys
+from churn_core.store.keys import SHARDS, Keys, digest_of
 from churn_core.times import FOREVER, NEVER
 
 Partition = tuple[str, int]
@@ -46,6 +47,11 @@ class StateLost(UserError):
         )
 
 
+class MayEvict(UserError):
+    def __init__(self, policy: str) -> None:
+        super().__init__(f"Redis may evict customers: its maxmemory-policy is {policy}. Set it to noeviction.")
+
+
 class Outdated(Exception):
     """A newer model has gone live. Load it, and work the change out again."""
 
@@ -76,10 +82,6 @@ class Writes:
     messages: list[tuple[int, str, bytes]]  # index into the roster, route, body
 
 
-def shard_of(customer: str) -> int:
-    return zlib.crc32(customer.encode()) % SHARDS
-
-
 def offset_field(partition: Partition) -> str:
     return f"at:{partition[0]}:{partition[1]}"
 
@@ -101,18 +103,25 @@ def _by_shard(shards: Ints) -> list[Ints]:
 
 class CustomerStore:
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._shards = redis, keys.shards
+        self._redis, self._shards, self._group = redis, keys.shards, keys.group
 
     def load(self, roster: Roster) -> list[bytes | None]:
-        ids = roster.ids
-        groups = [(k, group.tolist()) for k, group in zip(self._shards, _by_shard(roster.shards), strict=True)]
-        groups = [(keys, group) for keys, group in groups if group]
-        replies = self._redis.run([("HMGET", keys.customers, *[ids[i] for i in group]) for keys, group in groups])
-        stored: list[bytes | None] = [None] * len(ids)
-        for (_, group), values in zip(groups, replies, strict=True):
-            for index, value in zip(group, values, strict=True):
+        """Each customer's record, or else their tombstone."""
+        stored = self._read("customers", roster.ids, roster.shards)
+        if absent := [index for index, value in enumerate(stored) if value is None]:
+            digests = [digest_of(self._group, roster.ids[index]).encode() for index in absent]
+            for index, value in zip(absent, self._read("tombstones", digests, roster.shards[absent]), strict=True):
                 stored[index] = value
         return stored
+
+    def _read(self, table: str, fields: list[bytes], shards: Ints) -> list[bytes | None]:
+        groups = [(keys, g.tolist()) for keys, g in zip(self._shards, _by_shard(shards), strict=True) if len(g)]
+        replies = self._redis.run([("HMGET", getattr(keys, table), *[fields[i] for i in g]) for keys, g in groups])
+        values: list[bytes | None] = [None] * len(fields)
+        for (_, group), reply in zip(groups, replies, strict=True):
+            for index, value in zip(group, reply, strict=True):
+                values[index] = value
+        return values
 
     def commit(self, roster: Roster, writes: Writes, epoch: int, advance: Advance | None = None) -> Mask:
         """Who conflicted. With `advance`, every shard is written to, since each must know its offsets."""
@@ -136,8 +145,8 @@ class CustomerStore:
             starts = writes.tail_starts[group]
             spans = zip(starts.tolist(), (starts + members["tail_size"]).tolist(), strict=True)
             tails = b"".join([all_tails[start:end] for start, end in spans if end > start])
-            arguments = (epoch, *progress, members.tobytes(), ids, heads, tails, *messages[shard])
-            commands.append(_COMMIT(self._shards[shard][:5], *arguments))
+            arguments = (epoch, *progress, members.tobytes(), ids, heads, tails, self._group, *messages[shard])
+            commands.append(_COMMIT(self._shards[shard][:6], *arguments))
 
         conflicted = np.zeros(len(roster.ids), np.bool_)
         for shard, (verdict, *numbers) in zip(shards, self._redis.run(commands), strict=True):
@@ -163,6 +172,18 @@ class CustomerStore:
     def scan(self, shard: int, cursor: int, count: int) -> tuple[int, dict[str, bytes]]:
         cursor, page = self._redis.client.hscan(self._shards[shard].customers, cursor, count=count)
         return cursor, {customer.decode(): value for customer, value in page.items()}
+
+    def sample(self, most: int) -> list[str]:
+        replies = self._redis.run([("HRANDFIELD", keys.customers, most // SHARDS) for keys in self._shards])
+        return [customer.decode() for reply in replies for customer in reply]
+
+    def tombstones(self) -> Iterator[tuple[int, str, bytes]]:
+        for shard, keys in enumerate(self._shards):
+            for digest, header in self._redis.client.hscan_iter(keys.tombstones, count=5000):
+                yield shard, digest.decode(), header
+
+    def restore_tombstone(self, shard: int, digest: str, header: bytes) -> None:
+        self._redis.client.hsetnx(self._shards[shard].tombstones, digest, header)
 
     def at_risk(self) -> list[str]:
         replies = self._redis.run([("ZRANGE", keys.at_risk, 0, -1) for keys in self._shards])

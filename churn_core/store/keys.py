@@ -3,6 +3,7 @@
 The part in braces is a hash tag: a script touches keys of one tag only, so it runs on Redis Cluster.
 """
 
+import hashlib
 from typing import NamedTuple
 
 STORE_FORMAT = 1
@@ -10,12 +11,18 @@ SHARDS = 16
 
 
 class ShardKeys(NamedTuple):
-    meta: str  # hash: format, epoch, feed, and `at:TOPIC:PARTITION` for each offset applied
+    meta: str  # hash: format, epoch, feed, size, and `at:TOPIC:PARTITION` for each offset applied
     customers: str  # hash: customer id -> record
     timers: str  # sorted set: customer id by next check
     at_risk: str  # sorted set: customer id by value at risk
     outbox: str  # stream: route, key, body
+    tombstones: str  # hash: `digest_of` an id -> the header left of its record
     publisher: str  # string that expires: who is emptying the outbox
+
+
+def digest_of(group: str, customer: bytes) -> str:
+    """SHA-1, as that is the hash that a Redis script can compute."""
+    return hashlib.sha1(group.encode() + b":" + customer, usedforsecurity=False).hexdigest()
 
 
 class Keys:
@@ -29,7 +36,12 @@ class Keys:
         self.weights = f"{shared}:weights"  # hash: model version -> safetensors
         self.history = f"{shared}:history"  # list of JSON: what became of each model, oldest first
         self.names = f"{shared}:names"  # hash: type or trait code -> its name
-        self._shared = shared
+        self.raises = f"{shared}:raises"  # hash: stream day -> alerts raised
+        self.group, self._shared = group, shared
+
+    def orders_in(self, hour: int) -> str:
+        """A HyperLogLog of the orders dated in one hour."""
+        return f"{self._shared}:orders:{hour}"
 
     def lease(self, job: str) -> str:
         """A string that expires: who is doing a job that only one may do."""

@@ -20,7 +20,15 @@ for panel, commands in {
     "With a file, and no services": [offline.demo, offline.train, offline.score, backtest.backtest],
     "Processes": [services.worker, services.trainer],
     "Looking in": [live.status, live.customers, live.customer, live.alerts],
-    "Operating": [operating.send, operating.import_, operating.rebuild],
+    "Operating": [
+        operating.send,
+        operating.import_,
+        operating.rebuild,
+        operating.pause,
+        operating.resume,
+        operating.forget,
+        operating.dead_letters,
+    ],
 }.items():
     for command in commands:
         app.command(command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(command)

@@ -56,7 +56,7 @@ def status(settings: Settings, json: Json = False) -> None:
     show(msgspec.json.encode(report).decode() if json else describe(report))
 
 
-@with_settings(*REDIS, "threshold", "device")
+@with_settings(*REDIS, "device")
 def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
     """Show one customer's risk, the reasons for it, their survival curve and their events."""
     from churn_core.monitor.live import LiveModel

@@ -94,8 +94,11 @@ def demo(
         bool,
         typer.Option("--use-configured", help="Use the configured Kafka and Redis, under names of the demo's own."),
     ] = False,
+    feed: Annotated[
+        bool, typer.Option("--feed", help="Start nothing: feed the data to the configured, empty installation.")
+    ] = False,
 ) -> None:
     """Train on the earlier events, stream the later ones through a real worker, and judge its alerts."""
     from churnwatch.demo.run import run_demo
 
-    run_demo(settings, files or [], stay=stay, use_configured=use_configured)
+    run_demo(settings, files or [], stay=stay, use_configured=use_configured, feed=feed)

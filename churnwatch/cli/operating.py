@@ -1,12 +1,18 @@
 """Commands that change an installation's data."""
 
 import asyncio
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
 
 from churn_core.settings import Settings
-from churn_core.times import NEVER
+from churn_core.times import HOUR, NEVER
 from churnwatch.cli.offline import read_events
-from churnwatch.cli.options import FITTING, KAFKA, READING, REDIS, Files, with_settings
-from churnwatch.terminal import progress_bars, remark, show
+from churnwatch.cli.options import FITTING, KAFKA, READING, REDIS, Files, Json, with_settings
+from churnwatch.terminal import progress_bars, remark, show, show_table
 
 
 @with_settings(*KAFKA, *READING)
@@ -35,7 +41,7 @@ def import_(settings: Settings, files: Files) -> None:
     show(f"Imported {len(log):,} events. {_census(settings)}")
 
 
-@with_settings(*KAFKA, *REDIS, "data_dir", "threshold", "device", *READING)
+@with_settings(*KAFKA, *REDIS, "data_dir", "device", *READING)
 def rebuild(settings: Settings) -> None:
     """Restore Redis from the archive, and from the topics where the archive ends."""
     from trainer.rebuilding import rebuild
@@ -50,3 +56,72 @@ def _census(settings: Settings) -> str:
 
     census = Store(settings).customers.census(NEVER)
     return f"Redis holds {census.customers:,} customers, {census.at_risk:,} of them at risk."
+
+
+@with_settings(*REDIS)
+def pause(settings: Settings) -> None:
+    """Hold alerts back. Events are still applied, and clears still sent."""
+    from churn_core.store import Store
+
+    Store(settings).control.set(paused=1)
+    show("Alerts are held until `churnwatch resume`.")
+
+
+@with_settings(*REDIS)
+def resume(
+    settings: Settings,
+    relearn: Annotated[bool, typer.Option("--relearn", help="Take today's order rate as the new normal.")] = False,
+) -> None:
+    """Lift every hold. Each customer is checked again before any alert."""
+    from churn_core.store import Store
+    from churn_core.store.rates import KEPT
+
+    store = Store(settings)
+    control = store.control.read()
+    if relearn:
+        store.rates.forget_hours(range((control.clock - KEPT) // HOUR, control.clock // HOUR))
+    excused = max(control.clock, control.activity) if control.hold else control.excused
+    store.control.set(paused=0, tripped=0, outage_until=NEVER, excused=excused)
+    show(f"Lifted the hold ({control.hold})." if control.hold else "Alerts were not held.")
+
+
+@with_settings(*REDIS, "data_dir")
+def forget(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+    """Erase a customer from Redis and the archive. No replay brings their events back."""
+    from churn_core.monitor import erasure
+    from churn_core.monitor.live import LiveModel
+    from churn_core.store import Store
+    from trainer.archive.archive import Archive
+
+    store, archive = Store(settings), Archive(settings)
+    known = erasure.forget(store, LiveModel(store, settings), customer_id.strip())
+    show(
+        "Erased from Redis." if known else "Redis had no such customer. Any past events under this id will be refused."
+    )
+    if archive.folder.is_dir():
+        show(f"Removed {archive.erase(erasure.tombstones_in(store)):,} rows from the archive.")
+    else:
+        show(f"There is no archive in {settings.data_dir}. A running trainer erases them from its own within a minute.")
+    show("Their messages stay in Kafka until its retention removes them.")
+
+
+@with_settings(*KAFKA, "dead_letter_topic", *READING)
+def dead_letters(
+    settings: Settings,
+    reason: Annotated[str | None, typer.Option(help="Only those with this reason.")] = None,
+    resend: Annotated[bool, typer.Option("--resend", help="Send again those that can be read now.")] = False,
+    export: Annotated[Path | None, typer.Option(metavar="FILE", help="Write them out, to mend and `send`.")] = None,
+    json: Json = False,
+) -> None:
+    """List the dead letters by reason, and send them again after a fix."""
+    from churnwatch.dead_letters import review
+
+    with export.open("xb") if export else nullcontext() as file:
+        tallies = asyncio.run(review(settings, reason, resend=resend, export=file))
+    if json:
+        print(msgspec.json.encode(tallies).decode())
+    elif tallies:
+        rows = [(why, f"{t.count:,}", f"{t.readable_now:,}", t.latest) for why, t in sorted(tallies.items())]
+        show_table(["Reason", "Letters", "Sent again" if resend else "Readable now", "An example"], rows)
+    else:
+        show("There are no dead letters.")

@@ -20,7 +20,7 @@ REDIS = ("redis_url", "group")
 KAFKA = ("kafka_brokers", "orders_topic", "interactions_topic", "alerts_topic")
 READING = ("timezone",)
 FITTING = ("horizon", "churn", "cell", "units", "layers", "lookback", "device")
-HTTP = ("http_host", "http_port")
+HTTP = ("http_host", "http_port", "log_format")
 
 
 def time_option(text: str) -> Any:

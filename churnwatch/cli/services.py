@@ -10,13 +10,15 @@ from churnwatch.cli.options import FITTING, HTTP, KAFKA, READING, REDIS, with_se
 from churnwatch.terminal import show
 
 
-@with_settings(*KAFKA, "dead_letter_topic", *REDIS, "threshold", "device", *READING, *HTTP)
+@with_settings(
+    *KAFKA, "dead_letter_topic", *REDIS, "threshold", "outage_grace", "dormant_after", "device", *READING, *HTTP
+)
 def worker(settings: Settings) -> None:
     """Run the Faust worker: read events, keep customers' state, and send alerts."""
     from churn_core.process import start_logging
     from stream_app.worker import serve
 
-    start_logging()
+    start_logging(settings.log_format)
     asyncio.run(serve(settings))
 
 
@@ -28,6 +30,6 @@ def trainer(
     from churn_core.process import start_logging
     from trainer.service import serve
 
-    start_logging()
+    start_logging(settings.log_format)
     if report := asyncio.run(serve(settings, once=once)):
         show(report.summary)

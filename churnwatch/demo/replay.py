@@ -27,8 +27,8 @@ MOST_UNREAD = 10_000
 
 
 class Replay:
-    def __init__(self, settings: Settings, worker: Child, refresh: Refresh) -> None:
-        self._settings, self._worker, self._refresh = settings, worker, refresh
+    def __init__(self, settings: Settings, children: list[Child], refresh: Refresh | None) -> None:
+        self._settings, self._children, self._refresh = settings, children, refresh
         self._store = Store(settings)
         self.alerts: dict[str, Alert] = {}
 
@@ -42,7 +42,7 @@ class Replay:
             await stack.enter_async_context(kafka.started(reader, settings))
             reader.assign(await topics.partitions([settings.alerts_topic]))
             await self._until(lambda: self._store.control.read().caught_up)
-            archiver, sent, archived = Archiver(Archive(settings.data_dir), topics, settings), 0, 0
+            archiver, sent, archived = Archiver(Archive(settings), topics, settings), 0, 0
             for _, grouped in itertools.groupby(events, lambda event: event.at // stride):
                 batch = list(grouped)
                 for start in range(0, len(batch), MOST_UNREAD):
@@ -52,27 +52,28 @@ class Replay:
                     if sent - archived > 3 * MOST_UNREAD:
                         await archiver.catch_up()
                         archived = sent
-                await self._until(partial(self._refresh.lets_pass, sent / len(events)))
+                if self._refresh:
+                    await self._until(partial(self._refresh.lets_pass, sent / len(events)))
                 await self._collect(reader, await topics.ends([settings.alerts_topic]))
 
     def _settled(self, ends: kafka.Offsets) -> bool:
-        applied, clock = self._store.control.applied(), self._store.control.read().clock
-        if applied.lag(ends) or clock <= applied.feed:
+        applied, control = self._store.control.applied(), self._store.control.read()
+        if applied.lag(ends) or control.clock <= applied.feed:
             return False
-        census = self._store.customers.census(clock)
-        return not (census.timers_due or census.outbox)
+        census = self._store.customers.census(control.clock)
+        return not ((census.timers_due and not control.hold) or census.outbox)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
-            self._worker.require_running()
+            for child in self._children:
+                child.require_running()
             await asyncio.sleep(0.02)
 
     async def _collect(self, reader: AIOKafkaConsumer, ends: kafka.Offsets) -> None:
         alerts = []
-        for partition, end in ends.items():
-            while await reader.position(partition) < end:
-                fetched = await reader.getmany(timeout_ms=100)
-                alerts += [decode_alert(record.value) for records in fetched.values() for record in records]
+        while await kafka.unread(reader, ends):
+            fetched = await reader.getmany(timeout_ms=100)
+            alerts += [decode_alert(record.value) for records in fetched.values() for record in records]
         self.alerts.update({alert.id: alert for alert in alerts})
         raised = [alert for alert in alerts if alert.type == RAISED]
         if raised:

@@ -19,10 +19,10 @@ from churn_core.settings import Milliseconds, Settings
 from churn_core.store import Store
 from churn_core.times import DAY, NEVER, format_date, parse_iso, wall_clock
 from churnwatch.demo import journey
-from churnwatch.demo.processes import churnwatch_command, environment_for, free_port, running
+from churnwatch.demo.processes import Child, churnwatch_command, environment_for, free_port, running
 from churnwatch.demo.refresh import Refresh
 from churnwatch.demo.replay import Replay
-from churnwatch.demo.stage import configured_stage, private_stage
+from churnwatch.demo.stage import configured_stage, own_stage, private_stage
 from churnwatch.sending import Parcel
 from churnwatch.terminal import progress_bars, remark, show, show_table
 from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge
@@ -30,7 +30,7 @@ from trainer.fitting.horizon import settle_horizon
 from trainer.importing import import_history
 
 
-def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configured: bool) -> None:
+def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configured: bool, feed: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with ExitStack() as stack:
@@ -42,28 +42,35 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
                 _split(log, end, settings) if files else (journey.SPLIT, settings.horizon or journey.HORIZON)
             )
             settings = settings.model_copy(update={"horizon": Milliseconds(horizon)})
-            staged = stack.enter_context((configured_stage if use_configured else private_stage)(settings, folder))
+            stage = own_stage if feed else configured_stage if use_configured else private_stage
+            staged = stack.enter_context(stage(settings, folder))
 
             card = _prepare(log.before(split), split, staged)
-            command = churnwatch_command("worker", "--http-port", port := free_port())
-            worker = stack.enter_context(running(command, folder / "worker.log", environment_for(staged)))
+            children = {} if feed else _start(["worker"], staged, stack, folder)
             later = [event for event in parcel.in_order() if split <= event.at < end]
             remark(f"Streaming {len(later):,} events from {format_date(split)} on. A line shows a day's top alert.")
-            replay = Replay(staged, worker, Refresh(staged, stack, folder))
+            replay = Replay(staged, list(children.values()), None if feed else Refresh(staged, stack, folder))
             asyncio.run(replay.run(later))
             _show_scorecard(log, replay.alerts.values(), card, split, end)
-            if stay:
-                remark(
-                    f"\nStill running, until Ctrl-C. Metrics are at http://127.0.0.1:{port}/metrics. Try, elsewhere:"
-                )
+            if stay and not feed:
+                remark("\nStill running, until Ctrl-C.")
+                remark("\n".join(f"  {child.log.stem}: http://127.0.0.1:{port}/" for port, child in children.items()))
                 remark(
                     f"  churnwatch customers --at-risk --group {staged.group}"
                     + _addresses(staged) * (not use_configured)
                 )
-                worker.process.wait()
+                signal.pause()
         finally:
             # A second Ctrl-C must not cut the tidying short.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _start(names: list[str], staged: Settings, stack: ExitStack, folder: Path) -> dict[int, Child]:
+    children = {}
+    for name in names:
+        command = churnwatch_command(name, "--http-host", "127.0.0.1", "--http-port", port := free_port())
+        children[port] = stack.enter_context(running(command, folder / f"{name}.log", environment_for(staged)))
+    return children
 
 
 def _addresses(staged: Settings) -> str:

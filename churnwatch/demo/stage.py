@@ -1,4 +1,4 @@
-"""The Kafka and Redis that the demo runs on. Whatever it makes there is gone afterwards."""
+"""The Kafka and Redis that the demo runs on."""
 
 import asyncio
 import logging
@@ -10,8 +10,10 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from churn_core import kafka
+from churn_core.errors import UserError
 from churn_core.settings import Settings
 from churn_core.store import Store
+from churn_core.times import NEVER
 from churnwatch.demo.journey import require_extra
 from churnwatch.demo.processes import free_port, private_redis
 
@@ -61,3 +63,11 @@ def configured_stage(settings: Settings, folder: Path) -> Iterator[Settings]:
         for key in redis.scan_iter(f"{group}:*", count=1000):
             redis.delete(key)
         asyncio.run(change_topics(create=False))
+
+
+@contextmanager
+def own_stage(settings: Settings, folder: Path) -> Iterator[Settings]:
+    """The configured installation itself, which keeps what it is fed."""
+    if Store(settings).customers.census(NEVER).customers:
+        raise UserError("This installation has customers already. --feed is only for an empty one.")
+    yield settings

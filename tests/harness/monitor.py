@@ -16,7 +16,7 @@ class Desk:
     def __init__(self, settings, model, since=0, threshold=0.5):
         self.store = Store(settings)
         self.store.control.create()
-        self.situation = Situation(settings.group, model, 1, threshold, day(since), day(since), may_raise=True)
+        self.situation = Situation(settings.group, model, 1, threshold, day(since), day(since), room=10_000)
         self.alerts = []
 
     def set(self, **changes):

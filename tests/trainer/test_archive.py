@@ -12,10 +12,10 @@ def windows_by_customer(log):
     return {customer: windows.counted(index).tolist() for index, customer in enumerate(log.customers)}
 
 
-def test_events_come_back_whole_with_their_names(tmp_path):
+def test_events_come_back_whole_with_their_names(settings):
     traits = {"plan": "gold", "age": 41, "vip": True, "city": None}
     log = log_of([*shop(20), event("Müller", 3, "profile", traits=traits)])
-    archive = Archive(tmp_path)
+    archive = Archive(settings)
     archive.add_events(log)
     again = archive.events()
     assert windows_by_customer(again) == windows_by_customer(log)
@@ -23,8 +23,8 @@ def test_events_come_back_whole_with_their_names(tmp_path):
     assert again.values == log.values
 
 
-def test_small_files_are_merged_and_repeats_dropped_under_a_readers_feet(tmp_path):
-    archive, events = Archive(tmp_path), shop(30)[: 10 * MERGE_AT]
+def test_small_files_are_merged_and_repeats_dropped_under_a_readers_feet(settings):
+    archive, events = Archive(settings), shop(30)[: 10 * MERGE_AT]
     for start in range(0, len(events), 10):
         archive.add_events(log_of(events[start : start + 10] + events[:1]))
     reader = archive.event_files.tables()
@@ -36,8 +36,8 @@ def test_small_files_are_merged_and_repeats_dropped_under_a_readers_feet(tmp_pat
     assert windows_by_customer(archive.events()) == windows_by_customer(log_of(events))
 
 
-def test_passes_share_out_whole_customers(tmp_path):
-    archive, log = Archive(tmp_path), log_of(shop(60))
+def test_passes_share_out_whole_customers(settings):
+    archive, log = Archive(settings), log_of(shop(60))
     archive.add_events(log)
     parts = [archive.events(*lots) for lots in archive.passes(len(log) // 3)]
     assert len(parts) == 4
@@ -45,8 +45,8 @@ def test_passes_share_out_whole_customers(tmp_path):
     assert sum(map(len, parts)) == len(log)
 
 
-def test_a_damaged_file_is_named(tmp_path):
-    archive = Archive(tmp_path)
+def test_a_damaged_file_is_named(settings):
+    archive = Archive(settings)
     archive.add_events(log_of(shop(3)))
     (file,) = archive.folder.glob("events/*.parquet")
     file.write_bytes(file.read_bytes()[:100])

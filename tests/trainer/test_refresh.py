@@ -12,7 +12,7 @@ from trainer.refresh import refresh
 @pytest.fixture
 def attempt(settings, model, model_dir, monkeypatch):
     """Refreshes over a live model. The fit, which other tests cover, gives a model trained beforehand."""
-    store, archive = Store(settings), Archive(settings.data_dir)
+    store, archive = Store(settings), Archive(settings)
     archive.add_events(log_of(shop(300, days=150)))
     by_hand.publish(model_dir, settings)
 

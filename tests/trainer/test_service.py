@@ -96,14 +96,14 @@ def test_a_trainer_killed_at_each_write_in_turn_loses_no_event_and_leaves_no_hal
         sent += news
         command = [sys.executable, "-c", KILLED_AT_A_STEP, "trainer", "--once", str(lives)]
         result = subprocess.run(command, env=site.environment({}), capture_output=True, text=True)
-        Archive(site.settings.data_dir).events()
+        Archive(site.settings).events()
         for card in site.settings.data_dir.glob("models/*/model.json"):
             Bundle.read(card.parent).load()
         if result.returncode == 0:
             break
         assert result.returncode == -9, result.stderr
     assert lives > 6
-    assert set(Archive(site.settings.data_dir).events().rows.tolist()) == set(log_of(sent).rows.tolist())
+    assert set(Archive(site.settings).events().rows.tolist()) == set(log_of(sent).rows.tolist())
     assert not list(site.settings.data_dir.glob("archive/events/.*.partial"))
     committed = site.broker.committed(f"{site.settings.group}-trainer")
     assert sum(committed.values()) == len(sent)

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from pathlib import Path
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from churn_core.alerts.alert import Alert
 from churn_core.disk import write_whole
 from churn_core.events.log import EventLog
 from churn_core.kafka import Offsets
+from churn_core.monitor.erasure import Tombstone
+from churn_core.settings import Settings
 from churn_core.shares import lots
-from trainer.archive.shelf import ARCHIVE_FORMAT, FILE_ROWS, Shelf
-from trainer.archive.tables import alerts_in, events_in, table_of_events
+from trainer.archive.shelf import ARCHIVE_FORMAT, FILE_ROWS, Shelf, locked
+from trainer.archive.tables import alerts_in, events_in, table_of_alerts, table_of_events
+from trainer.archive.tombstones import Tombstones
 
 
 class _Reach(msgspec.Struct):
@@ -22,16 +26,41 @@ class _Reach(msgspec.Struct):
 
 
 class Archive:
-    def __init__(self, data_dir: Path) -> None:
-        self.folder = data_dir / "archive"
+    def __init__(self, settings: Settings) -> None:
+        self.folder, self._group = settings.data_dir / "archive", settings.group
         self.event_files, self.alert_files = Shelf(self.folder / "events"), Shelf(self.folder / "alerts")
         self._reach = self.folder / "offsets.json"
 
+    def tombstones(self) -> Tombstones:
+        return Tombstones(self.folder / "forgotten.json", self._group)
+
     def add_events(self, log: EventLog) -> None:
-        for start in range(0, len(log), FILE_ROWS):
-            part = slice(start, start + FILE_ROWS)
-            rows = EventLog(log.customers, log.owners[part], log.rows[part], log.names, log.values)
-            self.event_files.add(table_of_events(rows))
+        with locked(self.folder / ".erasing"):
+            log = self.tombstones().allowed(log)
+            for start in range(0, len(log), FILE_ROWS):
+                part = slice(start, start + FILE_ROWS)
+                rows = EventLog(log.customers, log.owners[part], log.rows[part], log.names, log.values)
+                self.event_files.add(table_of_events(rows))
+
+    def add_alerts(self, alerts: list[Alert]) -> None:
+        with locked(self.folder / ".erasing"):
+            table = table_of_alerts(alerts)
+            self.alert_files.add(table.filter(pc.invert(self.tombstones().erased(table))))
+
+    def erase(self, forgotten: dict[str, Tombstone]) -> int:
+        """The list is saved last, so an erasure that was cut short is done again. Gives the rows removed."""
+        with locked(self.folder / ".erasing"):
+            tombstones = self.tombstones()
+            if forgotten.items() <= tombstones.entries.items():
+                return 0
+            tombstones.entries |= forgotten
+            removed = sum(shelf.remove(tombstones.erased) for shelf in (self.event_files, self.alert_files))
+            tombstones.save()
+            return removed
+
+    def expire(self, before: int) -> None:
+        for shelf in (self.event_files, self.alert_files):
+            shelf.remove(lambda table: pc.less(table["timestamp"].cast(pa.int64()), before))
 
     def events(self, low: float = 0.0, high: float = 1.0) -> EventLog:
         """The events of the customers whose lot lies in [low, high). Windows count repeated rows once."""

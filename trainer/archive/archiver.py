@@ -18,7 +18,6 @@ from churn_core.settings import Settings
 from churn_core.times import wall_clock
 from trainer.archive.archive import Archive
 from trainer.archive.shelf import locked
-from trainer.archive.tables import table_of_alerts
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ class Archiver:
             await asyncio.to_thread(stack.enter_context, locked(self._archive.folder / ".archiving"))
             async with kafka.started(consumer, settings):
                 ends = await self._resume(consumer, partitions)
-                while await _unread(consumer, ends):
+                while await kafka.unread(consumer, ends):
                     # 1. Read. 2. Write the files. 3. Only then move the offsets, ours and the group's.
                     load = await self._read(consumer, ends)
                     offsets = {partition: await consumer.position(partition) for partition in partitions}
@@ -76,7 +75,7 @@ class Archiver:
 
     async def _read(self, consumer: AIOKafkaConsumer, ends: kafka.Offsets) -> _Load:
         load, heard_at = _Load(), time.monotonic()
-        while load.records < RECORDS_PER_FILE and await _unread(consumer, ends):
+        while load.records < RECORDS_PER_FILE and await kafka.unread(consumer, ends):
             fetched = await consumer.getmany(timeout_ms=200, max_records=20_000)
             if fetched:
                 heard_at = time.monotonic()
@@ -92,14 +91,10 @@ class Archiver:
     def _write(self, load: _Load, offsets: kafka.Offsets) -> None:
         archive = self._archive
         archive.add_events(EventLog.join(load.events))
-        archive.alert_files.add(table_of_alerts(load.alerts))
+        archive.add_alerts(load.alerts)
         archive.set_offsets(archive.offsets() | offsets)
         archive.event_files.compact()
         archive.alert_files.compact()
-
-
-async def _unread(consumer: AIOKafkaConsumer, ends: kafka.Offsets) -> bool:
-    return any([await consumer.position(partition) < end for partition, end in ends.items()])
 
 
 def _alerts(records: list[ConsumerRecord]) -> list[Alert]:

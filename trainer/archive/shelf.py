@@ -57,8 +57,7 @@ class Shelf:
 
     def compact(self) -> None:
         with locked(self._lock):
-            for leftover in self._folder.glob(f".*{PARTIAL}"):
-                leftover.unlink()
+            self._sweep()
             tiers = defaultdict(list)
             for path in self._files():
                 if _rows(path) * MERGE_AT <= FILE_ROWS:
@@ -73,6 +72,7 @@ class Shelf:
         """Rewrite the files that hold unwanted rows, and say how many rows went."""
         removed = 0
         with locked(self._lock):
+            self._sweep()
             for path in self._files():
                 table = _read(path, path)
                 kept = table.filter(pc.invert(unwanted(table)))
@@ -80,6 +80,10 @@ class Shelf:
                     removed += len(table) - len(kept)
                     self._replace([path], kept)
         return removed
+
+    def _sweep(self) -> None:
+        for leftover in self._folder.glob(f".*{PARTIAL}"):
+            leftover.unlink()
 
     def _files(self) -> list[Path]:
         return sorted(self._folder.glob("*.parquet"))

@@ -24,7 +24,7 @@ class Row:
     auto: bool
     buyers: dict[str, Scorecard]
     rule_days: int
-    """The N at which "no order for N days" sends most nearly as many alerts."""
+    """The least N at which "no order for N days" sends no more alerts, and so the rule at its best."""
     rule: dict[str, Scorecard]
 
 
@@ -89,6 +89,6 @@ def replay(model: Model, log: EventLog, start: int, end: int, share: float, prog
     rows: list[Row] = []
     for policy, alerts in zip(policies, raises(model, log, policies, start, end, progress), strict=True):
         volume = judge.volume(alerts[1])
-        days = min(volumes, key=lambda days: abs(volumes[days] - volume))
+        days = next((days for days in waits if volumes[days] <= 1.02 * volume), min(waits, key=volumes.__getitem__))
         rows.append(Row(policy.threshold, not rows, scorecards(*alerts), days, scorecards(*judge.rule(days))))
     return Replay(start, judge.until, rows)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from churn_core.arrays import Mask, Structs
 from churn_core.events.log import EventLog
 from churn_core.model.card import Churn
-from churn_core.model.facts import facts_of, is_scored
+from churn_core.model.facts import facts_of, is_active, is_scored
 from churn_core.model.window import Windows
 
 
@@ -26,6 +26,5 @@ def outcomes_at(log: EventLog, cutoff: int, horizon: int, churn: Churn) -> Outco
     scored = is_scored(facts, churn)
     # Through a window, so that a later copy of an old event is no outcome.
     later = facts_of(Windows.of(log.before(cutoff + horizon)), horizon)
-    if churn == "cancel":
-        return Outcomes(facts, scored, scored, later["last_cancel"] >= cutoff)
-    return Outcomes(facts, scored, scored & (facts["last_order"] >= cutoff - horizon), later["last_order"] < cutoff)
+    churned = later["last_cancel"] >= cutoff if churn == "cancel" else later["last_order"] < cutoff
+    return Outcomes(facts, scored, is_active(facts, churn, cutoff - horizon), churned)

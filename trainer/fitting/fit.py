@@ -10,6 +10,7 @@ from churn_core.errors import TooLittleHistory
 from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
 from churn_core.model.card import Architecture, Card, Churn
+from churn_core.model.facts import is_active
 from churn_core.model.scoring import Model, choose_device
 from churn_core.model.snapshot import Snapshot
 from churn_core.model.window import Windows
@@ -91,10 +92,8 @@ def _with_alert_levels(model: Model, log: EventLog, until: int) -> Card:
         at = until - days * DAY
         snapshot = Snapshot.at(model, log, at)
         risk, facts = snapshot.risk(at), snapshot.facts
-        active = regular = snapshot.scored
-        if model.card.churn == "inactivity":
-            active = active & (facts["last_order"] >= at - model.card.horizon)
-            regular = active & (facts["order_days"] > 1)
+        active = is_active(facts, model.card.churn, at - model.card.horizon)
+        regular = active & ((facts["order_days"] > 1) | (model.card.churn == "cancel"))
         risks.append(risk[regular])
         active_risks.append(risk[active])
         fallback.append(risk[snapshot.scored])

@@ -1,14 +1,15 @@
 -- Commit one shard's records, each only if its revision still stands.
 -- Replies {"ok", number of each entry that conflicted...}, or a refusal, in which case nothing was written.
-local meta, customers, timers, at_risk, outbox = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local meta, customers, timers, at_risk, outbox, tombstones = unpack(KEYS)
 local epoch, feed, spans, entries = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
 local ids, heads, tails = ARGV[5], ARGV[6], ARGV[7] -- ids and tails lie back to back, and heads at even steps
-local FIRST_MESSAGE = 8 -- then, for each message: its entry's number, route, key and body
+local group = ARGV[8]
+local FIRST_MESSAGE = 9 -- then, for each message: its entry's number, route, key and body
 local FOREVER = 2 ^ 52
 local ABSENT = string.rep("\0", 8)
 
-local format, shard_epoch, shard_feed = unpack(redis.call("HMGET", meta, "format", "epoch", "feed"))
-if not format then
+local format, shard_epoch, shard_feed, size = unpack(redis.call("HMGET", meta, "format", "epoch", "feed", "size"))
+if not format or (size ~= "0" and redis.call("EXISTS", customers) == 0) then
   return { "lost" }
 end
 shard_epoch = tonumber(shard_epoch) or 0
@@ -28,6 +29,10 @@ while at <= #spans do
   updates[#updates + 1] = to
 end
 
+local function digest(id)
+  return redis.sha1hex(group .. ":" .. id)
+end
+
 local ENTRY = "<c8ddBBBBHI4I4I4I4"
 local count = #entries / struct.size(ENTRY)
 local reply, conflicted, id_at, tail_at = { "ok" }, {}, 1, 1
@@ -39,16 +44,20 @@ for number = 0, count - 1 do
     id_size, head_size, tail_size, kept_from, kept_size, at = struct.unpack(ENTRY, entries, at)
   local id = string.sub(ids, id_at, id_at + id_size - 1)
   local stored = redis.call("HGET", customers, id)
-  if (stored and string.sub(stored, 2, 9) or ABSENT) ~= revision then
+  local current = stored or redis.call("HGET", tombstones, digest(id))
+  local head_at = 1 + number * (#heads / count)
+  local head = string.sub(heads, head_at, head_at + head_size - 1)
+  if (current and string.sub(current, 2, 9) or ABSENT) ~= revision then
     conflicted[number] = true
     reply[#reply + 1] = number
   elseif remove == 1 then
+    if head_size > 0 then
+      redis.call("HSET", tombstones, digest(id), head)
+    end
     redis.call("HDEL", customers, id)
     redis.call("ZREM", timers, id)
     redis.call("ZREM", at_risk, id)
   else
-    local head_at = 1 + number * (#heads / count)
-    local head = string.sub(heads, head_at, head_at + head_size - 1)
     local kept = stored and string.sub(stored, kept_from + 1, kept_from + kept_size) or ""
     redis.call("HSET", customers, id, head .. kept .. string.sub(tails, tail_at, tail_at + tail_size - 1))
     if rearm == 1 and due < FOREVER then
@@ -71,6 +80,9 @@ for i = FIRST_MESSAGE, #ARGV, 4 do
   end
 end
 
+if count > 0 then
+  redis.call("HSET", meta, "size", redis.call("HLEN", customers))
+end
 if epoch > shard_epoch then
   redis.call("HSET", meta, "epoch", ARGV[1])
 end

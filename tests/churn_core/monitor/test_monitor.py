@@ -79,11 +79,11 @@ def test_a_customer_who_browses_ahead_of_the_clock_is_still_raised(desk):
 
 def test_a_raise_that_is_held_is_checked_again_and_dropped_if_the_order_arrives(desk):
     desk.ingest(regular("ann", 100) + regular("bob", 100))
-    desk.set(may_raise=False)
+    desk.set(room=0)
     desk.tick(120)
     assert desk.alerts == []
     desk.ingest([event("ann", 119)])
-    desk.set(may_raise=True)
+    desk.set(room=10)
     desk.tick(120)
     assert [alert.subject for alert in desk.alerts] == ["bob"]
 

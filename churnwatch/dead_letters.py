@@ -1,0 +1,64 @@
+"""Looking through the dead letters, and giving them another try."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from aiokafka import ConsumerRecord, TopicPartition
+
+from churn_core import kafka
+from churn_core.events.stream import read_records
+from churn_core.settings import Settings
+from churn_core.times import wall_clock
+
+
+@dataclass
+class Tally:
+    count: int = 0
+    readable_now: int = 0
+    latest: str = ""
+
+
+async def _letters(settings: Settings) -> AsyncIterator[ConsumerRecord]:
+    async with kafka.Topics.open(settings) as topics:
+        ends = await topics.ends([settings.dead_letter_topic])
+    if ends:
+        async with kafka.started(kafka.new_consumer(settings, fetch_max_wait_ms=100), settings) as consumer:
+            consumer.assign(list(ends))
+            while await kafka.unread(consumer, ends):
+                for records in (await consumer.getmany(timeout_ms=200)).values():
+                    for record in records:
+                        yield record
+
+
+async def review(settings: Settings, reason: str | None, *, resend: bool, export: BinaryIO | None) -> dict[str, Tally]:
+    """Only what today's settings can read is sent again, so nothing goes round in circles."""
+    tallies: dict[str, Tally] = {}
+    seen, receipts = set(), set()
+    producer = kafka.new_producer(settings)
+    async with kafka.started(producer, settings):
+        async for letter in _letters(settings):
+            headers = {name: (value or b"").decode(errors="replace") for name, value in letter.headers}
+            why, origin = (
+                headers.get("reason", "unknown"),
+                tuple(headers.get(n) for n in ("topic", "partition", "offset")),
+            )
+            if reason not in (None, why) or origin in seen:
+                continue
+            seen.add(origin)
+            tally = tallies.setdefault(why, Tally())
+            tally.count += 1
+            tally.latest = "{}[{}]@{}: {}".format(*origin, headers.get("detail", ""))
+            source = TopicPartition(origin[0], 0)
+            if (
+                source.topic in settings.source_topics
+                and not read_records({source: [letter]}, settings, wall_clock())[1]
+            ):
+                tally.readable_now += 1
+                if resend:
+                    receipts.add(await producer.send(source.topic, letter.value, letter.key or None))
+            if export and letter.value:
+                export.write(b" ".join(letter.value.splitlines()) + b"\n")
+        await asyncio.gather(*receipts)
+    return tallies
