@@ -3,19 +3,22 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/conda/bin
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install services lock
+.PHONY: demo test lint faults bench install services lock
 
 demo: install
 	$(BIN)/churnwatch demo
 
 test: install services
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+faults: install services
+	FAULTS=100 $(BIN)/pytest tests/faults --capture=no
 
 bench: install services
 	$(BIN)/python -m benchmarks.throughput
@@ -26,6 +29,11 @@ install: .venv/installed
 # Tests that need a missing service skip and say why. Under CI=true they fail.
 services:
 	-@scripts/setup-kafka
+	-@scripts/need promtool prometheus prometheus prometheus
+	-@scripts/need chromium chromium ""
+	-@scripts/need openssl openssl openssl openssl
+	-@scripts/need docker-compose "" docker-compose docker-compose
+	-@scripts/need kubectl "" kubectl kubernetes-client
 
 .venv/installed: requirements.txt pyproject.toml
 	scripts/setup-python

@@ -14,17 +14,12 @@ from tests.harness.browser import browser_page, chromium_path
 from tests.harness.events import HORIZON_DAYS, day, log_of, shop
 from tests.harness.installation import Installation
 from tests.harness.subscribers import subscribers
+from tests.harness.tools import require
 from trainer.fitting.fit import Recipe, fit
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis_settings.load_profile("seeded")
 torch.set_num_threads(1)
-
-
-def require(missing):
-    """Skip for want of a service, except in CI, where that must not pass unseen."""
-    if missing:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(missing)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """One churnwatch installation, driven as users drive it: by its command, and by another Kafka client."""
 
 import asyncio
+import contextlib
 import csv
 import io
 import json
@@ -18,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from churn_core.settings import Settings
 from churn_core.store import Store
+from churn_core.store.connection import OUTAGES
 from churn_core.times import format_iso, parse_iso
 from churnwatch.demo.processes import churnwatch_command, environment_for, free_port, running
 from churnwatch.status import read_status
@@ -138,16 +140,19 @@ class Installation(ExitStack):
     def topic_for(self, event):
         return self.settings.source_topics[event.get("type", "order") not in ("order", "refund", "cancel")]
 
-    def send(self, events, *, keyed=True, producer=None, **options):
+    def send(self, events, *, key="customer_id", producer=None, **options):
         producer = self.producer if producer is None else producer
         for event in events:
-            key = str(event["customer_id"]) if keyed else None
-            producer.produce(self.topic_for(event), json.dumps(event), key, **options)
+            producer.produce(self.topic_for(event), json.dumps(event), key and str(event[key]), **options)
             producer.poll(0)
         assert producer.flush(60) == 0
 
     def status(self):
         return asyncio.run(read_status(self.settings))
+
+    def redis_answers(self):
+        with contextlib.suppress(*OUTAGES):
+            return self.store.control.read()
 
     def clock(self):
         return self.store.control.read().clock

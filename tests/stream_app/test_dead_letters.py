@@ -3,7 +3,10 @@ import os
 
 from confluent_kafka.admin import NewTopic
 
+from churn_core.events.message import FUTURE_TOLERANCE
+from churn_core.times import wall_clock
 from tests.harness.events import event, till
+from tests.harness.installation import wait_for
 
 GOOD = event("ann", 1)
 BAD = [
@@ -50,3 +53,24 @@ def test_a_message_too_large_for_the_dead_letter_topic_is_cut_short_and_says_so(
     (letter,) = site.messages(small.topic)
     assert huge.startswith(letter.value())
     assert dict(letter.headers())["truncated"] == b"true"
+
+
+def test_dead_letters_are_listed_by_reason_and_sent_again_once_they_can_be_read(site):
+    site.worker()
+    # Just over a day ahead, so that it is refused now and readable some seconds later.
+    early = {"customer_id": "ann", "timestamp": wall_clock() + FUTURE_TOLERANCE + 5000}
+    send_raw(site, [json.dumps(early), b"{oops"])
+    site.settle()
+
+    def tallies(*flags):
+        return json.loads(site.run("dead-letters", "--json", *flags).stdout)
+
+    wait_for(lambda: tallies()["future_timestamp"]["readable_now"], "its time to come")
+    assert {reason: tally["count"] for reason, tally in tallies("--resend").items()} == {
+        "future_timestamp": 1,
+        "bad_json": 1,
+    }
+    site.settle()
+    assert site.status().customers == 1
+    assert list(tallies("--reason", "bad_json", "--export", "broken.jsonl")) == ["bad_json"]
+    assert (site.folder / "broken.jsonl").read_text() == "{oops\n"

@@ -38,10 +38,10 @@ def test_two_workers_agree_with_score_on_shuffled_unkeyed_duplicates_though_one_
     chunks = [events[start : start + 100] for start in range(0, len(events), 100)]
     for chunk in chunks[:30]:
         for partition in range(3):
-            site.send(chunk[partition::3], keyed=False, partition=partition)
+            site.send(chunk[partition::3], key=None, partition=partition)
     wait_for(lambda: all(w.metric("churnwatch_events_total") for w in workers), "both workers to take part")
     for number, chunk in enumerate(chunks[30:]):
-        site.send(chunk, keyed=False)
+        site.send(chunk, key=None)
         if number == 5:
             workers[0].kill()
     site.send(closing := till(200, 202))

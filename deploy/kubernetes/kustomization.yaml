@@ -1,0 +1,17 @@
+# Kafka and Redis are yours. Put passwords in a Secret named `churnwatch`, whose keys override these.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [worker.yaml, trainer.yaml]
+patches:
+  - { path: pod.yaml, target: { kind: Deployment } }
+labels:
+  - { pairs: { app.kubernetes.io/name: churnwatch }, includeSelectors: true }
+images:
+  - { name: churnwatch, newTag: 0.1.0 }
+configMapGenerator:
+  - name: churnwatch
+    literals:
+      - CHURNWATCH_KAFKA_BROKERS=kafka:9092
+      - CHURNWATCH_REDIS_URL=redis://redis:6379/0
+      - CHURNWATCH_HTTP_HOST=0.0.0.0
+      - CHURNWATCH_LOG_FORMAT=json

@@ -1,0 +1,12 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files: [rules.yml]
+
+scrape_configs:
+  # Compose answers a service's name with the address of each of its containers.
+  - job_name: churnwatch-worker
+    dns_sd_configs: [{ names: [worker], type: A, port: 9464 }]
+  - job_name: churnwatch-trainer
+    dns_sd_configs: [{ names: [trainer], type: A, port: 9465 }]

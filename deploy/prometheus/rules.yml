@@ -1,0 +1,108 @@
+groups:
+  - name: churnwatch
+    rules:
+      - alert: ChurnwatchWorkersDown
+        expr: absent(up{job="churnwatch-worker"} == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No worker is up.
+          runbook: docs/runbook.md#workersdown
+      - alert: ChurnwatchStateLost
+        expr: max(churnwatch_state_lost) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Redis is emptied or set to evict, and the workers stand still.
+          runbook: docs/runbook.md#statelost
+      - alert: ChurnwatchOrdersOutage
+        expr: max(churnwatch_alerts_held{reason="outage"}) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Orders are far below their usual rate, and alerts are held.
+          runbook: docs/runbook.md#ordersoutage
+      - alert: ChurnwatchFeedStale
+        expr: min(churnwatch_feed_age_seconds) > 86400
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: No order has moved the clock for a day.
+          runbook: docs/runbook.md#feedstale
+      - alert: ChurnwatchBreakerTripped
+        expr: max(churnwatch_alerts_held{reason="breaker"}) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A wave of alerts is being held.
+          runbook: docs/runbook.md#breakertripped
+      - alert: ChurnwatchPausedLong
+        expr: max(churnwatch_alerts_held{reason="paused"}) == 1
+        for: 720m
+        labels: { severity: warning }
+        annotations:
+          summary: Alerts have been paused by hand for twelve hours.
+          runbook: docs/runbook.md#pausedlong
+      - alert: ChurnwatchLagging
+        expr: min(churnwatch_lag_events) > 10000
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The workers are behind the topics, so the clock stands still.
+          runbook: docs/runbook.md#lagging
+      - alert: ChurnwatchOutboxStuck
+        expr: min(churnwatch_outbox_messages) > 100
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Alerts are decided but not reaching Kafka.
+          runbook: docs/runbook.md#outboxstuck
+      - alert: ChurnwatchTimersBehind
+        expr: min(churnwatch_timers_due) > 10000
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Silence checks are piling up.
+          runbook: docs/runbook.md#timersbehind
+      - alert: ChurnwatchDeadLetters
+        expr: sum(rate(churnwatch_dead_letters_total[5m])) / sum(rate(churnwatch_events_total[5m])) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 1% of messages are not usable events.
+          runbook: docs/runbook.md#deadletters
+      - alert: ChurnwatchNoModel
+        expr: max(churnwatch_model_loaded) == 0
+        for: 60m
+        labels: { severity: warning }
+        annotations:
+          summary: There is no model, so no alerts.
+          runbook: docs/runbook.md#nomodel
+      - alert: ChurnwatchModelStale
+        expr: max(churnwatch_clock_timestamp_seconds) - max(churnwatch_model_data_timestamp_seconds > 0) > 14 * 86400
+        for: 60m
+        labels: { severity: warning }
+        annotations:
+          summary: The live model has seen nothing of the last two weeks.
+          runbook: docs/runbook.md#modelstale
+      - alert: ChurnwatchRiskDrift
+        expr: max(churnwatch_risk_drift) > 0.25
+        for: 120m
+        labels: { severity: warning }
+        annotations:
+          summary: The spread of risk has moved far from that at training.
+          runbook: docs/runbook.md#riskdrift
+      - alert: ChurnwatchArchiveStale
+        expr: absent(time() - churnwatch_trainer_archived_timestamp_seconds < 3600)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Nothing has been archived for an hour.
+          runbook: docs/runbook.md#archivestale
+      - alert: ChurnwatchRefreshFailing
+        expr: sum(increase(churnwatch_trainer_runs_total{outcome="failed"}[2h])) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A refresh of the model has failed.
+          runbook: docs/runbook.md#refreshfailing

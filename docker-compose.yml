@@ -1,0 +1,113 @@
+name: churnwatch
+
+x-churnwatch: &churnwatch
+  image: churnwatch:local
+  build: { context: ., dockerfile: deploy/Dockerfile }
+  restart: unless-stopped
+  stop_grace_period: 15s
+  volumes: [data:/data]
+  depends_on:
+    kafka: { condition: service_healthy }
+    redis: { condition: service_healthy }
+  environment:
+    CHURNWATCH_KAFKA_BROKERS: kafka:19092
+    CHURNWATCH_REDIS_URL: redis://redis:6379/0
+    CHURNWATCH_DATA_DIR: /data
+    CHURNWATCH_HTTP_HOST: 0.0.0.0
+    CHURNWATCH_LOG_FORMAT: json
+
+x-probe: &probe
+  interval: 10s
+  timeout: 5s
+  retries: 6
+  start_period: 60s
+
+services:
+  kafka:
+    image: apache/kafka:4.1.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: [kafka:/var/lib/kafka/data]
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_LISTENERS: HOST://:9092,INTERNAL://:19092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,INTERNAL://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+    healthcheck:
+      <<: *probe
+      timeout: 15s
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "localhost:19092", --list]
+
+  redis:
+    image: redis:7.4
+    restart: unless-stopped
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: [redis:/data]
+    healthcheck:
+      <<: *probe
+      test: [CMD, redis-cli, ping]
+
+  # docker compose up --scale worker=3
+  worker:
+    <<: *churnwatch
+    command: [worker]
+    volumes: []
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/readyz')"]
+
+  trainer:
+    <<: *churnwatch
+    command: [trainer]
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9465/healthz')"]
+
+  # Its link, with a token that is new at each start, is in `docker compose logs console`.
+  console:
+    <<: *churnwatch
+    command: [console, --new-token]
+    volumes: []
+    ports: ["127.0.0.1:9466:9466"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9466/healthz')"]
+
+  # docker compose --profile demo up
+  demo:
+    <<: *churnwatch
+    profiles: [demo]
+    command: [demo, --feed]
+    restart: "no"
+    depends_on:
+      worker: { condition: service_healthy }
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:9090/-/ready"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:3000:3000"]
+    volumes: ["./deploy/grafana:/etc/grafana/provisioning:ro", "grafana:/var/lib/grafana"]
+    depends_on: [prometheus]
+    healthcheck:
+      <<: *probe
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:3000/api/health"]
+
+volumes: { data: {}, kafka: {}, redis: {}, prometheus: {}, grafana: {} }

@@ -1,0 +1,72 @@
+"""Outages, waves and `pause` hold alerts back, and each customer is checked again before any goes."""
+
+import pytest
+
+from churn_core.model.snapshot import Snapshot
+from tests.harness.events import day, event, log_of, regular, till
+from tests.harness.installation import wait_for
+
+BUYERS = 60
+
+
+def trade(first, last):
+    """Each buyer orders every five days like clockwork, and someone browses every hour."""
+    orders = [
+        event(f"c{n}", at) for n in range(BUYERS) for week in range(30) if first <= (at := 5 * week + n / 12) < last
+    ]
+    views = [event("browser", hour / 24, "search") for hour in range(round(24 * first), round(24 * last))]
+    return sorted(orders, key=lambda e: e["timestamp"]), views
+
+
+@pytest.fixture
+def worker(site, model, model_dir):
+    site.create_topics()
+    site.publish(model_dir)
+    orders, views = trade(40, 100)
+    site.send(orders + views + regular("ann", 96))
+    # So low that a buyer who seems three days late would be raised.
+    snapshot = Snapshot.at(model, log_of([e for e in orders if e["customer_id"] == "c0"]), day(102))
+    worker = site.worker(threshold=snapshot.risk(day(102))[0])
+    site.settle()
+    return worker
+
+
+def test_orders_that_stop_for_three_days_and_arrive_late_raise_no_false_alert(site, worker):
+    late, views = trade(100, 103)
+    site.send(views)
+    wait_for(lambda: worker.metric("churnwatch_alerts_held", reason="outage"), "the outage to be seen")
+    assert site.status().held.startswith("outage: orders fell far below")
+
+    # The feed comes back with the gap still in it, and one order dated years ahead.
+    orders, views = trade(103, 103.6)
+    site.send([*orders, *views, event("c1", 1000)])
+    site.settle()
+    assert day(103) < site.clock() < day(104)
+    assert site.store.customers.census(site.clock()).timers_due > 5
+    assert site.alerts() == []
+
+    site.send(late)
+    for first in (103.6, 104.2, 104.8):
+        for events in trade(first, first + 0.6):
+            site.send(events)
+        site.settle()
+    assert site.status().held is None
+    assert [alert["subject"] for alert in site.alerts()] == ["ann"]
+
+
+def test_pause_and_the_breaker_hold_alerts_until_resume(site, worker):
+    site.run("pause")
+    site.send([e for n in range(400) for e in regular(f"wave{n}", 100, orders=4)])
+    for first in range(100, 112, 2):
+        site.send(trade(first, first + 2)[0] + till(first, first + 2))
+    site.settle()
+    assert site.status().held.startswith("paused")
+    site.store.control.set(paused=0)
+    wait_for(lambda: (site.status().held or "").startswith("breaker"), "the breaker to trip")
+    assert site.alerts() == []
+
+    site.send([event(f"wave{n}", 111) for n in range(100)])
+    site.settle()
+    assert "breaker" in site.run("resume").stdout
+    site.settle()
+    assert {alert["subject"] for alert in site.alerts()} == {"ann", *(f"wave{n}" for n in range(100, 400))}
