@@ -12,7 +12,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.rig import note
-from churn_core.events.files import read_files
+from churn_core.files.reading import read_files
 from churn_core.model.snapshot import Snapshot
 from churn_core.settings import Settings
 from churn_core.times import parse_iso
@@ -31,7 +31,7 @@ PROTOCOL = [
 
 
 def measure(file: Path, cutoff: int, settings: Settings, seeds: int) -> list[str]:
-    log = read_files([file])
+    log = read_files([file], settings)
     runs, served = [], set()
     for seed in range(seeds):
         started = time.perf_counter()

@@ -8,7 +8,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.rig import note
-from churn_core.events.files import read_files
+from churn_core.files.reading import read_files
 from churn_core.progress import unwatched
 from churn_core.settings import Settings
 from churn_core.times import parse_iso
@@ -31,7 +31,7 @@ def main() -> None:
     threadpool_limits(1)
     runs = {}
     for name, (horizon, cutoffs) in CUTOFFS.items():
-        log, settings = read_files([folder / f"{name}.csv.gz"]), Settings(horizon=horizon)
+        log, settings = read_files([folder / f"{name}.csv.gz"], Settings()), Settings(horizon=horizon)
         for cutoff in cutoffs:
             plan = Plan(parse_iso(cutoff), replay=False)
             result = backtest(log, plan.cutoff + settings.horizon, settings, plan, unwatched)

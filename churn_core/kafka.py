@@ -148,8 +148,10 @@ class Topics:
         return {partition: offset for partition, offset in offsets.items() if offset}
 
     def _new_topic(self, name: str) -> NewTopic:
-        roomy = {"max.message.bytes": str(LARGEST_DEAD_LETTER)}
-        configs = roomy if name == self._settings.dead_letter_topic else {}
+        configs = {
+            self._settings.dead_letter_topic: {"max.message.bytes": str(LARGEST_DEAD_LETTER)},
+            self._settings.scores_topic: {"cleanup.policy": "compact"},
+        }.get(name, {})
         topic = NewTopic(name, self._settings.partitions, 1, topic_configs=configs)
         # This asks for the broker's default, but the constructor refuses it.
         topic.replication_factor = -1

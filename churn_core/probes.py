@@ -40,6 +40,10 @@ class Instruments:
         return Histogram(name, text, namespace=self._prefix, registry=self.registry, buckets=buckets)
 
 
+def cannot_listen(host: str, port: int, error: OSError) -> UserError:
+    return UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --http-port.")
+
+
 @contextmanager
 def serving_probes(
     settings: Settings, default_port: int, metrics: CollectorRegistry, obstacle: Callable[[], str | None]
@@ -71,9 +75,7 @@ def serving_probes(
     try:
         server = ThreadingHTTPServer((settings.http_host, port), Handler)
     except OSError as error:
-        raise UserError(
-            f"Cannot listen on {settings.http_host}:{port}: {error.strerror}. Choose another with --http-port."
-        ) from None
+        raise cannot_listen(settings.http_host, port, error) from None
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
         yield

@@ -12,12 +12,14 @@ from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
+    SettingsError,
     TomlConfigSettingsSource,
 )
 
 from churn_core.errors import UserError
+from churn_core.events.message import Message
 from churn_core.model.card import Cell, Churn
-from churn_core.times import DAY, SECOND, parse_duration
+from churn_core.times import DAY, HOUR, SECOND, parse_duration
 
 PREFIX = "CHURNWATCH_"
 FILE = "churnwatch.toml"
@@ -66,12 +68,20 @@ class Settings(BaseSettings):
     interactions_topic: Name = "interactions"
     alerts_topic: Name = "churn-alerts"
     dead_letter_topic: Name = "churn-dead-letters"
+    holdout_topic: Name = "churn-alerts-holdout"
+    scores_topic: Name = "churn-scores"
     partitions: int = Field(6, ge=1, description="For the topics that churnwatch creates.")
     timezone: ZoneInfo = Field(ZoneInfo("UTC"), description="The zone of timestamps that carry no offset.")
+    column: list[str] = Field([], description="FIELD=NAME: which column of a file holds a field. May be repeated.")
+    dates: Literal["day-first", "month-first"] | None = Field(None, description="day-first or month-first.")
+    decimal: Literal["point", "comma"] | None = Field(None, description="A file's decimal mark: point or comma.")
+    mapping: dict[str, str] = {}
+    """For other JSON: each field's dotted path, and under `type:THEIRS`, our name for one of their types."""
 
     threshold: Annotated[float | None, BeforeValidator(_threshold)] = Field(
         None, description="The risk at which to alert: auto, or a probability."
     )
+    holdout_share: float = Field(0, ge=0, le=0.5, description="The share of customers whose alerts are held out.")
     outage_grace: Duration = Field(DAY, description="How long to hold alerts after a gap in orders. Default: 1d.")
     dormant_after: Duration | None = Field(None, description="Drop customers from Redis after this much silence.")
     archive_keep: Duration | None = Field(None, description="Drop what is older than this from the archive.")
@@ -86,6 +96,13 @@ class Settings(BaseSettings):
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda.")
     data_dir: Path = Field(Path("churnwatch-data"), description="Holds the archive and copies of models.")
 
+    webhook_url: SecretStr | None = None
+    webhook_secret: SecretStr | None = None
+    slack_url: SecretStr | None = None
+    digest_every: Duration = Field(HOUR, description="The least time between Slack digests. Default: 1h.")
+    daily_budget: int | None = Field(None, ge=1, description="The most raises to deliver in a day.")
+    console_token: SecretStr | None = None
+
     log_format: Literal["text", "json"] = Field("text", description="text or json.")
     http_host: str = Field("127.0.0.1", description="The address to listen on.")
     http_port: Port | None = Field(None, description="The port to listen on. Each process has its default.")
@@ -96,7 +113,7 @@ class Settings(BaseSettings):
 
     @property
     def alert_topics(self) -> tuple[str, ...]:
-        return (self.alerts_topic,)
+        return self.alerts_topic, self.holdout_topic
 
     @property
     def topics(self) -> list[str]:
@@ -108,6 +125,10 @@ class Settings(BaseSettings):
             raise ValueError("each topic needs a name of its own")
         if bool(self.kafka_username) != bool(self.kafka_password):
             raise ValueError("KAFKA_USERNAME and KAFKA_PASSWORD go together")
+        if wrong := [
+            key for key in self.mapping if key not in Message.__struct_fields__ and not key.startswith("type:")
+        ]:
+            raise ValueError(f"{wrong[0]!r} in mapping is not one of {', '.join(Message.__struct_fields__)}")
         return self
 
     @classmethod
@@ -132,6 +153,8 @@ def load_settings(**flags: Any) -> Settings:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{FILE} is not valid TOML: {error}") from None
+    except SettingsError:
+        raise UserError("CHURNWATCH_MAPPING and CHURNWATCH_COLUMN must be JSON: an object, and a list.") from None
     except ValidationError as error:
         problem = error.errors()[0]
         name = ".".join(map(str, problem["loc"]))

@@ -2,12 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-import msgspec
-
 from churn_core import kafka
-from churn_core.alerts.alert import RAISED, Alert, decode_alert
+from churn_core.alerts.alert import RAISED, Alert, alerts_among
 from churn_core.settings import Settings
-from churnwatch.terminal import remark
 
 
 async def follow_alerts(settings: Settings, *, from_start: bool) -> AsyncIterator[Alert]:
@@ -17,10 +14,8 @@ async def follow_alerts(settings: Settings, *, from_start: bool) -> AsyncIterato
     consumer = kafka.new_consumer(settings, settings.alerts_topic, auto_offset_reset=reset, fetch_max_wait_ms=100)
     async with kafka.started(consumer, settings):
         async for record in consumer:
-            try:
-                yield decode_alert(record.value or b"")
-            except msgspec.DecodeError:
-                remark(f"Skipped offset {record.offset} of {record.topic}[{record.partition}]: not an alert.")
+            for alert in alerts_among([record]):
+                yield alert
 
 
 def alert_line(alert: Alert) -> str:

@@ -71,7 +71,7 @@ def stored_scores(store: Store, settings: Settings, at: int | None, *, at_risk: 
     moment = at or situation.clock
     pages = read_all(store.customers, situation)
     if at_risk:
-        listed = store.customers.at_risk()
+        listed = list(dict.fromkeys(store.customers.by_value()))
         pages = (read(store.customers, listed[i : i + 5000], situation) for i in range(0, len(listed), 5000))
     scores = []
     for records in pages:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import zlib
+from collections import defaultdict, deque
 from functools import partial
 
 from aiokafka import AIOKafkaProducer
@@ -11,6 +13,7 @@ from churn_core.process import patiently
 from churn_core.settings import Settings
 from churn_core.store.keys import SHARDS
 from churn_core.store.outbox import Letter, Outbox
+from churn_core.times import wall_clock
 
 POLL_SECONDS = 1.0
 """Messages that this worker commits go at once. Polling finds those that another process left."""
@@ -19,7 +22,11 @@ POLL_SECONDS = 1.0
 class Publisher:
     def __init__(self, outbox: Outbox, producer: AIOKafkaProducer, settings: Settings) -> None:
         self._outbox, self._producer = outbox, producer
-        self._topics = {"alerts": settings.alerts_topic}
+        self._topics = {
+            "alerts": settings.alerts_topic,
+            "holdout": settings.holdout_topic,
+            "scores": settings.scores_topic,
+        }
         self._wanted = asyncio.Event()
 
     def wake(self) -> None:
@@ -38,9 +45,24 @@ class Publisher:
             await patiently(partial(self._send, [letter for letters in sent.values() for letter in letters]))
 
     async def _send(self, letters: list[Letter]) -> None:
-        headers = [("content-type", CONTENT_TYPE)]
-        receipts = [
-            await self._producer.send(self._topics[letter.route], letter.body, letter.key, headers=headers)
-            for letter in letters
-        ]
-        await asyncio.gather(*receipts)
+        by_partition = defaultdict(list)
+        for route in {letter.route for letter in letters}:
+            topic = self._topics[route]
+            count = len(await self._producer.partitions_for(topic))
+            for letter in letters:
+                # A customer's messages share a partition, as librdkafka's default partitioner would have it.
+                if letter.route == route:
+                    by_partition[topic, zlib.crc32(letter.key) % count].append(letter)
+        await asyncio.gather(*(self._send_in_order(*place, theirs) for place, theirs in by_partition.items()))
+
+    async def _send_in_order(self, topic: str, partition: int, letters: list[Letter]) -> None:
+        """Whole batches cost a fraction of what `send` does for each message."""
+        headers = [] if letters[0].route == "scores" else [("content-type", CONTENT_TYPE)]
+        waiting, now = deque(letters), wall_clock()
+        while waiting:
+            batch = self._producer.create_batch()
+            while waiting and batch.append(
+                timestamp=now, key=waiting[0].key, value=waiting[0].body or None, headers=headers
+            ):
+                waiting.popleft()
+            await (await self._producer.send_batch(batch, topic, partition=partition))

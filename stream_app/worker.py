@@ -149,7 +149,7 @@ class Worker:
         self.metrics.count(receipt)
         if receipt.wave:
             log.warning("Alerts are held: %s", HOLDS["breaker"])
-        if receipt.alerts:
+        if receipt.posted:
             self._publisher.wake()
 
     async def _run_faust(self) -> None:
@@ -193,7 +193,7 @@ async def _prepare(settings: Settings, store: Store, topics: kafka.Topics) -> No
         if await topics.committed(settings.group, settings.source_topics) and not store.control.read().format:
             raise StateLost
         store.control.create()
-    store.control.adopt_threshold(settings.threshold)
+    store.control.adopt_policy(settings.threshold, settings.holdout_share)
 
 
 async def serve(settings: Settings) -> None:

@@ -18,7 +18,7 @@ def import_history(log: EventLog, settings: Settings, progress: Progress, say: C
     mirror.require_state(store)
     store.control.create()
     if not store.control.read().caught_up:
-        store.control.adopt_threshold(settings.threshold)
+        store.control.adopt_policy(settings.threshold, settings.holdout_share)
     archive.erase(tombstones_in(store))
     archive.add_events(log)
     # With the model first, each customer is checked in the commit that loads them.

@@ -1,12 +1,10 @@
 """`rebuild`: Redis from the archive, and from the topics where the archive ends."""
 
-import asyncio
 from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from churn_core import kafka
 from churn_core.alerts.alert import RAISED, Alert
 from churn_core.alerts.policy import STATUS
 from churn_core.arrays import Structs
@@ -21,7 +19,7 @@ from churn_core.store import Store
 from churn_core.store.customers import StateLost
 from churn_core.times import NEVER, parse_iso
 from trainer.archive.archive import Archive
-from trainer.archive.archiver import Archiver
+from trainer.archive.archiver import archive_now
 from trainer.archive.mirror import Mirror
 from trainer.backfill import Backfill, complete_until
 from trainer.refresh import churn_in_force
@@ -45,6 +43,7 @@ class Statuses:
         status, data, raised = self._statuses[index], alert.data, alert.type == RAISED
         if data.sequence > status["sequence"]:
             status["sequence"], status["at_risk"], status["overdue"] = data.sequence, raised, data.trigger == "overdue"
+            status["held_out"] = data.held_out
         if raised and (at := parse_iso(alert.time)) > status["raised_at"]:
             status["raised_at"] = at
             status["last_order"] = parse_iso(data.last_order_at) if data.last_order_at else NEVER
@@ -62,15 +61,10 @@ class Statuses:
                 records.status[position], records.changed[position] = self._statuses[index], True
 
 
-async def _catch_up(archive: Archive, settings: Settings) -> None:
-    async with kafka.Topics.open(settings) as topics:
-        await Archiver(archive, topics, settings).catch_up()
-
-
 def rebuild(settings: Settings, progress: Progress) -> None:
     store, archive, mirror = Store(settings), Archive(settings), Mirror(settings.data_dir)
     progress("Archiving the topics", 0, 1)
-    asyncio.run(_catch_up(archive, settings))
+    archive_now(archive, settings)
     progress("Archiving the topics", 1, 1)
     # Taken before the events are read: the archive may grow meanwhile, and workers must not skip that.
     offsets = {p: offset for p, offset in archive.offsets().items() if p[0] in settings.source_topics}
@@ -85,7 +79,12 @@ def rebuild(settings: Settings, progress: Progress) -> None:
         # Workers wait until this is lifted, so that none meets a veteran as a newcomer.
         store.control.reopen()
         saved = mirror.checkpoint().control
-        store.control.set(threshold=saved.threshold, paused=int(saved.paused), outage_until=saved.outage_until)
+        store.control.set(
+            threshold=saved.threshold,
+            holdout_share=saved.holdout_share,
+            paused=int(saved.paused),
+            outage_until=saved.outage_until,
+        )
     mirror.restore_models(store)
     archive.erase(tombstones_in(store))
     restore_tombstones(store, archive.tombstones().entries)

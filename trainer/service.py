@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from functools import partial
 
 from churn_core import kafka
+from churn_core.alerts.outcomes import Outcomes
 from churn_core.errors import UserError
 from churn_core.monitor.erasure import tombstones_in
 from churn_core.probes import Instruments, serving_probes
@@ -19,6 +21,7 @@ from churn_core.times import DAY, HOUR, MINUTE, SECOND, wall_clock
 from trainer.archive.archive import Archive
 from trainer.archive.archiver import Archiver
 from trainer.archive.mirror import Mirror
+from trainer.outcomes import measure_outcomes
 from trainer.refresh import Report, refresh
 
 log = logging.getLogger(__name__)
@@ -41,8 +44,18 @@ class Metrics(Instruments):
         self.archived_at = gauge("archived_timestamp_seconds", "When the archive last reached the topics' ends.")
         self.runs = counter("runs_total", "Refreshes, by how they ended.", "outcome")
         self.run_seconds = gauge("run_duration_seconds", "How long the last refresh took.")
+        self.judged = gauge("judged_alerts", "Alerts old enough to judge.")
+        self.outcome = gauge("outcome_ratio", "How alerts turned out; NaN while it is too early.", "measure", "bound")
         for outcome in OUTCOMES:
             self.runs.labels(outcome)
+
+    def show(self, outcomes: Outcomes) -> None:
+        self.judged.set(outcomes.judged)
+        for name in ("precision", "alerted_return", "held_out_return", "lift"):
+            for bound in ("value", "low", "high"):
+                self.outcome.labels(name, bound).set(getattr(getattr(outcomes, name), bound, math.nan))
+        for name, value in (("mean_risk", outcomes.mean_risk), ("ece", outcomes.ece)):
+            self.outcome.labels(name, "value").set(math.nan if value is None else value)
 
 
 class Trainer:
@@ -96,6 +109,7 @@ class Trainer:
 
     async def _keep_refreshing(self) -> None:
         await self._caught_up.wait()
+        await patiently(partial(asyncio.to_thread, self._judge))
         while True:
             control = await patiently(partial(asyncio.to_thread, self._store.control.read))
             every = self._settings.refresh_every
@@ -128,7 +142,11 @@ class Trainer:
         self._keep_house()
         report = refresh(self._store, self._archive, self._settings, unless_stopping)
         self._mirror.update(self._store)
+        self._judge()
         return report
+
+    def _judge(self) -> None:
+        self.metrics.show(measure_outcomes(self._store, self._archive, self._settings))
 
 
 async def serve(settings: Settings, *, once: bool) -> Report | None:

@@ -1,7 +1,9 @@
 """An alert as CRMs receive it: a CloudEvent 1.0 in structured JSON."""
 
+import contextlib
 import hashlib
 import uuid
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -58,6 +60,7 @@ class AlertData(msgspec.Struct, kw_only=True):
     reasons: list[Reason] = []
     attention: list[Attended] = []
     model_version: str
+    held_out: bool = False
     alert_id: str | msgspec.UnsetType = msgspec.UNSET
     """On a clear: the id of the raise that it closes."""
 
@@ -75,6 +78,15 @@ class Alert(msgspec.Struct, kw_only=True):
 
 encode_alert = msgspec.json.Encoder().encode
 decode_alert = msgspec.json.Decoder(Alert).decode
+
+
+def alerts_among(records: Iterable[Any]) -> list[Alert]:
+    """Passes over whatever else has been written to an alert topic."""
+    alerts = []
+    for record in records:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            alerts.append(decode_alert(record.value or b""))
+    return alerts
 
 
 def alert_id(group: str, customer: str, kind: Kind, sequence: int) -> str:

@@ -19,6 +19,7 @@ STATUS = np.dtype(
         ("at_risk", "?"),
         ("overdue", "?"),  # raised for the wait alone, so a low risk does not clear it
         ("silent", "?"),  # raised before monitoring began: no alert went out, and no clear will
+        ("held_out", "?"),  # the last raise went to the hold-out topic, so its clear will
         ("sequence", "<u4"),  # alerts sent so far, clears included
         ("raised_at", "<i8"),  # when the last raise was sent
         ("last_order", "<i8"),  # as known when last raised

@@ -1,13 +1,16 @@
 """An event as users write it, and the rules for each of its fields."""
 
 import re
+from collections.abc import Callable
 from datetime import tzinfo
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from churn_core.errors import BadEvent
 from churn_core.times import DAY, format_iso, parse_iso
+
+T = TypeVar("T")
 
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_TEXT_CHARS = 256
@@ -32,16 +35,24 @@ class Message(msgspec.Struct, gc=False, omit_defaults=True):
     traits: dict[str, Any] | None = None
 
 
-_decode = msgspec.json.Decoder(Message).decode
+_decode, _decode_any = msgspec.json.Decoder(Message).decode, msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def decode_any(payload: bytes | None) -> dict[str, Any]:
+    return _decoded(payload, _decode_any)
 
 
 def decode(payload: bytes | None) -> Message:
+    return _decoded(payload, _decode)
+
+
+def _decoded(payload: bytes | None, decoder: Callable[[bytes], T]) -> T:
     if payload is None:
         raise BadEvent("tombstone", "the message has no value")
     if len(payload) > MAX_MESSAGE_BYTES:
         raise BadEvent("oversized", f"the message is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
     try:
-        return _decode(payload)
+        return decoder(payload)
     except msgspec.ValidationError as error:
         raise BadEvent("bad_number" if "out of range" in str(error) else "bad_field", str(error)) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -1,18 +1,24 @@
-"""Turning the policy's actions into alerts. Only here are reasons worked out, so other events pay nothing."""
+"""Actions become alerts, and risks bands. Reasons are worked out only here, so other events pay nothing for them."""
+
+import msgspec
+import numpy as np
 
 from churn_core.alerts.alert import TRIGGERS, make_alert
+from churn_core.alerts.bands import BAND_NAMES, UNSCORED, BandChange, band_of
 from churn_core.alerts.policy import Action, is_raise
-from churn_core.arrays import Floats, Ints, Structs
+from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.explain.reasons import explain
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
-from churn_core.times import DAY
+from churn_core.times import DAY, format_iso
+
+_encode = msgspec.json.Encoder().encode
 
 
 def announce(
     records: Records, chosen: Ints, actions: Ints, now: Ints, risk: Floats, facts: Structs, situation: Situation
 ) -> None:
-    """The records must still have their old statuses."""
+    """The records must have their new statuses, but still the time of the check before."""
     model, raised, last_row = situation.require_model(), is_raise(actions), facts["last_row"]
     explanations = iter(explain(model, records.windows.take(chosen[raised]), now[raised]) if raised.any() else [])
     unchecked = (last_row >= records.header["checked_at"][chosen]) & (last_row >= now - DAY) & (last_row < now)
@@ -21,7 +27,7 @@ def announce(
         alert = make_alert(
             group=situation.group,
             customer=records.customers[index],
-            sequence=int(records.status["sequence"][index]) + 1,
+            sequence=int(records.status["sequence"][index]),
             trigger="event" if by_event[i] else TRIGGERS[int(actions[i])],
             now=int(now[i]),
             risk=float(risk[i]),
@@ -30,6 +36,23 @@ def announce(
             policy=situation.policy,
             model_version=model.card.version,
         )
+        alert.data.held_out = bool(records.status["held_out"][index])
         if raised[i]:
             alert.data.reasons, alert.data.attention = next(explanations)
         records.alerts.append((index, alert))
+
+
+def reband(records: Records, chosen: Ints, now: Ints, risk: Floats, scored: Mask, situation: Situation) -> None:
+    """Tell the scores topic of each band that has changed. It hears nothing of the held-out."""
+    bands = band_of(risk, situation.policy.threshold) * scored
+    moved = np.flatnonzero(bands != records.header["band"][chosen])
+    records.header["band"][chosen] = bands
+    customers = [records.customers[index] for index in chosen[moved].tolist()]
+    version, columns = situation.require_model().card.version, (chosen, bands, risk.round(6), now)
+    stamps: dict[int, str] = {}
+    rows = zip(customers, situation.held_out(customers).tolist(), *(c[moved].tolist() for c in columns), strict=True)
+    for customer, held_out, index, band, value, at in rows:
+        if not held_out:
+            stamp = stamps.get(at) or stamps.setdefault(at, format_iso(at))
+            change = b"" if band == UNSCORED else _encode(BandChange(customer, value, BAND_NAMES[band], stamp, version))
+            records.scores.append((index, "scores", change))

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from churn_core.alerts.bands import UNSCORED
 from churn_core.alerts.lookahead import next_action
 from churn_core.alerts.policy import Action, after, is_raise
 from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.model.facts import facts_of, has_joined
 from churn_core.model.snapshot import Snapshot
 from churn_core.model.window import VISITOR_MEMORY
-from churn_core.monitor.announcing import announce
+from churn_core.monitor.announcing import announce, reband
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
 from churn_core.shares import lots
@@ -63,19 +64,26 @@ def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, lo
     actions[put_off | held] = Action.NONE
 
     new_status = after(status, actions, facts, now, silently)
+    raised = np.flatnonzero(is_raise(actions))
+    new_status["held_out"][raised] = situation.held_out([records.customers[i] for i in chosen[raised].tolist()])
+    records.status[chosen] = new_status
     sent = np.flatnonzero(new_status["sequence"] != status["sequence"])
     if len(sent):
         announce(records, chosen[sent], actions[sent], now[sent], risk[sent], facts[sent], situation)
 
-    due = _next_check(snapshot, new_status, facts, now, situation, look_ahead)
+    # Events ahead of the clock have set the band already, from a later risk than this.
+    current = (facts["last_row"] < now) | (header["band"][chosen] == UNSCORED)
+    reband(records, chosen[current], now[current], risk[current], snapshot.scored[current], situation)
+
+    due = _next_check(snapshot, new_status, facts, risk, now, situation, look_ahead)
     if not look_ahead:
         # Keeping a sooner check means that a stream of events cannot put it off for ever.
         standing = np.where(header["due"][chosen] > now, header["due"][chosen], FOREVER)
         due = np.minimum(due, standing)
     due = np.where(held, now, np.minimum(due, expires))
-    records.status[chosen], header["due"][chosen], header["epoch"][chosen] = new_status, due, situation.epoch
+    header["due"][chosen], header["epoch"][chosen] = due, situation.epoch
     header["checked_at"][chosen[~held]] = now[~held]
-    header["value_at_risk"][chosen] = risk * facts["usual_spend"]
+    header["risk"][chosen], header["value_at_risk"][chosen] = risk, risk * facts["usual_spend"]
     records.changed[chosen] = True
     if gone.any():
         records.erase(chosen[gone], np.where(has_joined(facts), facts["last_row"] + 1, NEVER)[gone])
@@ -107,7 +115,7 @@ def _spread_after_swap(
 
 
 def _next_check(
-    snapshot: Snapshot, status: Structs, facts: Structs, now: Ints, situation: Situation, look_ahead: bool
+    snapshot: Snapshot, status: Structs, facts: Structs, risk: Floats, now: Ints, situation: Situation, look_ahead: bool
 ) -> Ints:
     policy = situation.policy
     earliest = np.where(status["at_risk"], 0, policy.earliest_raise(status, facts))
@@ -117,7 +125,7 @@ def _next_check(
     def risk_at(customers: Ints, times: Ints) -> Floats:
         return snapshot.risk(times, customers)
 
-    due = next_action(policy, status, facts, risk_at, now)
+    due = next_action(policy, status, facts, risk, risk_at, now)
     # The look-ahead knew nothing of events dated after `now`: look again as the clock reaches them.
     ahead = facts["last_row"] >= now
     again = np.maximum(np.minimum(facts["last_row"] + 1, now + RECHECK), earliest)

@@ -4,9 +4,10 @@ import numpy as np
 
 from churn_core.arrays import Ints, Mask, Structs
 from churn_core.events.log import EventLog
-from churn_core.model.facts import facts_of, has_joined
+from churn_core.model.facts import facts_of, has_joined, is_scored
 from churn_core.model.scoring import Model
 from churn_core.model.window import REWRITTEN
+from churn_core.monitor.announcing import reband
 from churn_core.monitor.checks import ALLOWANCE, check, expiry
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
@@ -69,5 +70,10 @@ def _follow_up(records: Records, facts: Structs, situation: Situation) -> None:
     due = np.minimum(due, expiry(facts, situation))
     waiting = records.changed & ~urgent
     header["due"][waiting], header["epoch"][waiting] = due[waiting], situation.epoch
+    news = np.flatnonzero(waiting & records.fresh & situation.monitoring)
+    if len(news):
+        at, known = np.maximum(newest[news], clock), facts.take(news)
+        risk = situation.require_model().risk(records.states[news], known["last_row"], at)
+        reband(records, news, at, risk, is_scored(known, policy.churn), situation)
     if urgent.any():
         check(records, np.flatnonzero(urgent), now[urgent], situation, look_ahead=False)

@@ -27,7 +27,7 @@ class LiveModel:
             log.info("The live model is %s", control.live)
         return Situation(
             self._settings.group, self._model, control.epoch, control.threshold or None,
-            control.clock, control.since, room, self._settings.dormant_after,
+            control.clock, control.since, room, self._settings.dormant_after, control.holdout_share,
         )  # fmt: skip
 
     def transact(

@@ -33,6 +33,8 @@ def _standing(portrait: Portrait, header: Any, situation: Situation, at: int) ->
     status, policy = header["status"], situation.policy
     if status["at_risk"] and status["silent"]:
         return "At risk since before monitoring began, so no alert was sent."
+    if status["at_risk"] and status["held_out"]:
+        return "At risk, but in the hold-out: nobody is alerted, so that the effect of alerts can be measured."
     if status["at_risk"]:
         why = "a top customer had gone a whole horizon with no order" if status["overdue"] else "risk met the threshold"
         return f"Alerted on {format_date(status['raised_at'])}, when {why}."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from churn_core.alerts.alert import Alert, encode_alert
+from churn_core.alerts.bands import UNSCORED
 from churn_core.alerts.policy import STATUS
 from churn_core.arrays import Floats, Ints, Mask, Structs, bounds_of
 from churn_core.errors import UserError
@@ -25,7 +26,9 @@ HEADER = np.dtype(
         ("state_width", "<u2"),  # zero where the state is stale, and so not stored
         ("due", "<i8"),
         ("checked_at", "<i8"),
-        ("value_at_risk", "<f4"),  # as of the last check
+        ("risk", "<f4"),  # these two as of the last check
+        ("value_at_risk", "<f4"),
+        ("band", "u1"),  # as last sent to the scores topic
         ("erased_before", "<i8"),  # earlier events are refused
         ("forgotten", "?"),  # on request, rather than for being dormant
         ("pins", PINS),
@@ -61,6 +64,8 @@ class Records:
     changed: Mask
     expired: Mask
     alerts: list[tuple[int, Alert]] = field(default_factory=list)
+    scores: list[tuple[int, str, bytes]] = field(default_factory=list)
+    """Messages for the scores topic. An empty one removes the customer from it."""
     wave: bool = False
     """More customers were to be raised than the situation had room for."""
 
@@ -94,6 +99,7 @@ class Records:
 
     def erase(self, chosen: Ints, before: Ints) -> None:
         """With a time, a tombstone stays. With NEVER, nothing does."""
+        self.scores += [(index, "scores", b"") for index in chosen[self.header["band"][chosen] != UNSCORED].tolist()]
         header = np.repeat(blank_header(), len(chosen))
         header["status"]["sequence"] = self.status["sequence"][chosen]
         header["forgotten"] = self.header["forgotten"][chosen]
@@ -135,10 +141,10 @@ class Records:
         entries = np.zeros(len(header), ENTRY)
         entries["revision"], entries["due"] = loaded["revision"], header["due"]
         entries["rearm"] = header["due"] != loaded["due"]
-        entries["at_risk"], entries["value_at_risk"] = self.status["at_risk"], header["value_at_risk"]
-        revalued = self.status["at_risk"] & (header["value_at_risk"] != loaded["value_at_risk"])
-        entries["reindex"] = revalued | (self.status["at_risk"] != loaded["status"]["at_risk"])
-
+        # The held-out stay off the list too, or someone would act on them.
+        listed, was_listed = (status["at_risk"] & ~status["held_out"] for status in (self.status, loaded["status"]))
+        entries["at_risk"], entries["value_at_risk"] = listed, header["value_at_risk"]
+        entries["reindex"] = (listed != was_listed) | (listed & (header["value_at_risk"] != loaded["value_at_risk"]))
         entries["remove"] = self.expired
         # Rows that Redis has already are not sent again: the script keeps them.
         entries["kept_from"] = HEADER.itemsize + 4 * loaded["state_width"].astype(np.int64)
@@ -151,9 +157,7 @@ class Records:
 
         heads = np.hstack([header.view(np.uint8).reshape(len(header), HEADER.itemsize), self.states.view(np.uint8)])
         tail_starts = (self.windows.bounds[chosen + 1] - new_rows) * ROW.itemsize
-        messages = [(index, *route(alert)) for index, alert in self.alerts]
+        messages = [
+            (i, "holdout" if a.data.held_out else "alerts", encode_alert(a)) for i, a in self.alerts
+        ] + self.scores
         return Writes(chosen, entries, heads, self.windows.rows.view(np.uint8), tail_starts, messages)
-
-
-def route(alert: Alert) -> tuple[str, bytes]:
-    return "alerts", encode_alert(alert)

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from churn_core.alerts.policy import Policy
+from churn_core.arrays import Mask
 from churn_core.errors import UserError
 from churn_core.model.scoring import Model
+from churn_core.shares import lots
 from churn_core.times import NEVER
 
 
@@ -22,6 +26,13 @@ class Situation:
     room: int = 0
     """How many alerts may be raised at once. Zero while they are held."""
     dormant_after: int | None = None
+    holdout_share: float = 0.0
+
+    def held_out(self, customers: list[str]) -> Mask:
+        """Salted apart from the gate's hold-out, so that the two are unrelated."""
+        if not self.holdout_share:
+            return np.zeros(len(customers), np.bool_)
+        return lots(customers, "alerts") < self.holdout_share
 
     @cached_property
     def policy(self) -> Policy:

@@ -21,6 +21,8 @@ class Receipt:
     alerts: list[Alert] = field(default_factory=list)
     conflicts: int = 0
     wave: bool = False
+    posted: bool = False
+    """Whether anything went into the outbox."""
 
 
 def transact(
@@ -41,6 +43,7 @@ def transact(
         # 3. Commit each one whose revision still stands, with its timer, index entry and alerts.
         conflicted = store.commit(roster, records.writes(), situation.epoch, advance)
         receipt.alerts += [alert for index, alert in records.alerts if not conflicted[index]]
+        receipt.posted |= bool(records.alerts or records.scores)
         receipt.wave |= records.wave
         receipt.conflicts += int(conflicted.sum())
         # 4. Go again for those that another process changed meanwhile.

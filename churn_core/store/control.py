@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from churn_core.alerts.outcomes import Outcomes
 from churn_core.errors import UserError
 from churn_core.store.connection import Connection, Script
 from churn_core.store.customers import Partition, offset_field
@@ -44,6 +45,7 @@ class Control(msgspec.Struct, frozen=True):
     refresh_summary: str = ""
     threshold: float = 0.0
     """The workers' THRESHOLD, or zero for `auto`."""
+    holdout_share: float = 0.0
     activity: int = NEVER
     """The time of the latest events of any kind."""
     forgot_at: int = NEVER
@@ -109,9 +111,10 @@ class ControlStore:
         self._redis.run([("HSET", shard.meta, "size", 0) for shard in self._keys.shards])
         self.create()
 
-    def adopt_threshold(self, threshold: float | None) -> None:
+    def adopt_policy(self, threshold: float | None, holdout_share: float) -> None:
         """Timers were set for the old threshold, so a new one counts as a model swap."""
         control = self.read()
+        self.set(holdout_share=holdout_share)
         if control.threshold != (threshold or 0):
             self.set(threshold=threshold or 0)
             if control.live:
@@ -142,6 +145,13 @@ class ControlStore:
     def lease(self, job: str, owner: str, seconds: float) -> bool:
         """Take or renew the sole right to do a job. Zero seconds gives it up."""
         return bool(self._redis.one(_LEASE([self._keys.lease(job)], owner, int(seconds * 1000))))
+
+    def save_outcomes(self, outcomes: Outcomes) -> None:
+        self._redis.client.set(self._keys.outcomes, msgspec.json.encode(outcomes))
+
+    def outcomes(self) -> Outcomes | None:
+        stored = self._redis.client.get(self._keys.outcomes)
+        return msgspec.json.decode(stored, type=Outcomes) if stored else None
 
     def remember_names(self, names: Mapping[int, str]) -> None:
         """Windows hold only codes. These names are for showing them to people."""

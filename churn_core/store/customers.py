@@ -1,9 +1,12 @@
 """Customers' records in Redis, with their timers and the at-risk index."""
 
+import heapq
+import re
 import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -129,10 +132,11 @@ class CustomerStore:
         entries["id_size"] = [len(roster.ids[index]) for index in writes.customers.tolist()]
         groups = _by_shard(roster.shards[writes.customers])
         messages: list[list[Any]] = [[] for _ in groups]
+        numbers = np.zeros(len(roster.ids), np.int64)
+        for group in groups:
+            numbers[writes.customers[group]] = np.arange(len(group))
         for index, route, body in writes.messages:
-            shard = roster.shards[index]
-            number = int(np.searchsorted(writes.customers[groups[shard]], index))
-            messages[shard] += [number, route, roster.ids[index], body]
+            messages[roster.shards[index]] += [int(numbers[index]), route, roster.ids[index], body]
 
         progress = (advance.feed, _pack_spans(advance)) if advance else (NEVER, b"")
         shards = [shard for shard in range(SHARDS) if advance or len(groups[shard])]
@@ -149,15 +153,15 @@ class CustomerStore:
             commands.append(_COMMIT(self._shards[shard][:6], *arguments))
 
         conflicted = np.zeros(len(roster.ids), np.bool_)
-        for shard, (verdict, *numbers) in zip(shards, self._redis.run(commands), strict=True):
+        for shard, (verdict, *details) in zip(shards, self._redis.run(commands), strict=True):
             if verdict == b"lost":
                 raise StateLost
             if verdict == b"outdated":
-                raise Outdated(numbers[0])
+                raise Outdated(details[0])
             if verdict == b"gap":
                 raise OffsetGap
-            if numbers:
-                conflicted[writes.customers[groups[shard][numbers]]] = True
+            if details:
+                conflicted[writes.customers[groups[shard][details]]] = True
         return conflicted
 
     def due(self, clock: int, most: int) -> list[str]:
@@ -185,9 +189,25 @@ class CustomerStore:
     def restore_tombstone(self, shard: int, digest: str, header: bytes) -> None:
         self._redis.client.hsetnx(self._shards[shard].tombstones, digest, header)
 
-    def at_risk(self) -> list[str]:
-        replies = self._redis.run([("ZRANGE", keys.at_risk, 0, -1) for keys in self._shards])
-        return [customer.decode() for reply in replies for customer in reply]
+    def by_value(self, least: float = 0.0, containing: str = "") -> Iterator[str]:
+        """Those at risk, the most valuable first. A search ignores the case of ASCII letters."""
+        letters = (
+            f"[{c.lower()}{c.upper()}]" if c.isascii() and c.isalpha() else re.sub(r"([][*?\\])", r"\\\1", c)
+            for c in containing
+        )
+        pattern, client = f"*{''.join(letters)}*", self._redis.client
+
+        def ranked(key: str) -> Iterator[tuple[bytes, float]]:
+            if containing:
+                yield from sorted(set(client.zscan_iter(key, pattern, 10_000)), key=lambda pair: -pair[1])
+                return
+            start, size = 0, 64
+            while page := client.zrevrange(key, start, start + size - 1, withscores=True):
+                yield from page
+                start, size = start + size, min(2 * size, 4096)
+
+        merged = heapq.merge(*(ranked(keys.at_risk) for keys in self._shards), key=lambda pair: -pair[1])
+        return (customer.decode() for customer, _ in takewhile(lambda pair: pair[1] >= least, merged))
 
     def census(self, clock: int) -> "Census":
         commands = [

@@ -36,6 +36,7 @@ class Keys:
         self.weights = f"{shared}:weights"  # hash: model version -> safetensors
         self.history = f"{shared}:history"  # list of JSON: what became of each model, oldest first
         self.names = f"{shared}:names"  # hash: type or trait code -> its name
+        self.outcomes = f"{shared}:outcomes"  # string of JSON: how the alerts turned out
         self.raises = f"{shared}:raises"  # hash: stream day -> alerts raised
         self.group, self._shared = group, shared
 

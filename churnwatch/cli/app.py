@@ -18,8 +18,8 @@ app = typer.Typer(
 )
 for panel, commands in {
     "With a file, and no services": [offline.demo, offline.train, offline.score, backtest.backtest],
-    "Processes": [services.worker, services.trainer],
-    "Looking in": [live.status, live.customers, live.customer, live.alerts],
+    "Processes": [services.worker, services.trainer, services.deliver, services.console],
+    "Looking in": [live.status, live.customers, live.customer, live.alerts, live.outcomes, live.schemas],
     "Operating": [
         operating.send,
         operating.import_,

@@ -30,7 +30,7 @@ def backtest(
     json: Json = False,
 ) -> None:
     """Compare every method on your own history, and replay the alerts."""
-    from churn_core.events.files import read_columns
+    from churn_core.files.reading import read_columns
     from trainer.backtest import history, table, tables
     from trainer.report.page import render
 
@@ -48,7 +48,7 @@ def backtest(
         if log is not None:
             result = history.backtest(log, file_end(log, settings.churn or "inactivity"), settings, plan, progress)
         else:
-            result = table.backtest_table(read_columns(files[0]), label or "", plan, progress)
+            result = table.backtest_table(read_columns(files[0], label or "", settings), label or "", plan, progress)
 
     if json:
         print(msgspec.json.encode(tables.as_json(result, capacity)).decode())

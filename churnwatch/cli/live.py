@@ -2,14 +2,16 @@
 
 import asyncio
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
+from churn_core.errors import UserError
 from churn_core.settings import Settings
 from churnwatch.cli.options import KAFKA, REDIS, Json, read_time, time_option, with_settings
-from churnwatch.terminal import show
+from churnwatch.terminal import show, show_table
 
 
 @with_settings("kafka_brokers", "alerts_topic")
@@ -70,3 +72,36 @@ def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(meta
         print(msgspec.json.encode(portrait).decode())
     else:
         show(describe(portrait))
+
+
+@with_settings(*KAFKA, *REDIS, "data_dir")
+def outcomes(settings: Settings, json: Json = False) -> None:
+    """Show how the alerts turned out, and what acting on them was worth."""
+    from churn_core.store import Store
+    from trainer.archive.archive import Archive
+    from trainer.archive.archiver import archive_now
+    from trainer.outcomes import measure_outcomes
+
+    store, archive = Store(settings), Archive(settings)
+    if not archive.folder.is_dir():
+        raise UserError(f"There is no archive in {settings.data_dir}. Run this beside the trainer, or give --data-dir.")
+    archive_now(archive, settings)
+    result = measure_outcomes(store, archive, settings)
+    show(msgspec.json.encode(result).decode() if json else result.summary)
+    if result.calibration and not json:
+        show()
+        show_table(
+            ["Risk", "Churned", "Alerts"], [(f"{b.risk:.0%}", f"{b.churned:.0%}", b.alerts) for b in result.calibration]
+        )
+
+
+@with_settings()
+def schemas(settings: Settings, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write the topics' JSON Schemas and their AsyncAPI document."""
+    from churnwatch.schemas import asyncapi, json_schemas
+
+    folder.mkdir(parents=True, exist_ok=True)
+    documents = {"asyncapi": asyncapi(settings), **{f"{name}.schema": each for name, each in json_schemas().items()}}
+    for name, document in documents.items():
+        (folder / f"{name}.json").write_bytes(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+    show(f"Wrote {len(documents)} files to {folder}.")

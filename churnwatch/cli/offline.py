@@ -20,16 +20,16 @@ from churnwatch.cli.options import (
 from churnwatch.terminal import progress_bars, remark, show
 
 if TYPE_CHECKING:
-    from churn_core.events.files import Visitor
     from churn_core.events.log import EventLog
+    from churn_core.files.reading import Visitor
     from churn_core.model.card import Churn
 
 
 def read_events(files: list[Path], settings: Settings, visit: "Visitor | None" = None) -> "EventLog":
-    from churn_core.events.files import read_files
+    from churn_core.files.reading import read_files
 
     with progress_bars() as progress:
-        return read_files(files, settings.timezone, progress, visit)
+        return read_files(files, settings, progress, visit, remark)
 
 
 def file_end(log: "EventLog", churn: "Churn") -> int:

@@ -41,7 +41,7 @@ def import_(settings: Settings, files: Files) -> None:
     show(f"Imported {len(log):,} events. {_census(settings)}")
 
 
-@with_settings(*KAFKA, *REDIS, "data_dir", "device", *READING)
+@with_settings(*KAFKA, *REDIS, "data_dir", "device", "timezone")
 def rebuild(settings: Settings) -> None:
     """Restore Redis from the archive, and from the topics where the archive ends."""
     from trainer.rebuilding import rebuild
@@ -91,8 +91,10 @@ def forget(settings: Settings, customer_id: Annotated[str, typer.Argument(metava
     from churn_core.monitor import erasure
     from churn_core.monitor.live import LiveModel
     from churn_core.store import Store
+    from stream_app.delivery import queue
     from trainer.archive.archive import Archive
 
+    queue.forget(settings.data_dir, customer_id.strip())
     store, archive = Store(settings), Archive(settings)
     known = erasure.forget(store, LiveModel(store, settings), customer_id.strip())
     show(
@@ -105,7 +107,7 @@ def forget(settings: Settings, customer_id: Annotated[str, typer.Argument(metava
     show("Their messages stay in Kafka until its retention removes them.")
 
 
-@with_settings(*KAFKA, "dead_letter_topic", *READING)
+@with_settings(*KAFKA, "dead_letter_topic", "timezone")
 def dead_letters(
     settings: Settings,
     reason: Annotated[str | None, typer.Option(help="Only those with this reason.")] = None,

@@ -12,13 +12,13 @@ from churn_core.errors import UserError
 from churn_core.settings import Settings, load_settings
 from churn_core.times import parse_iso
 
-Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Events: CSV, JSON Lines or Parquet.")]
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Events: CSV, xlsx, JSON Lines or Parquet.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32, help="Seeds every random choice.")]
 
 REDIS = ("redis_url", "group")
 KAFKA = ("kafka_brokers", "orders_topic", "interactions_topic", "alerts_topic")
-READING = ("timezone",)
+READING = ("timezone", "column", "dates", "decimal")
 FITTING = ("horizon", "churn", "cell", "units", "layers", "lookback", "device")
 HTTP = ("http_host", "http_port", "log_format")
 
@@ -40,7 +40,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
-            command(load_settings(**{name: arguments.pop(name) for name in names}), **arguments)
+            command(load_settings(**{name: arguments.pop(name) or None for name in names}), **arguments)
 
         own = list(inspect.signature(command).parameters.values())[1:]
         parameters = [*own, *map(_flag, names)]
@@ -53,6 +53,5 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 
 def _flag(name: str) -> inspect.Parameter:
     option = typer.Option(help=Settings.model_fields[name].description, rich_help_panel="Settings", metavar="VALUE")
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]
-    )
+    kind = Annotated[list[str] | None, option] if name == "column" else Annotated[str | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)

@@ -6,12 +6,21 @@ from typing import Annotated
 import typer
 
 from churn_core.settings import Settings
-from churnwatch.cli.options import FITTING, HTTP, KAFKA, READING, REDIS, with_settings
+from churnwatch.cli.options import FITTING, HTTP, KAFKA, REDIS, with_settings
 from churnwatch.terminal import show
 
 
 @with_settings(
-    *KAFKA, "dead_letter_topic", *REDIS, "threshold", "outage_grace", "dormant_after", "device", *READING, *HTTP
+    *KAFKA,
+    "dead_letter_topic",
+    *REDIS,
+    "threshold",
+    "holdout_share",
+    "outage_grace",
+    "dormant_after",
+    "device",
+    "timezone",
+    *HTTP,
 )
 def worker(settings: Settings) -> None:
     """Run the Faust worker: read events, keep customers' state, and send alerts."""
@@ -22,7 +31,7 @@ def worker(settings: Settings) -> None:
     asyncio.run(serve(settings))
 
 
-@with_settings(*KAFKA, *REDIS, "data_dir", *FITTING, "refresh_every", *READING, *HTTP)
+@with_settings(*KAFKA, *REDIS, "data_dir", *FITTING, "refresh_every", "timezone", *HTTP)
 def trainer(
     settings: Settings, once: Annotated[bool, typer.Option("--once", help="Catch up, refresh, and exit.")] = False
 ) -> None:
@@ -33,3 +42,34 @@ def trainer(
     start_logging(settings.log_format)
     if report := asyncio.run(serve(settings, once=once)):
         show(report.summary)
+
+
+@with_settings("kafka_brokers", "alerts_topic", "group", "data_dir", "daily_budget", "digest_every", *HTTP)
+def deliver(
+    settings: Settings,
+    retry_parked: Annotated[
+        bool, typer.Option("--retry-parked", help="Queue the parked alerts again, and exit.")
+    ] = False,
+) -> None:
+    """Post alerts to a webhook, and digests to Slack."""
+    from churn_core.process import start_logging
+    from stream_app.delivery.service import queues_of, serve
+
+    if retry_parked:
+        show(f"Queued {sum(queue.unpark() for _, queue in queues_of(settings)):,} parked alerts again.")
+        return
+    start_logging(settings.log_format)
+    asyncio.run(serve(settings))
+
+
+@with_settings(*REDIS, *HTTP)
+def console(
+    settings: Settings,
+    new_token: Annotated[bool, typer.Option("--new-token", help="Make a token, and log a link that holds it.")] = False,
+) -> None:
+    """Serve the web console and its API."""
+    from churn_core.process import start_logging
+    from churnwatch.console.app import serve
+
+    start_logging(settings.log_format)
+    serve(settings, new_token=new_token)

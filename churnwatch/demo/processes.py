@@ -1,5 +1,6 @@
 """Child processes on loopback that end when we do."""
 
+import json
 import os
 import shutil
 import socket
@@ -93,5 +94,5 @@ def environment_for(settings: Settings) -> dict[str, str]:
         if isinstance(value, SecretStr):
             value = value.get_secret_value()
         if value is not None:
-            env[PREFIX + name.upper()] = str(value)
+            env[PREFIX + name.upper()] = json.dumps(value) if isinstance(value, dict | list) else str(value)
     return env

@@ -11,9 +11,9 @@ import numpy as np
 
 from churn_core.alerts.alert import RAISED, Alert
 from churn_core.errors import UserError
-from churn_core.events.files import read_files
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.span import end_of, start_of
+from churn_core.files.reading import read_files
 from churn_core.model.card import Card
 from churn_core.settings import Milliseconds, Settings
 from churn_core.store import Store
@@ -25,9 +25,12 @@ from churnwatch.demo.replay import Replay
 from churnwatch.demo.stage import configured_stage, own_stage, private_stage
 from churnwatch.sending import Parcel
 from churnwatch.terminal import progress_bars, remark, show, show_table
+from trainer.archive.archive import Archive
+from trainer.archive.archiver import archive_now
 from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge
 from trainer.fitting.horizon import settle_horizon
 from trainer.importing import import_history
+from trainer.outcomes import measure_outcomes
 
 
 def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configured: bool, feed: bool) -> None:
@@ -46,15 +49,22 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             staged = stack.enter_context(stage(settings, folder))
 
             card = _prepare(log.before(split), split, staged)
-            children = {} if feed else _start(["worker"], staged, stack, folder)
+            children = {} if feed else _start(["worker", *["console"] * stay], staged, stack, folder)
             later = [event for event in parcel.in_order() if split <= event.at < end]
             remark(f"Streaming {len(later):,} events from {format_date(split)} on. A line shows a day's top alert.")
             replay = Replay(staged, list(children.values()), None if feed else Refresh(staged, stack, folder))
             asyncio.run(replay.run(later))
             _show_scorecard(log, replay.alerts.values(), card, split, end)
             if stay and not feed:
+                archive_now(archive := Archive(staged), staged)
+                measure_outcomes(Store(staged), archive, staged)
                 remark("\nStill running, until Ctrl-C.")
-                remark("\n".join(f"  {child.log.stem}: http://127.0.0.1:{port}/" for port, child in children.items()))
+                remark(
+                    "\n".join(
+                        f"  {child.log.stem}: http://127.0.0.1:{port}/{'metrics' * (child.log.stem == 'worker')}"
+                        for port, child in children.items()
+                    )
+                )
                 remark(
                     f"  churnwatch customers --at-risk --group {staged.group}"
                     + _addresses(staged) * (not use_configured)
@@ -81,7 +91,7 @@ def _read(files: list[Path], settings: Settings) -> tuple[EventLog, Parcel]:
     parcel = Parcel()
     if files:
         with progress_bars() as progress:
-            return read_files(files, settings.timezone, progress, parcel.add), parcel
+            return read_files(files, settings, progress, parcel.add, remark), parcel
     remark("The Complete Journey, by 84.51°: a year of 2,469 households at a grocer.")
     builder = LogBuilder(wall_clock())
     for message in journey.journey_messages():

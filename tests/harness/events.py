@@ -5,8 +5,11 @@ import json
 import msgspec
 import numpy as np
 
+from churn_core.alerts.alert import make_alert
+from churn_core.alerts.policy import Policy
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import Message
+from churn_core.events.rows import ROW
 from churn_core.times import DAY, format_iso, parse_iso, wall_clock
 
 START = parse_iso("2024-01-01")
@@ -65,3 +68,14 @@ def regular(customer, last_day, every=5, orders=12):
 def till(first_day, last_day):
     """Someone else's orders, four a day, which move the clock."""
     return [event("till", quarter / 4) for quarter in range(round(4 * first_day), round(4 * last_day) + 1)]
+
+
+def an_alert(customer, sequence=1, value=10.0, on_day=100, risk=0.5, held_out=False):
+    """A raise if `sequence` is odd, and otherwise its clear."""
+    alert = make_alert(
+        group="g", customer=customer, sequence=sequence, trigger="silence" if sequence % 2 else "order",
+        now=day(on_day), risk=risk, facts={"last_order": day(90), "usual_spend": value / risk, "orders": 1},
+        rows=np.zeros(0, ROW), policy=Policy("inactivity", HORIZON_DAYS * DAY, 0.5, 0), model_version="v",
+    )  # fmt: skip
+    alert.data.held_out = held_out
+    return alert

@@ -196,6 +196,7 @@ class Installation(ExitStack):
 
     def alerts(self, customer=None):
         alerts = [json.loads(message.value()) for message in self.messages(self.settings.alerts_topic)]
+        alerts.sort(key=lambda alert: (time_of(alert), alert["data"]["sequence"], alert["subject"]))
         return [alert for alert in alerts if customer in (None, alert["subject"])]
 
     def assert_risks_match_score(self, events, model):

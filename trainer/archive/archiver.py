@@ -6,12 +6,11 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-import msgspec
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaTimeoutError
 
 from churn_core import kafka
-from churn_core.alerts.alert import Alert, decode_alert
+from churn_core.alerts.alert import Alert, alerts_among
 from churn_core.events.log import EventLog
 from churn_core.events.stream import read_records
 from churn_core.settings import Settings
@@ -83,7 +82,7 @@ class Archiver:
                 raise KafkaTimeoutError("the topics stopped answering")
             load.records += sum(map(len, fetched.values()))
             for partition in [p for p in fetched if p.topic in self._settings.alert_topics]:
-                load.alerts += _alerts(fetched.pop(partition))
+                load.alerts += alerts_among(fetched.pop(partition))
             # The worker sends the rejects to the dead-letter topic.
             load.events.append(read_records(fetched, self._settings, wall_clock())[0])
         return load
@@ -97,9 +96,9 @@ class Archiver:
         archive.alert_files.compact()
 
 
-def _alerts(records: list[ConsumerRecord]) -> list[Alert]:
-    alerts = []
-    for record in records:
-        with contextlib.suppress(msgspec.DecodeError):
-            alerts.append(decode_alert(record.value or b""))
-    return alerts
+def archive_now(archive: Archive, settings: Settings) -> None:
+    async def catch_up() -> None:
+        async with kafka.Topics.open(settings) as topics:
+            await Archiver(archive, topics, settings).catch_up()
+
+    asyncio.run(catch_up())

@@ -61,11 +61,9 @@ class Judge:
         self._payments = Timeline(owners, rows["time"])
         self._signed = rows["amount"].astype(np.float64) * (ordered.astype(np.int64) - (rows["kind"] == REFUND))
 
-    def outcome(self, owners: Ints, times: Ints) -> Mask:
-        """Whether each of these customers churned in the horizon from their time."""
-        if self._churn == "cancel":
-            return self._cancels.first_from(owners, times) < times + self._horizon
-        return self._orders.first_from(owners, times) >= times + self._horizon
+    def next_outcome(self, owners: Ints, times: Ints) -> Ints:
+        """When each of these customers next orders; or for subscriptions, cancels."""
+        return (self._cancels if self._churn == "cancel" else self._orders).first_from(owners, times)
 
     def rule(self, days: float) -> tuple[Ints, Ints]:
         """Whom the plain rule, no order for this many days, would alert, and when."""
@@ -95,7 +93,7 @@ class Judge:
         return Scorecard(
             alerts=len(times),
             alerts_a_week=len(times) * WEEK / (self.until - self.start),
-            precision=_mean(self.outcome(owners, times)),
+            precision=_mean((self.next_outcome(owners, times) < times + self._horizon) == (self._churn == "cancel")),
             median_days_silent=float(np.median(silent_days)) if len(silent_days) else np.nan,
             lapses=len(lapsed),
             caught_in_time=_mean(caught),

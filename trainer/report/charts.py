@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from churn_core.alerts.outcomes import Outcomes
 from churn_core.explain.portrait import Portrait
 from churn_core.times import DAY, format_date, parse_iso
 
@@ -102,3 +103,15 @@ def survival_chart(portrait: Portrait, churn: str) -> Chart:
     return Chart(title, Axis(f"days from {portrait.at[:10]}", 0, portrait.horizon_days), PROBABILITY).add(
         "line", days, chances
     )
+
+
+def calibration_chart(caption: str) -> Chart:
+    axes = Axis("predicted risk", 0, 1, percent), Axis("share who churned", 0, 1, percent)
+    chart = Chart("Calibration", *axes, f"On the diagonal, a risk means what it says. {caption}")
+    return chart.add("guide", [0, 1], [0, 1], tone="muted")
+
+
+def outcomes_chart(outcomes: Outcomes) -> Chart:
+    risk, churned, alerts = np.transpose([(each.risk, each.churned, each.alerts) for each in outcomes.calibration])
+    chart = calibration_chart("A dot's size follows its number of alerts.")
+    return chart.add("dots", risk, churned, sizes=3 + 7 * np.sqrt(alerts / alerts.max()))

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_curve
 
@@ -19,15 +18,10 @@ from trainer.backtest.importance import importance
 from trainer.backtest.methods import OURS
 from trainer.fitting.descent import Curves
 from trainer.fitting.horizon import order_gaps
-from trainer.report.charts import Axis, Chart, percent, survival_chart, timeline_chart
+from trainer.report.charts import Axis, Chart, calibration_chart, percent, survival_chart, timeline_chart
+from trainer.report.templating import templates
 
 EXAMPLE_QUANTILES = (0.9, 0.6, 0.2)
-
-
-def templates(*others: BaseLoader) -> Environment:
-    """Everything is escaped, so users' text stays text."""
-    loader = ChoiceLoader([*others, PackageLoader("trainer.report")])
-    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
 def render(result: Backtest, source: str, capacity: float | None) -> str:
@@ -56,14 +50,8 @@ def _evidence(answers: Answers, ranked: list[str]) -> list[Chart]:
     roc = Chart(
         "ROC", Axis("stayers flagged", 0, 1, percent), Axis("leavers flagged", 0, 1, percent), "Higher is better."
     )
-    fit = Chart(
-        "Calibration",
-        Axis("predicted risk", 0, 1, percent),
-        Axis("share who left", 0, 1, percent),
-        "On the diagonal, a risk means what it says. Each point is a tenth of the customers.",
-    )
-    for chart in (roc, fit):
-        chart.add("guide", [0, 1], [0, 1], tone="muted")
+    roc.add("guide", [0, 1], [0, 1], tone="muted")
+    fit = calibration_chart("Each point is a tenth of the customers.")
     for name, tone in reversed(list(zip(ranked, ("main", "second"), strict=False))):
         theirs = answers.risks[name][answers.active].clip(0, 1)
         false, true, _ = roc_curve(churned, theirs)

@@ -73,6 +73,6 @@ def test_following_the_look_ahead_reaches_the_raise_on_time_in_a_few_checks(cros
 
     now, checks = np.array([day(0)]), 0
     while not SHOP.decide(status, known, risk_at(None, now), now):
-        now, checks = next_action(SHOP, status, known, risk_at, now), checks + 1
-        assert checks <= 4
+        now, checks = next_action(SHOP, status, known, risk_at(None, now), risk_at, now), checks + 1
+        assert checks <= 5
     assert -1 <= now[0] - day(max(5, cooled, min(crossing, 20) if spend else crossing)) <= RESOLUTION

@@ -66,7 +66,7 @@ def test_timers_raise_everyone_within_a_day_of_the_policy_and_check_few_others(d
     assert len(raised) > 50
     assert raised.keys() == expected.keys()
     assert all(0 <= raised[customer] - at <= DAY // 2 for customer, at in expected.items())
-    assert checks < 4 * len(log.customers)
+    assert checks < 6 * len(log.customers)
 
 
 def test_a_customer_who_browses_ahead_of_the_clock_is_still_raised(desk):

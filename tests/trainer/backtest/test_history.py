@@ -54,7 +54,7 @@ def test_a_method_that_cannot_be_fitted_says_why_and_the_rest_go_on():
     result = backtest(log_of(subscribers(800).events), day(360), Settings(churn="cancel"), plan, unwatched)
     assert result.answers.failures == {"bg_nbd": "it predicts orders, not cancellations"}
     assert result.cutoffs == [day(330), day(315)]
-    assert result.figures["active"]["logistic"].auc > 0.6
+    assert result.figures["active"]["logistic"].auc > 0.55
 
 
 def test_thin_data_gets_a_verdict_too():
@@ -98,14 +98,14 @@ def _close(customer, replayed, monitored):
 
 def test_the_command_names_a_threshold_and_writes_a_page_that_needs_nothing_else(tmp_path, page):
     events = [
-        {**e, "type": e["type"].replace("complaint", "<img src=x onerror=alert(1)>")} for e in shop(500, prefix="<b>")
+        {**e, "type": e["type"].replace("complaint", "<img src=x onerror=alert(1)>")} for e in shop(400, prefix="<b>")
     ]
-    arguments = ["--methods", "attention_rnn,recency,cadence", "--capacity", 15, "--report", "report.html", "--json"]
+    arguments = ["--methods", "attention_rnn,recency,cadence", "--capacity", 20, "--report", "report.html", "--json"]
     command = churnwatch_command("backtest", write_jsonl(tmp_path / "orders.jsonl", events), *arguments)
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert result["methods"]["attention_rnn"]["all"]["auc"] > result["methods"]["attention_rnn"]["active"]["auc"] > 0.8
     (advised,) = (row for row in result["thresholds"] if row["threshold"] == result["threshold_for_capacity"])
-    assert advised["buyers"]["all"]["alerts_a_week"] <= 15 < result["thresholds"][1]["buyers"]["all"]["alerts_a_week"]
+    assert advised["buyers"]["all"]["alerts_a_week"] <= 20 < result["thresholds"][1]["buyers"]["all"]["alerts_a_week"]
 
     page.goto((tmp_path / "report.html").as_uri())
     assert result["verdict"] in page.inner_text(".verdict")

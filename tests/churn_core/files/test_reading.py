@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from churn_core.errors import UserError
-from churn_core.events.files import read_files
+from churn_core.files.reading import read_files
+from churn_core.settings import Settings
 from tests.harness.events import log_of, write_jsonl
 
 EVENTS = [
@@ -18,7 +19,7 @@ CSV = "customer_id,timestamp,type,amount\n007,2025-03-01T09:30:00Z,,59.90\n7,202
 
 
 def assert_reads_as(path, events, **options):
-    log, expected = read_files([path], **options), log_of(events)
+    log, expected = read_files([path], Settings(**options)), log_of(events)
     assert [log.customers[owner] for owner in log.owners] == [expected.customers[o] for o in expected.owners]
     assert log.rows.tolist() == expected.rows.tolist()
 
@@ -69,4 +70,4 @@ def test_parquet_with_typed_columns_gives_the_events_that_a_topic_would(tmp_path
 def test_a_bad_file_is_refused_with_the_line_and_the_cause(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(UserError, match=message):
-        read_files([tmp_path / name])
+        read_files([tmp_path / name], Settings())

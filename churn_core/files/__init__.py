@@ -1,0 +1,1 @@
+"""Events from files, as people really export them."""

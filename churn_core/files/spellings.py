@@ -1,0 +1,129 @@
+"""Dates and numbers as spreadsheets write them. What one cell leaves open, the rest of its column settles."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from functools import cached_property, lru_cache
+from typing import Any
+
+from dateutil import parser
+
+from churn_core.errors import BadEvent
+
+Column = Callable[[], Iterable[Any]]
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?|\d{8}(T.*)?|\d{9,}(\.\d+)?")
+_SERIAL = re.compile(r"[2-6]\d{4}([.,]\d+)?")
+_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
+_ZONES = {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2}
+_SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
+_UNLIKE_DATES = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-02")
+
+_PLAIN = re.compile(r"-?\d+(\.\d\d?|\.\d{4,})?")
+_MONEY = re.compile(r"(?P<before>\D*?)(?P<digits>[.,]?\d[\d.,'’\s]*)(?P<after>\D*)")  # noqa: RUF001
+_DRESSING = re.compile(r"[\s()+\-−'$€£¥₹₩₽₺]*([A-Z]{3}|[A-Z]{1,2}\$|kr\.?|zł|Kč|Fr\.)?[\s()+\-−$]*")  # noqa: RUF001
+NOTHING = {"", "-", "n/a", "na", "null", "none", "#n/a", "\\n"}
+
+
+class Dates:
+    def __init__(self, column: Column, order: str | None) -> None:
+        self._column, self._order = column, order
+        self.remark = ""
+        self._spelt = lru_cache(2**16)(self._spell)
+
+    def __call__(self, cell: Any) -> Any:
+        """As ISO 8601 or an epoch number, for the event's own rules to check."""
+        text = "" if cell is None else str(cell).strip()
+        return text if not text or _ISO.fullmatch(text) else self._spelt(text)
+
+    def _spell(self, text: str) -> str:
+        if _SERIAL.fullmatch(text):
+            return (_SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))).isoformat()
+        written = text
+        if match := _DAY_AND_MONTH.search(text):
+            day, month = (match[1], match[3]) if match[1] == match[3] or self._day_first else (match[3], match[1])
+            text = f"{match[4] if len(match[4]) == 4 else '20' + match[4]}-{month:0>2}-{day:0>2} {text[match.end() :]}"
+        zones = {name: hours * 3600 for name, hours in _ZONES.items()}
+        try:
+            with warnings.catch_warnings(action="error"):
+                # The parser fills in what is missing from a default, so two defaults show whether anything was.
+                moments = {
+                    parser.parse(text[:100], default=default, tzinfos=zones, yearfirst=bool(match))
+                    for default in _UNLIKE_DATES
+                }
+            if len(moments) == 1 and (not match or next(iter(moments)).month == int(month)):
+                return str(moments.pop().isoformat())
+        except (ValueError, OverflowError, Warning):
+            pass
+        raise BadEvent("bad_timestamp", f"timestamp {written!r:.60} is not a date. Write it like 2026-03-01 09:30")
+
+    @cached_property
+    def _day_first(self) -> bool:
+        order = self._order
+        if order is None:
+            pairs = {(int(m[1]), int(m[3])) for cell in self._column() if (m := _DAY_AND_MONTH.search(str(cell)))}
+            day_first, month_first = any(a > 12 for a, _ in pairs), any(b > 12 for _, b in pairs)
+            if day_first == month_first:
+                trouble = (
+                    "some dates have the day first and some the month"
+                    if day_first
+                    else "day and month cannot be told apart"
+                )
+                raise BadEvent("bad_timestamp", f"{trouble}. Give --dates day-first or --dates month-first")
+            order = "day-first" if day_first else "month-first"
+        self.remark = f"dates are {order}"
+        return order == "day-first"
+
+
+class Numbers:
+    def __init__(self, column: Column, decimal: str | None, *, commas_delimit: bool) -> None:
+        self._column, self._decimal, self._commas_delimit = column, decimal, commas_delimit
+        self.remark = ""
+
+    def __call__(self, cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return None if cell is None else float(cell)
+        if _PLAIN.fullmatch(cell):
+            return float(cell)
+        if cell.strip().lower() in NOTHING:
+            return None
+        match = _MONEY.fullmatch(cell)
+        if not (match and _DRESSING.fullmatch(match["before"]) and _DRESSING.fullmatch(match["after"])):
+            return cell
+        digits = re.sub(r"[^\d.,]", "", match["digits"])
+        mark = _decimal_mark(digits)
+        mark = self._settled_mark(digits) if mark is None else mark
+        whole, _, fraction = digits.rpartition(mark) if mark and mark in digits else (digits, "", "")
+        if not re.fullmatch(r"\d*|\d{1,3}([.,]\d{2,3})*[.,]\d{3}", whole):
+            return cell
+        if mark == "," and fraction:
+            self.remark = "numbers have decimal commas"
+        sign = -1 if re.search(r"[-−(]", match["before"] + match["after"]) else 1  # noqa: RUF001
+        return sign * float(f"{re.sub(r'[.,]', '', whole) or 0}.{fraction or 0}")
+
+    def _settled_mark(self, digits: str) -> str:
+        if self._decimal:
+            return "," if self._decimal == "comma" else "."
+        if len(self._marks) == 1:
+            return next(iter(self._marks))
+        if not self._marks and self._commas_delimit and "." in digits:
+            return "."
+        raise BadEvent(
+            "bad_number", f"{digits!r} could be in thousands or not. Give --decimal point or --decimal comma"
+        )
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        texts = (re.sub(r"[^\d.,]", "", cell).strip(".") for cell in self._column() if isinstance(cell, str))
+        return {mark for text in texts if (mark := _decimal_mark(text))}
+
+
+def _decimal_mark(digits: str) -> str | None:
+    """Empty for a whole number. None where its one mark could as well part the thousands."""
+    marks = re.findall(r"[.,]", digits)
+    if not marks:
+        return ""
+    if len(marks) > 1 and len(set(marks)) == 1:
+        return "." if marks[0] == "," else ","
+    return None if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits) else str(marks[-1])
