@@ -2,6 +2,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/conda/bin
 # The tests start many processes, and compiling torch afresh would cost each of them seconds.
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
+UV = $$(command -v uv || echo .tools/uv/bin/uv)
 
 .PHONY: demo test lint faults bench install services lock
 
@@ -20,7 +21,7 @@ lint: install
 faults: install services
 	FAULTS=100 $(BIN)/pytest tests/faults --capture=no
 
-bench: install services
+bench: install services .tools/quix/installed
 	$(BIN)/python -m benchmarks.throughput
 
 install: .venv/installed
@@ -39,6 +40,12 @@ services:
 	scripts/setup-python
 	@touch $@
 
+# Quix Streams pins libraries that we share, so the peer benchmarks get an environment of their own.
+.tools/quix/installed: requirements.txt
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python .tools/quix
+	$(UV) pip install --quiet --python .tools/quix --editable . 'quixstreams>=3.23,<4' $$(grep -oE '^(torch|numba)==[^ ]+' requirements.txt)
+	@touch $@
+
 lock:
-	$$(command -v uv || echo .tools/uv/bin/uv) pip compile --quiet pyproject.toml --all-extras --universal \
+	$(UV) pip compile --quiet pyproject.toml --all-extras --universal \
 		--python-version 3.11 --no-header --no-annotate --output-file requirements.txt

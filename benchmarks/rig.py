@@ -58,6 +58,10 @@ def loaded_site(workload: Workload) -> Iterator[Installation]:
         backfill = Backfill(site.store, site.settings, until)
         backfill.load(workload.history)
         backfill.finish()
+        note("Letting a worker send the first scores")
+        worker = site.worker()
+        site.settle(900)
+        worker.stop()
         yield site
 
 

@@ -7,20 +7,20 @@ import sys
 from pathlib import Path
 
 from benchmarks.rig import copy_state, cpu_seconds, loaded_site, note, produce, redis_cpu_seconds
-from benchmarks.workload import Workload, synthetic
+from benchmarks.workload import Workload, real_journey, synthetic
 from churnwatch.terminal import show_table
-from tests.harness.installation import Installation
+from tests.harness.installation import Installation, Service
 
 CHUNK = 25_000
 """The worker gets the stream a chunk at a time, so that its clock moves and its timers fire throughout."""
-PEERS = {"textbook": 10_000, "stock_faust": 80_000, "bare_read": None}
+PEERS = {"textbook": 10_000, "stock_faust": 80_000, "quix": 20_000, "quix_batched": None, "bare_read": None}
 """How many events each is timed on. They read the stream as one backlog, which suits them best."""
-SHARING_STATE = ("stock_faust",)
+SHARING_STATE = ("stock_faust", "quix_batched")
+QUIX_PYTHON = Path(__file__).parents[1] / ".tools/quix/bin/python"
 
 
-def time_worker(site: Installation, workload: Workload) -> dict[str, float]:
+def time_worker(site: Installation, worker: Service, workload: Workload) -> dict[str, float]:
     note("Timing the worker")
-    worker = site.worker()
     chunk = min(CHUNK, len(workload.stream) // 10)
     site.settle(600)
     produce(site, workload.stream[:chunk])
@@ -41,13 +41,20 @@ def time_worker(site: Installation, workload: Workload) -> dict[str, float]:
         "alerts": worker.metric("churnwatch_alerts_total") - before[2],
         "peak_megabytes": int(memory) / 1024,
     }
-    worker.stop()
+    if held := site.status().held:
+        raise SystemExit(f"Alerts were held, so the run does not count: {held}")
     return {name: round(value) for name, value in result.items()}
 
 
 def time_peer(site: Installation, name: str, events: int) -> float:
     note(f"Timing {name}")
-    command = [sys.executable, "-m", f"benchmarks.peers.{name}", str(events // 10), str(events)]
+    command = [
+        QUIX_PYTHON if name.startswith("quix") else sys.executable,
+        "-m",
+        f"benchmarks.peers.{name}",
+        str(events // 10),
+        str(events),
+    ]
     env = site.environment({"group": name}) | {"PYTHONPATH": str(Path(__file__).parents[1])}
     done = subprocess.run(command, env=env, cwd=site.folder, stdout=subprocess.PIPE, check=True, timeout=600)
     return round(float(done.stdout.split()[-1]))
@@ -59,16 +66,19 @@ def main() -> None:
     parser.add_argument("--customers", type=int, default=100_000)
     parser.add_argument("--events", type=int, default=300_000)
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument("--journey", action="store_true", help="Use the real Complete Journey log.")
     arguments = parser.parse_args()
 
-    workload = synthetic(arguments.customers, arguments.events)
+    workload = real_journey() if arguments.journey else synthetic(arguments.customers, arguments.events)
+    events = len(workload.stream)
     with loaded_site(workload) as site:
         for name in set(SHARING_STATE) & set(arguments.peers):
             copy_state(site, name)
-        worker = time_worker(site, workload)
+        worker = time_worker(site, service := site.worker(), workload)
+        service.stop()
         rates = {"worker": worker.pop("events_per_cpu_second")}
         for name in arguments.peers:
-            rates[name] = time_peer(site, name, min(PEERS[name] or arguments.events, arguments.events))
+            rates[name] = time_peer(site, name, min(PEERS[name] or events, events))
 
     if arguments.json:
         print(json.dumps({"events_per_cpu_second": rates, "worker": worker}))

@@ -241,7 +241,7 @@ class FetchingApp(faust.App):
 
     async def _on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         await self.topics.on_partitions_assigned(assigned)
-        self.on_rebalance_end()
+        self.loop.call_soon(self.on_rebalance_end)
 
     @property
     def reading(self) -> bool:

@@ -133,7 +133,8 @@ class Export:
         if few and "customer_id" not in self._overrides:
             raise UserError(
                 f"column {self._customer_header!r} is not a customer id: {rows:,} rows have only "
-                f"{', '.join(map(repr, sorted(labels))):.200} in it. Name the right one with --column 'customer_id=NAME'"
+                f"{', '.join(map(repr, sorted(labels))):.200} in it. "
+                "Name the right one with --column 'customer_id=NAME'"
             )
 
     def _orders(self) -> Iterator[tuple[int, Message]]:

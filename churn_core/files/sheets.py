@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from churn_core.errors import UserError
 
@@ -21,6 +21,7 @@ HEADER_WITHIN = 30
 MAX_WORKBOOK_BYTES = 2 * 2**30
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _SAMPLE_BYTES = 2**20
+_CODECS = {"cp1252": "cp1252", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
 Fit = Callable[[list[str]], int]
@@ -49,15 +50,9 @@ def open_text(path: Path, watch: Callable[[IO[bytes]], None] | None = None) -> I
         sample = stream.read(_SAMPLE_BYTES)
         # A full sample may end inside a character.
         sample = sample.rstrip(bytes(range(128, 256))) if len(sample) == _SAMPLE_BYTES else sample
-        guess = charset_normalizer.from_bytes(
-            sample, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
-        ).best()
+        encoding = UnicodeDammit(sample, user_encodings=["utf-8", "cp1252"]).original_encoding or ""
         stream.seek(0)
-        yield io.TextIOWrapper(
-            stream,
-            {"cp1252": "cp1252", "utf_16": "utf-16"}.get(guess.encoding if guess else "", "utf-8-sig"),
-            newline="",
-        )
+        yield io.TextIOWrapper(stream, _CODECS.get(encoding, "utf-8-sig"), newline="")
 
 
 def sheets_of(path: Path, fit: Fit, watch: Callable[[IO[bytes]], None] | None = None) -> list[Sheet]:

@@ -56,8 +56,8 @@ def test_orders_that_stop_for_three_days_and_arrive_late_raise_no_false_alert(si
 
 def test_pause_and_the_breaker_hold_alerts_until_resume(site, worker):
     site.run("pause")
-    site.send([e for n in range(400) for e in regular(f"wave{n}", 100, orders=4)])
-    for first in range(100, 112, 2):
+    site.send([e for n in range(800) for e in regular(f"wave{n}", 100, orders=4)])
+    for first in range(100, 108, 2):
         site.send(trade(first, first + 2)[0] + till(first, first + 2))
     site.settle()
     assert site.status().held.startswith("paused")
@@ -65,8 +65,8 @@ def test_pause_and_the_breaker_hold_alerts_until_resume(site, worker):
     wait_for(lambda: (site.status().held or "").startswith("breaker"), "the breaker to trip")
     assert site.alerts() == []
 
-    site.send([event(f"wave{n}", 111) for n in range(100)])
+    site.send([event(f"wave{n}", 107) for n in range(100)])
     site.settle()
     assert "breaker" in site.run("resume").stdout
     site.settle()
-    assert {alert["subject"] for alert in site.alerts()} == {"ann", *(f"wave{n}" for n in range(100, 400))}
+    assert {alert["subject"] for alert in site.alerts()} == {"ann", *(f"wave{n}" for n in range(100, 800))}

@@ -31,6 +31,6 @@ def test_quiet_nights_closed_days_and_the_week_after_a_sale_are_no_outage(per_da
 @pytest.mark.parametrize(("per_day", "share_left"), [(20, 0), (1000, 0.1)])
 def test_three_days_with_next_to_no_orders_are_an_outage_that_ends_where_they_do(per_day, share_left):
     counts = orders(per_day, 5, seed=0)
-    start = 4 * WEEK_HOURS + (48 - FIRST_HOUR) % WEEK_HOURS
+    start = 4 * WEEK_HOURS + (96 - FIRST_HOUR) % WEEK_HOURS
     counts[start : start + 72] = counts[start : start + 72] * share_left
     assert judge(counts) == pytest.approx(FIRST_HOUR + start + 72, abs=16)

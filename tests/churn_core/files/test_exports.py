@@ -32,7 +32,8 @@ def read(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 @pytest.mark.parametrize("delimiter", [";", "\t"])
 def test_a_european_spreadsheet(read, encoding, delimiter):
-    text = "Sales, by day;;\r\n\r\nCLIENT ID;Order Date;Total (EUR)\r\n042;05.04.2025;2.310,40 €\r\n;;\r\n42;19.04.2025;1.500\r\nZoë;20.04.25;-7,50 €\r\nTotal;;3.802,90\r\n"
+    text = "Sales, by day;;\r\n\r\nCLIENT ID;Order Date;Total (EUR)\r\n042;05.04.2025;2.310,40 €\r\n"
+    text += ";;\r\n42;19.04.2025;1.500\r\nZoë;20.04.25;-7,50 €\r\nTotal;;3.802,90\r\n"
     assert read(text.replace(";", delimiter).encode(encoding)) == [
         ("042", "2025-04-05T00:00", "order", 2310.4, 0),
         ("42", "2025-04-19T00:00", "order", 1500, 0),
@@ -60,7 +61,8 @@ def test_an_orders_total_counts_once_however_its_lines_carry_it(read, amounts, t
 
 
 def test_a_shopify_export(read):
-    text = """Name,Email,Financial Status,Paid at,Subtotal,Total,Created at,Lineitem quantity,Lineitem price,Cancelled at,Refunded Amount,Id
+    text = """Name,Email,Financial Status,Paid at,Subtotal,Total,Created at,Lineitem quantity,"""
+    text += """Lineitem price,Cancelled at,Refunded Amount,Id
         #3,kim@example.com,refunded,,5,5.00,2025-02-03 10:00:00 +0100,1,5,2025-02-03 11:00:00 +0100,5,3
         #3,kim@example.com,,,,,2025-02-03 10:00:00 +0100,1,0,,,
         #2,,paid,,5,5.00,2025-02-02 10:00:00 +0100,1,5,,,2

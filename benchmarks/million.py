@@ -1,0 +1,50 @@
+"""A million customers: throughput, memory, the console's list, and a model swap under live events."""
+
+import argparse
+import copy
+import time
+
+from benchmarks.rig import loaded_site, produce
+from benchmarks.throughput import time_worker
+from benchmarks.workload import Workload, synthetic
+from churn_core.model.bundle import Bundle
+from churn_core.times import wall_clock
+from churnwatch.terminal import show_table
+
+EVENTS, SPARE, LIVE_RATE = 300_000, 200_000, 500
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--customers", type=int, default=1_000_000)
+    customers = parser.parse_args().customers
+    workload = synthetic(customers, EVENTS + SPARE)
+    with loaded_site(workload) as site:
+        figures = {"redis_bytes_per_customer": site.store.redis.client.info("memory")["used_memory"] // customers}
+        figures |= time_worker(site, site.worker(), Workload(workload.history, workload.stream[:EVENTS]))
+
+        console = site.start("console").ready("/healthz")
+        figures["at_risk"] = site.status().at_risk
+        for name, query in (("list", ""), ("search", "?q=0042"), ("filter_that_matches_none", "?min_risk=1")):
+            started = time.perf_counter()
+            assert console.get(f"/{query}")[0] == 200
+            figures[f"console_{name}_ms"] = round(1000 * (time.perf_counter() - started))
+
+        model = copy.deepcopy(Bundle.read(site.folder / "model").load())
+        model.network.head[-1].bias.data -= 0.01
+        Bundle.of(model, wall_clock()).write(site.folder / "next")
+        site.publish(site.folder / "next")
+        started, sent, worst_lag = time.perf_counter(), EVENTS, 0
+        while (status := site.status()).swap_pending:
+            due = EVENTS + int(LIVE_RATE * (time.perf_counter() - started))
+            produce(site, workload.stream[sent:due])
+            sent, worst_lag = due, max(worst_lag, status.lag)
+            time.sleep(1)
+        figures |= {"swap_seconds": round(time.perf_counter() - started), "worst_lag_during_swap": worst_lag}
+    show_table(
+        [f"{customers:,} customers", ""], [(name.replace("_", " "), f"{value:,}") for name, value in figures.items()]
+    )
+
+
+if __name__ == "__main__":
+    main()
