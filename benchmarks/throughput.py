@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from benchmarks.rig import copy_state, cpu_seconds, loaded_site, note, produce, redis_cpu_seconds
@@ -16,6 +17,7 @@ CHUNK = 25_000
 PEERS = {"textbook": 10_000, "stock_faust": 80_000, "quix": 20_000, "quix_batched": None, "bare_read": None}
 """How many events each is timed on. They read the stream as one backlog, which suits them best."""
 SHARING_STATE = ("stock_faust", "quix_batched")
+PAUSED = "worker_paused"
 QUIX_PYTHON = Path(__file__).parents[1] / ".tools/quix/bin/python"
 
 
@@ -46,6 +48,23 @@ def time_worker(site: Installation, worker: Service, workload: Workload) -> dict
     return {name: round(value) for name, value in result.items()}
 
 
+def time_worker_alone(site: Installation, events: int) -> float:
+    """The worker on the peers' terms: the stream as one backlog, with alerts paused so that no timer runs."""
+    note("Timing the worker with alerts paused")
+    site.run("pause", group=PAUSED)
+    worker = site.start("worker", group=PAUSED, scores_topic=PAUSED)
+
+    def reading(least: float) -> tuple[float, float]:
+        while (count := worker.metric("churnwatch_events_total")) < least:
+            worker.child.require_running()
+            time.sleep(0.25)
+        return count, cpu_seconds(worker.process.pid)
+
+    first, last = reading(events // 10), reading(events)
+    worker.stop()
+    return round((last[0] - first[0]) / (last[1] - first[1]))
+
+
 def time_peer(site: Installation, name: str, events: int) -> float:
     note(f"Timing {name}")
     command = [
@@ -72,19 +91,23 @@ def main() -> None:
     workload = real_journey() if arguments.journey else synthetic(arguments.customers, arguments.events)
     events = len(workload.stream)
     with loaded_site(workload) as site:
-        for name in set(SHARING_STATE) & set(arguments.peers):
+        for name in {PAUSED} | set(SHARING_STATE) & set(arguments.peers):
             copy_state(site, name)
         worker = time_worker(site, service := site.worker(), workload)
         service.stop()
         rates = {"worker": worker.pop("events_per_cpu_second")}
+        rates[PAUSED] = time_worker_alone(site, events)
         for name in arguments.peers:
             rates[name] = time_peer(site, name, min(PEERS[name] or events, events))
 
     if arguments.json:
         print(json.dumps({"events_per_cpu_second": rates, "worker": worker}))
         return
-    rows = [(name, f"{rate:,}", f"{rates['worker'] / rate:.2f}") for name, rate in rates.items()]
-    show_table(["", "Events per CPU-second", "The worker, times that"], rows)
+    rows = [
+        (name, f"{rate:,}", f"{rates['worker'] / rate:.2f}", f"{rates[PAUSED] / rate:.2f}")
+        for name, rate in rates.items()
+    ]
+    show_table(["", "Events per CPU-second", "The worker, times that", "Paused, times that"], rows)
     print("\nThe worker's run: " + ", ".join(f"{name.replace('_', ' ')} {value:,}" for name, value in worker.items()))
 
 

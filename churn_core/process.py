@@ -1,6 +1,7 @@
 """What every long-running process does: log, stop on a signal, and wait out an outage."""
 
 import asyncio
+import gc
 import json
 import logging
 import signal
@@ -53,6 +54,12 @@ def start_logging(log_format: str) -> None:
     logging.getLogger("aiokafka").setLevel(logging.ERROR)
     for package in ("churn_core", "stream_app", "trainer", "churnwatch"):
         logging.getLogger(package).setLevel(logging.INFO)
+
+
+def spare_the_collector() -> None:
+    """What start-up made stays for good, and a batch's many objects die young with no cycles among them."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -6,7 +6,9 @@ from churn_core.store import Store
 from churn_core.store.control import Control
 from churn_core.store.keys import SHARDS
 
-CHECKS_AT_ONCE = 1024
+CHECKS_AT_ONCE = 4096
+SWEEP_PAGE = 1024
+"""Small, as live events wait behind each page for as long as the sweep lasts."""
 _SWEEP_LEASE_SECONDS = 15
 
 
@@ -30,6 +32,6 @@ class Sweep:
             store.control.advance(swept=self._epoch)
             store.control.lease("sweep", self._owner, 0)
             return None
-        self._cursor, page = store.customers.scan(self._shard, self._cursor, CHECKS_AT_ONCE)
+        self._cursor, page = store.customers.scan(self._shard, self._cursor, SWEEP_PAGE)
         self._shard += self._cursor == 0
         return list(page)

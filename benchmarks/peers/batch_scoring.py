@@ -3,14 +3,13 @@
 They run no clock, timers or outbox, so they do less than the worker does.
 """
 
-import gc
-
 import torch
 
-from churn_core.events.log import LogBuilder
-from churn_core.events.message import decode
+from churn_core.events.log import EventLog
+from churn_core.events.plain import read_plain
 from churn_core.monitor.ingest import ingest
 from churn_core.monitor.live import LiveModel
+from churn_core.process import spare_the_collector
 from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.times import wall_clock
@@ -21,11 +20,8 @@ class BatchScoring:
         torch.set_num_threads(1)
         self._live = LiveModel(Store(settings), settings)
         self._situation = self._live.situation()
-        gc.freeze()
+        spare_the_collector()
 
     def __call__(self, payloads: list[bytes]) -> None:
-        builder = LogBuilder(wall_clock())
-        for payload in payloads:
-            builder.add(decode(payload))
-        log = builder.build()
+        log = EventLog.join([read_plain(payloads, "order", wall_clock())[0]])
         self._live.transact(log.customers, lambda records, _, now: ingest(records, log, now), self._situation)

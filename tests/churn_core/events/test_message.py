@@ -1,12 +1,18 @@
 import json
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
+from aiokafka import TopicPartition
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from churn_core.errors import BadEvent
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import decode
 from churn_core.events.rows import CANCEL, ORDER, REFUND, SIGNUP
+from churn_core.events.stream import read_records
+from churn_core.settings import Settings
 from churn_core.times import parse_iso
 
 NOW = parse_iso("2026-03-02")
@@ -95,3 +101,39 @@ def test_a_bad_event_is_refused_with_its_reason(fields, reason):
     with pytest.raises(BadEvent) as refusal:
         read(**fields)
     assert refusal.value.reason == reason
+
+
+FIELDS = {
+    "customer_id": st.sampled_from(["a", " a ", "b", "", 7, "x" * 257]),
+    "timestamp": st.sampled_from(
+        [
+            "2026-03-01T09:30:00Z",
+            "2026-03-01T10:30:00.1235+01:00",
+            "2026-03-01T09:30:00",
+            "2999-01-01T00:00:00Z",
+            "0001-01-01T00:00:00Z",
+            MOMENT,
+        ]
+    ),
+    "event_id": st.sampled_from(["e", "e ", " ", "é", 5]),
+}
+OPTIONAL = {
+    "type": st.sampled_from(["order", " Refund", "view", "", "profile", None]),
+    "amount": st.sampled_from([1.5, 0, -0.0, -2, "3", 1e16]),
+    "quantity": st.sampled_from([2, -1, None]),
+    "traits": st.sampled_from([None, {"plan": "a"}]),
+}
+
+
+@settings(max_examples=200)
+@given(st.lists(st.fixed_dictionaries(FIELDS, optional=OPTIONAL), min_size=10, max_size=30))
+def test_reading_plain_events_by_the_column_changes_nothing(events):
+    fetched = {TopicPartition("interactions", 0): [SimpleNamespace(value=json.dumps(e).encode()) for e in events]}
+
+    def outcome(**settings):
+        log, rejected = read_records(fetched, Settings(**settings), NOW)
+        rows = sorted((log.customers[owner], row.tobytes()) for owner, row in zip(log.owners, log.rows, strict=True))
+        return rows, [(record.value, error.reason) for record, error in rejected]
+
+    # Any mapping sends every message the general way.
+    assert outcome() == outcome(mapping={"type:unused": ""})
