@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
 
+from churn_core.kafka import KafkaUnreachable
 from churn_core.store.connection import OUTAGES
 from churn_core.times import format_iso
 
@@ -70,6 +71,8 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
             return await attempt()
         except OUTAGES as error:
             log.warning("Redis is unavailable (%s); trying again", error)
+        except KafkaUnreachable as error:
+            log.warning("%s Trying again", error)
         except KafkaError as error:
             if not error.retriable and not isinstance(error, KafkaTimeoutError | KafkaUnavailableError):
                 raise

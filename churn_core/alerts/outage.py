@@ -20,7 +20,7 @@ def usual_week(counts: Ints, first_hour: int) -> Floats:
     known = np.where(np.cumsum(counts) > 0, counts, np.nan).reshape(USUAL_WEEKS, WEEK_HOURS)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         # The mean suits a shop with under an order an hour; the median keeps one sale week from counting.
-        usual = np.minimum(np.nanmean(known, 0), np.nanmedian(known, 0) + 1)
+        usual = np.minimum(np.nanmean(known, 0), np.nanquantile(known, 0.5, 0, method="lower") + 1)
     week: Floats = np.roll(np.nan_to_num(usual), first_hour % WEEK_HOURS)
     return week
 

@@ -1,6 +1,7 @@
 """The packed form of an event: one fixed-size row, or one row for each trait of a profile."""
 
 import struct
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ _SIGNUP_SPELLINGS = {"sign_up", "sign-up", "sign up", "signed up"}
 
 def classify(event_type: str) -> tuple[int, str]:
     """A type's kind and its canonical name. The types with a meaning of their own match in any case."""
-    lower = "signup" if event_type.lower() in _SIGNUP_SPELLINGS else event_type.lower()
+    lower = unicodedata.normalize("NFKC", event_type).lower().rstrip(".")
+    lower = "signup" if lower in _SIGNUP_SPELLINGS else lower
     return (_KINDS[lower], lower) if lower in _KINDS else (INTERACTION, event_type)
 
 

@@ -14,6 +14,7 @@ from churn_core.errors import BadEvent, UserError
 from churn_core.events.dialects import Dialects
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import MAX_MESSAGE_BYTES, Message, read_text
+from churn_core.events.rows import ORDER
 from churn_core.files.columns import header_fit, key_of, overrides_from
 from churn_core.files.exports import Export
 from churn_core.files.sheets import BrokenRow, open_text, sheets_of
@@ -107,18 +108,23 @@ def read_files(
     builder, accounts = LogBuilder(wall_clock(), settings.timezone), []
     for path in paths:
         reading, task, count = _Reading(path, settings), f"Reading {path.name}", 0
+        orders = 0
         with _explained(path, partial(getattr, reading, "unit")):
             for count, (number, message) in enumerate(reading.messages(), 1):
                 try:
                     at, kind = builder.add(message)
                 except BadEvent as error:
                     raise BrokenRow(number, str(error)) from None
+                orders += kind == ORDER
                 if visit:
                     visit(message, at, kind)
                 if count % 20_000 == 0:
                     progress(task, reading.bytes_read, path.stat().st_size)
         progress(task, 1, 1)
-        accounts.append(f"{path}: {count:,} events. Read as {'. And '.join(reading.accounts) or 'empty'}.")
+        accounts.append(
+            f"{path}: {count:,} events, {orders:,} of them orders. "
+            f"Read as {'. And '.join(reading.accounts) or 'empty'}."
+        )
     log = builder.build()
     if not len(log):
         raise UserError(f"There are no events with a customer_id. {' '.join(accounts)}")

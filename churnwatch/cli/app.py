@@ -1,5 +1,6 @@
 """The command's table of contents, and how it reports a failure."""
 
+import io
 import logging
 import os
 import sys
@@ -38,6 +39,9 @@ app.add_typer(models.app, name="models", rich_help_panel="Operating")
 def main() -> None:
     # The networks are small: more threads only contend, and change sums in their last digits.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # The score table is a file for other programs, so its encoding must not follow the locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     # A short command reports a failure once, itself. Long-running ones turn logging on.
     logging.basicConfig(handlers=[logging.NullHandler()])
     try:

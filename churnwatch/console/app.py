@@ -11,7 +11,7 @@ import uvicorn
 from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from jinja2 import PackageLoader
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 from redis.exceptions import RedisError
 
 from churn_core.errors import UserError
@@ -33,7 +33,7 @@ DEFAULT_PORT = 9466
 SHORTEST_TOKEN = 16
 
 # A form sends its empty fields too.
-Number = Annotated[float | None, BeforeValidator(lambda value: value or None), Query(ge=0, le=1e15)]
+Number = Annotated[Annotated[float, Field(ge=0, le=1e15)] | None, BeforeValidator(lambda value: value or None), Query()]
 PageNumber = Annotated[int, Query(ge=1, le=1000)]
 CustomerId = Annotated[str, Query(alias="id", max_length=1000)]
 

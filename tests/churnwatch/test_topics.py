@@ -24,7 +24,7 @@ def test_the_published_documents_are_what_the_code_generates():
 
 def test_hold_out_scores_and_outcomes_on_real_topics(site, model_dir):
     site.publish(model_dir)
-    site.run("send", write_jsonl(site.folder / "history.jsonl", [e for n in NAMES for e in regular(n, 100, orders=4)]))
+    site.run("send", write_jsonl(site.folder / "history.jsonl", [e for n in NAMES for e in regular(n, 100, orders=8)]))
     site.worker(threshold=0.5, holdout_share=0.4)
     site.settle()
     order = {

@@ -15,14 +15,15 @@ from churn_core.alerts.policy import is_raise
 from churn_core.model.bundle import Bundle
 from churn_core.monitor.live import LiveModel
 from churn_core.monitor.transaction import read_all
-from churn_core.times import DAY
+from churn_core.times import DAY, wall_clock
 from churnwatch.demo.processes import free_port, private_redis
 from stream_app.fetches import SESSION_SECONDS
 from tests.faults.cutting_proxy import CuttingProxy
 from tests.harness.broker import Broker, why_no_kafka
-from tests.harness.events import HORIZON_DAYS, day, event, shop, when
+from tests.harness.events import HORIZON_DAYS, day, event, log_of, shop, when
 from tests.harness.installation import Installation, time_of, wait_for
 from tests.harness.tools import require
+from trainer.archive.archive import Archive
 
 KINDS = ["kill", "freeze", "scale", "restart_redis", "restart_broker", "cut", "swap"]
 FAULTS, SEED = int(os.environ.get("FAULTS", len(KINDS))), int(os.environ.get("SEED", 0))
@@ -126,6 +127,9 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model, model_dir, 
         site = storm.site
         storm.send([e for e in events if when(e) < day(100)])
         storm.add_worker()
+        # It only archives: there is a model, and its next refresh is a day away.
+        site.store.control.set(refreshed_at=wall_clock())
+        trainer = site.start("trainer", archive_every="2s")
         site.settle()
         faults = (KINDS * FAULTS)[:FAULTS]
         storm.rng.shuffle(faults)
@@ -135,6 +139,8 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model, model_dir, 
             storm.workers[0].child.require_running()
         site.assert_risks_match_score(events, storm.models[0])
         assert site.status().held is None
+        everything = set(log_of(events).rows.tolist())
+        wait_for(lambda: set(Archive(site.settings).events().rows.tolist()) == everything, lambda: trainer.log)
         alerts = site.alerts()
         assert_alerts_are_whole(alerts, site)
         copies = len(alerts) - len({alert["id"] for alert in alerts})

@@ -14,6 +14,7 @@ def test_a_subscriber_whose_new_card_fails_is_raised_and_cleared_when_they_cance
             event(name, 70, amount=19),
             event(name, 95, "login"),
         ]
+    site.create_topics()
     site.send(events)
     site.worker(threshold=0.3)
     site.settle()

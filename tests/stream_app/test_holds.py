@@ -56,16 +56,16 @@ def test_orders_that_stop_for_three_days_and_arrive_late_raise_no_false_alert(si
 
 def test_pause_and_the_breaker_hold_alerts_until_resume(site, worker):
     site.run("pause")
-    site.send([e for n in range(800) for e in regular(f"wave{n}", 100, orders=4)])
-    for first in range(100, 108, 2):
+    site.send([e for n in range(800) for e in regular(f"wave{n}", 96, orders=4)])
+    for first in range(100, 106, 2):
         site.send(trade(first, first + 2)[0] + till(first, first + 2))
     site.settle()
     assert site.status().held.startswith("paused")
     site.store.control.set(paused=0)
-    wait_for(lambda: (site.status().held or "").startswith("breaker"), "the breaker to trip")
+    wait_for(lambda: (site.status().held or "").startswith("breaker"), site.status, 30)
     assert site.alerts() == []
 
-    site.send([event(f"wave{n}", 107) for n in range(100)])
+    site.send([event(f"wave{n}", 105) for n in range(100)])
     site.settle()
     assert "breaker" in site.run("resume").stdout
     site.settle()

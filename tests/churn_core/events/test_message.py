@@ -62,7 +62,7 @@ def test_ids_are_text(written, meant):
         ({}, ORDER),
         ({"type": "Order "}, ORDER),
         ({"amount": -5}, REFUND),
-        ({"type": "CANCEL"}, CANCEL),
+        ({"type": "CANCEL."}, CANCEL),
         ({"type": "Signed Up"}, SIGNUP),
     ],
 )
