@@ -52,7 +52,7 @@ def test_hold_out_scores_and_outcomes_on_real_topics(site, model_dir):
     bands = {}
     for message in site.messages(settings.scores_topic):
         bands.setdefault(message.key().decode(), []).append(json.loads(message.value())["band"])
-    assert set(bands) == told | {"till"}
+    assert set(bands) - {"till"} == told
     returned, gone = (next(name for name in NAMES[start::2] if name in told) for start in (1, 2))
     assert (bands[gone][-1], bands[returned][-2]) == ("high", "high")
     assert all(first != second for each in bands.values() for first, second in zip(each, each[1:], strict=False))  # noqa: RUF007

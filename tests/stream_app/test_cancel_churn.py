@@ -1,12 +1,13 @@
 from churn_core.model.bundle import Bundle
-from tests.harness.events import event
+from tests.harness.events import day, event, when
 from tests.harness.subscribers import subscribers
 
 
 def test_a_subscriber_whose_new_card_fails_is_raised_and_cleared_when_they_cancel(site, subscription_model):
     Bundle.of(subscription_model, 0).write(site.folder / "model")
     site.publish(site.folder / "model")
-    events = subscribers(60, days=100, seed=5).events
+    others = subscribers(60, days=106, seed=5).events
+    events = [e for e in others if when(e) < day(100)]
     for name in ("ann", "bob"):
         events += [
             event(name, 40, "signup"),
@@ -19,10 +20,10 @@ def test_a_subscriber_whose_new_card_fails_is_raised_and_cleared_when_they_cance
     site.worker(threshold=0.3)
     site.settle()
 
-    # No order comes in these days: under `cancel` churn, any activity moves the clock.
+    # Few orders come in these days, but under `cancel` churn, any activity moves the clock.
     later = [event("ann", 100.5, "card_updated"), event("ann", 100.51, "payment_failed")]
     later += [event("bob", 100.5, "payment_failed"), event("bob", 100.51, "card_updated")]
-    later += [event("visitor", 100 + half / 2, "login") for half in range(12)]
+    later += [e for e in others if when(e) >= day(100)]
     site.send(later)
     site.settle()
     site.send(ending := [event("ann", 106, "cancel")])

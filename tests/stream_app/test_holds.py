@@ -56,7 +56,7 @@ def test_orders_that_stop_for_three_days_and_arrive_late_raise_no_false_alert(si
 
 def test_pause_and_the_breaker_hold_alerts_until_resume(site, worker):
     site.run("pause")
-    site.send([e for n in range(800) for e in regular(f"wave{n}", 96, orders=4)])
+    site.send([e for n in range(800) for e in regular(f"wave{n}", 96)])
     for first in range(100, 106, 2):
         site.send(trade(first, first + 2)[0] + till(first, first + 2))
     site.settle()
