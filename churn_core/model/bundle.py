@@ -58,7 +58,8 @@ class Bundle:
         # Commands that only move bundles about are spared the import of torch.
         import safetensors.torch
 
-        from churn_core.model.scoring import Model, choose_device
+        from churn_core.model.devices import choose_device
+        from churn_core.model.scoring import Model
 
         if not self.card.version.endswith(fingerprint(self.weights)):
             raise UserError(f"The weights of model {self.card.version} are damaged, or another model's.")

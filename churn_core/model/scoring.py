@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from churn_core.arrays import Floats, Ints, bounds_of, ranges
-from churn_core.errors import UserError
 from churn_core.model.card import Card
+from churn_core.model.devices import upload
 from churn_core.model.features import NO_STEP, RunningFeatures, Trace
 from churn_core.model.network import BIN_EDGES, Network
 from churn_core.model.window import Windows
@@ -19,17 +19,6 @@ from churn_core.times import DAY
 ROWS_AT_ONCE = 65_536
 """Bounds the memory that one call to the network takes."""
 BIN_WIDTHS = np.diff(BIN_EDGES)
-
-
-def choose_device(name: str, *, training: bool = False) -> torch.device:
-    """`auto` trains on a GPU if there is one. It serves on the CPU, where small batches cost least."""
-    if name == "cuda" and not torch.cuda.is_available():
-        raise UserError("DEVICE is cuda, but PyTorch sees no CUDA device. Use cpu or auto.")
-    if name == "cpu" or (name == "auto" and not (training and torch.cuda.is_available())):
-        return torch.device("cpu")
-    # TensorFloat-32 keeps three digits, too few for a GPU's risks to match the CPU's.
-    torch.backends.cudnn.allow_tf32 = False
-    return torch.device("cuda")
 
 
 class Model:
@@ -66,7 +55,7 @@ class Model:
         result = np.empty((len(states), len(BIN_WIDTHS)))
         for start in range(0, len(states), ROWS_AT_ONCE):
             part = slice(start, start + ROWS_AT_ONCE)
-            state, when = self.tensor(states[part]), self.tensor(days[part].astype(np.float32))
+            state, when = self._tensors(states[part], days[part].astype(np.float32))
             memory = self.network.recall(state[:, width:])
             result[part] = self.network(memory, state[:, :width], when[:, 0], when[:, 1]).exp().cpu().numpy()
         return np.cumsum(result * BIN_WIDTHS, 1)
@@ -75,8 +64,8 @@ class Model:
         nothing_happens: Floats = np.exp(-self.hazards(states, last_row, at)[:, -1])
         return nothing_happens if self.card.churn == "inactivity" else 1 - nothing_happens
 
-    def tensor(self, values: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(values).to(self.device)
+    def _tensors(self, *arrays: NDArray[Any]) -> list[Tensor]:
+        return list(map(torch.from_numpy, arrays)) if self.device.type == "cpu" else upload(arrays, self.device)
 
     @torch.inference_mode()
     def _advance(self, states: Floats, windows: Windows, done: Ints) -> Floats:
@@ -85,8 +74,9 @@ class Model:
         trace = self.features.advance(sums, windows, done)
         states[:, :width] = sums
         if self.card.architecture.recurrent and (trace.types != NO_STEP).any():
-            moved, wave_sizes, owners, _, inputs = self._in_waves(trace, windows.lengths - done)
-            carry = self.network.step(inputs, wave_sizes, self.tensor(owners), self.tensor(states[moved, width:]))
+            moved, wave_sizes, owners, _, columns = _in_waves(trace, windows.lengths - done)
+            *inputs, rows, carry = self._tensors(*columns, owners, states[moved, width:])
+            carry = self.network.step(self.network.inputs(*inputs), wave_sizes, rows, carry)
             states[moved, width:] = carry.cpu().numpy()
         return states
 
@@ -96,16 +86,18 @@ class Model:
         weights, shape = np.zeros(len(windows.rows)), self.card.architecture
         trace = self.features.advance(self.features.blank(len(windows)), windows, np.zeros(len(windows), np.int64))
         if shape.recurrent and shape.attention and (trace.types != NO_STEP).any():
-            _, wave_sizes, owners, rows, inputs = self._in_waves(trace, windows.lengths)
-            scores = self.network.weights(inputs, wave_sizes).cpu().numpy()
+            _, wave_sizes, owners, rows, columns = _in_waves(trace, windows.lengths)
+            scores = self.network.weights(self.network.inputs(*self._tensors(*columns)), wave_sizes).cpu().numpy()
             weights[rows] = scores / np.bincount(owners, scores)[owners]
         return weights
 
-    def _in_waves(self, trace: Trace, lengths: Ints) -> tuple[Ints, Tensor, Ints, Ints, Tensor]:
-        steps = np.flatnonzero(trace.types != NO_STEP)
-        moved, wave_sizes, owners, order = _waves(np.searchsorted(steps, bounds_of(lengths)))
-        inputs = self.network.inputs(*(self.tensor(column.take(steps[order], 0)) for column in trace))
-        return moved, torch.from_numpy(wave_sizes), owners, steps[order], inputs
+
+def _in_waves(trace: Trace, lengths: Ints) -> tuple[Ints, Tensor, Ints, Ints, list[NDArray[Any]]]:
+    """The steps of a trace: who has any, each wave's size, and each step's customer, row and columns."""
+    steps = np.flatnonzero(trace.types != NO_STEP)
+    moved, wave_sizes, owners, order = _waves(np.searchsorted(steps, bounds_of(lengths)))
+    rows = steps[order]
+    return moved, torch.from_numpy(wave_sizes), owners, rows, [column.take(rows, 0) for column in trace]
 
 
 def _waves(bounds: Ints) -> tuple[Ints, Ints, Ints, Ints]:

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -49,8 +50,8 @@ class _Course:
     """Runs a network over examples, remembering the carry at the start of each piece."""
 
     def __init__(self, model: Model, examples: Examples) -> None:
-        self.examples, self._tensor = examples, model.tensor
-        self._trace = [model.tensor(column) for column in examples.trace]
+        self.examples, self._tensor = examples, partial(torch.as_tensor, device=model.device)
+        self._trace = [self._tensor(column) for column in examples.trace]
         self._carries = torch.zeros(len(examples.piece_starts), model.network.carry_width, device=model.device)
 
     def loss(self, network: Network, moments: Moments) -> Tensor:

@@ -10,8 +10,9 @@ from churn_core.errors import TooLittleHistory
 from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
 from churn_core.model.card import Architecture, Card, Churn
+from churn_core.model.devices import choose_device
 from churn_core.model.facts import is_active
-from churn_core.model.scoring import Model, choose_device
+from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
 from churn_core.model.window import Windows
 from churn_core.progress import Progress, unwatched

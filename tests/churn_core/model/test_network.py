@@ -6,6 +6,7 @@ from churn_core.errors import UserError
 from churn_core.model import features, scoring
 from churn_core.model.bundle import CARD_FILE, WEIGHTS_FILE, Bundle
 from churn_core.model.card import Architecture, Card, Vocabulary
+from churn_core.model.devices import upload
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
 from churn_core.model.window import Windows
@@ -95,3 +96,8 @@ def test_a_damaged_bundle_is_refused(model_dir, tmp_path, file, damage, message)
     (tmp_path / file).write_bytes(damage((tmp_path / file).read_bytes()))
     with pytest.raises(UserError, match=message):
         Bundle.read(tmp_path).load()
+
+
+def test_arrays_sent_in_one_transfer_arrive_as_they_were():
+    arrays = [np.arange(3, dtype=np.float32), np.arange(10).reshape(2, 5)[:, 1:], np.ones((1, 3), np.float32)]
+    assert [each.tolist() for each in upload(arrays, torch.device("cpu"))] == [each.tolist() for each in arrays]
