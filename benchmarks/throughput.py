@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+from benchmarks.peers.meter import STUCK
 from benchmarks.rig import copy_state, cpu_seconds, loaded_site, note, produce, redis_cpu_seconds
 from benchmarks.workload import Workload, real_journey, synthetic
 from churnwatch.terminal import show_table
@@ -75,7 +76,11 @@ def time_peer(site: Installation, name: str, events: int) -> float:
         str(events),
     ]
     env = site.environment({"group": name}) | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    done = subprocess.run(command, env=env, cwd=site.folder, stdout=subprocess.PIPE, check=True, timeout=600)
+    for _ in range(4):
+        done = subprocess.run(command, env=env, cwd=site.folder, stdout=subprocess.PIPE, timeout=600)
+        if done.returncode != STUCK:
+            break
+    done.check_returncode()
     return round(float(done.stdout.split()[-1]))
 
 
@@ -83,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--customers", type=int, default=100_000)
-    parser.add_argument("--events", type=int, default=300_000)
+    parser.add_argument("--events", type=int, default=300_000, help="At least 50,000, for a steady reading.")
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--journey", action="store_true", help="Use the real Complete Journey log.")
     arguments = parser.parse_args()
@@ -98,6 +103,7 @@ def main() -> None:
         rates = {"worker": worker.pop("events_per_cpu_second")}
         rates[PAUSED] = time_worker_alone(site, events)
         for name in arguments.peers:
+            note(f"So far: {rates}")
             rates[name] = time_peer(site, name, min(PEERS[name] or events, events))
 
     if arguments.json:

@@ -2,7 +2,10 @@
 
 import os
 import sys
+import threading
 import time
+
+STUCK = 75
 
 
 class Meter:
@@ -12,6 +15,13 @@ class Meter:
         self._warm_up, self._total = int(sys.argv[1]), int(sys.argv[2])
         self._count = 0
         self._start: tuple[int, float] | None = None
+        threading.Thread(target=self._give_up_if_stuck, daemon=True).start()
+
+    def _give_up_if_stuck(self) -> None:
+        """Stock Faust now and then hangs while it starts."""
+        time.sleep(25)
+        if not self._count:
+            os._exit(STUCK)
 
     def add(self, events: int) -> None:
         self._count += events

@@ -49,13 +49,14 @@ class Storm(ExitStack):
     def add_worker(self):
         self.workers.append(self.site.start("worker", redis_url=f"redis://127.0.0.1:{self.proxy.port}"))
 
-    def send(self, events):
+    def send(self, events, *, may_transact=True):
         """Each codec in turn, and every other batch in a transaction. Repeats give compaction something to remove."""
         self.batches += 1
         options, transactional = (
             {"compression.type": CODECS[self.batches % len(CODECS)], "linger.ms": 20},
             self.batches % 2,
         )
+        transactional = transactional and may_transact
         producer = self.site.new_producer(**options, **({"transactional.id": "storm"} if transactional else {}))
         if transactional:
             producer.init_transactions(60)
@@ -101,7 +102,8 @@ class Storm(ExitStack):
         wait_for(self.site.redis_answers, "Redis to load its log")
 
     def restart_broker(self, events):
-        self.send(events)
+        # Killed just after a commit, a lone broker can leave the transaction open to every reader for good.
+        self.send(events, may_transact=False)
         self.broker.kill()
         self.broker.start()
 
