@@ -1,6 +1,7 @@
 import pytest
 
-from churn_core.times import DAY
+from churn_core.alerts.lookahead import RESOLUTION
+from churn_core.times import DAY, format_iso
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.events import day, shop, when, write_jsonl
 from tests.harness.installation import Installation, risks_in, time_of, wait_for
@@ -47,7 +48,13 @@ def test_an_import_alerts_nobody_and_after_a_flush_a_rebuild_alerts_nobody_twice
         site.settle()
         if today == 124:
             site.run("trainer", "--once")
-    risks, at_risk, alerts = site.run("customers").stdout, site.status().at_risk, site.alerts()
+    risks, at_risk, alerts = risks_in(site.run("customers").stdout), site.status().at_risk, site.alerts()
+    # A timer fires up to RESOLUTION after the crossing. A rebuild checks everyone now, and so may be first.
+    earlier = risks_in(site.run("customers", "--at", format_iso(site.clock() - RESOLUTION)).stdout)
+    threshold = alerts[0]["data"]["threshold"]
+    crossing = {customer for customer, risk in earlier.items() if risk < threshold <= risks[customer]}
+    crossing -= set(risks_in(site.run("customers", "--at-risk").stdout))
+    assert len(crossing) < 10
 
     site.store.redis.client.flushall()
     wait_for(lambda: "churnwatch rebuild" in worker.get("/readyz")[1], "the worker to hold")
@@ -56,8 +63,10 @@ def test_an_import_alerts_nobody_and_after_a_flush_a_rebuild_alerts_nobody_twice
     for _ in range(2):
         site.run("rebuild")
         site.settle()
-        assert risks_in(site.run("customers").stdout) == pytest.approx(risks_in(risks), abs=1e-4)
-        assert (site.status().at_risk, site.alerts()) == (at_risk, alerts)
+        assert risks_in(site.run("customers").stdout) == pytest.approx(risks, abs=1e-4)
+        new = [alert for alert in site.alerts() if alert not in alerts]
+        assert {alert["subject"] for alert in new} <= crossing
+        assert (site.status().at_risk, len(site.alerts())) == (at_risk + len(new), len(alerts) + len(new))
 
     site.send(between(130, 140))
     site.settle()
