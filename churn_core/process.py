@@ -1,9 +1,11 @@
 """What every long-running process does: log, stop on a signal, and wait out an outage."""
 
 import asyncio
+import ctypes
 import gc
 import json
 import logging
+import platform
 import signal
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -21,6 +23,7 @@ T = TypeVar("T")
 
 LONGEST_BACKOFF_SECONDS = 5.0
 _REPEAT_SECONDS = 10.0
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 class _Unrepeated(logging.Filter):
@@ -57,10 +60,14 @@ def start_logging(log_format: str) -> None:
         logging.getLogger(package).setLevel(logging.INFO)
 
 
-def spare_the_collector() -> None:
-    """What start-up made stays for good, and a batch's many objects die young with no cycles among them."""
+def tune_memory_for_batches() -> None:
+    # What start-up made stays for good, and a batch's many objects die young with no cycles among them.
     gc.freeze()
     gc.set_threshold(100_000)
+    # glibc would hand each batch's arrays back to the kernel, and fault them in again for the next.
+    if platform.libc_ver()[0] == "glibc":
+        for option, megabytes in ((_M_TRIM_THRESHOLD, 128), (_M_TOP_PAD, 64), (_M_MMAP_THRESHOLD, 32)):
+            ctypes.CDLL(None).mallopt(option, megabytes << 20)
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -2,7 +2,9 @@
 
 import re
 import time
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, tzinfo
+
+import numpy as np
 
 SECOND = 1000
 MINUTE = 60 * SECOND
@@ -15,7 +17,6 @@ FOREVER = 2**52
 """Later than any timestamp, and still exact as a Redis score."""
 
 _UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def wall_clock() -> int:
@@ -40,8 +41,7 @@ def parse_iso(text: str, zone: tzinfo = UTC) -> int:
 
 
 def format_iso(at: int) -> str:
-    moment = _EPOCH + timedelta(milliseconds=int(at))
-    return moment.isoformat(timespec="milliseconds" if at % 1000 else "seconds").replace("+00:00", "Z")
+    return (str(np.datetime64(int(at), "ms")) + "Z").replace(".000", "")
 
 
 def format_date(at: int) -> str:

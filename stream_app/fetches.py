@@ -25,7 +25,8 @@ from churn_core.settings import Settings
 
 log = logging.getLogger(__name__)
 
-MOST_RECORDS = 5000
+MOST_RECORDS = 10_000
+"""In a backlog, a larger batch loads each busy customer's long window less often, but takes more memory."""
 FETCH_WAIT_MS = 100
 SESSION_SECONDS = 10
 REPORT_SECONDS = 1.0

@@ -15,7 +15,7 @@ import torch
 from churn_core import kafka
 from churn_core.monitor.transaction import Receipt
 from churn_core.probes import serving_probes
-from churn_core.process import patiently, run_until_stopped, spare_the_collector
+from churn_core.process import patiently, run_until_stopped, tune_memory_for_batches
 from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.store.control import HOLDS
@@ -171,7 +171,7 @@ class Worker:
         await self._clock.tick()
         if not self._clock.fault:
             await self._compute(self._engine.situation)
-        spare_the_collector()
+        tune_memory_for_batches()
         try:
             await run_until_stopped(
                 [self._run_faust(), self._keep_time(), self._check_silence(), self._take_stock(), self._publisher.run()]

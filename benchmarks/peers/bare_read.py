@@ -13,7 +13,7 @@ async def read() -> None:
     consumer = kafka.new_consumer(settings, *settings.source_topics, group_id=settings.group)
     async with kafka.started(consumer, settings):
         while True:
-            for records in (await consumer.getmany(timeout_ms=100, max_records=5000)).values():
+            for records in (await consumer.getmany(timeout_ms=100, max_records=10_000)).values():
                 meter.add(len([decode(record.value) for record in records]))
 
 

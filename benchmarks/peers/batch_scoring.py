@@ -9,7 +9,7 @@ from churn_core.events.log import EventLog
 from churn_core.events.plain import read_plain
 from churn_core.monitor.ingest import ingest
 from churn_core.monitor.live import LiveModel
-from churn_core.process import spare_the_collector
+from churn_core.process import tune_memory_for_batches
 from churn_core.settings import Settings
 from churn_core.store import Store
 from churn_core.times import wall_clock
@@ -20,7 +20,7 @@ class BatchScoring:
         torch.set_num_threads(1)
         self._live = LiveModel(Store(settings), settings)
         self._situation = self._live.situation()
-        spare_the_collector()
+        tune_memory_for_batches()
 
     def __call__(self, payloads: list[bytes]) -> None:
         log = EventLog.join([read_plain(payloads, "order", wall_clock())[0]])

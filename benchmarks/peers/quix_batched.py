@@ -25,6 +25,6 @@ class Scoring(BaseSink):
         meter.add(len(payloads))
 
 
-app = new_app(commit_every=5000)
+app = new_app(commit_every=10_000)  # The size of the worker's batches.
 both_topics(app, "bytes").sink(Scoring())
 app.run()

@@ -84,7 +84,7 @@ def portrait_of(model: Model, customer: str, window: Windows, at: int, names: Ma
     portrait.risk, portrait.value_at_risk = round(risk, 6), round(risk * float(facts["usual_spend"]), 2)
     if card.risk_percentiles:
         portrait.percentile = int(np.searchsorted(card.risk_percentiles, risk))
-    portrait.reasons, portrait.attention = explain(model, window, now)[0]
+    portrait.reasons, portrait.attention = explain(snapshot, window, now)[0]
     shares = np.linspace(0, 1, CURVE_POINTS)
     hazard = model.hazards(snapshot.states, snapshot.facts["last_row"], now)[0]
     survival = np.exp(-np.interp(shares, BIN_EDGES, np.append(0, hazard)))

@@ -34,10 +34,9 @@ class _Trial(NamedTuple):
     describe: Callable[[int], str]
 
 
-def explain(model: Model, windows: Windows, now: Ints) -> list[Explanation]:
-    """One for each window. All of them are scored together, fact by fact."""
+def explain(snapshot: Snapshot, windows: Windows, now: Ints) -> list[Explanation]:
+    """One for each window, given its snapshot as of `now`. All of them are scored together, fact by fact."""
     windows = windows.where(~windows.rows["ignored"] & (windows.rows["time"] < now[windows.owners]))
-    snapshot = Snapshot.of(model, windows)
     risk = snapshot.risk(now)
     trials = [_silence(snapshot, windows, now), *_traits(snapshot, now), *_histories(snapshot, windows, now)]
     effects, places = np.full((len(now), len(trials)), -np.inf), np.zeros((len(now), len(trials)), np.int64)
@@ -54,7 +53,7 @@ def explain(model: Model, windows: Windows, now: Ints) -> list[Explanation]:
             np.argsort(-effects, 1)[:, :MOST].tolist(), effects.tolist(), places.tolist(), strict=True
         )
     ]
-    return list(map(Explanation, reasons, _most_attended(model, windows)))
+    return list(map(Explanation, reasons, _most_attended(snapshot.model, windows)))
 
 
 def _silence(snapshot: Snapshot, windows: Windows, now: Ints) -> _Trial:

@@ -1,7 +1,5 @@
 """Plain facts about a customer, read off the window with no model."""
 
-import statistics
-
 import numpy as np
 
 from churn_core.arrays import Ints, Mask, Structs
@@ -60,9 +58,20 @@ def is_active(facts: Structs, churn: Churn, since: int) -> Mask:
 
 def usual_gap_days(rows: Structs) -> int | None:
     """The median gap between one customer's order days."""
-    gaps = np.diff(rows["time"][rows["kind"] == ORDER] // DAY)
-    between_days = gaps[gaps > 0].tolist()
-    return round(statistics.median(between_days)) if between_days else None
+    return round(_median_gap(rows)) or None
+
+
+@compiled
+def _median_gap(rows: Structs) -> float:
+    gaps = np.empty(len(rows), np.int64)
+    count = previous = 0
+    for row in rows:
+        if row["kind"] == ORDER:
+            day = row["time"] // DAY
+            gaps[count] = day - previous
+            count += 0 < previous < day
+            previous = day
+    return float(np.median(gaps[:count])) if count else 0.0
 
 
 @compiled

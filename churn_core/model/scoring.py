@@ -18,6 +18,8 @@ from churn_core.times import DAY
 
 ROWS_AT_ONCE = 65_536
 """Bounds the memory that one call to the network takes."""
+CACHED_ROWS = 1024
+"""With this many, the head's layers stay in the CPU's cache."""
 BIN_WIDTHS = np.diff(BIN_EDGES)
 
 
@@ -53,8 +55,9 @@ class Model:
         width = self.features.width
         days = np.stack([np.maximum(at - last_row, 0), at], 1) / DAY
         result = np.empty((len(states), len(BIN_WIDTHS)))
-        for start in range(0, len(states), ROWS_AT_ONCE):
-            part = slice(start, start + ROWS_AT_ONCE)
+        size = CACHED_ROWS if self.device.type == "cpu" else ROWS_AT_ONCE
+        for start in range(0, len(states), size):
+            part = slice(start, start + size)
             state, when = self._tensors(states[part], days[part].astype(np.float32))
             memory = self.network.recall(state[:, width:])
             result[part] = self.network(memory, state[:, :width], when[:, 0], when[:, 1]).exp().cpu().numpy()

@@ -25,6 +25,9 @@ class Snapshot:
     def at(model: Model, log: EventLog, at: int) -> "Snapshot":
         return Snapshot.of(model, Windows.of(log.before(at)))
 
+    def take(self, chosen: Ints) -> "Snapshot":
+        return Snapshot(self.model, self.facts.take(chosen), self.states[chosen])
+
     @property
     def scored(self) -> Mask:
         return is_scored(self.facts, self.model.card.churn)

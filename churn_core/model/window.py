@@ -111,10 +111,10 @@ def _merge(
     for c in range(len(pins)):
         before, pin = old[old_bounds[c] : old_bounds[c + 1]], pins[c]
         joined, arrivals = pin["joined"], new[new_bounds[c] : new_bounds[c + 1]]
-        window = _interleave(before, arrivals, out[bounds[c] :])
         if joined != NEVER and _only_follow(before, arrivals, pin):
-            bounds[c + 1], intact[c] = bounds[c] + len(window), len(before)
+            bounds[c + 1], intact[c] = _copy(arrivals, out, _copy(before, out, bounds[c])), len(before)
             continue
+        window = _interleave(before, arrivals, out[bounds[c] :])
         _pin_joining(window, pin)
         window = _cap_days(window, pin)
         if evict:
@@ -124,6 +124,15 @@ def _merge(
         grew = (joined == NEVER or joined == pin["joined"]) and _starts_with(window, before)
         intact[c] = len(before) if grew else REWRITTEN
     return bounds, intact
+
+
+@compiled
+def _copy(rows: Structs, out: Structs, at: int) -> int:
+    """Put rows at a position, and give the position after them."""
+    target = out[at:]
+    for i in range(len(rows)):
+        target[i] = rows[i]
+    return at + len(rows)
 
 
 @compiled

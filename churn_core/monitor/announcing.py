@@ -6,8 +6,10 @@ import numpy as np
 from churn_core.alerts.alert import TRIGGERS, make_alert
 from churn_core.alerts.bands import BAND_NAMES, UNSCORED, BandChange, band_of
 from churn_core.alerts.policy import Action, is_raise
-from churn_core.arrays import Floats, Ints, Mask, Structs
+from churn_core.arrays import Floats, Ints, Mask
 from churn_core.explain.reasons import explain
+from churn_core.model.facts import facts_of
+from churn_core.model.snapshot import Snapshot
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
 from churn_core.times import DAY, format_iso
@@ -16,11 +18,13 @@ _encode = msgspec.json.Encoder().encode
 
 
 def announce(
-    records: Records, chosen: Ints, actions: Ints, now: Ints, risk: Floats, facts: Structs, situation: Situation
+    records: Records, chosen: Ints, actions: Ints, now: Ints, risk: Floats, snapshot: Snapshot, situation: Situation
 ) -> None:
     """The records must have their new statuses, but still the time of the check before."""
-    model, raised, last_row = situation.require_model(), is_raise(actions), facts["last_row"]
-    explanations = iter(explain(model, records.windows.take(chosen[raised]), now[raised]) if raised.any() else [])
+    model, raised = snapshot.model, np.flatnonzero(is_raise(actions))
+    facts = facts_of(records.windows, model.card.horizon, chosen)
+    explained = explain(snapshot.take(raised), records.windows.take(chosen[raised]), now[raised]) if len(raised) else []
+    explanations, last_row = dict(zip(raised.tolist(), explained, strict=True)), facts["last_row"]
     unchecked = (last_row >= records.header["checked_at"][chosen]) & (last_row >= now - DAY) & (last_row < now)
     by_event = unchecked & (actions == Action.RAISE)
     for i, index in enumerate(chosen.tolist()):
@@ -37,8 +41,8 @@ def announce(
             model_version=model.card.version,
         )
         alert.data.held_out = bool(records.status["held_out"][index])
-        if raised[i]:
-            alert.data.reasons, alert.data.attention = next(explanations)
+        if i in explanations:
+            alert.data.reasons, alert.data.attention = explanations[i]
         records.alerts.append((index, alert))
 
 

@@ -20,7 +20,8 @@ def risk_of(model, events, on_day):
 def test_an_effect_is_the_risk_less_the_risk_without_the_fact(model):
     calm = regular("ann", 100)
     events = [*calm, event("ann", 101, "complaint")]
-    ((reasons, attention),) = explain(model, Windows.of(log_of(events)), np.array([day(104)]))
+    window = Windows.of(log_of(events))
+    ((reasons, attention),) = explain(Snapshot.of(model, window), window, np.array([day(104)]))
     assert (reasons[0].fact, reasons[0].text) == ("complaint", "One complaint event, 3 days ago.")
     assert reasons[0].effect == pytest.approx(risk_of(model, events, 104) - risk_of(model, calm, 104), abs=1e-4)
     assert len(attention) == 3
@@ -30,10 +31,11 @@ def test_an_effect_is_the_risk_less_the_risk_without_the_fact(model):
 def test_reasons_do_not_depend_on_who_is_explained_beside_them(model):
     windows = Windows.of(log_of(shop(60, seed=8)).before(day(200)))
     now = np.full(len(windows), day(200))
-    together = explain(model, windows, now)
+    together = explain(Snapshot.of(model, windows), windows, now)
     assert {"silence", "few_orders", "complaint"} <= {reason.fact for each in together for reason in each.reasons}
     for index, (reasons, _) in enumerate(together):
-        ((alone, _),) = explain(model, windows.take(np.array([index])), now[:1])
+        window = windows.take(np.array([index]))
+        ((alone, _),) = explain(Snapshot.of(model, window), window, now[:1])
         assert 1 <= len(reasons) <= 3
         assert [(r.text, pytest.approx(r.effect, abs=2e-4)) for r in alone] == [(r.text, r.effect) for r in reasons]
 
