@@ -92,6 +92,8 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--journey", action="store_true", help="Use the real Complete Journey log.")
     arguments = parser.parse_args()
+    if arguments.events < 50_000:
+        parser.error("--events must be at least 50,000")
 
     workload = real_journey() if arguments.journey else synthetic(arguments.customers, arguments.events)
     events = len(workload.stream)
