@@ -16,19 +16,20 @@ from churnwatch.sending import Outgoing
 from churnwatch.terminal import show_table
 from tests.harness.installation import Installation
 
-CUSTOMERS, RATE, SECONDS = 100_000, 5000, 20
+CUSTOMERS, SECONDS = 100_000, 20
 PROBE_EVERY = 100
 """One event in this many is an order from an alerted customer. The time to its clear is the latency."""
-FLOOD = 100_000
+LOADS = [(1000, 0), (5000, 0), (5000, 100_000)]
+"""Events a second, and a flood that one customer sends at the start."""
 
 
-def under_load(site: Installation, alerted: Iterator[str], seed: int, flood: int = 0) -> list[float]:
+def under_load(site: Installation, alerted: Iterator[str], seed: int, rate: int, flood: int) -> list[float]:
     settings, start = site.settings, site.clock()
     reader = Consumer({"bootstrap.servers": site.broker.address, "group.id": "probe", "fetch.wait.max.ms": 10})
     reader.assign([TopicPartition(settings.alerts_topic, p, OFFSET_END) for p in range(settings.partitions)])
     reader.poll(1)
     producer, plan = site.new_producer(**{"linger.ms": 2}), []
-    for number, (at, message) in enumerate(messages(CUSTOMERS, RATE * SECONDS, start, SECONDS * SECOND, seed)):
+    for number, (at, message) in enumerate(messages(CUSTOMERS, rate * SECONDS, start, SECONDS * SECOND, seed)):
         probe = next(alerted) if number % PROBE_EVERY == 0 else None
         message = Message(probe, at, "order", f"probe-{number}", 30.0) if probe else message
         topic = settings.source_topics[message.type != "order"]
@@ -62,12 +63,10 @@ def main() -> None:
         latest = {alert["subject"]: alert["type"] for alert in site.alerts()}
         alerted = iter([customer for customer, kind in latest.items() if kind.endswith("raised")])
         rows = []
-        for seed, (name, flood) in enumerate(
-            {f"{RATE:,} events/s": 0, f"and {FLOOD:,} at once from one customer": FLOOD}.items(), 10
-        ):
-            latencies = 1000 * np.array(under_load(site, alerted, seed, flood))
-            rows.append([name, len(latencies), *(f"{ms:.0f}" for ms in np.percentile(latencies, [50, 99, 100]))])
-        show_table(["Load", "Alerts timed", "Median ms", "p99", "Worst"], rows)
+        for seed, (rate, flood) in enumerate(LOADS, 10):
+            latencies = 1000 * np.array(under_load(site, alerted, seed, rate, flood))
+            rows.append([rate, flood, len(latencies), *(f"{ms:.0f}" for ms in np.percentile(latencies, [50, 99, 100]))])
+        show_table(["Events a second", "Flood", "Alerts timed", "Median ms", "p99", "Worst"], rows)
         before = cpu_seconds(worker.process.pid)
         time.sleep(SECONDS)
         print(f"\nAn idle worker uses {(cpu_seconds(worker.process.pid) - before) / SECONDS:.1%} of a core.")

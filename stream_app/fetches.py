@@ -27,7 +27,9 @@ log = logging.getLogger(__name__)
 
 MOST_RECORDS = 10_000
 """In a backlog, a larger batch loads each busy customer's long window less often, but takes more memory."""
-FETCH_WAIT_MS = 100
+FETCH_WAIT_MS = 200
+TOP_UP_MS = 30
+"""How long a batch that is not full waits for one fresh fetch."""
 SESSION_SECONDS = 10
 REPORT_SECONDS = 1.0
 """How often a fetch lists the quiet partitions too, so that Redis's offsets for them are checked."""
@@ -86,17 +88,27 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def fetch(self) -> tuple[dict[TopicPartition, list[ConsumerRecord]], Spans]:
         before = self._positions()
-        records = await self._ensure_consumer().getmany(timeout_ms=250, max_records=MOST_RECORDS)
+        records = await self._newest_records()
         now = asyncio.get_running_loop().time()
         report_all = now - self._reported_at >= REPORT_SECONDS
         self._reported_at = now if report_all else self._reported_at
         spans: Spans = {}
         for partition, end in self._positions().items():
             # A rebalance during the wait may have moved the position back.
-            start = min(before.get(partition, end), records[partition][0].offset if partition in records else end)
+            start = min(before.get(partition, end), end, *(record.offset for record in records.get(partition, [])[:1]))
             if start != end or report_all:
                 spans[partition] = (0 if start <= self._log_starts.get(partition, 0) else start, end)
         return records, spans
+
+    async def _newest_records(self) -> dict[TopicPartition, list[ConsumerRecord]]:
+        consumer = self._ensure_consumer()
+        records = await consumer.getmany(max_records=MOST_RECORDS)
+        # Those were fetched as the last batch began. Whatever came since would wait out this batch too.
+        if (room := MOST_RECORDS - sum(map(len, records.values()))) > 0:
+            newer = await consumer.getmany(timeout_ms=TOP_UP_MS if records else 250, max_records=room)
+            for partition, more in newer.items():
+                records.setdefault(partition, []).extend(more)
+        return records
 
     async def rewind(self, offsets: Mapping[tuple[str, int], int]) -> None:
         consumer = self._ensure_consumer()
