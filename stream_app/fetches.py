@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 MOST_RECORDS = 10_000
 """In a backlog, a larger batch loads each busy customer's long window less often, but takes more memory."""
-FETCH_WAIT_MS = 200
+FETCH_WAIT_MS = 250
 TOP_UP_MS = 30
 """How long a batch that is not full waits for one fresh fetch."""
 SESSION_SECONDS = 10
@@ -102,7 +102,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def _newest_records(self) -> dict[TopicPartition, list[ConsumerRecord]]:
         consumer = self._ensure_consumer()
-        records = await consumer.getmany(max_records=MOST_RECORDS)
+        records: dict[TopicPartition, list[ConsumerRecord]] = await consumer.getmany(max_records=MOST_RECORDS)
         # Those were fetched as the last batch began. Whatever came since would wait out this batch too.
         if (room := MOST_RECORDS - sum(map(len, records.values()))) > 0:
             newer = await consumer.getmany(timeout_ms=TOP_UP_MS if records else 250, max_records=room)

@@ -24,7 +24,7 @@ class OneStep:
     @torch.inference_mode()
     def __call__(self, stored: bytes | None, event: dict[str, Any]) -> tuple[bytes, float]:
         state = np.frombuffer(stored or self._blank, np.float32).copy()
-        sums, carry = state[: self._width], torch.from_numpy(state[None, self._width : -1])
+        sums, carry = state[: len(self._rates)], torch.from_numpy(state[None, self._width : -1])
         today = datetime.fromisoformat(event["timestamp"]).timestamp() / 86_400
         gap = max(today - state[-1], 0.0) if stored else 0.0
         amount, state[-1] = event.get("amount", 0.0), today
@@ -37,7 +37,7 @@ class OneStep:
             sums[SPEND] += amount
             sums[RECENT_ORDER_DAYS:] += 1
 
-        network, features = self._network, torch.from_numpy(sums[None])
+        network, features = self._network, torch.from_numpy(state[None, : self._width])
         kind = torch.tensor([self._types.get(event["type"], 0)])
         inputs = network.inputs(
             kind, torch.tensor([[gap, amount, event.get("quantity", 0.0)]], dtype=torch.float32), features

@@ -1,6 +1,7 @@
 """A Faust app as its documentation teaches, for the peers that are built on one."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -24,4 +25,5 @@ def run_agent(settings: Settings, agent: Callable[..., Any], serializer: str) ->
         await app.start()
         await app.wait_until_stopped()
 
+    logging.basicConfig(level=logging.ERROR)
     asyncio.run(serve())
