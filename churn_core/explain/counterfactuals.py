@@ -39,7 +39,7 @@ def counterfactuals(card: Card, windows: Windows, facts: Structs, now: Ints) -> 
         last = orders[np.append(np.diff(owners[orders]) > 0, True)]
         yield _usual_basket(windows, orders, last)
         if card.churn == "inactivity":
-            yield _steady_orders(windows, orders[recent[orders]], last, card.horizon)
+            yield _steady_orders(windows, orders, last, now, card.horizon)
             yield _usual_gap(windows, orders, last, facts)
 
 
@@ -73,25 +73,28 @@ def _usual_basket(windows: Windows, orders: Ints, last: Ints) -> Counterfactual:
     )
 
 
-def _steady_orders(windows: Windows, recent_orders: Ints, last: Ints, horizon: int) -> Counterfactual:
+def _steady_orders(windows: Windows, orders: Ints, last: Ints, now: Ints, horizon: int) -> Counterfactual:
     """Copies of the last order, at quarters of a horizon before it, make up the number."""
-    owners = windows.owners
-    counts = np.bincount(owners[recent_orders], minlength=len(windows))[owners[last]]
-    few = (counts > 0) & (counts < STEADY_ORDERS)
-    customers, counts = owners[last[few]], counts[few]
+    times, owners, span = windows.rows["time"], windows.owners, RECENT_HORIZONS * horizon
+    # Whoever has been silent for the whole span is judged by the span that ended with their last order.
+    long_gone, until = times[last] < now[owners[last]] - span, now.copy()
+    until[owners[last[long_gone]]] = times[last[long_gone]]
+    counts = np.bincount(owners[orders[times[orders] >= until[owners[orders]] - span]])[owners[last]]
+    few = counts < STEADY_ORDERS
+    customers, counts, long_gone = owners[last[few]], counts[few], long_gone[few]
     missing = STEADY_ORDERS - counts
     rank = ranges(np.ones_like(missing), missing)
     added = windows.rows.take(np.repeat(last[few], missing))
     added["time"] -= rank * (horizon // 4)
     added["id"] += rank.astype(np.uint64)
     fuller, _ = windows.take(customers).merge(EventLog([], np.repeat(np.arange(len(missing)), missing), added))
-    period = days_in_words(RECENT_HORIZONS * horizon // DAY)
-    return Counterfactual(
-        "few_orders",
-        customers,
-        fuller,
-        lambda i: f"Only {counts[i]} order{'s' * int(counts[i] > 1)} in the last {period}.",
-    )
+    days = days_in_words(span // DAY)
+
+    def describe(i: int) -> str:
+        period = f"the {days} before they fell silent" if long_gone[i] else f"the last {days}"
+        return f"Only {counts[i]} order{'s' * int(counts[i] > 1)} in {period}."
+
+    return Counterfactual("few_orders", customers, fuller, describe)
 
 
 def _usual_gap(windows: Windows, orders: Ints, last: Ints, facts: Structs) -> Counterfactual:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from churn_core.alerts.alert import RAISED
+from churn_core.explain.counterfactuals import counterfactuals
 from churn_core.explain.portrait import portrait_of
 from churn_core.explain.reasons import explain
 from churn_core.model.snapshot import Snapshot
@@ -26,6 +27,14 @@ def test_an_effect_is_the_risk_less_the_risk_without_the_fact(model):
     assert reasons[0].effect == pytest.approx(risk_of(model, events, 104) - risk_of(model, calm, 104), abs=1e-4)
     assert len(attention) == 3
     assert 1 > attention[0].weight >= attention[1].weight >= attention[2].weight > 0
+
+
+@pytest.mark.parametrize(("silence", "period"), [(1, "the last 40 days"), (60, "the 40 days before they fell silent")])
+def test_ordering_rarely_is_a_fact_however_long_the_silence(model, silence, period):
+    window, now = Windows.of(log_of([event("rare", at) for at in (10, 90, 100)])), np.array([day(100 + silence)])
+    found = {each.fact: each for each in counterfactuals(model.card, window, Snapshot.of(model, window).facts, now)}
+    assert found["few_orders"].describe(0) == f"Only 2 orders in {period}."
+    assert found["few_orders"].windows.lengths.tolist() == [5]
 
 
 def test_reasons_do_not_depend_on_who_is_explained_beside_them(model):
