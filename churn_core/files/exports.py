@@ -21,7 +21,7 @@ CALLED_OFF = {"cancelled", "canceled", "voided", "failed"}
 MOST_LABELS = 5
 """A column with this few values, each on many rows, holds labels rather than customers."""
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0+|\d(\.\d+)?E\+\d\d")
-_TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt)\b", re.I)
+TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt)\b", re.I)
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Export:
         if row["timestamp"] and row["customer_id"]:
             return bool(row["customer_id"] != self._customer_header)
         filled = [str(cell) for cell in cells if str(cell if cell is not None else "").strip()]
-        if filled and _TOTAL.match(filled[0]):
+        if filled and TOTAL.match(filled[0]):
             self._left_out["rows of totals"] += 1
             return False
         return bool(filled)

@@ -16,7 +16,7 @@ from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import MAX_MESSAGE_BYTES, Message, read_text
 from churn_core.events.rows import ORDER
 from churn_core.files.columns import header_fit, key_of, overrides_from
-from churn_core.files.exports import Export
+from churn_core.files.exports import TOTAL, Export
 from churn_core.files.sheets import BrokenRow, open_text, sheets_of
 from churn_core.files.spellings import Numbers
 from churn_core.progress import Progress, unwatched
@@ -139,6 +139,8 @@ def read_columns(path: Path, label: str, settings: Settings) -> dict[str, list[s
         sheet = sheets_of(path, lambda names: key_of(label) in map(key_of, names))[0]
         rows = [(number, ["" if c is None else str(c).strip() for c in cells]) for number, cells in sheet.rows()]
         rows = [(number, cells) for number, cells in rows if any(cells) and cells != sheet.header]
+        if rows and TOTAL.fullmatch(next(filter(None, rows[-1][1])).rstrip(":")):
+            rows.pop()
         for number, cells in rows:
             if any(cells[len(sheet.header) :]):
                 raise BrokenRow(number, f"{len(cells)} values under {len(sheet.header)} column names")

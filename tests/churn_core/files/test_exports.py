@@ -7,7 +7,7 @@ import pytest
 from openpyxl import Workbook
 
 from churn_core.errors import UserError
-from churn_core.files.reading import read_files
+from churn_core.files.reading import read_columns, read_files
 from churn_core.model.window import Windows
 from churn_core.settings import Settings
 from churn_core.times import format_iso
@@ -207,3 +207,10 @@ def test_other_json_by_a_mapping_with_nested_paths(read):
     assert read(json.dumps(documents, indent=2), "orders.json", mapping=mapping) == [
         ("7", "2025-03-01T00:00", "order", 5, 0)
     ]
+
+
+def test_a_table_from_a_spreadsheet_loses_its_title_and_its_totals(tmp_path):
+    (path := tmp_path / "table.csv").write_text(
+        "Customers\n\nId;Balance;Left\na;1.204,50;1\nb;n/a;0\nTotal:;1.204,50;1\n"
+    )
+    assert read_columns(path, "left", Settings()) == {"Id": ["a", "b"], "Balance": ["1204.5", ""], "Left": ["1", "0"]}
