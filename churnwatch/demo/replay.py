@@ -21,7 +21,6 @@ from churnwatch.terminal import show
 from trainer.archive.archive import Archive
 from trainer.archive.archiver import Archiver
 
-MOST_STRIDES = 90
 MOST_UNREAD = 10_000
 """The built-in broker keeps only 5 MB a partition, and drops the rest unread."""
 
@@ -34,7 +33,6 @@ class Replay:
 
     async def run(self, events: Sequence[Outgoing]) -> None:
         settings = self._settings
-        stride = max(1, (events[-1].at - events[0].at) // (MOST_STRIDES * DAY)) * DAY
         async with AsyncExitStack() as stack:
             topics = await stack.enter_async_context(kafka.Topics.open(settings))
             producer = await stack.enter_async_context(kafka.started(kafka.new_producer(settings), settings))
@@ -43,7 +41,8 @@ class Replay:
             reader.assign(await topics.partitions([settings.alerts_topic]))
             await self._until(lambda: self._store.control.read().caught_up)
             archiver, sent, archived = Archiver(Archive(settings), topics, settings), 0, 0
-            for _, grouped in itertools.groupby(events, lambda event: event.at // stride):
+            # With longer strides the clock would jump, and alerts would come later than in real use.
+            for _, grouped in itertools.groupby(events, lambda event: event.at // DAY):
                 batch = list(grouped)
                 for start in range(0, len(batch), MOST_UNREAD):
                     await produce(producer, batch[start : start + MOST_UNREAD], settings)

@@ -1,6 +1,7 @@
 """The demo, act by act."""
 
 import asyncio
+import os
 import signal
 import tempfile
 from collections.abc import Iterable
@@ -32,6 +33,9 @@ from trainer.fitting.horizon import settle_horizon
 from trainer.importing import import_history
 from trainer.outcomes import measure_outcomes
 
+LONG_STREAM = 150 * DAY
+"""Each day takes about half a second."""
+
 
 def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configured: bool, feed: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -39,6 +43,8 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
     with ExitStack() as stack:
         try:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="churnwatch-demo-")))
+            # PyTorch makes this folder as soon as it trains, and would leave it behind.
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "torch")
             log, parcel = _read(files, settings)
             end = end_of(log, orders_lead=settings.churn != "cancel")
             split, horizon = (
@@ -100,7 +106,7 @@ def _read(files: list[Path], settings: Settings) -> tuple[EventLog, Parcel]:
 
 
 def _split(log: EventLog, end: int, settings: Settings) -> tuple[int, int]:
-    """Stream the last quarter, or three horizons if that is more: two to alert in, and one to judge by."""
+    """Stream the last quarter or three horizons, if time allows. The last horizon is there to judge the alerts by."""
     start = start_of(log)
     halfway = (start + end) // 2
     try:
@@ -111,7 +117,8 @@ def _split(log: EventLog, end: int, settings: Settings) -> tuple[int, int]:
     if end - halfway < 2 * horizon + 2 * DAY:
         raise UserError(f"Too little history: a demo of this horizon needs {4 * chosen.days + 4:.0f} days of events.")
     remark(f"Horizon: {chosen.days:g} days ({chosen.why}).")
-    return max(halfway, end - max(3 * horizon, (end - start) // 4)) // DAY * DAY, horizon
+    length = min(max(3 * horizon, (end - start) // 4), max(LONG_STREAM, 3 * horizon // 2))
+    return max(halfway, end - length) // DAY * DAY, horizon
 
 
 def _prepare(history: EventLog, split: int, settings: Settings) -> Card:

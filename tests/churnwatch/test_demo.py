@@ -2,6 +2,8 @@ import os
 import re
 import signal
 import subprocess
+from datetime import date
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,7 @@ def demo(tmp_path):
     nowhere = f"127.0.0.1:{free_port()}"
     env = {
         "TMPDIR": str(scratch),
+        "TORCHINDUCTOR_CACHE_DIR": str(scratch / "torch"),
         "CHURNWATCH_KAFKA_BROKERS": nowhere,
         "CHURNWATCH_REDIS_URL": f"redis://{nowhere}",
     }
@@ -49,8 +52,9 @@ def test_the_demo_warns_earlier_than_the_plain_rule_and_as_precisely(demo):
     assert re.search(r"^No order for 14 days +\d+ +0\.36 +14\.0", output, re.M)
 
 
-def test_ctrl_c_during_a_demo_of_ones_own_file_leaves_nothing_behind(demo, tmp_path):
-    process = demo(write_jsonl(tmp_path / "events.jsonl", shop(200)))
-    assert "RAISED" in process.stdout.readline()
+def test_a_long_file_streams_day_by_day_and_ctrl_c_leaves_nothing_behind(demo, tmp_path):
+    process = demo(write_jsonl(tmp_path / "events.jsonl", shop(600, days=800)))
+    days = [date.fromisoformat(process.stdout.readline()[:10]) for _ in range(8)]
+    assert min(later - earlier for earlier, later in pairwise(days)).days == 1
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130
