@@ -31,7 +31,7 @@ FETCH_WAIT_MS = 250
 TOP_UP_MS = 30
 """How long a batch that is not full waits for one fresh fetch."""
 SESSION_SECONDS = 10
-REPORT_SECONDS = 1.0
+REPORT_SECONDS = 3.0
 """How often a fetch lists the quiet partitions too, so that Redis's offsets for them are checked."""
 
 Spans = dict[tuple[str, int], tuple[int, int]]
