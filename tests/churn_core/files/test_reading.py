@@ -29,7 +29,7 @@ def assert_reads_as(path, events, **options):
     [
         ("plain.csv", CSV.encode()),
         ("windows.CSV", b"\xef\xbb\xbf" + CSV.replace("\n", "\r\n").encode() + b",,,\r\n\r\n"),
-        ("packed.csv.gz", gzip.compress(CSV.encode())),
+        ("packed.csv.gz", gzip.compress(CSV.encode(), mtime=0)),
     ],
 )
 def test_csv_gives_the_events_that_a_topic_would(tmp_path, name, content):
