@@ -1,7 +1,6 @@
 """A million customers: throughput, memory, the console's list, and a model swap under live events."""
 
 import argparse
-import copy
 import time
 
 from benchmarks.rig import loaded_site, produce
@@ -30,7 +29,7 @@ def main() -> None:
             assert console.get(f"/{query}")[0] == 200
             figures[f"console_{name}_ms"] = round(1000 * (time.perf_counter() - started))
 
-        model = copy.deepcopy(Bundle.read(site.folder / "model").load())
+        model = Bundle.read(site.folder / "model").load()
         model.network.head[-1].bias.data -= 0.01
         Bundle.of(model, wall_clock()).write(site.folder / "next")
         site.publish(site.folder / "next")

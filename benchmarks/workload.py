@@ -9,8 +9,8 @@ import numpy as np
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message
 from churn_core.times import DAY, format_iso, parse_iso, wall_clock
-from churnwatch.demo.journey import journey_messages
-from churnwatch.sending import Outgoing, Parcel
+from churnwatch.demo.journey import read_journey
+from churnwatch.sending import Outgoing
 
 ZIPF = 0.8
 TYPES = {"order": 0.3, "page_view": 0.45, "search": 0.15, "add_to_cart": 0.1}
@@ -68,7 +68,6 @@ def disorder(stream: list[Outgoing]) -> list[Outgoing]:
 
 def real_journey() -> Workload:
     """The first half of the grocer's year is the history, and the second half the stream."""
-    builder, parcel, split = LogBuilder(wall_clock()), Parcel(), parse_iso("2017-07-01")
-    for message in journey_messages():
-        parcel.add(message, *builder.add(message))
-    return Workload(builder.build().before(split), disorder([e for e in parcel.in_order() if e.at >= split]))
+    log, parcel = read_journey()
+    split = parse_iso("2017-07-01")
+    return Workload(log.before(split), disorder([e for e in parcel.in_order() if e.at >= split]))

@@ -1,3 +1,5 @@
+"""The stream clock: the instant before which every order has been read."""
+
 import asyncio
 import time
 from dataclasses import dataclass, field, replace

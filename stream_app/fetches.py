@@ -105,7 +105,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         records: dict[TopicPartition, list[ConsumerRecord]] = await consumer.getmany(max_records=MOST_RECORDS)
         # Those were fetched as the last batch began. Whatever came since would wait out this batch too.
         if (room := MOST_RECORDS - sum(map(len, records.values()))) > 0:
-            newer = await consumer.getmany(timeout_ms=TOP_UP_MS if records else 250, max_records=room)
+            newer = await consumer.getmany(timeout_ms=TOP_UP_MS if records else FETCH_WAIT_MS, max_records=room)
             for partition, more in newer.items():
                 records.setdefault(partition, []).extend(more)
         return records

@@ -44,7 +44,7 @@ class Export:
         self._number = Numbers(
             lambda: self._cells("amount", "unit_price", "quantity"),
             settings.decimal,
-            commas_delimit="semicolons" not in sheet.kind,
+            commas_delimit=sheet.commas_delimit,
         )
         self._left_out, self._remarks = Counter[str](), list[str]()
 
@@ -64,14 +64,11 @@ class Export:
         return (cells[index] for _, cells in self._sheet.rows() for index in indexes if index < len(cells))
 
     def _rows(self) -> Iterator[tuple[int, Message, dict[str, Any]]]:
-        header, columns = self._sheet.header, self._columns.items()
+        columns = self._columns.items()
         previous: dict[str, Any] = {}
         labels, count = set[str](), 0
         for number, cells in self._sheet.rows():
-            if len(cells) != len(header):
-                if any(cells[len(header) :]):
-                    raise BrokenRow(number, f"{len(cells)} values under {len(header)} column names")
-                cells = [*cells, *[""] * len(header)][: len(header)]
+            cells = self._sheet.under_header(number, cells)
             row = {name: cells[index] for name, index in columns}
             if row.get("order_id") and row["order_id"] == previous.get("order_id"):
                 # An order's later lines often leave blank what its first line said.

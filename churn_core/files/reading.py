@@ -141,17 +141,9 @@ def read_columns(path: Path, label: str, settings: Settings) -> dict[str, list[s
         rows = [(number, cells) for number, cells in rows if any(cells) and cells != sheet.header]
         if rows and TOTAL.fullmatch(next(filter(None, rows[-1][1])).rstrip(":")):
             rows.pop()
-        for number, cells in rows:
-            if any(cells[len(sheet.header) :]):
-                raise BrokenRow(number, f"{len(cells)} values under {len(sheet.header)} column names")
-        columns = {
-            name: [cells[i] if i < len(cells) else "" for _, cells in rows]
-            for i, name in enumerate(sheet.header)
-            if name
-        }
-        numbers = Numbers(
-            lambda: chain(*columns.values()), settings.decimal, commas_delimit="semicolons" not in sheet.kind
-        )
+        table = [sheet.under_header(number, cells) for number, cells in rows]
+        columns = {name: [cells[i] for cells in table] for i, name in enumerate(sheet.header) if name}
+        numbers = Numbers(lambda: chain(*columns.values()), settings.decimal, commas_delimit=sheet.commas_delimit)
         try:
             return {name: [_plain(numbers, cell) for cell in cells] for name, cells in columns.items()}
         except BadEvent as error:

@@ -40,6 +40,19 @@ class Sheet:
         """Those below the header, each with its line or row number."""
         return ((number, cells) for number, cells in self.source() if number > self.header_at)
 
+    @property
+    def commas_delimit(self) -> bool:
+        return "semicolons" not in self.kind
+
+    def under_header(self, number: int, cells: Sequence[Any]) -> Sequence[Any]:
+        """A row with one cell for each column name."""
+        width = len(self.header)
+        if len(cells) == width:
+            return cells
+        if any(cells[width:]):
+            raise BrokenRow(number, f"{len(cells)} values under {width} column names")
+        return [*cells, *[""] * width][:width]
+
 
 @contextmanager
 def open_text(path: Path, watch: Callable[[IO[bytes]], None] | None = None) -> Iterator[IO[str]]:

@@ -6,9 +6,8 @@ import numpy as np
 from churn_core.alerts.alert import TRIGGERS, make_alert
 from churn_core.alerts.bands import BAND_NAMES, UNSCORED, BandChange, band_of
 from churn_core.alerts.policy import Action, is_raise
-from churn_core.arrays import Floats, Ints, Mask
+from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.explain.reasons import explain
-from churn_core.model.facts import facts_of
 from churn_core.model.snapshot import Snapshot
 from churn_core.monitor.records import Records
 from churn_core.monitor.situation import Situation
@@ -18,11 +17,17 @@ _encode = msgspec.json.Encoder().encode
 
 
 def announce(
-    records: Records, chosen: Ints, actions: Ints, now: Ints, risk: Floats, snapshot: Snapshot, situation: Situation
+    records: Records,
+    chosen: Ints,
+    actions: Ints,
+    now: Ints,
+    risk: Floats,
+    facts: Structs,
+    snapshot: Snapshot,
+    situation: Situation,
 ) -> None:
     """The records must have their new statuses, but still the time of the check before."""
     model, raised = snapshot.model, np.flatnonzero(is_raise(actions))
-    facts = facts_of(records.windows, model.card.horizon, chosen)
     explained = explain(snapshot.take(raised), records.windows.take(chosen[raised]), now[raised]) if len(raised) else []
     explanations, last_row = dict(zip(raised.tolist(), explained, strict=True)), facts["last_row"]
     unchecked = (last_row >= records.header["checked_at"][chosen]) & (last_row >= now - DAY) & (last_row < now)

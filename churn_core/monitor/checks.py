@@ -69,7 +69,16 @@ def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, lo
     records.status[chosen] = new_status
     sent = np.flatnonzero(new_status["sequence"] != status["sequence"])
     if len(sent):
-        announce(records, chosen[sent], actions[sent], now[sent], risk[sent], snapshot.take(sent), situation)
+        announce(
+            records,
+            chosen[sent],
+            actions[sent],
+            now[sent],
+            risk[sent],
+            facts.take(sent),
+            snapshot.take(sent),
+            situation,
+        )
 
     # Events ahead of the clock have set the band already, from a later risk than this.
     current = (facts["last_row"] < now) | (header["band"][chosen] == UNSCORED)

@@ -75,7 +75,6 @@ def _add_api(app: FastAPI, views: Views) -> None:
 
     @app.get("/api/at-risk.csv", response_class=StreamingResponse)
     def at_risk_csv(filters: Filtered) -> Response:
-        views.page(Filters(), 1)
         attachment = {"Content-Disposition": 'attachment; filename="at-risk.csv"'}
         return StreamingResponse(views.export(filters), media_type="text/csv", headers=attachment)
 
@@ -94,9 +93,9 @@ def _add_pages(app: FastAPI, views: Views) -> None:
 
     @app.get("/customer", include_in_schema=False)
     def customer(customer_id: CustomerId) -> Response:
-        portrait, overview, card = views.customer(customer_id), views.overview(), views.model().live
+        portrait, overview, card = views.customer(customer_id), views.overview(), views.card()
         charts = []
-        if portrait.risk_history and card:
+        if portrait.risk_history:
             charts = [timeline_chart(portrait, overview.threshold or 0), survival_chart(portrait, card.churn)]
         return render("customer", overview=overview, portrait=portrait, charts=charts)
 

@@ -78,13 +78,13 @@ class Views:
         return Page(rows[:PAGE_ROWS], number, more, not more and next(found, None) is not None)
 
     def export(self, filters: Filters) -> Iterator[str]:
-        rows = listed(self._store, self._live.situation(), candidates(self._store, filters), filters)
-        # The byte-order mark makes Excel read it as UTF-8.
-        yield "\ufeff" + ",".join(Listed.__struct_fields__) + "\r\n"
-        while chunk := list(islice(rows, 1000)):
-            text = io.StringIO()
-            csv.writer(text).writerows((as_text(row.customer_id), *msgspec.structs.astuple(row)[1:]) for row in chunk)
-            yield text.getvalue()
+        """Fails at once where there is no model or no Redis, since a response cannot once it has begun."""
+        situation = self._live.situation()
+        situation.require_model()
+        return _as_csv(listed(self._store, situation, candidates(self._store, filters), filters))
+
+    def card(self) -> Card:
+        return self._live.situation().require_model().card
 
     def customer(self, customer: str) -> Portrait:
         return look_up(self._store, self._live.situation(), customer)
@@ -94,3 +94,12 @@ class Views:
         model = self._live.situation(control).model
         history = self._store.registry.history()[::-1]
         return ModelReport(model.card if model else None, control.pinned, history, self._store.control.outcomes())
+
+
+def _as_csv(rows: Iterator[Listed]) -> Iterator[str]:
+    # The byte-order mark makes Excel read it as UTF-8.
+    yield "\ufeff" + ",".join(Listed.__struct_fields__) + "\r\n"
+    while chunk := list(islice(rows, 1000)):
+        text = io.StringIO()
+        csv.writer(text).writerows((as_text(row.customer_id), *msgspec.structs.astuple(row)[1:]) for row in chunk)
+        yield text.getvalue()

@@ -8,8 +8,10 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from churn_core.errors import UserError
+from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message
-from churn_core.times import DAY, parse_iso
+from churn_core.times import DAY, parse_iso, wall_clock
+from churnwatch.sending import Parcel
 
 SPLIT = parse_iso("2017-10-01")
 HORIZON = 14 * DAY
@@ -26,7 +28,14 @@ def _table(name: str) -> Any:
         return pq.ParquetFile(file).read()
 
 
-def journey_messages() -> Iterator[Message]:
+def read_journey() -> tuple[EventLog, Parcel]:
+    builder, parcel = LogBuilder(wall_clock()), Parcel()
+    for message in _messages():
+        parcel.add(message, *builder.add(message))
+    return builder.build(), parcel
+
+
+def _messages() -> Iterator[Message]:
     totals = [("transaction_timestamp", "min"), ("sales_value", "sum"), ("quantity", "sum")]
     for basket in (
         _table("transactions").group_by(["household_id", "basket_id"], use_threads=False).aggregate(totals).to_pylist()

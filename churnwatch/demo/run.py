@@ -12,13 +12,13 @@ import numpy as np
 
 from churn_core.alerts.alert import RAISED, Alert
 from churn_core.errors import UserError
-from churn_core.events.log import EventLog, LogBuilder
+from churn_core.events.log import EventLog
 from churn_core.events.span import end_of, start_of
 from churn_core.files.reading import read_files
 from churn_core.model.card import Card
 from churn_core.settings import Milliseconds, Settings
 from churn_core.store import Store
-from churn_core.times import DAY, NEVER, format_date, parse_iso, wall_clock
+from churn_core.times import DAY, NEVER, format_date, parse_iso
 from churnwatch.demo import journey
 from churnwatch.demo.processes import Child, churnwatch_command, environment_for, free_port, running
 from churnwatch.demo.refresh import Refresh
@@ -94,15 +94,12 @@ def _addresses(staged: Settings) -> str:
 
 
 def _read(files: list[Path], settings: Settings) -> tuple[EventLog, Parcel]:
-    parcel = Parcel()
     if files:
+        parcel = Parcel()
         with progress_bars() as progress:
             return read_files(files, settings, progress, parcel.add, remark), parcel
     remark("The Complete Journey, by 84.51°: a year of 2,469 households at a grocer.")
-    builder = LogBuilder(wall_clock())
-    for message in journey.journey_messages():
-        parcel.add(message, *builder.add(message))
-    return builder.build(), parcel
+    return journey.read_journey()
 
 
 def _split(log: EventLog, end: int, settings: Settings) -> tuple[int, int]:

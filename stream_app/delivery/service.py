@@ -102,8 +102,9 @@ async def _collect(settings: Settings, queues: list[Queue], caught_up: asyncio.E
     async with kafka.started(consumer, settings):
         while True:
             fetched = await patiently(partial(consumer.getmany, timeout_ms=500, max_records=2000))
+            alerts = alerts_among(record for records in fetched.values() for record in records)
             for queue in queues:
-                queue.add(alerts_among(record for records in fetched.values() for record in records), wall_clock())
+                queue.add(alerts, wall_clock())
             if fetched:
                 # The queue passes over a repeat, so a commit that a rebalance overtakes costs nothing.
                 with contextlib.suppress(CommitFailedError):

@@ -78,3 +78,4 @@ def test_beyond_loopback_it_will_not_start_without_a_token_and_a_token_is_then_r
     page.goto(f"http://127.0.0.1:{console.port}/?token={TOKEN}")
     assert TOKEN not in page.url + console.log
     assert "no model yet" in page.inner_text("main")
+    assert page.goto(f"http://127.0.0.1:{console.port}/api/at-risk.csv").status == 503
