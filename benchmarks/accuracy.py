@@ -12,14 +12,14 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.rig import note
-from churn_core.files.reading import read_files
 from churn_core.model.snapshot import Snapshot
-from churn_core.settings import Settings
 from churn_core.times import parse_iso
+from churn_io.settings import Settings
+from churn_io.sources.files.reading import read_files
 from churnwatch.terminal import show_table
 from trainer.evaluation.intervals import calibration_error
 from trainer.evaluation.protocol import outcomes_at
-from trainer.training import train_model
+from trainer.fitting.training import train_model
 
 PROTOCOL = [
     ("cdnow", "1998-01-02", "180d", "inactivity"),

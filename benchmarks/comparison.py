@@ -8,10 +8,10 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.rig import note
-from churn_core.files.reading import read_files
 from churn_core.progress import unwatched
-from churn_core.settings import Settings
 from churn_core.times import parse_iso
+from churn_io.settings import Settings
+from churn_io.sources.files.reading import read_files
 from churnwatch.terminal import show_table
 from trainer.backtest.history import Plan, backtest
 from trainer.backtest.methods import OURS

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from benchmarks.workload import HORIZON_DAYS, STREAM_START, synthetic
+from churn_core.events.window import Windows
 from churn_core.model.bundle import Bundle
-from churn_core.model.window import Windows
 from churnwatch.terminal import show_table
 from trainer.fitting.fit import Recipe, fit
 

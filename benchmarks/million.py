@@ -7,7 +7,7 @@ from benchmarks.rig import loaded_site, produce
 from benchmarks.throughput import time_worker
 from benchmarks.workload import Workload, synthetic
 from churn_core.model.bundle import Bundle
-from churn_core.times import wall_clock
+from churn_io.clock import wall_clock
 from churnwatch.terminal import show_table
 
 EVENTS, SPARE, LIVE_RATE = 300_000, 200_000, 500

@@ -11,13 +11,13 @@ import torch
 
 from benchmarks.workload import Workload
 from churn_core.model.bundle import Bundle
-from churn_core.times import wall_clock
+from churn_io.clock import wall_clock
 from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.sending import Outgoing
 from tests.harness.broker import Broker
 from tests.harness.installation import Installation
-from trainer.backfill import Backfill, complete_until
 from trainer.fitting.fit import Recipe, fit
+from trainer.history.backfill import Backfill, complete_until
 
 
 def note(text: str) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message
-from churn_core.times import DAY, format_iso, parse_iso, wall_clock
+from churn_core.times import DAY, format_iso, parse_iso
+from churn_io.clock import wall_clock
 from churnwatch.demo.journey import read_journey
 from churnwatch.sending import Outgoing
 
@@ -68,6 +69,6 @@ def disorder(stream: list[Outgoing]) -> list[Outgoing]:
 
 def real_journey() -> Workload:
     """The first half of the grocer's year is the history, and the second half the stream."""
-    log, parcel = read_journey()
+    log, queue = read_journey()
     split = parse_iso("2017-07-01")
-    return Workload(log.before(split), disorder([e for e in parcel.in_order() if e.at >= split]))
+    return Workload(log.before(split), disorder([e for e in queue.in_order() if e.at >= split]))

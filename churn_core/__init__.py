@@ -1,1 +1,1 @@
-"""What serving and training share."""
+"""The domain, with no I/O and no settings. Time is always an argument."""

@@ -6,7 +6,7 @@ from xxhash import xxh3_64_intdigest
 from churn_core.arrays import Floats
 
 
-def lots(customers: list[str], purpose: str) -> Floats:
+def stable_fractions(customers: list[str], purpose: str) -> Floats:
     """A number in [0, 1) for each customer that never changes, and is unrelated between purposes."""
     seed = xxh3_64_intdigest(purpose.encode())
     return np.array([(xxh3_64_intdigest(customer.encode(), seed) >> 11) / 2**53 for customer in customers])

@@ -1,7 +1,6 @@
 """Time is whole milliseconds since the epoch, in UTC, everywhere."""
 
 import re
-import time
 from datetime import UTC, datetime, tzinfo
 
 import numpy as np
@@ -17,10 +16,6 @@ FOREVER = 2**52
 """Later than any timestamp, and still exact as a Redis score."""
 
 _UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}
-
-
-def wall_clock() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def parse_duration(text: str) -> int:

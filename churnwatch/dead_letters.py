@@ -7,10 +7,10 @@ from typing import BinaryIO
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from churn_core import kafka
-from churn_core.events.stream import read_records
-from churn_core.settings import Settings
-from churn_core.times import wall_clock
+from churn_io import kafka
+from churn_io.clock import wall_clock
+from churn_io.settings import Settings
+from churn_io.sources.topics import read_records
 
 
 @dataclass

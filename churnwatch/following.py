@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-from churn_core import kafka
 from churn_core.alerts.alert import RAISED, Alert, alerts_among
-from churn_core.settings import Settings
+from churn_io import kafka
+from churn_io.settings import Settings
 
 
 async def follow_alerts(settings: Settings, *, from_start: bool) -> AsyncIterator[Alert]:

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from churn_core.alerts.alert import Alert
-from churn_core.alerts.bands import BandChange
+from churn_core.alerts.scores import BandChange
 from churn_core.errors import REASONS
 from churn_core.events.message import Message
-from churn_core.settings import Settings
+from churn_io.settings import Settings
 
 _TEXT = {"type": "string"}
 _DEAD_LETTER_HEADERS = {

@@ -8,11 +8,11 @@ import numpy as np
 
 from churn_core.errors import UserError
 from churn_core.model.snapshot import Snapshot
-from churn_core.monitor.live import LiveModel
-from churn_core.monitor.transaction import read, read_all
-from churn_core.settings import Settings
-from churn_core.store import Store
 from churn_core.times import DAY, NEVER, format_iso
+from churn_io.monitor.live import LiveModel
+from churn_io.monitor.transaction import read, read_all
+from churn_io.settings import Settings
+from churn_io.store import Store
 
 
 class Score(NamedTuple):
@@ -64,15 +64,15 @@ def riskiest_first(scores: list[Score]) -> list[Score]:
 
 
 def stored_scores(store: Store, settings: Settings, at: int | None, *, at_risk: bool) -> list[Score]:
-    situation = LiveModel(store, settings).situation()
-    model = situation.require_model()
-    if at is None and situation.clock == NEVER and store.customers.census(NEVER).customers:
+    context = LiveModel(store, settings).context()
+    model = context.require_model()
+    if at is None and context.clock == NEVER and store.customers.census(NEVER).customers:
         raise UserError("The stream clock has not started, as too few orders have been read. Give --at TIME.")
-    moment = at or situation.clock
-    pages = read_all(store.customers, situation)
+    moment = at or context.clock
+    pages = read_all(store.customers, context)
     if at_risk:
         listed = list(dict.fromkeys(store.customers.by_value()))
-        pages = (read(store.customers, listed[i : i + 5000], situation) for i in range(0, len(listed), 5000))
+        pages = (read(store.customers, listed[i : i + 5000], context) for i in range(0, len(listed), 5000))
     scores = []
     for records in pages:
         everyone = np.arange(len(records.customers))

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import msgspec
 from aiokafka import AIOKafkaProducer
 
-from churn_core import kafka
 from churn_core.events.message import Message, read_number, read_text
 from churn_core.events.rows import CANCEL, ORDER, REFUND
 from churn_core.progress import Progress
-from churn_core.settings import Settings
 from churn_core.times import DAY, format_iso
+from churn_io import kafka
+from churn_io.settings import Settings
 
 MOST_IN_FLIGHT = 20_000
 
@@ -25,7 +25,7 @@ class Outgoing(NamedTuple):
     value: bytes
 
 
-class Parcel:
+class SendQueue:
     """Collects checked messages, ready to produce."""
 
     def __init__(self) -> None:

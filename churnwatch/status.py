@@ -2,12 +2,12 @@
 
 import msgspec
 
-from churn_core import kafka
-from churn_core.settings import Settings
-from churn_core.store import Store
-from churn_core.store.control import HOLDS
-from churn_core.store.customers import MayEvict, StateLost
 from churn_core.times import NEVER, format_iso
+from churn_io import kafka
+from churn_io.settings import Settings
+from churn_io.store import Store
+from churn_io.store.control import HOLDS
+from churn_io.store.customers import MayEvict, StateLost
 
 
 class Status(msgspec.Struct):

@@ -1,1 +1,1 @@
-"""The worker: Faust agent, clock, timers, outbox and metrics."""
+"""The services on the stream: the worker, and delivery."""

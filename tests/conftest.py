@@ -6,8 +6,8 @@ import torch
 from hypothesis import settings as hypothesis_settings
 
 from churn_core.model.bundle import Bundle
-from churn_core.settings import Settings
-from churn_core.times import wall_clock
+from churn_io.clock import wall_clock
+from churn_io.settings import Settings
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.browser import browser_page, chromium_path

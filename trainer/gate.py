@@ -18,7 +18,7 @@ from churn_core.events.log import EventLog
 from churn_core.model.card import Card
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
-from churn_core.shares import lots
+from churn_core.shares import stable_fractions
 from churn_core.times import DAY
 from trainer.evaluation.intervals import auc, brier, ece, resample
 from trainer.evaluation.protocol import outcomes_at
@@ -42,7 +42,7 @@ class Verdict:
 
 def split_holdout(log: EventLog) -> tuple[EventLog, EventLog]:
     """Those who may be trained on, and those who never are."""
-    held = lots(log.customers, "gate") < HOLDOUT_PERCENT / 100
+    held = stable_fractions(log.customers, "gate") < HOLDOUT_PERCENT / 100
     return log.of(np.flatnonzero(~held)), log.of(np.flatnonzero(held))
 
 

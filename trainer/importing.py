@@ -3,18 +3,18 @@
 from collections.abc import Callable
 
 from churn_core.events.log import EventLog
-from churn_core.monitor.erasure import tombstones_in
 from churn_core.progress import Progress
-from churn_core.settings import Settings
-from churn_core.store import Store
-from trainer.archive.archive import Archive
-from trainer.archive.mirror import Mirror
-from trainer.backfill import Backfill, complete_until
+from churn_io.monitor.erasure import tombstones_in
+from churn_io.settings import Settings
+from churn_io.store import Store
+from trainer.history.archive import Archive
+from trainer.history.backfill import Backfill, complete_until
+from trainer.history.checkpoint import Checkpoints
 from trainer.refresh import churn_in_force, refresh
 
 
 def import_history(log: EventLog, settings: Settings, progress: Progress, say: Callable[[str], None]) -> None:
-    store, archive, mirror = Store(settings), Archive(settings), Mirror(settings.data_dir)
+    store, archive, mirror = Store(settings), Archive(settings), Checkpoints(settings.data_dir)
     mirror.require_state(store)
     store.control.create()
     if not store.control.read().caught_up:

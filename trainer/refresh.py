@@ -11,16 +11,17 @@ from churn_core.errors import TooLittleHistory
 from churn_core.model.bundle import Bundle
 from churn_core.model.card import Churn
 from churn_core.progress import Progress
-from churn_core.settings import Milliseconds, Settings
-from churn_core.store import Store
-from churn_core.store.control import Control
-from churn_core.store.registry import Decision
-from churn_core.times import NEVER, format_iso, wall_clock
-from trainer.archive.archive import Archive
-from trainer.backfill import complete_until
+from churn_core.times import NEVER, format_iso
+from churn_io.clock import wall_clock
+from churn_io.settings import Milliseconds, Settings
+from churn_io.store import Store
+from churn_io.store.control import Control
+from churn_io.store.registry import Decision
 from trainer.fitting.fit import MAX_EVENTS
+from trainer.fitting.training import train_model
 from trainer.gate import HOLDOUT_PERCENT, judge, split_holdout
-from trainer.training import train_model
+from trainer.history.archive import Archive
+from trainer.history.backfill import complete_until
 
 LEASE_SECONDS = 20
 

@@ -7,21 +7,22 @@ import threading
 import time
 from functools import partial
 
-from churn_core import kafka
 from churn_core.alerts.outcomes import Outcomes
 from churn_core.errors import UserError
-from churn_core.monitor.erasure import tombstones_in
-from churn_core.probes import Instruments, serving_probes
-from churn_core.process import patiently, run_until_stopped
-from churn_core.settings import Settings
-from churn_core.store import Store
-from churn_core.store.customers import StateLost
-from churn_core.store.registry import Decision
-from churn_core.times import DAY, HOUR, MINUTE, SECOND, wall_clock
-from trainer.archive.archive import Archive
-from trainer.archive.archiver import Archiver
-from trainer.archive.mirror import Mirror
-from trainer.outcomes import measure_outcomes
+from churn_core.times import DAY, HOUR, MINUTE, SECOND
+from churn_io import kafka
+from churn_io.clock import wall_clock
+from churn_io.monitor.erasure import tombstones_in
+from churn_io.probes import Instruments, serving_probes
+from churn_io.process import run_until_stopped, with_retries
+from churn_io.settings import Settings
+from churn_io.store import Store
+from churn_io.store.customers import StateLost
+from churn_io.store.registry import Decision
+from trainer.evaluation.outcomes import measure_outcomes
+from trainer.history.archive import Archive
+from trainer.history.archiver import Archiver
+from trainer.history.checkpoint import Checkpoints
 from trainer.refresh import Report, refresh
 
 log = logging.getLogger(__name__)
@@ -61,13 +62,13 @@ class Metrics(Instruments):
 class Trainer:
     def __init__(self, settings: Settings, store: Store, topics: kafka.Topics) -> None:
         self._settings, self._store = settings, store
-        self._archive, self._mirror = Archive(settings), Mirror(settings.data_dir)
+        self._archive, self._mirror = Archive(settings), Checkpoints(settings.data_dir)
         self._archiver = Archiver(self._archive, topics, settings)
         self._caught_up, self._stopping = asyncio.Event(), threading.Event()
         self._forgot_at = self._expired_on = 0
         self.metrics = Metrics()
 
-    def obstacle(self) -> str | None:
+    def blocked_reason(self) -> str | None:
         return None if self._caught_up.is_set() else "archiving the topics"
 
     async def once(self) -> Report:
@@ -83,7 +84,7 @@ class Trainer:
     async def _keep_archiving(self) -> None:
         """This needs no Redis, so an outage there costs no events."""
         while True:
-            self.metrics.archived.inc(await patiently(self._archiver.catch_up))
+            self.metrics.archived.inc(await with_retries(self._archiver.catch_up))
             self.metrics.archived_at.set_to_current_time()
             self._caught_up.set()
             await asyncio.sleep(self._settings.archive_every / SECOND)
@@ -91,7 +92,7 @@ class Trainer:
     async def _keep_mirroring(self) -> None:
         while True:
             try:
-                await patiently(partial(asyncio.to_thread, self._keep_house))
+                await with_retries(partial(asyncio.to_thread, self._keep_house))
             except StateLost as error:
                 log.error("%s", error)
             await asyncio.sleep(self._settings.archive_every / SECOND)
@@ -109,9 +110,9 @@ class Trainer:
 
     async def _keep_refreshing(self) -> None:
         await self._caught_up.wait()
-        await patiently(partial(asyncio.to_thread, self._judge))
+        await with_retries(partial(asyncio.to_thread, self._judge))
         while True:
-            control = await patiently(partial(asyncio.to_thread, self._store.control.read))
+            control = await with_retries(partial(asyncio.to_thread, self._store.control.read))
             every = self._settings.refresh_every
             if wall_clock() - control.refreshed_at >= (every if control.live else min(every, FIRST_MODEL_RETRY)):
                 await self._attempt()
@@ -130,7 +131,7 @@ class Trainer:
             log.error("The refresh failed: %s", error, exc_info=not isinstance(error, UserError))
             self.metrics.runs.labels("failed").inc()
             failure = Decision("", "failed", str(error) or type(error).__name__)
-            await patiently(partial(asyncio.to_thread, self._store.registry.note, failure))
+            await with_retries(partial(asyncio.to_thread, self._store.registry.note, failure))
             await asyncio.sleep(min(self._settings.refresh_every, FAILURE_RETRY) / SECOND)
         self.metrics.run_seconds.set(time.monotonic() - started)
 
@@ -156,6 +157,6 @@ async def serve(settings: Settings, *, once: bool) -> Report | None:
         trainer = Trainer(settings, store, topics)
         if once:
             return await trainer.once()
-        with serving_probes(settings, DEFAULT_PORT, trainer.metrics.registry, trainer.obstacle):
+        with serving_probes(settings, DEFAULT_PORT, trainer.metrics.registry, trainer.blocked_reason):
             await trainer.run()
         return None

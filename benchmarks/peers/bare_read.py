@@ -3,9 +3,9 @@
 import asyncio
 
 from benchmarks.peers.meter import Meter
-from churn_core import kafka
 from churn_core.events.message import decode
-from churn_core.settings import load_settings
+from churn_io import kafka
+from churn_io.settings import load_settings
 
 
 async def read() -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from quixstreams import Application
 
-from churn_core.settings import load_settings
+from churn_io.settings import load_settings
 
 settings = load_settings()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import faust
 
-from churn_core.settings import Settings
+from churn_io.settings import Settings
 
 
 def run_agent(settings: Settings, agent: Callable[..., Any], serializer: str) -> None:

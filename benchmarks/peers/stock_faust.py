@@ -5,7 +5,7 @@ from typing import Any
 from benchmarks.peers.batch_scoring import BatchScoring
 from benchmarks.peers.meter import Meter
 from benchmarks.peers.stock import run_agent
-from churn_core.settings import load_settings
+from churn_io.settings import load_settings
 
 settings, meter = load_settings(), Meter()
 score_batch = BatchScoring(settings)

@@ -8,7 +8,7 @@ from redis.asyncio import Redis
 from benchmarks.peers.meter import Meter
 from benchmarks.peers.one_step import OneStep
 from benchmarks.peers.stock import run_agent
-from churn_core.settings import load_settings
+from churn_io.settings import load_settings
 
 settings, meter, step = load_settings(), Meter(), OneStep(Path("model"))
 

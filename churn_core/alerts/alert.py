@@ -10,7 +10,7 @@ import msgspec
 
 from churn_core.alerts.policy import Action, Policy
 from churn_core.arrays import Structs
-from churn_core.model.facts import usual_gap_days
+from churn_core.events.facts import usual_gap_days
 from churn_core.times import DAY, NEVER, days_in_words, format_iso
 
 Kind = Literal["churnwatch.risk.raised", "churnwatch.risk.cleared"]

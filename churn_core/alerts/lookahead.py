@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from churn_core.alerts.bands import band_of
 from churn_core.alerts.policy import Policy
+from churn_core.alerts.scores import band_of
 from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.times import FOREVER, HOUR
 

@@ -6,8 +6,8 @@ from enum import IntEnum
 import numpy as np
 
 from churn_core.arrays import Floats, Ints, Mask, Structs
+from churn_core.events.facts import is_cancelled, is_scored
 from churn_core.model.card import Card, Churn
-from churn_core.model.facts import is_cancelled, is_scored
 from churn_core.times import FOREVER, NEVER
 
 QUIET_HORIZONS = 0.25

@@ -1,1 +1,1 @@
-"""The event, and the readers that make events from messages and files."""
+"""The event, the window of a customer's events, and the facts that follow from it."""

@@ -8,8 +8,8 @@ import numpy as np
 from churn_core.arrays import Ints, Structs, ranges
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, SIGNUP, TRAIT, type_code
+from churn_core.events.window import Windows
 from churn_core.model.card import Card
-from churn_core.model.window import Windows
 from churn_core.times import DAY, days_in_words
 
 RECENT_HORIZONS = 2

@@ -10,12 +10,12 @@ import numpy as np
 
 from churn_core.alerts.alert import Attended, Reason, describe_silence
 from churn_core.arrays import Floats, Ints
+from churn_core.events.facts import usual_gap_days
 from churn_core.events.rows import type_code, value_code
+from churn_core.events.window import Windows
 from churn_core.explain.counterfactuals import counterfactuals
-from churn_core.model.facts import usual_gap_days
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
-from churn_core.model.window import Windows
 from churn_core.times import DAY, days_in_words, format_iso
 
 MOST = 3

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from churn_core.disk import write_whole
 from churn_core.errors import UserError
 from churn_core.model.card import BUNDLE_FORMAT, Card
 from churn_core.times import format_iso
+from churn_io.disk import write_whole
 
 if TYPE_CHECKING:
     from churn_core.model.scoring import Model

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from churn_core.arrays import Codes, Floats, Ints, Mask, Structs
+from churn_core.compiled import compiled
 from churn_core.events.rows import CANCEL, ORDER, REFUND, SIGNUP, TRAIT, trait_code, type_code
+from churn_core.events.window import Windows
 from churn_core.model.card import Card
-from churn_core.model.compiled import compiled
-from churn_core.model.window import Windows
 from churn_core.times import DAY
 
 # Columns that age, in days.

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from churn_core.arrays import Floats, Ints, bounds_of, ranges
+from churn_core.events.window import Windows
 from churn_core.model.card import Card
 from churn_core.model.devices import upload
 from churn_core.model.features import NO_STEP, RunningFeatures, Trace
 from churn_core.model.network import BIN_EDGES, Network
-from churn_core.model.window import Windows
 from churn_core.times import DAY
 
 ROWS_AT_ONCE = 65_536

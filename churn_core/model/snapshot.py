@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from churn_core.arrays import Floats, Ints, Mask, Structs
+from churn_core.events.facts import facts_of, is_scored
 from churn_core.events.log import EventLog
-from churn_core.model.facts import facts_of, is_scored
+from churn_core.events.window import Windows
 from churn_core.model.scoring import Model
-from churn_core.model.window import Windows
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from churn_core.alerts.bands import UNSCORED
 from churn_core.alerts.lookahead import next_action
 from churn_core.alerts.policy import Action, after, is_raise
+from churn_core.alerts.scores import UNSCORED
 from churn_core.arrays import Floats, Ints, Mask, Structs
-from churn_core.model.facts import facts_of, has_joined
+from churn_core.events.facts import facts_of, has_joined
+from churn_core.events.window import VISITOR_MEMORY
 from churn_core.model.snapshot import Snapshot
-from churn_core.model.window import VISITOR_MEMORY
 from churn_core.monitor.announcing import announce, reband
-from churn_core.monitor.records import Records
-from churn_core.monitor.situation import Situation
-from churn_core.shares import lots
+from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Records
+from churn_core.shares import stable_fractions
 from churn_core.times import FOREVER, HOUR, MINUTE, NEVER, WEEK
 
 ALLOWANCE = MINUTE
@@ -21,27 +21,27 @@ RECHECK = 12 * HOUR
 SWAP_SPREAD = WEEK
 
 
-def expiry(facts: Structs, situation: Situation) -> Ints:
+def expiry(facts: Structs, context: Context) -> Ints:
     """When a record goes. A visitor's goes once the model ignores their visits, so no risk changes."""
-    dormant = facts["last_row"] + situation.dormant_after if situation.dormant_after else FOREVER
+    dormant = facts["last_row"] + context.dormant_after if context.dormant_after else FOREVER
     return np.where(has_joined(facts) | facts["has_traits"], dormant, facts["last_row"] + VISITOR_MEMORY + WEEK)
 
 
-def check_due(records: Records, situation: Situation) -> None:
+def check_due(records: Records, context: Context) -> None:
     """Check whoever is due, or was last checked under another model."""
     header = records.header
-    due = (header["due"] <= situation.clock) | (header["epoch"] != situation.epoch)
-    check_at_clock(records, due & records.exists, situation)
+    due = (header["due"] <= context.clock) | (header["epoch"] != context.epoch)
+    check_at_clock(records, due & records.exists, context)
 
 
-def check_at_clock(records: Records, wanted: Mask, situation: Situation) -> None:
+def check_at_clock(records: Records, wanted: Mask, context: Context) -> None:
     chosen = np.flatnonzero(wanted)
     if len(chosen):
-        check(records, chosen, np.full(len(chosen), situation.clock), situation, look_ahead=True)
+        check(records, chosen, np.full(len(chosen), context.clock), context, look_ahead=True)
 
 
-def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, look_ahead: bool) -> None:
-    model, policy, header = situation.require_model(), situation.policy, records.header
+def check(records: Records, chosen: Ints, now: Ints, context: Context, *, look_ahead: bool) -> None:
+    model, policy, header = context.require_model(), context.policy, records.header
     facts, status = facts_of(records.windows, policy.horizon, chosen), records.status.take(chosen)
     # A clear is not dated before its raise, nor before the order or the cancellation that brings it.
     now = np.where(status["at_risk"], np.maximum(now, status["raised_at"]), now)
@@ -51,21 +51,21 @@ def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, lo
     snapshot = records.snapshot(model, chosen, now)
     risk = snapshot.risk(now)
     actions = policy.decide(status, facts, risk, now)
-    expires = expiry(facts, situation)
-    gone = expires <= situation.clock
+    expires = expiry(facts, context)
+    gone = expires <= context.clock
     actions[gone | (is_raise(actions) & ~snapshot.scored)] = Action.NONE
 
-    silently = _raised_in_the_past(records, chosen, is_raise(actions), facts, situation)
-    put_off = _spread_after_swap(records, chosen, is_raise(actions) & ~silently, now, status, situation)
+    silently = _raised_in_the_past(records, chosen, is_raise(actions), facts, context)
+    put_off = _spread_after_swap(records, chosen, is_raise(actions) & ~silently, now, status, context)
     sending = is_raise(actions) & ~silently & ~put_off
-    if wave := sending.sum() > situation.room:
-        records.wave = situation.room > 0
-    held = sending & (wave | (now > situation.clock + ALLOWANCE))
+    if wave := sending.sum() > context.room:
+        records.wave = context.room > 0
+    held = sending & (wave | (now > context.clock + ALLOWANCE))
     actions[put_off | held] = Action.NONE
 
     new_status = after(status, actions, facts, now, silently)
     raised = np.flatnonzero(is_raise(actions))
-    new_status["held_out"][raised] = situation.held_out([records.customers[i] for i in chosen[raised].tolist()])
+    new_status["held_out"][raised] = context.held_out([records.customers[i] for i in chosen[raised].tolist()])
     records.status[chosen] = new_status
     sent = np.flatnonzero(new_status["sequence"] != status["sequence"])
     if len(sent):
@@ -77,20 +77,20 @@ def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, lo
             risk[sent],
             facts.take(sent),
             snapshot.take(sent),
-            situation,
+            context,
         )
 
     # Events ahead of the clock have set the band already, from a later risk than this.
     current = (facts["last_row"] < now) | (header["band"][chosen] == UNSCORED)
-    reband(records, chosen[current], now[current], risk[current], snapshot.scored[current], situation)
+    reband(records, chosen[current], now[current], risk[current], snapshot.scored[current], context)
 
-    due = _next_check(snapshot, new_status, facts, risk, now, situation, look_ahead)
+    due = _next_check(snapshot, new_status, facts, risk, now, context, look_ahead)
     if not look_ahead:
         # Keeping a sooner check means that a stream of events cannot put it off for ever.
         standing = np.where(header["due"][chosen] > now, header["due"][chosen], FOREVER)
         due = np.minimum(due, standing)
     due = np.where(held, now, np.minimum(due, expires))
-    header["due"][chosen], header["epoch"][chosen] = due, situation.epoch
+    header["due"][chosen], header["epoch"][chosen] = due, context.epoch
     header["checked_at"][chosen[~held]] = now[~held]
     header["risk"][chosen], header["value_at_risk"][chosen] = risk, risk * facts["usual_spend"]
     records.changed[chosen] = True
@@ -98,35 +98,35 @@ def check(records: Records, chosen: Ints, now: Ints, situation: Situation, *, lo
         records.erase(chosen[gone], np.where(has_joined(facts), facts["last_row"] + 1, NEVER)[gone])
 
 
-def _raised_in_the_past(records: Records, chosen: Ints, raising: Mask, facts: Structs, situation: Situation) -> Mask:
+def _raised_in_the_past(records: Records, chosen: Ints, raising: Mask, facts: Structs, context: Context) -> Mask:
     """Of those about to be raised, who was at risk already when monitoring began."""
-    status, since = records.status.take(chosen), situation.since
+    status, since = records.status.take(chosen), context.since
     recovered_meanwhile = (status["last_order"] == facts["last_order"]) & (status["last_order"] != NEVER)
     suspects: Mask = raising & (facts["last_order"] < since) & ~recovered_meanwhile
     if suspects.any():
         then = np.full(int(suspects.sum()), since)
-        past = records.snapshot(situation.require_model(), chosen[suspects], then)
-        suspects[suspects] = is_raise(situation.policy.decide(status[suspects], past.facts, past.risk(then), then))
+        past = records.snapshot(context.require_model(), chosen[suspects], then)
+        suspects[suspects] = is_raise(context.policy.decide(status[suspects], past.facts, past.risk(then), then))
     return suspects
 
 
 def _spread_after_swap(
-    records: Records, chosen: Ints, raising: Mask, now: Ints, status: Structs, situation: Situation
+    records: Records, chosen: Ints, raising: Mask, now: Ints, status: Structs, context: Context
 ) -> Mask:
     """Put off the raises that only new weights bring, but never past the old model's own next check."""
     epoch, old_due = records.header["epoch"][chosen], records.header["due"][chosen]
-    put_off: Mask = raising & (epoch != situation.epoch) & (epoch != 0) & (old_due > now)
+    put_off: Mask = raising & (epoch != context.epoch) & (epoch != 0) & (old_due > now)
     if put_off.any():
-        turns = lots([records.customers[index] for index in chosen[put_off].tolist()], "swap")
+        turns = stable_fractions([records.customers[index] for index in chosen[put_off].tolist()], "swap")
         turn = now[put_off] + 1 + (turns * SWAP_SPREAD).astype(np.int64)
         status["not_before"][put_off] = np.minimum(turn, old_due[put_off])
     return put_off
 
 
 def _next_check(
-    snapshot: Snapshot, status: Structs, facts: Structs, risk: Floats, now: Ints, situation: Situation, look_ahead: bool
+    snapshot: Snapshot, status: Structs, facts: Structs, risk: Floats, now: Ints, context: Context, look_ahead: bool
 ) -> Ints:
-    policy = situation.policy
+    policy = context.policy
     earliest = np.where(status["at_risk"], 0, policy.earliest_raise(status, facts))
     if not look_ahead:
         return np.where(earliest > now, earliest, now + RECHECK)

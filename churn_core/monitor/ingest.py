@@ -3,14 +3,14 @@
 import numpy as np
 
 from churn_core.arrays import Ints, Mask, Structs
+from churn_core.events.facts import facts_of, has_joined, is_scored
 from churn_core.events.log import EventLog
-from churn_core.model.facts import facts_of, has_joined, is_scored
+from churn_core.events.window import REWRITTEN
 from churn_core.model.scoring import Model
-from churn_core.model.window import REWRITTEN
 from churn_core.monitor.announcing import reband
 from churn_core.monitor.checks import ALLOWANCE, check, expiry
-from churn_core.monitor.records import Records
-from churn_core.monitor.situation import Situation
+from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Records
 from churn_core.times import HOUR
 
 MOST_STEPS = 64
@@ -19,14 +19,14 @@ SETTLING = HOUR
 """The wait before acting on late events, in case they are the start of a backfill."""
 
 
-def ingest(records: Records, log: EventLog, situation: Situation) -> None:
+def ingest(records: Records, log: EventLog, context: Context) -> None:
     done = absorb(records, log)
-    model = situation.model
+    model = context.model
     if model is None:
         return
     facts = facts_of(records.windows, model.card.horizon)
     _step(records, model, done, has_joined(facts))
-    _follow_up(records, facts, situation)
+    _follow_up(records, facts, context)
 
 
 def absorb(records: Records, log: EventLog) -> Ints:
@@ -51,29 +51,29 @@ def _step(records: Records, model: Model, done: Ints, joined: Mask) -> None:
     records.fresh |= stepping
 
 
-def _follow_up(records: Records, facts: Structs, situation: Situation) -> None:
+def _follow_up(records: Records, facts: Structs, context: Context) -> None:
     """Decide now where that is safe and could matter; set everyone else a cheap first check."""
-    policy, clock, header, status = situation.policy, situation.clock, records.header, records.status
+    policy, clock, header, status = context.policy, context.clock, records.header, records.status
     newest = facts["last_row"] + 1
     timely = records.fresh & (np.abs(newest - clock) <= ALLOWANCE)
     now = np.where(timely, np.maximum(newest, clock), clock)
     earliest = np.where(status["at_risk"], 0, policy.earliest_raise(status, facts))
 
     settled = policy.settled(status, facts) != 0
-    swapped = (header["epoch"] != situation.epoch) & (header["epoch"] != 0)
-    urgent = records.changed & (settled | swapped | (timely & (now >= earliest))) & situation.monitoring
+    swapped = (header["epoch"] != context.epoch) & (header["epoch"] != 0)
+    urgent = records.changed & (settled | swapped | (timely & (now >= earliest))) & context.monitoring
 
     # An event dated far ahead must not put off the check that a late one, in the same batch, calls for.
     first_check = np.where(records.fresh & (newest > clock), newest, clock + SETTLING)
     first_check = np.minimum(first_check, clock + 12 * SETTLING)
     due = np.maximum(np.minimum(np.where(swapped, clock, header["due"]), first_check), earliest)
-    due = np.minimum(due, expiry(facts, situation))
+    due = np.minimum(due, expiry(facts, context))
     waiting = records.changed & ~urgent
-    header["due"][waiting], header["epoch"][waiting] = due[waiting], situation.epoch
-    news = np.flatnonzero(waiting & records.fresh & situation.monitoring)
+    header["due"][waiting], header["epoch"][waiting] = due[waiting], context.epoch
+    news = np.flatnonzero(waiting & records.fresh & context.monitoring)
     if len(news):
         at, known = np.maximum(newest[news], clock), facts.take(news)
-        risk = situation.require_model().risk(records.states[news], known["last_row"], at)
-        reband(records, news, at, risk, is_scored(known, policy.churn), situation)
+        risk = context.require_model().risk(records.states[news], known["last_row"], at)
+        reband(records, news, at, risk, is_scored(known, policy.churn), context)
     if urgent.any():
-        check(records, np.flatnonzero(urgent), now[urgent], situation, look_ahead=False)
+        check(records, np.flatnonzero(urgent), now[urgent], context, look_ahead=False)

@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from churn_core.errors import UserError
-from churn_core.settings import Settings
+from churn_io.settings import Settings
 from churnwatch.cli.offline import file_end, read_events
 from churnwatch.cli.options import FITTING, READING, Files, Json, Seed, read_time, time_option, with_settings
 from churnwatch.terminal import progress_bars, remark, show, show_table
@@ -30,9 +30,9 @@ def backtest(
     json: Json = False,
 ) -> None:
     """Compare every method on your own history, and replay the alerts."""
-    from churn_core.files.reading import read_columns
+    from churn_io.sources.files.reading import read_columns
+    from churnwatch.report.page import render
     from trainer.backtest import history, table, tables
-    from trainer.report.page import render
 
     known = history.Plan().methods
     chosen = list(dict.fromkeys(name.strip() for name in methods.split(","))) if methods else known

@@ -9,7 +9,7 @@ import msgspec
 import typer
 
 from churn_core.errors import UserError
-from churn_core.settings import Settings
+from churn_io.settings import Settings
 from churnwatch.cli.options import KAFKA, REDIS, Json, read_time, time_option, with_settings
 from churnwatch.terminal import show, show_table
 
@@ -21,7 +21,7 @@ def alerts(
     json: Json = False,
 ) -> None:
     """Follow the alert topic, until Ctrl-C."""
-    from churn_core.process import run_until_stopped
+    from churn_io.process import run_until_stopped
     from churnwatch.following import alert_line, follow_alerts
 
     async def print_alerts() -> None:
@@ -41,7 +41,7 @@ def customers(
     at: Annotated[str | None, time_option("Score from the events before this. Default: the stream clock.")] = None,
 ) -> None:
     """Print the score table from Redis, as CSV."""
-    from churn_core.store import Store
+    from churn_io.store import Store
 
     moment, store = read_time(at, "--at"), Store(settings)
     from churnwatch.score_table import riskiest_first, stored_scores, write_scores
@@ -61,26 +61,26 @@ def status(settings: Settings, json: Json = False) -> None:
 @with_settings(*REDIS, "device")
 def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
     """Show one customer's risk, the reasons for it, their survival curve and their events."""
-    from churn_core.monitor.live import LiveModel
-    from churn_core.monitor.lookup import look_up
-    from churn_core.store import Store
-    from churnwatch.portraits import describe
+    from churn_io.monitor.live import LiveModel
+    from churn_io.monitor.lookup import look_up
+    from churn_io.store import Store
+    from churnwatch.customer_text import describe
 
     store = Store(settings)
-    portrait = look_up(store, LiveModel(store, settings).situation(), customer_id.strip())
+    detail = look_up(store, LiveModel(store, settings).context(), customer_id.strip())
     if json:
-        print(msgspec.json.encode(portrait).decode())
+        print(msgspec.json.encode(detail).decode())
     else:
-        show(describe(portrait))
+        show(describe(detail))
 
 
 @with_settings(*KAFKA, *REDIS, "data_dir")
 def outcomes(settings: Settings, json: Json = False) -> None:
     """Show how the alerts turned out, and what acting on them was worth."""
-    from churn_core.store import Store
-    from trainer.archive.archive import Archive
-    from trainer.archive.archiver import archive_now
-    from trainer.outcomes import measure_outcomes
+    from churn_io.store import Store
+    from trainer.evaluation.outcomes import measure_outcomes
+    from trainer.history.archive import Archive
+    from trainer.history.archiver import archive_now
 
     store, archive = Store(settings), Archive(settings)
     if not archive.folder.is_dir():

@@ -6,8 +6,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from churn_core.settings import Settings
 from churn_core.times import format_iso
+from churn_io.settings import Settings
 from churnwatch.cli.options import REDIS, Json, with_settings
 from churnwatch.terminal import show, show_table
 
@@ -18,7 +18,7 @@ app = typer.Typer(help="Publish, list and roll back models.", no_args_is_help=Tr
 @with_settings(*REDIS, "data_dir")
 def publish(settings: Settings, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Make a bundle the live model, with no gate. Workers swap to it with no restart."""
-    from trainer.by_hand import publish
+    from trainer.publishing import publish
 
     show(f"Model {publish(folder, settings)} is live.")
 
@@ -27,7 +27,7 @@ def publish(settings: Settings, folder: Annotated[Path, typer.Argument(metavar="
 @with_settings(*REDIS)
 def list_(settings: Settings, json: Json = False) -> None:
     """Show what became of each model, and why. The newest comes last."""
-    from churn_core.store import Store
+    from churn_io.store import Store
 
     store = Store(settings)
     control, history = store.control.read(), store.registry.history()
@@ -55,7 +55,7 @@ def rollback(
     settings: Settings, version: Annotated[str | None, typer.Argument(help="Default: the one before.")] = None
 ) -> None:
     """Go back to an earlier model, and hold it there until `models release`."""
-    from trainer.by_hand import roll_back
+    from trainer.publishing import roll_back
 
     show(f"Model {roll_back(version, settings)} is live, and stays so until `churnwatch models release`.")
 
@@ -64,6 +64,6 @@ def rollback(
 @with_settings(*REDIS, "data_dir")
 def release(settings: Settings) -> None:
     """Let the trainer publish again after a rollback."""
-    from trainer.by_hand import release
+    from trainer.publishing import release
 
     show("The trainer may publish again." if release(settings) else "No rollback was holding.")

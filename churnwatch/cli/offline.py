@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from churn_core.settings import Settings
-from churn_core.times import format_iso, wall_clock
+from churn_core.times import format_iso
+from churn_io.clock import wall_clock
+from churn_io.settings import Settings
 from churnwatch.cli.options import (
     FITTING,
     READING,
@@ -21,12 +22,12 @@ from churnwatch.terminal import progress_bars, remark, show
 
 if TYPE_CHECKING:
     from churn_core.events.log import EventLog
-    from churn_core.files.reading import Visitor
     from churn_core.model.card import Churn
+    from churn_io.sources.files.reading import Visitor
 
 
 def read_events(files: list[Path], settings: Settings, visit: "Visitor | None" = None) -> "EventLog":
-    from churn_core.files.reading import read_files
+    from churn_io.sources.files.reading import read_files
 
     with progress_bars() as progress:
         return read_files(files, settings, progress, visit, remark)
@@ -53,7 +54,7 @@ def train(
     given = read_time(until, "--until")
     log = read_events(files, settings)
     from churn_core.model.bundle import Bundle
-    from trainer.training import train_model
+    from trainer.fitting.training import train_model
 
     with progress_bars() as progress:
         end = given or file_end(log, settings.churn or "inactivity")

@@ -8,8 +8,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from churn_core.settings import Settings
 from churn_core.times import HOUR, NEVER
+from churn_io.settings import Settings
 from churnwatch.cli.offline import read_events
 from churnwatch.cli.options import FITTING, KAFKA, READING, REDIS, Files, Json, with_settings
 from churnwatch.terminal import progress_bars, remark, show, show_table
@@ -18,19 +18,19 @@ from churnwatch.terminal import progress_bars, remark, show, show_table
 @with_settings(*KAFKA, *READING)
 def send(settings: Settings, files: Files) -> None:
     """Produce a file's events to the topics, in time order."""
-    from churnwatch.sending import Parcel, send_all
+    from churnwatch.sending import SendQueue, send_all
 
-    parcel = Parcel()
-    read_events(files, settings, parcel.add)
+    queue = SendQueue()
+    read_events(files, settings, queue.add)
     with progress_bars() as progress:
-        asyncio.run(send_all(parcel.in_order(), settings, progress))
-    show(f"Sent {len(parcel):,} events.")
+        asyncio.run(send_all(queue.in_order(), settings, progress))
+    show(f"Sent {len(queue):,} events.")
 
 
 @with_settings(*REDIS, "data_dir", "threshold", *FITTING, *READING)
 def import_(settings: Settings, files: Files) -> None:
     """Load history into the archive and Redis, with no alerts. Trains a first model if there is none."""
-    from churn_core.store import Store
+    from churn_io.store import Store
 
     Store(settings)
     log = read_events(files, settings)
@@ -44,7 +44,7 @@ def import_(settings: Settings, files: Files) -> None:
 @with_settings(*KAFKA, *REDIS, "data_dir", "device", "timezone")
 def rebuild(settings: Settings) -> None:
     """Restore Redis from the archive, and from the topics where the archive ends."""
-    from trainer.rebuilding import rebuild
+    from trainer.history.rebuilding import rebuild
 
     with progress_bars() as progress:
         rebuild(settings, progress)
@@ -52,7 +52,7 @@ def rebuild(settings: Settings) -> None:
 
 
 def _census(settings: Settings) -> str:
-    from churn_core.store import Store
+    from churn_io.store import Store
 
     census = Store(settings).customers.census(NEVER)
     return f"Redis holds {census.customers:,} customers, {census.at_risk:,} of them at risk."
@@ -61,7 +61,7 @@ def _census(settings: Settings) -> str:
 @with_settings(*REDIS)
 def pause(settings: Settings) -> None:
     """Hold alerts back. Events are still applied, and clears still sent."""
-    from churn_core.store import Store
+    from churn_io.store import Store
 
     Store(settings).control.set(paused=1)
     show("Alerts are held until `churnwatch resume`.")
@@ -73,8 +73,8 @@ def resume(
     relearn: Annotated[bool, typer.Option("--relearn", help="Take today's order rate as the new normal.")] = False,
 ) -> None:
     """Lift every hold. Each customer is checked again before any alert."""
-    from churn_core.store import Store
-    from churn_core.store.rates import KEPT
+    from churn_io.store import Store
+    from churn_io.store.rates import KEPT
 
     store = Store(settings)
     control = store.control.read()
@@ -88,11 +88,11 @@ def resume(
 @with_settings(*REDIS, "data_dir")
 def forget(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Erase a customer from Redis and the archive. No replay brings their events back."""
-    from churn_core.monitor import erasure
-    from churn_core.monitor.live import LiveModel
-    from churn_core.store import Store
+    from churn_io.monitor import erasure
+    from churn_io.monitor.live import LiveModel
+    from churn_io.store import Store
     from stream_app.delivery import queue
-    from trainer.archive.archive import Archive
+    from trainer.history.archive import Archive
 
     queue.forget(settings.data_dir, customer_id.strip())
     store, archive = Store(settings), Archive(settings)

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from churn_core.errors import UserError
-from churn_core.settings import Settings, load_settings
 from churn_core.times import parse_iso
+from churn_io.settings import Settings, load_settings
 
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Events: CSV, xlsx, JSON Lines or Parquet.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

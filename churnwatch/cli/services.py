@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from churn_core.settings import Settings
+from churn_io.settings import Settings
 from churnwatch.cli.options import FITTING, HTTP, KAFKA, REDIS, with_settings
 from churnwatch.terminal import show
 
@@ -24,8 +24,8 @@ from churnwatch.terminal import show
 )
 def worker(settings: Settings) -> None:
     """Run the Faust worker: read events, keep customers' state, and send alerts."""
-    from churn_core.process import start_logging
-    from stream_app.worker import serve
+    from churn_io.process import start_logging
+    from stream_app.worker.service import serve
 
     start_logging(settings.log_format)
     asyncio.run(serve(settings))
@@ -36,7 +36,7 @@ def trainer(
     settings: Settings, once: Annotated[bool, typer.Option("--once", help="Catch up, refresh, and exit.")] = False
 ) -> None:
     """Archive the topics, and refresh the model on a schedule."""
-    from churn_core.process import start_logging
+    from churn_io.process import start_logging
     from trainer.service import serve
 
     start_logging(settings.log_format)
@@ -52,7 +52,7 @@ def deliver(
     ] = False,
 ) -> None:
     """Post alerts to a webhook, and digests to Slack."""
-    from churn_core.process import start_logging
+    from churn_io.process import start_logging
     from stream_app.delivery.service import queues_of, serve
 
     if retry_parked:
@@ -68,7 +68,7 @@ def console(
     new_token: Annotated[bool, typer.Option("--new-token", help="Make a token, and log a link that holds it.")] = False,
 ) -> None:
     """Serve the web console and its API."""
-    from churn_core.process import start_logging
+    from churn_io.process import start_logging
     from churnwatch.console.app import serve
 
     start_logging(settings.log_format)

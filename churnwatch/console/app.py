@@ -15,17 +15,17 @@ from pydantic import BeforeValidator, Field
 from redis.exceptions import RedisError
 
 from churn_core.errors import UserError
-from churn_core.explain.portrait import Portrait
-from churn_core.monitor.listing import Filters
-from churn_core.monitor.lookup import UnknownCustomer
-from churn_core.probes import cannot_listen
-from churn_core.settings import Settings
+from churn_core.explain.detail import CustomerDetail
 from churn_core.times import format_iso
+from churn_io.monitor.listing import Filters
+from churn_io.monitor.lookup import UnknownCustomer
+from churn_io.probes import cannot_listen
+from churn_io.settings import Settings
 from churnwatch.console.access import Guard, is_loopback
 from churnwatch.console.views import ModelReport, Overview, Page, Views
+from churnwatch.report.charts import outcomes_chart, survival_chart, timeline_chart
+from churnwatch.report.templating import templates
 from churnwatch.schemas import schema_of
-from trainer.report.charts import outcomes_chart, survival_chart, timeline_chart
-from trainer.report.templating import templates
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def _add_api(app: FastAPI, views: Views) -> None:
     def model() -> Response:
         return json(views.model())
 
-    for handler, kind in ((overview, Overview), (at_risk, Page), (customer, Portrait), (model, ModelReport)):
+    for handler, kind in ((overview, Overview), (at_risk, Page), (customer, CustomerDetail), (model, ModelReport)):
         route(handler.__name__.replace("_", "-"), kind)(handler)
 
     @app.get("/api/at-risk.csv", response_class=StreamingResponse)
@@ -93,11 +93,11 @@ def _add_pages(app: FastAPI, views: Views) -> None:
 
     @app.get("/customer", include_in_schema=False)
     def customer(customer_id: CustomerId) -> Response:
-        portrait, overview, card = views.customer(customer_id), views.overview(), views.card()
+        detail, overview, card = views.customer(customer_id), views.overview(), views.card()
         charts = []
-        if portrait.risk_history:
-            charts = [timeline_chart(portrait, overview.threshold or 0), survival_chart(portrait, card.churn)]
-        return render("customer", overview=overview, portrait=portrait, charts=charts)
+        if detail.risk_history:
+            charts = [timeline_chart(detail, overview.threshold or 0), survival_chart(detail, card.churn)]
+        return render("customer", overview=overview, detail=detail, charts=charts)
 
     @app.get("/model", include_in_schema=False)
     def model() -> Response:

@@ -10,16 +10,16 @@ import msgspec
 
 from churn_core.alerts.outcomes import Outcomes
 from churn_core.errors import UserError
-from churn_core.explain.portrait import Portrait
+from churn_core.explain.detail import CustomerDetail
 from churn_core.model.card import Card
-from churn_core.monitor.listing import Filters, Listed, candidates, listed
-from churn_core.monitor.live import LiveModel
-from churn_core.monitor.lookup import look_up
-from churn_core.settings import Settings
-from churn_core.store import Store
-from churn_core.store.control import HOLDS
-from churn_core.store.registry import Decision
 from churn_core.times import format_iso
+from churn_io.monitor.listing import Filters, Listed, candidates, listed
+from churn_io.monitor.live import LiveModel
+from churn_io.monitor.lookup import look_up
+from churn_io.settings import Settings
+from churn_io.store import Store
+from churn_io.store.control import HOLDS
+from churn_io.store.registry import Decision
 from churnwatch.score_table import as_text
 
 PAGE_ROWS = 50
@@ -63,8 +63,8 @@ class Views:
 
     def overview(self) -> Overview:
         control = self._store.control.read()
-        situation, census = self._live.situation(control), self._store.customers.census(control.clock)
-        threshold = situation.policy.threshold if situation.model else None
+        context, census = self._live.context(control), self._store.customers.census(control.clock)
+        threshold = context.policy.threshold if context.model else None
         clock = format_iso(control.clock) if control.clock else None
         return Overview(census.customers, census.at_risk, clock, threshold, HOLDS.get(control.hold or ""))
 
@@ -73,25 +73,25 @@ class Views:
         examined, skip = islice(found, MOST_EXAMINED), (number - 1) * PAGE_ROWS
         if not filters.need_records:
             examined, skip = islice(examined, skip, skip + PAGE_ROWS + 1), 0
-        rows = list(islice(listed(self._store, self._live.situation(), examined, filters), skip, skip + PAGE_ROWS + 1))
+        rows = list(islice(listed(self._store, self._live.context(), examined, filters), skip, skip + PAGE_ROWS + 1))
         more = len(rows) > PAGE_ROWS
         return Page(rows[:PAGE_ROWS], number, more, not more and next(found, None) is not None)
 
     def export(self, filters: Filters) -> Iterator[str]:
         """Fails at once where there is no model or no Redis, since a response cannot once it has begun."""
-        situation = self._live.situation()
-        situation.require_model()
-        return _as_csv(listed(self._store, situation, candidates(self._store, filters), filters))
+        context = self._live.context()
+        context.require_model()
+        return _as_csv(listed(self._store, context, candidates(self._store, filters), filters))
 
     def card(self) -> Card:
-        return self._live.situation().require_model().card
+        return self._live.context().require_model().card
 
-    def customer(self, customer: str) -> Portrait:
-        return look_up(self._store, self._live.situation(), customer)
+    def customer(self, customer: str) -> CustomerDetail:
+        return look_up(self._store, self._live.context(), customer)
 
     def model(self) -> ModelReport:
         control = self._store.control.read()
-        model = self._live.situation(control).model
+        model = self._live.context(control).model
         history = self._store.registry.history()[::-1]
         return ModelReport(model.card if model else None, control.pinned, history, self._store.control.outcomes())
 

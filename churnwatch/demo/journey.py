@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 from churn_core.errors import UserError
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message
-from churn_core.times import DAY, parse_iso, wall_clock
-from churnwatch.sending import Parcel
+from churn_core.times import DAY, parse_iso
+from churn_io.clock import wall_clock
+from churnwatch.sending import SendQueue
 
 SPLIT = parse_iso("2017-10-01")
 HORIZON = 14 * DAY
@@ -28,11 +29,11 @@ def _table(name: str) -> Any:
         return pq.ParquetFile(file).read()
 
 
-def read_journey() -> tuple[EventLog, Parcel]:
-    builder, parcel = LogBuilder(wall_clock()), Parcel()
+def read_journey() -> tuple[EventLog, SendQueue]:
+    builder, queue = LogBuilder(wall_clock()), SendQueue()
     for message in _messages():
-        parcel.add(message, *builder.add(message))
-    return builder.build(), parcel
+        queue.add(message, *builder.add(message))
+    return builder.build(), queue
 
 
 def _messages() -> Iterator[Message]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from churn_core.errors import UserError
-from churn_core.settings import PREFIX, Settings
+from churn_io.settings import PREFIX, Settings
 
 STOP_SECONDS = 10
 START_SECONDS = 60

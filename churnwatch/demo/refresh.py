@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from churn_core.settings import Settings
-from churn_core.store import Store
+from churn_io.settings import Settings
+from churn_io.store import Store
 from churnwatch.demo.processes import Child, churnwatch_command, environment_for, running
 from churnwatch.terminal import show
 

@@ -14,24 +14,24 @@ from churn_core.alerts.alert import RAISED, Alert
 from churn_core.errors import UserError
 from churn_core.events.log import EventLog
 from churn_core.events.span import end_of, start_of
-from churn_core.files.reading import read_files
 from churn_core.model.card import Card
-from churn_core.settings import Milliseconds, Settings
-from churn_core.store import Store
 from churn_core.times import DAY, NEVER, format_date, parse_iso
+from churn_io.settings import Milliseconds, Settings
+from churn_io.sources.files.reading import read_files
+from churn_io.store import Store
 from churnwatch.demo import journey
 from churnwatch.demo.processes import Child, churnwatch_command, environment_for, free_port, running
 from churnwatch.demo.refresh import Refresh
-from churnwatch.demo.replay import Replay
-from churnwatch.demo.stage import configured_stage, own_stage, private_stage
-from churnwatch.sending import Parcel
+from churnwatch.demo.services import configured_services, own_services, private_services
+from churnwatch.demo.streaming import Replay
+from churnwatch.sending import SendQueue
 from churnwatch.terminal import progress_bars, remark, show, show_table
-from trainer.archive.archive import Archive
-from trainer.archive.archiver import archive_now
+from trainer.evaluation.outcomes import measure_outcomes
 from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge
 from trainer.fitting.horizon import settle_horizon
+from trainer.history.archive import Archive
+from trainer.history.archiver import archive_now
 from trainer.importing import import_history
-from trainer.outcomes import measure_outcomes
 
 LONG_STREAM = 150 * DAY
 """Each day takes about half a second."""
@@ -45,18 +45,18 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="churnwatch-demo-")))
             # PyTorch makes this folder as soon as it trains, and would leave it behind.
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "torch")
-            log, parcel = _read(files, settings)
+            log, queue = _read(files, settings)
             end = end_of(log, orders_lead=settings.churn != "cancel")
             split, horizon = (
                 _split(log, end, settings) if files else (journey.SPLIT, settings.horizon or journey.HORIZON)
             )
             settings = settings.model_copy(update={"horizon": Milliseconds(horizon)})
-            stage = own_stage if feed else configured_stage if use_configured else private_stage
-            staged = stack.enter_context(stage(settings, folder))
+            services = own_services if feed else configured_services if use_configured else private_services
+            staged = stack.enter_context(services(settings, folder))
 
             card = _prepare(log.before(split), split, staged)
             children = {} if feed else _start(["worker", *["console"] * stay], staged, stack, folder)
-            later = [event for event in parcel.in_order() if split <= event.at < end]
+            later = [event for event in queue.in_order() if split <= event.at < end]
             remark(f"Streaming {len(later):,} events from {format_date(split)} on. A line shows a day's top alert.")
             replay = Replay(staged, list(children.values()), None if feed else Refresh(staged, stack, folder))
             asyncio.run(replay.run(later))
@@ -93,11 +93,11 @@ def _addresses(staged: Settings) -> str:
     return f" --redis-url {staged.redis_url.get_secret_value()}\nKafka is at {staged.kafka_brokers}."
 
 
-def _read(files: list[Path], settings: Settings) -> tuple[EventLog, Parcel]:
+def _read(files: list[Path], settings: Settings) -> tuple[EventLog, SendQueue]:
     if files:
-        parcel = Parcel()
+        queue = SendQueue()
         with progress_bars() as progress:
-            return read_files(files, settings, progress, parcel.add, remark), parcel
+            return read_files(files, settings, progress, queue.add, remark), queue
     remark("The Complete Journey, by 84.51°: a year of 2,469 households at a grocer.")
     return journey.read_journey()
 

@@ -11,12 +11,13 @@ from functools import partial
 import aiohttp
 from aiokafka.errors import CommitFailedError
 
-from churn_core import kafka
 from churn_core.alerts.alert import alerts_among
-from churn_core.probes import Instruments, serving_probes
-from churn_core.process import patiently, run_until_stopped
-from churn_core.settings import Settings
-from churn_core.times import HOUR, MINUTE, SECOND, wall_clock
+from churn_core.times import HOUR, MINUTE, SECOND
+from churn_io import kafka
+from churn_io.clock import wall_clock
+from churn_io.probes import Instruments, serving_probes
+from churn_io.process import run_until_stopped, with_retries
+from churn_io.settings import Settings
 from stream_app.delivery.queue import Queue, connect
 from stream_app.delivery.sinks import Post, Sink, sinks_of
 
@@ -48,7 +49,7 @@ def back_off(failures: int, longest: int) -> int:
     return int(min(SECOND * 2 ** min(failures, 30), longest) * random.uniform(0.75, 1))
 
 
-class Courier:
+class Sender:
     def __init__(self, sink: Sink, queue: Queue, session: aiohttp.ClientSession, metrics: Metrics) -> None:
         self._sink, self._queue, self._session, self._metrics = sink, queue, session, metrics
 
@@ -101,14 +102,14 @@ async def _collect(settings: Settings, queues: list[Queue], caught_up: asyncio.E
     )
     async with kafka.started(consumer, settings):
         while True:
-            fetched = await patiently(partial(consumer.getmany, timeout_ms=500, max_records=2000))
+            fetched = await with_retries(partial(consumer.getmany, timeout_ms=500, max_records=2000))
             alerts = alerts_among(record for records in fetched.values() for record in records)
             for queue in queues:
                 queue.add(alerts, wall_clock())
             if fetched:
                 # The queue passes over a repeat, so a commit that a rebalance overtakes costs nothing.
                 with contextlib.suppress(CommitFailedError):
-                    await patiently(consumer.commit)
+                    await with_retries(consumer.commit)
             own = {partition: end for partition, end in partitions.items() if partition in consumer.assignment()}
             if not caught_up.is_set() and own and not await kafka.unread(consumer, own):
                 caught_up.set()
@@ -122,14 +123,14 @@ def queues_of(settings: Settings) -> list[tuple[Sink, Queue]]:
 async def serve(settings: Settings) -> None:
     routes, metrics, caught_up = queues_of(settings), Metrics(), asyncio.Event()
 
-    async def carry(courier: Courier) -> None:
+    async def carry(sender: Sender) -> None:
         # The backlog comes in first, so that a budget goes to the best of it.
         await caught_up.wait()
-        await courier.run()
+        await sender.run()
 
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as session:
-        couriers = [carry(Courier(sink, queue, session, metrics)) for sink, queue in routes]
+        senders = [carry(Sender(sink, queue, session, metrics)) for sink, queue in routes]
         with serving_probes(
             settings, DEFAULT_PORT, metrics.registry, lambda: None if caught_up.is_set() else "reading the backlog"
         ):
-            await run_until_stopped([_collect(settings, [queue for _, queue in routes], caught_up), *couriers])
+            await run_until_stopped([_collect(settings, [queue for _, queue in routes], caught_up), *senders])

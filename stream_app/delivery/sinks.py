@@ -12,8 +12,8 @@ import msgspec
 
 from churn_core.alerts.alert import RAISED, decode_alert
 from churn_core.errors import UserError
-from churn_core.settings import Settings
 from churn_core.times import SECOND
+from churn_io.settings import Settings
 from stream_app.delivery.queue import Waiting
 
 DIGEST_LINES = 20

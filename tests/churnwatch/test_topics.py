@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jsonschema
 
-from churn_core.settings import Settings
+from churn_io.settings import Settings
 from churnwatch.schemas import asyncapi, json_schemas
 from tests.harness.events import event, regular, till, write_jsonl
 from tests.harness.installation import risks_in

@@ -5,7 +5,7 @@ import socket
 import socketserver
 import threading
 
-from churn_core.store.connection import Script
+from churn_io.store.connection import Script
 
 COMMIT = Script("commit").sha.encode()
 

@@ -13,17 +13,18 @@ import pytest
 
 from churn_core.alerts.policy import is_raise
 from churn_core.model.bundle import Bundle
-from churn_core.monitor.live import LiveModel
-from churn_core.monitor.transaction import read_all
-from churn_core.times import DAY, wall_clock
+from churn_core.times import DAY
+from churn_io.clock import wall_clock
+from churn_io.monitor.live import LiveModel
+from churn_io.monitor.transaction import read_all
 from churnwatch.demo.processes import free_port, private_redis
-from stream_app.fetches import SESSION_SECONDS
+from stream_app.worker.fetches import SESSION_SECONDS
 from tests.faults.cutting_proxy import CuttingProxy
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.events import HORIZON_DAYS, day, event, log_of, shop, when
 from tests.harness.installation import Installation, time_of, wait_for
 from tests.harness.tools import require
-from trainer.archive.archive import Archive
+from trainer.history.archive import Archive
 
 KINDS = ["kill", "freeze", "scale", "restart_redis", "restart_broker", "cut", "swap"]
 FAULTS, SEED = int(os.environ.get("FAULTS", len(KINDS))), int(os.environ.get("SEED", 0))
@@ -159,8 +160,8 @@ def assert_alerts_are_whole(alerts, site):
     assert len(ids) > 20
     assert {len(each) for each in ids.values()} == {1}
 
-    situation = LiveModel(site.store, site.settings).situation()
-    for records in read_all(site.store.customers, situation):
+    context = LiveModel(site.store, site.settings).context()
+    for records in read_all(site.store.customers, context):
         for customer, status in zip(records.customers, records.status, strict=True):
             theirs = by_customer.pop(customer, {})
             # Every alert that was decided is on the topic: raises and clears by turns, a cool-down apart.
@@ -169,8 +170,8 @@ def assert_alerts_are_whole(alerts, site):
             raises = [time_of(theirs[number]) for number in sorted(theirs)[::2]]
             assert (np.diff(raises) >= HORIZON_DAYS * DAY).all()
         # And nobody who met the policy a day ago is still waiting for theirs.
-        everyone, then = np.arange(len(records.customers)), np.full(len(records.customers), situation.clock - DAY)
-        snapshot, now = (records.snapshot(situation.model, everyone, at) for at in (then, then + DAY))
+        everyone, then = np.arange(len(records.customers)), np.full(len(records.customers), context.clock - DAY)
+        snapshot, now = (records.snapshot(context.model, everyone, at) for at in (then, then + DAY))
         risk = np.minimum(snapshot.risk(then), now.risk(then + DAY))
-        assert not is_raise(situation.policy.decide(records.status, now.facts, risk, then)).any()
+        assert not is_raise(context.policy.decide(records.status, now.facts, risk, then)).any()
     assert not by_customer

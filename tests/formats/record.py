@@ -6,19 +6,19 @@ from pathlib import Path
 
 from churn_core.model.bundle import Bundle
 from churn_core.model.card import Architecture
-from churn_core.monitor import erasure
-from churn_core.monitor.live import LiveModel
 from churn_core.progress import unwatched
-from churn_core.settings import Settings
-from churn_core.store.registry import Decision
+from churn_io.monitor import erasure
+from churn_io.monitor.live import LiveModel
+from churn_io.settings import Settings
+from churn_io.store.registry import Decision
 from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.score_table import stored_scores
 from stream_app.delivery.queue import Queue, connect
 from tests.harness.events import day, event, log_of, regular, shop
-from tests.harness.monitor import Desk
-from trainer.archive.archive import Archive
-from trainer.archive.mirror import Mirror
+from tests.harness.monitor import Monitor
 from trainer.fitting.fit import Recipe, fit
+from trainer.history.archive import Archive
+from trainer.history.checkpoint import Checkpoints
 from trainer.importing import import_history
 
 
@@ -30,26 +30,28 @@ def record(folder):
     ).model
     with private_redis(folder, port := free_port()):
         settings = Settings(redis_url=f"redis://127.0.0.1:{port}", data_dir=folder / "data", threshold=0.5)
-        desk, archive, bundle = Desk(settings, None), Archive(settings), Bundle.of(model, day(200))
-        store, live = desk.store, LiveModel(desk.store, settings)
+        monitor, archive, bundle = Monitor(settings, None), Archive(settings), Bundle.of(model, day(200))
+        store, live = monitor.store, LiveModel(monitor.store, settings)
         store.registry.add(bundle)
         store.registry.go_live(Decision(bundle.card.version, "published", "by hand."))
         import_history(log_of(shop(12, days=100) + plans[:12] + regular("forgotten", 99)), settings, unwatched, print)
         erasure.forget(store, live, "forgotten")
         archive.erase(erasure.tombstones_in(store))
         store.control.advance(clock=day(119))
-        desk.situation = live.situation(room=100)
-        desk.tick(119)
-        archive.add_alerts(desk.alerts)
+        monitor.context = live.context(room=100)
+        monitor.tick(119)
+        archive.add_alerts(monitor.alerts)
         archive.set_offsets({("orders", 0): 7})
-        Mirror(settings.data_dir).update(store)
-        Queue(database := connect(settings.data_dir), "webhook", budget=None, drops_cleared=False).add(desk.alerts, 0)
+        Checkpoints(settings.data_dir).update(store)
+        Queue(database := connect(settings.data_dir), "webhook", budget=None, drops_cleared=False).add(
+            monitor.alerts, 0
+        )
         database.close()
         expected = {
             "risks": {score.customer_id: score.risk for score in stored_scores(store, settings, None, at_risk=False)},
             "at_risk": list(store.customers.by_value()),
-            "alerted": desk.alerts[0].subject,
-            "alert_id": desk.alerts[0].id,
+            "alerted": monitor.alerts[0].subject,
+            "alert_id": monitor.alerts[0].id,
         }
         (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
         store.redis.client.save()

@@ -11,16 +11,16 @@ import pytest
 
 from churn_core.model.bundle import Bundle
 from churn_core.model.snapshot import Snapshot
-from churn_core.monitor.live import LiveModel
-from churn_core.settings import Settings
-from churn_core.store import Store
+from churn_io.monitor.live import LiveModel
+from churn_io.settings import Settings
+from churn_io.store import Store
 from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.score_table import stored_scores
 from stream_app.delivery.queue import Queue, connect
 from tests.harness.events import event
-from tests.harness.monitor import Desk
-from trainer.archive.archive import Archive
-from trainer.archive.mirror import Mirror
+from tests.harness.monitor import Monitor
+from trainer.history.archive import Archive
+from trainer.history.checkpoint import Checkpoints
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
 
@@ -44,18 +44,18 @@ def test_redis_state_gives_the_same_risks_and_takes_new_events(release):
     assert {score.customer_id: score.risk for score in scores} == pytest.approx(expected["risks"], abs=1e-4)
     assert list(store.customers.by_value()) == expected["at_risk"]
 
-    desk = Desk(settings, None)
-    desk.situation = LiveModel(store, settings).situation()
-    desk.ingest([event(expected["alerted"], 120), event("forgotten", 50)])
-    assert [(alert.subject, alert.data.alert_id) for alert in desk.alerts] == [
+    monitor = Monitor(settings, None)
+    monitor.context = LiveModel(store, settings).context()
+    monitor.ingest([event(expected["alerted"], 120), event("forgotten", 50)])
+    assert [(alert.subject, alert.data.alert_id) for alert in monitor.alerts] == [
         (expected["alerted"], expected["alert_id"])
     ]
-    assert not desk.records(["forgotten"]).exists
+    assert not monitor.records(["forgotten"]).exists
 
 
 def test_the_archive_the_bundle_and_the_delivery_queue_open(release):
     settings, expected = release
-    control, archive = Mirror(settings.data_dir).checkpoint().control, Archive(settings)
+    control, archive = Checkpoints(settings.data_dir).checkpoint().control, Archive(settings)
     log, model = archive.events(), Bundle.read(settings.data_dir / "models" / control.live).load()
     snapshot = Snapshot.at(model, log, control.clock)
     assert dict(zip(log.customers, snapshot.risk(control.clock), strict=True)) == pytest.approx(

@@ -10,7 +10,8 @@ from churn_core.alerts.policy import Policy
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import Message
 from churn_core.events.rows import ROW
-from churn_core.times import DAY, format_iso, parse_iso, wall_clock
+from churn_core.times import DAY, format_iso, parse_iso
+from churn_io.clock import wall_clock
 
 START = parse_iso("2024-01-01")
 HORIZON_DAYS = 20

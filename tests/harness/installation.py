@@ -17,14 +17,14 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
-from churn_core.settings import Settings
-from churn_core.store import Store
-from churn_core.store.connection import OUTAGES
 from churn_core.times import format_iso, parse_iso
+from churn_io.settings import Settings
+from churn_io.store import Store
+from churn_io.store.connection import OUTAGES
 from churnwatch.demo.processes import churnwatch_command, environment_for, free_port, running
 from churnwatch.status import read_status
 from tests.harness.events import write_jsonl
-from trainer import by_hand
+from trainer import publishing
 
 
 def wait_for(condition, what, seconds=90):
@@ -135,7 +135,7 @@ class Installation(ExitStack):
         return self.start("worker", **env).ready()
 
     def publish(self, folder):
-        return by_hand.publish(folder, self.settings)
+        return publishing.publish(folder, self.settings)
 
     def topic_for(self, event):
         return self.settings.source_topics[event.get("type", "order") not in ("order", "refund", "cancel")]

@@ -5,25 +5,25 @@ from dataclasses import replace
 import numpy as np
 
 from churn_core.monitor.checks import check_due
+from churn_core.monitor.context import Context
 from churn_core.monitor.ingest import ingest
-from churn_core.monitor.situation import Situation
-from churn_core.monitor.transaction import read, transact
-from churn_core.store import Store
+from churn_io.monitor.transaction import read, transact
+from churn_io.store import Store
 from tests.harness.events import day, log_of
 
 
-class Desk:
+class Monitor:
     def __init__(self, settings, model, since=0, threshold=0.5):
         self.store = Store(settings)
         self.store.control.create()
-        self.situation = Situation(settings.group, model, 1, threshold, day(since), day(since), room=10_000)
+        self.context = Context(settings.group, model, 1, threshold, day(since), day(since), room=10_000)
         self.alerts = []
 
     def set(self, **changes):
-        self.situation = replace(self.situation, **changes)
+        self.context = replace(self.context, **changes)
 
     def transact(self, customers, change, advance=None):
-        receipt = transact(self.store.customers, customers, self.situation, change, advance)
+        receipt = transact(self.store.customers, customers, self.context, change, advance)
         self.alerts += receipt.alerts
         return receipt
 
@@ -41,8 +41,8 @@ class Desk:
         return len(due)
 
     def records(self, customers):
-        return read(self.store.customers, customers, self.situation)
+        return read(self.store.customers, customers, self.context)
 
     def risks(self, customers, on_day):
         at = np.full(len(customers), day(on_day))
-        return self.records(customers).snapshot(self.situation.model, np.arange(len(at)), at).risk(at)
+        return self.records(customers).snapshot(self.context.model, np.arange(len(at)), at).risk(at)

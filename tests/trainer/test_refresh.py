@@ -1,11 +1,11 @@
 import pytest
 
-from churn_core.store import Store
-from churn_core.store.registry import Decision, Registry
+from churn_io.store import Store
+from churn_io.store.registry import Decision, Registry
 from tests.harness.events import log_of, shop
-from trainer import by_hand
+from trainer import publishing
 from trainer import refresh as refreshing
-from trainer.archive.archive import Archive
+from trainer.history.archive import Archive
 from trainer.refresh import refresh
 
 
@@ -14,7 +14,7 @@ def attempt(settings, model, model_dir, monkeypatch):
     """Refreshes over a live model. The fit, which other tests cover, gives a model trained beforehand."""
     store, archive = Store(settings), Archive(settings)
     archive.add_events(log_of(shop(300, days=150)))
-    by_hand.publish(model_dir, settings)
+    publishing.publish(model_dir, settings)
 
     def run(meanwhile):
         def train(*_, **__):
@@ -35,7 +35,7 @@ def test_a_second_trainer_stands_back_while_the_first_is_fitting(attempt):
 
 
 def test_a_candidate_is_not_published_over_a_rollback_that_came_during_its_fit(attempt, settings):
-    report = attempt(lambda store: by_hand.roll_back(store.control.read().live, settings))
+    report = attempt(lambda store: publishing.roll_back(store.control.read().live, settings))
     assert (report.outcome, attempt.store.control.read().pinned) == ("refused", True)
 
 

@@ -8,7 +8,7 @@ from churn_core.model.bundle import Bundle
 from churn_core.times import DAY, format_iso
 from tests.harness.events import event, log_of, shop, when
 from tests.harness.installation import wait_for
-from trainer.archive.archive import Archive
+from trainer.history.archive import Archive
 
 
 def after_a_shift(events):
@@ -67,7 +67,7 @@ def test_a_fresh_install_gets_a_model_follows_a_shift_and_rolls_back(site):
 KILLED_AT_A_STEP = """
 import os, signal, sys
 from churnwatch.cli.app import main
-from churn_core.store.registry import Registry
+from churn_io.store.registry import Registry
 
 countdown = int(sys.argv.pop())
 

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from churn_core.arrays import Floats, Ints, Mask
+from churn_core.events.facts import facts_of, is_scored
 from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
-from churn_core.model.facts import facts_of, is_scored
-from churn_core.model.window import Windows
+from churn_core.events.window import Windows
 from churn_core.progress import Progress, unwatched
 from churn_core.times import DAY
 from trainer.backtest.handmade import Handmade

@@ -14,8 +14,8 @@ from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
 from churn_core.model.snapshot import Snapshot
 from churn_core.progress import Progress
-from churn_core.settings import Settings
 from churn_core.times import DAY, WEEK, format_date
+from churn_io.settings import Settings
 from trainer.backtest.comparison import Answers, Figures, verdict
 from trainer.backtest.exam import CannotFit, Exam
 from trainer.backtest.methods import OURS, RIVALS
@@ -25,7 +25,7 @@ from trainer.evaluation.protocol import outcomes_at
 from trainer.fitting.candidates import choose_recipe
 from trainer.fitting.fit import Fit, Recipe, fit, sample_customers
 from trainer.fitting.horizon import MIN_HORIZONS, Horizon, settle_horizon
-from trainer.training import recipe_for
+from trainer.fitting.training import recipe_for
 
 MOST_EVENTS = 500_000
 """A larger log is sampled by customer."""

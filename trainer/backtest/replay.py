@@ -6,10 +6,10 @@ import numpy as np
 
 from churn_core.alerts.policy import STATUS, Policy, after, is_raise
 from churn_core.arrays import Ints
+from churn_core.events.facts import facts_of
 from churn_core.events.log import EventLog
-from churn_core.model.facts import facts_of
+from churn_core.events.window import REWRITTEN, Windows
 from churn_core.model.scoring import Model
-from churn_core.model.window import REWRITTEN, Windows
 from churn_core.progress import Progress
 from churn_core.times import DAY
 from trainer.evaluation.scorecard import Judge, Scorecard

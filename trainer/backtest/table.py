@@ -14,11 +14,11 @@ from churn_core.errors import BadEvent, UserError
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message
 from churn_core.events.rows import MAX_TRAITS, value_code
+from churn_core.events.window import Windows
 from churn_core.model.card import Architecture, Card
 from churn_core.model.scoring import BIN_WIDTHS, Model
-from churn_core.model.window import Windows
 from churn_core.progress import Progress
-from churn_core.times import wall_clock
+from churn_io.clock import wall_clock
 from trainer.backtest.comparison import Answers, verdict
 from trainer.backtest.history import Backtest, Plan, attempt
 from trainer.backtest.methods import OURS

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from churn_core.arrays import Mask, Structs
+from churn_core.events.facts import facts_of, is_active, is_scored
 from churn_core.events.log import EventLog
+from churn_core.events.window import Windows
 from churn_core.model.card import Churn
-from churn_core.model.facts import facts_of, is_active, is_scored
-from churn_core.model.window import Windows
 
 
 @dataclass(frozen=True)

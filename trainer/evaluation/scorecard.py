@@ -11,8 +11,8 @@ import numpy as np
 from churn_core.arrays import Floats, Ints, Mask
 from churn_core.events.log import EventLog
 from churn_core.events.rows import CANCEL, ORDER, REFUND
+from churn_core.events.window import Windows
 from churn_core.model.card import Churn
-from churn_core.model.window import Windows
 from churn_core.times import DAY, NEVER, WEEK
 from trainer.evaluation.timeline import Timeline
 

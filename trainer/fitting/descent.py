@@ -46,7 +46,7 @@ def survival_loss(log_hazard: Tensor, wait: Tensor, happened: Tensor) -> Tensor:
     return ((log_hazard.exp() * exposure).sum(1) - happened * log_hazard.gather(1, last_bin)[:, 0]).mean()
 
 
-class _Course:
+class _LossRunner:
     """Runs a network over examples, remembering the carry at the start of each piece."""
 
     def __init__(self, model: Model, examples: Examples) -> None:
@@ -101,7 +101,7 @@ def descend(
     model: Model, training: Examples, validation: Examples, steps: int, rng: np.random.Generator, progress: Progress
 ) -> Curves:
     """Leave in `model` the averaged weights that did best on the validation customers."""
-    course, exam = _Course(model, training), _Course(model, validation)
+    course, exam = _LossRunner(model, training), _LossRunner(model, validation)
     pieces = min(training.pieces_within(EVENTS_PER_STEP), CUTOFFS_PER_STEP)
     questions = validation.draw(rng, min(validation.pieces_within(8 * EVENTS_PER_STEP), 16_384), 16_384)
     averaged = model.network

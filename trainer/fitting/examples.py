@@ -11,9 +11,9 @@ import numpy as np
 
 from churn_core.arrays import Floats, Ints, Mask, bounds_of, ranges
 from churn_core.events.rows import CANCEL, ORDER, SIGNUP
+from churn_core.events.window import Windows
 from churn_core.model.features import NO_STEP
 from churn_core.model.scoring import Model
-from churn_core.model.window import Windows
 from churn_core.times import DAY, FOREVER
 
 PIECE_STEPS = 32

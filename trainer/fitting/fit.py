@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from churn_core.errors import TooLittleHistory
+from churn_core.events.facts import is_active
 from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
+from churn_core.events.window import Windows
 from churn_core.model.card import Architecture, Card, Churn
 from churn_core.model.devices import choose_device
-from churn_core.model.facts import is_active
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
-from churn_core.model.window import Windows
 from churn_core.progress import Progress, unwatched
-from churn_core.shares import lots
+from churn_core.shares import stable_fractions
 from churn_core.times import DAY, format_iso
 from trainer.fitting.descent import Curves, descend
 from trainer.fitting.examples import Examples
@@ -63,7 +63,7 @@ def fit(log: EventLog, until: int, recipe: Recipe, progress: Progress = unwatche
     since = max(start_of(log), until - (recipe.lookback or until))
     windows = Windows.of(log, evict=False)
     joined = windows.joined
-    joined = joined[np.argsort(lots(log.customers, "validation")[joined])]
+    joined = joined[np.argsort(stable_fractions(log.customers, "validation")[joined])]
     validation, training = (
         Examples(model, windows.take(part), since, until)
         for part in np.split(joined, [max(5, int(VALIDATION_SHARE * len(joined)))])
@@ -80,7 +80,7 @@ def fit(log: EventLog, until: int, recipe: Recipe, progress: Progress = unwatche
 def sample_customers(log: EventLog, most_events: int) -> EventLog:
     """Whole customers, in an order that does not depend on how the log was put together."""
     sizes = np.bincount(log.owners, minlength=len(log.customers))
-    order = np.argsort(lots(log.customers, "sample"))
+    order = np.argsort(stable_fractions(log.customers, "sample"))
     order = order[sizes[order] > 0]
     # One enormous customer must not crowd out the rest.
     return log.of(order[np.cumsum(sizes[order].clip(max=most_events // 100)) <= most_events])

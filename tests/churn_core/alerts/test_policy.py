@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from churn_core.alerts.lookahead import RESOLUTION, next_action
 from churn_core.alerts.policy import STATUS, Action, Policy, after
-from churn_core.model.facts import FACTS
+from churn_core.events.facts import FACTS
 from churn_core.times import DAY
 from tests.harness.events import day
 

@@ -11,9 +11,9 @@ from churn_core.errors import BadEvent
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import decode
 from churn_core.events.rows import CANCEL, ORDER, REFUND, SIGNUP
-from churn_core.events.stream import read_records
-from churn_core.settings import Settings
 from churn_core.times import parse_iso
+from churn_io.settings import Settings
+from churn_io.sources.topics import read_records
 
 NOW = parse_iso("2026-03-02")
 MOMENT = 1_772_357_400_000  # 2026-03-01T09:30:00Z

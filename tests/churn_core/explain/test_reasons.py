@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from churn_core.alerts.alert import RAISED
+from churn_core.events.window import Windows
 from churn_core.explain.counterfactuals import counterfactuals
-from churn_core.explain.portrait import portrait_of
+from churn_core.explain.detail import detail_of
 from churn_core.explain.reasons import explain
 from churn_core.model.snapshot import Snapshot
-from churn_core.model.window import Windows
-from churn_core.monitor.lookup import look_up
 from churn_core.times import DAY, parse_iso
+from churn_io.monitor.lookup import look_up
 from tests.harness.events import day, event, log_of, regular, shop, when
-from tests.harness.monitor import Desk
+from tests.harness.monitor import Monitor
 from tests.harness.subscribers import CAUSE, CAUSE_LASTS_DAYS, subscribers
 
 
@@ -50,13 +50,13 @@ def test_reasons_do_not_depend_on_who_is_explained_beside_them(model):
 
 
 def test_the_planted_cause_is_among_the_reasons_of_those_that_it_affects(settings, subscription_model):
-    people, desk = subscribers(600, days=150, seed=3), Desk(settings, subscription_model, threshold=None)
+    people, monitor = subscribers(600, days=150, seed=3), Monitor(settings, subscription_model, threshold=None)
     for today in range(3, 151, 3):
-        desk.ingest([e for e in people.events if day(today - 3) <= when(e) < day(today)])
-        desk.tick(today)
+        monitor.ingest([e for e in people.events if day(today - 3) <= when(e) < day(today)])
+        monitor.tick(today)
     affected = [
         alert
-        for alert in desk.alerts
+        for alert in monitor.alerts
         if alert.type == RAISED
         and any(
             0 <= parse_iso(alert.time) - at < CAUSE_LASTS_DAYS * DAY for at in people.troubled.get(alert.subject, [])
@@ -70,20 +70,22 @@ def test_the_planted_cause_is_among_the_reasons_of_those_that_it_affects(setting
 
 def test_the_survival_curve_ends_at_the_risk_and_the_next_order_is_expected_on_rhythm(model):
     log = log_of(regular("ann", 100, every=8))
-    portrait = portrait_of(model, "ann", Windows.of(log), day(101), log.names)
-    chances = [chance for _, chance in portrait.survival]
-    assert (chances[0], chances[-1]) == (1, pytest.approx(portrait.risk, abs=1e-5))
+    detail = detail_of(model, "ann", Windows.of(log), day(101), log.names)
+    chances = [chance for _, chance in detail.survival]
+    assert (chances[0], chances[-1]) == (1, pytest.approx(detail.risk, abs=1e-5))
     assert chances == sorted(chances, reverse=True)
-    assert day(105) <= parse_iso(portrait.expected_next_order) <= day(111)
-    assert sum(e.attention for e in portrait.events) == pytest.approx(1, abs=1e-3)
-    assert portrait.percentile < 60
+    assert day(105) <= parse_iso(detail.expected_next_order) <= day(111)
+    assert sum(e.attention for e in detail.events) == pytest.approx(1, abs=1e-3)
+    assert detail.percentile < 60
 
 
 def test_a_customer_is_told_why_there_was_no_alert(settings, model):
-    desk = Desk(settings, model)
-    desk.ingest([*regular("calm", 100), *regular("gone", 80), *regular("cross", 99), event("cross", 100, "complaint")])
-    desk.tick(101)
-    standing = {name: look_up(desk.store, desk.situation, name).standing for name in ("calm", "gone", "cross")}
+    monitor = Monitor(settings, model)
+    monitor.ingest(
+        [*regular("calm", 100), *regular("gone", 80), *regular("cross", 99), event("cross", 100, "complaint")]
+    )
+    monitor.tick(101)
+    standing = {name: look_up(monitor.store, monitor.context, name).standing for name in ("calm", "gone", "cross")}
     assert standing["calm"].startswith("No alert: risk is below the threshold of 0.50")
     assert standing["gone"] == "Alerted on 2024-04-11, when risk met the threshold."
     assert standing["cross"] == "No alert before 2024-04-14: they ordered only lately."

@@ -3,13 +3,13 @@ import pytest
 import torch
 
 from churn_core.errors import UserError
+from churn_core.events.window import Windows
 from churn_core.model import features, scoring
 from churn_core.model.bundle import CARD_FILE, WEIGHTS_FILE, Bundle
 from churn_core.model.card import Architecture, Card, Vocabulary
 from churn_core.model.devices import upload
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
-from churn_core.model.window import Windows
 from tests.harness.events import day, event, log_of, shop
 
 ARCHITECTURES = [

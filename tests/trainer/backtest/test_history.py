@@ -7,11 +7,11 @@ import pytest
 from churn_core.alerts.alert import RAISED
 from churn_core.alerts.policy import Policy
 from churn_core.progress import unwatched
-from churn_core.settings import Settings
 from churn_core.times import parse_iso
+from churn_io.settings import Settings
 from churnwatch.demo.processes import churnwatch_command
 from tests.harness.events import day, event, log_of, shop, when, write_jsonl
-from tests.harness.monitor import Desk
+from tests.harness.monitor import Monitor
 from tests.harness.subscribers import subscribers
 from trainer.backtest.comparison import Answers, verdict
 from trainer.backtest.history import Plan, backtest
@@ -78,13 +78,13 @@ def test_the_verdict_says_so_when_we_lose(our_noise, standing):
 
 def test_the_replay_raises_whom_the_monitor_raises(settings, model):
     events = shop(200, days=100, seed=4)
-    log, desk = log_of(events), Desk(settings, model, since=60)
+    log, monitor = log_of(events), Monitor(settings, model, since=60)
     for today in range(60, 100):
-        desk.ingest([e for e in events if (day(today - 1) if today > 60 else 0) <= when(e) < day(today)])
-        desk.tick(today)
+        monitor.ingest([e for e in events if (day(today - 1) if today > 60 else 0) <= when(e) < day(today)])
+        monitor.tick(today)
     ((owners, times),) = raises(model, log, [Policy.of(model.card, 0.5)], day(60), day(100), unwatched)
     replayed = {(log.customers[owner], at) for owner, at in zip(owners, times, strict=True)}
-    monitored = {(alert.subject, parse_iso(alert.time)) for alert in desk.alerts if alert.type == RAISED}
+    monitored = {(alert.subject, parse_iso(alert.time)) for alert in monitor.alerts if alert.type == RAISED}
     assert len(monitored) > 40
     assert {customer for customer, _ in replayed ^ monitored if not _close(customer, replayed, monitored)} == set()
 

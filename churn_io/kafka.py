@@ -1,0 +1,158 @@
+"""Reaching Kafka. Every client is built here, so that they all connect alike."""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+from churn_core.errors import UserError
+from churn_io.settings import Settings
+
+log = logging.getLogger(__name__)
+
+LARGEST_DEAD_LETTER = 16 * 2**20
+_METADATA_AGE_SECONDS = 1.0
+_CLOSING_SECONDS = 0.5
+
+Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
+Offsets = dict[tuple[str, int], int]
+
+
+class KafkaUnreachable(UserError):
+    def __init__(self, settings: Settings) -> None:
+        # The client reports a refused login or certificate just as it does a broker that is down.
+        secured = connection(settings)["security_protocol"] != "PLAINTEXT"
+        advice = (
+            "Check that it is up, the KAFKA_ login, and the certificate."
+            if secured
+            else "Start it, or set CHURNWATCH_KAFKA_BROKERS."
+        )
+        super().__init__(f"Cannot reach Kafka at {settings.kafka_brokers}. {advice}")
+
+
+def connection(settings: Settings) -> dict[str, Any]:
+    brokers = [broker.strip() for broker in settings.kafka_brokers.split(",")]
+    options: dict[str, Any] = {"bootstrap_servers": brokers, "client_id": settings.group, "request_timeout_ms": 20_000}
+    implied = any((settings.kafka_username, settings.kafka_ca_file, settings.kafka_cert_file))
+    if tls := implied if settings.kafka_tls is None else settings.kafka_tls:
+        try:
+            options["ssl_context"] = context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+            if settings.kafka_cert_file:
+                context.load_cert_chain(settings.kafka_cert_file)
+        except ssl.SSLError as error:
+            raise UserError(f"KAFKA_CA_FILE or KAFKA_CERT_FILE is not usable PEM: {error.reason}.") from None
+    if settings.kafka_password:
+        options["sasl_mechanism"], options["sasl_plain_username"] = (
+            settings.kafka_sasl_mechanism,
+            settings.kafka_username,
+        )
+        options["sasl_plain_password"] = settings.kafka_password.get_secret_value()
+    return options | {"security_protocol": "SASL_" * bool(settings.kafka_password) + ("SSL" if tls else "PLAINTEXT")}
+
+
+async def unread(consumer: AIOKafkaConsumer, ends: Offsets) -> bool:
+    for partition, end in ends.items():
+        if await consumer.position(partition) < end:
+            return True
+    return False
+
+
+def new_consumer(settings: Settings, *topics: str, **options: Any) -> AIOKafkaConsumer:
+    """A consumer that sees no aborted transaction, and commits only when told to."""
+    defaults = {
+        "isolation_level": "read_committed",
+        "enable_auto_commit": False,
+        "auto_offset_reset": "earliest",
+    }
+    return AIOKafkaConsumer(*topics, **connection(settings), **{**defaults, "metadata_max_age_ms": 10_000, **options})
+
+
+def new_producer(settings: Settings, **options: Any) -> AIOKafkaProducer:
+    defaults = {"enable_idempotence": True, "acks": "all", "max_batch_size": 256 * 1024}
+    return AIOKafkaProducer(**connection(settings), **{**defaults, **options})
+
+
+@asynccontextmanager
+async def started(client: Client, settings: Settings) -> AsyncIterator[Client]:
+    try:
+        try:
+            await client.start()
+        except errors.KafkaConnectionError:
+            raise KafkaUnreachable(settings) from None
+        yield client
+    finally:
+        # With the broker down, a producer would wait for ever to flush.
+        with suppress(TimeoutError):
+            closing = client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop()
+            await asyncio.wait_for(closing, _CLOSING_SECONDS)
+
+
+class Topics:
+    """Facts about topics. Its ends are true ends: an open transaction hides nothing behind it."""
+
+    def __init__(self, settings: Settings, admin: AIOKafkaAdminClient, reader: AIOKafkaConsumer) -> None:
+        self._settings, self._admin, self._reader = settings, admin, reader
+        self._known: dict[str, int] = {}
+        self._described_at = 0.0
+
+    @staticmethod
+    @asynccontextmanager
+    async def open(settings: Settings) -> AsyncIterator["Topics"]:
+        async with (
+            started(AIOKafkaAdminClient(**connection(settings)), settings) as admin,
+            started(new_consumer(settings, isolation_level="read_uncommitted"), settings) as reader,
+        ):
+            yield Topics(settings, admin, reader)
+
+    async def create_missing(self, names: Iterable[str]) -> None:
+        existing = await self._admin.list_topics()
+        wanted = [self._new_topic(name) for name in names if name not in existing]
+        if not wanted:
+            return
+        for name, code, *detail in (await self._admin.create_topics(wanted)).topic_errors:
+            if code == 0:
+                log.info("Created topic %s", name)
+            elif code != errors.TopicAlreadyExistsError.errno:
+                cause = detail[0] if detail and detail[0] else errors.for_code(code).message
+                raise UserError(f"Kafka would not create topic {name}: {cause} Create it yourself.")
+
+    async def delete(self, names: Iterable[str]) -> None:
+        await self._admin.delete_topics(list(names))
+
+    async def partitions(self, names: Iterable[str]) -> list[TopicPartition]:
+        """A topic that does not exist has none."""
+        if time.monotonic() - self._described_at > _METADATA_AGE_SECONDS or not self._known.keys() >= set(names):
+            # Asking for all topics never makes the broker create one.
+            self._known = {t["topic"]: len(t["partitions"]) for t in await self._admin.describe_topics()}
+            self._described_at = time.monotonic()
+        return [TopicPartition(name, index) for name in names for index in range(self._known.get(name, 0))]
+
+    async def ends(self, names: Iterable[str]) -> Offsets:
+        partitions = await self.partitions(names)
+        return dict(await self._reader.end_offsets(partitions)) if partitions else {}
+
+    async def starts(self, names: Iterable[str]) -> Offsets:
+        partitions = await self.partitions(names)
+        return dict(await self._reader.beginning_offsets(partitions)) if partitions else {}
+
+    async def committed(self, group: str, names: Iterable[str]) -> Offsets:
+        partitions = await self.partitions(names)
+        async with started(new_consumer(self._settings, group_id=group), self._settings) as member:
+            offsets = {partition: await member.committed(partition) for partition in partitions}
+        return {partition: offset for partition, offset in offsets.items() if offset}
+
+    def _new_topic(self, name: str) -> NewTopic:
+        configs = {
+            self._settings.dead_letter_topic: {"max.message.bytes": str(LARGEST_DEAD_LETTER)},
+            self._settings.scores_topic: {"cleanup.policy": "compact"},
+        }.get(name, {})
+        topic = NewTopic(name, self._settings.partitions, 1, topic_configs=configs)
+        # This asks for the broker's default, but the constructor refuses it.
+        topic.replication_factor = -1
+        return topic

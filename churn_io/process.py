@@ -1,0 +1,104 @@
+"""What every long-running process does: log, stop on a signal, and wait out an outage."""
+
+import asyncio
+import ctypes
+import gc
+import json
+import logging
+import platform
+import signal
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
+
+from churn_core.times import format_iso
+from churn_io.kafka import KafkaUnreachable
+from churn_io.store.connection import OUTAGES
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+LONGEST_BACKOFF_SECONDS = 5.0
+_REPEAT_SECONDS = 10.0
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+class _Unrepeated(logging.Filter):
+    """With its broker down, the Kafka client logs the same error a hundred times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place, now = (record.pathname, record.lineno), time.monotonic()
+        if record.levelno < logging.WARNING:
+            return True
+        if now - self._last.get(place, -_REPEAT_SECONDS) < _REPEAT_SECONDS:
+            return False
+        self._last[place] = now
+        return True
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {"time": format_iso(int(record.created * 1000)), "level": record.levelname, "logger": record.name}
+        return json.dumps({**entry, "message": super().format(record)})
+
+
+def start_logging(log_format: str) -> None:
+    handler = logging.StreamHandler()
+    handler.addFilter(_Unrepeated())
+    text = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("aiokafka").setLevel(logging.ERROR)
+    for package in ("churn_io", "stream_app", "trainer", "churnwatch"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+def tune_memory_for_batches() -> None:
+    # What start-up made stays for good, and a batch's many objects die young with no cycles among them.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    # glibc would hand each batch's arrays back to the kernel, and fault them in again for the next.
+    if platform.libc_ver()[0] == "glibc":
+        for option, megabytes in ((_M_TRIM_THRESHOLD, 128), (_M_TOP_PAD, 64), (_M_MMAP_THRESHOLD, 32)):
+            ctypes.CDLL(None).mallopt(option, megabytes << 20)
+
+
+async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeat something through an outage of Redis or Kafka. It must be safe to repeat."""
+    pause = 0.1
+    while True:
+        try:
+            return await attempt()
+        except OUTAGES as error:
+            log.warning("Redis is unavailable (%s); trying again", error)
+        except KafkaUnreachable as error:
+            log.warning("%s Trying again", error)
+        except KafkaError as error:
+            if not error.retriable and not isinstance(error, KafkaTimeoutError | KafkaUnavailableError):
+                raise
+            log.warning("Kafka is unavailable (%r); trying again", error)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, LONGEST_BACKOFF_SECONDS)
+
+
+async def run_until_stopped(jobs: Iterable[Coroutine[Any, Any, Any]]) -> None:
+    """Run jobs until a signal comes or one of them ends. An error in any is raised here."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    tasks = [asyncio.create_task(job) for job in (stop.wait(), *jobs)]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=2)

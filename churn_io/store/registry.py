@@ -1,0 +1,77 @@
+"""The models, which of them is live, and what became of each."""
+
+from typing import Literal
+
+import msgspec
+
+from churn_core.errors import UserError
+from churn_core.model.bundle import Bundle, decode_card
+from churn_core.model.card import Card
+from churn_io.clock import wall_clock
+from churn_io.store.connection import Connection, Script
+from churn_io.store.keys import Keys
+
+MODELS_KEPT = 30
+DECISIONS_KEPT = 1000
+
+_GO_LIVE = Script("go_live")
+
+
+class Decision(msgspec.Struct, frozen=True):
+    version: str
+    outcome: Literal["published", "refused", "rolled back", "restored", "failed"]
+    why: str
+    figures: dict[str, float] = {}
+    at: int = msgspec.field(default_factory=wall_clock)
+
+
+class Registry:
+    def __init__(self, redis: Connection, keys: Keys) -> None:
+        self._redis, self._keys = redis, keys
+
+    def add(self, bundle: Bundle) -> None:
+        version = bundle.card.version
+        self._redis.client.hset(self._keys.weights, version, bundle.weights)
+        self._redis.client.hset(self._keys.cards, version, msgspec.json.encode(bundle.card))
+
+    def go_live(self, decision: Decision, *, seen_epoch: int | None = None, pinned: bool = False) -> bool:
+        """False if `seen_epoch` is given and someone has published or rolled back since."""
+        seen = "" if seen_epoch is None else seen_epoch
+        arguments = (seen, wall_clock(), decision.version, int(pinned), msgspec.json.encode(decision))
+        return bool(self._redis.one(_GO_LIVE([self._keys.control, self._keys.history], *arguments)))
+
+    def note(self, *decisions: Decision) -> None:
+        if decisions:
+            self._redis.client.rpush(self._keys.history, *map(msgspec.json.encode, decisions))
+
+    def lineage(self) -> list[str]:
+        """The models that successive rollbacks would return to, oldest first, and then the live one."""
+        lineage: list[str] = []
+        for decision in self.history():
+            if decision.outcome == "rolled back" and decision.version in lineage:
+                del lineage[lineage.index(decision.version) + 1 :]
+            elif decision.outcome not in ("refused", "failed"):
+                lineage = [version for version in lineage if version != decision.version] + [decision.version]
+        return lineage
+
+    def prune(self) -> None:
+        """Drop the bundles that were last live longest ago, and the oldest history."""
+        history = self.history()
+        newest_first = [d.version for d in reversed(history) if d.outcome not in ("refused", "failed")]
+        kept = set(list(dict.fromkeys(newest_first))[:MODELS_KEPT])
+        if old := {decision.version for decision in history} - kept:
+            self._redis.run([("HDEL", self._keys.cards, *old), ("HDEL", self._keys.weights, *old)])
+        self._redis.client.ltrim(self._keys.history, -DECISIONS_KEPT, -1)
+
+    def history(self) -> list[Decision]:
+        entries = self._redis.client.lrange(self._keys.history, 0, -1)
+        return [msgspec.json.decode(entry, type=Decision) for entry in entries]
+
+    def cards(self) -> dict[str, Card]:
+        return {v.decode(): decode_card(card) for v, card in self._redis.client.hgetall(self._keys.cards).items()}
+
+    def bundle(self, version: str) -> Bundle:
+        card, weights = self._redis.run([("HGET", self._keys.cards, version), ("HGET", self._keys.weights, version)])
+        if card is None or weights is None:
+            raise UserError(f"There is no model {version} in the registry. See `churnwatch models list`.")
+        return Bundle(decode_card(card), weights)

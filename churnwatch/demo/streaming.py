@@ -1,0 +1,81 @@
+"""Streams events through the worker at the worker's own pace, and gathers its alerts from the topic."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+
+from aiokafka import AIOKafkaConsumer
+
+from churn_core.alerts.alert import RAISED, Alert, decode_alert
+from churn_core.times import DAY
+from churn_io import kafka
+from churn_io.settings import Settings
+from churn_io.store import Store
+from churnwatch.demo.processes import Child
+from churnwatch.demo.refresh import Refresh
+from churnwatch.following import alert_line
+from churnwatch.sending import Outgoing, produce
+from churnwatch.terminal import show
+from trainer.history.archive import Archive
+from trainer.history.archiver import Archiver
+
+MOST_UNREAD = 10_000
+"""The built-in broker keeps only 5 MB a partition, and drops the rest unread."""
+
+
+class Replay:
+    def __init__(self, settings: Settings, children: list[Child], refresh: Refresh | None) -> None:
+        self._settings, self._children, self._refresh = settings, children, refresh
+        self._store = Store(settings)
+        self.alerts: dict[str, Alert] = {}
+
+    async def run(self, events: Sequence[Outgoing]) -> None:
+        settings = self._settings
+        async with AsyncExitStack() as stack:
+            topics = await stack.enter_async_context(kafka.Topics.open(settings))
+            producer = await stack.enter_async_context(kafka.started(kafka.new_producer(settings), settings))
+            reader = kafka.new_consumer(settings, fetch_max_wait_ms=50)
+            await stack.enter_async_context(kafka.started(reader, settings))
+            reader.assign(await topics.partitions([settings.alerts_topic]))
+            await self._until(lambda: self._store.control.read().caught_up)
+            archiver, sent, archived = Archiver(Archive(settings), topics, settings), 0, 0
+            # With longer strides the clock would jump, and alerts would come later than in real use.
+            for _, grouped in itertools.groupby(events, lambda event: event.at // DAY):
+                batch = list(grouped)
+                for start in range(0, len(batch), MOST_UNREAD):
+                    await produce(producer, batch[start : start + MOST_UNREAD], settings)
+                    await self._until(partial(self._settled, await topics.ends(settings.source_topics)))
+                    sent += min(MOST_UNREAD, len(batch) - start)
+                    if sent - archived > 3 * MOST_UNREAD:
+                        await archiver.catch_up()
+                        archived = sent
+                if self._refresh:
+                    await self._until(partial(self._refresh.lets_pass, sent / len(events)))
+                await self._collect(reader, await topics.ends([settings.alerts_topic]))
+
+    def _settled(self, ends: kafka.Offsets) -> bool:
+        applied, control = self._store.control.applied(), self._store.control.read()
+        if applied.lag(ends) or control.clock <= applied.feed:
+            return False
+        census = self._store.customers.census(control.clock)
+        return not ((census.timers_due and not control.hold) or census.outbox)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            for child in self._children:
+                child.require_running()
+            await asyncio.sleep(0.02)
+
+    async def _collect(self, reader: AIOKafkaConsumer, ends: kafka.Offsets) -> None:
+        alerts = []
+        while await kafka.unread(reader, ends):
+            fetched = await reader.getmany(timeout_ms=100)
+            alerts += [decode_alert(record.value) for records in fetched.values() for record in records]
+        self.alerts.update({alert.id: alert for alert in alerts})
+        raised = [alert for alert in alerts if alert.type == RAISED]
+        if raised:
+            best = max(raised, key=lambda alert: alert.data.value_at_risk)
+            others = f"  (+{len(raised) - 1} raised, {len(alerts) - len(raised)} cleared)"
+            show(alert_line(best) + others * (len(alerts) > 1))

@@ -1,0 +1,1 @@
+"""The worker: Faust agent, clock, timers, holds, outbox and metrics."""

@@ -1,0 +1,262 @@
+"""Makes Faust hand the agent one event per Kafka fetch, where it would spend four tasks on each message.
+
+Every private name of Faust and aiokafka that churnwatch relies on is in this module.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import faust
+import mode
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from aiokafka.errors import CommitFailedError, IllegalStateError
+from faust.app.base import BootStrategy
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, ConsumerMessage
+
+from churn_io import kafka
+from churn_io.process import with_retries
+from churn_io.settings import Settings
+
+log = logging.getLogger(__name__)
+
+MOST_RECORDS = 10_000
+"""In a backlog, a larger batch loads each busy customer's long window less often, but takes more memory."""
+FETCH_WAIT_MS = 250
+TOP_UP_MS = 30
+"""How long a batch that is not full waits for one fresh fetch."""
+SESSION_SECONDS = 10
+REPORT_SECONDS = 3.0
+"""How often a fetch lists the quiet partitions too, so that Redis's offsets for them are checked."""
+
+Spans = dict[tuple[str, int], tuple[int, int]]
+
+
+@dataclass
+class Fetch:
+    """One fetch's records. The agent ends it with `acknowledge` or `rewind`."""
+
+    records: dict[TopicPartition, list[ConsumerRecord]]
+    spans: Spans
+    """The consumer's position before and after. It passes transaction markers, which are not records."""
+    ended: asyncio.Future[Mapping[tuple[str, int], int] | None] = field(default_factory=asyncio.Future)
+    taken: bool = False
+
+    def acknowledge(self) -> None:
+        self.ended.set_result(None)
+
+    def rewind(self, offsets: Mapping[tuple[str, int], int]) -> None:
+        """Read again from these offsets; or from the start of this fetch, where that is earlier."""
+        self.ended.set_result(offsets)
+
+
+class WholeFetch(faust.Schema):  # type: ignore[type-arg]
+    """Passes a `Fetch` through undecoded."""
+
+    def loads_key(self, app: Any, message: Any, **_: Any) -> None:
+        return None
+
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    """Its coroutines run on the consumer's own thread, where positions cannot change under them."""
+
+    logger = driver.logger
+    settings: Settings
+    _reported_at = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._log_starts: kafka.Offsets = {}
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        return kafka.new_consumer(
+            self.settings,
+            group_id=self.settings.group,
+            partition_assignment_strategy=[RoundRobinPartitionAssignor],
+            fetch_max_wait_ms=FETCH_WAIT_MS,
+            session_timeout_ms=SESSION_SECONDS * 1000,
+            heartbeat_interval_ms=1000,
+        )
+
+    async def fetch(self) -> tuple[dict[TopicPartition, list[ConsumerRecord]], Spans]:
+        before = self._positions()
+        records = await self._newest_records()
+        now = asyncio.get_running_loop().time()
+        report_all = now - self._reported_at >= REPORT_SECONDS
+        self._reported_at = now if report_all else self._reported_at
+        spans: Spans = {}
+        for partition, end in self._positions().items():
+            # A rebalance during the wait may have moved the position back.
+            start = min(before.get(partition, end), end, *(record.offset for record in records.get(partition, [])[:1]))
+            if start != end or report_all:
+                spans[partition] = (0 if start <= self._log_starts.get(partition, 0) else start, end)
+        return records, spans
+
+    async def _newest_records(self) -> dict[TopicPartition, list[ConsumerRecord]]:
+        consumer = self._ensure_consumer()
+        records: dict[TopicPartition, list[ConsumerRecord]] = await consumer.getmany(max_records=MOST_RECORDS)
+        # Those were fetched as the last batch began. Whatever came since would wait out this batch too.
+        if (room := MOST_RECORDS - sum(map(len, records.values()))) > 0:
+            newer = await consumer.getmany(timeout_ms=TOP_UP_MS if records else FETCH_WAIT_MS, max_records=room)
+            for partition, more in newer.items():
+                records.setdefault(partition, []).extend(more)
+        return records
+
+    async def rewind(self, offsets: Mapping[tuple[str, int], int]) -> None:
+        consumer = self._ensure_consumer()
+        starts = await consumer.beginning_offsets([TopicPartition(*partition) for partition in offsets])
+        self._log_starts.update(starts)
+        for partition, start in starts.items():
+            if 0 < offsets[partition] < start:
+                log.error(
+                    "Offsets %d to %d of %s[%d] left Kafka before they reached Redis. If the trainer "
+                    "archived them, run `churnwatch rebuild`.", offsets[partition], start - 1, *partition,
+                )  # fmt: skip
+            if partition in consumer.assignment():
+                consumer.seek(partition, max(offsets[partition], start))
+
+    def _positions(self) -> dict[TopicPartition, int]:
+        subscription = self._ensure_consumer()._subscription.subscription
+        assignment = subscription.assignment if subscription else None
+        states = {tp: assignment.state_value(tp) for tp in assignment.tps} if assignment else {}
+        return {tp: state.position for tp, state in states.items() if state.has_valid_position}
+
+    async def _commit(self, offsets: Mapping[TP, int]) -> bool:
+        """Faust would crash on a commit that a rebalance overtook. Here it costs only a redelivery."""
+        try:
+            await self._ensure_consumer().commit({TopicPartition(*tp): at for tp, at in offsets.items()})
+        except (CommitFailedError, IllegalStateError):
+            return False
+        return True
+
+
+class _Consumer(driver.Consumer):
+    settings: Settings
+    _thread: _Thread
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._applied: dict[TP, int] = {}
+        super().__init__(*args, **kwargs)
+
+    def _new_consumer_thread(self) -> _Thread:
+        thread = _Thread(self, loop=self.loop, beacon=self.beacon)
+        thread.settings = self.settings
+        return thread
+
+    async def _drain_messages(self, fetcher: Any) -> None:
+        while not (self.should_stop or fetcher.should_stop):
+            if not self.flow_active or self.app.rebalancing or not self._active_partitions:
+                await self.sleep(0.05)
+                continue
+            fetch = Fetch(*await self._thread.call_thread(self._thread.fetch))
+            if not fetch.spans:
+                continue
+            applied = await self._hand_over(fetch)
+            if applied is None:
+                self._applied.update({TP(*partition): end for partition, (_, end) in fetch.spans.items()})
+            else:
+                targets = {p: min(applied.get(p, start), start) for p, (start, _) in fetch.spans.items()}
+                await with_retries(partial(self._thread.call_thread, self._thread.rewind, targets))
+
+    async def _hand_over(self, fetch: Fetch) -> Mapping[tuple[str, int], int] | None:
+        tp = TP(*next(iter(fetch.spans)))
+        payload: Any = fetch
+        message = ConsumerMessage(
+            *tp, 0, 0.0, 0, None, None, payload, None, 0, 0, tp, generation_id=self.app.consumer_generation_id
+        )
+        if self.flow_active and tp in self._active_partitions:
+            await self.callback(message)
+            await asyncio.wait([fetch.ended], timeout=1.0)
+        if not fetch.taken:
+            # The stream drops what was queued before a rebalance.
+            fetch.rewind({})
+        return await fetch.ended
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        self._applied.clear()
+        await super().on_partitions_assigned(assigned, generation_id)
+
+    def _filter_tps_with_pending_acks(self, topics: Any = None) -> Iterator[TP]:
+        return iter(list(self._applied))
+
+    def _new_offset(self, tp: TP) -> int | None:
+        return self._applied.get(tp) or None
+
+    # Faust's bookkeeping for single messages has nothing to count.
+
+    def track_message(self, message: Any) -> None:
+        return
+
+    def ack(self, message: Any) -> bool:
+        return True
+
+    def on_buffer_full(self, tp: TP) -> None:
+        return
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        return
+
+
+class _Boot(BootStrategy):
+    enable_kafka_producer = False
+
+    def tables(self) -> list[Any]:
+        return []
+
+
+class FetchingApp(faust.App):
+    """A Faust app with no web server, topics or producer of its own, whose agents receive `Fetch`es."""
+
+    BootStrategy = _Boot
+    logger = driver.logger
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(
+            settings.group,
+            broker=[f"kafka://{broker}" for broker in kafka.connection(settings)["bootstrap_servers"]],
+            store="memory://",
+            web_enabled=False,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            broker_commit_interval=1.0,
+            broker_session_timeout=SESSION_SECONDS,
+            stream_buffer_maxsize=1,
+            agent_supervisor=mode.CrashingSupervisor,
+            loop=asyncio.get_running_loop(),
+        )
+        self.finalize()
+        self.transport.Consumer = type("Consumer", (_Consumer,), {"settings": settings})  # type: ignore[misc]
+
+    def _create_directories(self) -> None:
+        """Faust keeps nothing on disk for us."""
+
+    # On a rebalance Faust would halt the agent and recover its tables. We have none, and a batch from a
+    # partition that has moved on is harmless, since Redis refuses what conflicts or leaves a gap.
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self.tables._tables_registered.set()  # type: ignore[attr-defined]
+
+    async def on_started(self) -> None:
+        self.flow_control.resume()
+        await self._fetcher.start()
+
+    async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
+        return
+
+    async def _on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        await self.topics.on_partitions_assigned(assigned)
+        self.loop.call_soon(self.on_rebalance_end)
+
+    @property
+    def reading(self) -> bool:
+        """Whether this process is a settled member of the group."""
+        return self.rebalancing_count > 0 and not self.rebalancing

@@ -1,0 +1,97 @@
+"""The worker's Prometheus metrics. They are counted per batch, and no label holds users' text."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from churn_core.arrays import Floats
+from churn_core.errors import REASONS, BadEvent
+from churn_core.model.card import Card
+from churn_core.times import SECOND, parse_iso
+from churn_io.monitor.transaction import Receipt
+from churn_io.probes import Instruments
+from churn_io.store.customers import Census
+from stream_app.worker.clock import Clock
+from stream_app.worker.survey import drift
+
+
+class Metrics(Instruments):
+    def __init__(self) -> None:
+        super().__init__("churnwatch")
+        counter, gauge, histogram = self.counter, self.gauge, self.histogram
+        self._version = ""
+        self.events = counter("events_total", "Messages read, duplicates and dead letters included.", "topic")
+        self.dead_letters = counter("dead_letters_total", "Messages that were not usable events.", "reason")
+        self.alerts = counter("alerts_total", "Alerts decided by this worker.", "kind", "trigger")
+        self.conflicts = counter("conflicts_total", "Commits retried because another process came first.")
+        self.rewinds = counter("rewinds_total", "Times that Redis lacked events and they were read again.")
+        self.batch = histogram("batch_duration_seconds", "From a fetch to its commit in Redis.")
+        self.lag = gauge("lag_events", "Source offsets that no worker has applied yet.")
+        self.clock = gauge("clock_timestamp_seconds", "The stream clock.")
+        self.model_loaded = gauge("model_loaded", "0 while there is no model, and so no alerts.")
+        self.model = gauge("model_info", "The live model.", "version")
+        self.latency = histogram("event_latency_seconds", "From produce to commit, for each fetch's oldest messages.")
+        self.feed_age = gauge("feed_age_seconds", "The wall clock, less the feed time.")
+        self.held = gauge("alerts_held", "1 while this holds alerts back.", "reason")
+        self.state_lost = gauge("state_lost", "1 while Redis is emptied, being rebuilt, or set to evict.")
+        self.timers_due = gauge("timers_due", "Customers waiting for a check; 0 while alerts are held.")
+        self.outbox = gauge("outbox_messages", "Messages that the broker has yet to acknowledge.")
+        self.customers = gauge("customers", "Records in Redis.")
+        self.at_risk = gauge("customers_at_risk", "Customers marked at risk.")
+        self.risk = gauge("risk_share_ratio", "The share of sampled active customers in each tenth of risk.", "decile")
+        self.drift = gauge("risk_drift", "Population stability index of risk, against the end of training.")
+        self.trained_until = gauge("model_data_timestamp_seconds", "Where the live model's training data ends.")
+        self.quality = gauge("model_quality", "The live model's figures on held-out customers.", "measure")
+        for kind, triggers in (
+            ("raised", ("silence", "event", "overdue")),
+            ("cleared", ("order", "cancel", "recovered")),
+        ):
+            for trigger in triggers:
+                self.alerts.labels(kind, trigger)
+        for reason in REASONS:
+            self.dead_letters.labels(reason)
+
+    def count(self, receipt: Receipt) -> None:
+        self.conflicts.inc(receipt.conflicts)
+        for alert in receipt.alerts:
+            self.alerts.labels(alert.type.rpartition(".")[2], alert.data.trigger).inc()
+
+    def count_batch(
+        self, records: Mapping[Any, Sequence[Any]], rejected: list[tuple[Any, BadEvent]], seconds: float
+    ) -> None:
+        self.batch.observe(seconds)
+        for partition, read in records.items():
+            self.events.labels(partition.topic).inc(len(read))
+            self.latency.observe(max(time.time() - read[0].timestamp / SECOND, 0))
+        for _, error in rejected:
+            self.dead_letters.labels(error.reason).inc()
+
+    def show_census(self, census: Census, *, held: bool) -> None:
+        self.timers_due.set(0 if held else census.timers_due)
+        self.outbox.set(census.outbox)
+        self.customers.set(census.customers)
+        self.at_risk.set(census.at_risk)
+
+    def show_model(self, card: Card, risks: Floats) -> None:
+        for tenth, count in enumerate(np.histogram(risks, 10, (0, 1))[0]):
+            self.risk.labels(f"{tenth / 10:.1f}").set(count / max(len(risks), 1))
+        self.drift.set(drift(risks, card.risk_percentiles))
+        self.trained_until.set(parse_iso(card.trained_until) / SECOND)
+        for measure in ("auc", "brier", "ece"):
+            self.quality.labels(measure).set(card.metrics.get(measure, np.nan))
+
+    def show(self, clock: Clock) -> None:
+        control = clock.control
+        self.lag.set(clock.lag)
+        self.state_lost.set(bool(clock.fault))
+        self.feed_age.set(time.time() - clock.applied.feed / SECOND if clock.applied.feed else np.nan)
+        for reason, holding in control.holds.items():
+            self.held.labels(reason).set(holding)
+        self.clock.set(control.clock / SECOND)
+        if control.live != self._version:
+            self._version = control.live
+            self.model_loaded.set(bool(control.live))
+            self.model.clear()
+            self.model.labels(control.live).set(1)

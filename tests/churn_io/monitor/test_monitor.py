@@ -1,0 +1,135 @@
+import random
+import secrets
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given
+from hypothesis import settings as examples
+from hypothesis import strategies as st
+
+from churn_core.alerts.alert import RAISED
+from churn_core.model.snapshot import Snapshot
+from churn_core.monitor.ingest import ingest
+from churn_core.times import DAY, parse_iso
+from churn_io.store.customers import Advance, OffsetGap, Outdated, StateLost
+from tests.harness.events import day, event, log_of, regular, shop, when
+from tests.harness.monitor import Monitor
+
+
+@pytest.fixture
+def monitor(settings, model):
+    return Monitor(settings, model)
+
+
+@examples(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(seed=st.integers(0, 2**32), lateness_days=st.sampled_from([0, 2, 300]), size=st.sampled_from([5, 40, 400]))
+def test_any_arrival_gives_the_offline_risk(settings, model, seed, lateness_days, size):
+    monitor, rng = Monitor(settings.model_copy(update={"group": secrets.token_hex(4)}), model), random.Random(seed)
+    events = shop(12, seed=seed)
+    arrivals = sorted(events + rng.choices(events, k=20), key=lambda e: when(e) + rng.random() * lateness_days * DAY)
+    for start in range(0, len(arrivals), size):
+        monitor.ingest(arrivals[start : start + size])
+    log = log_of(events)
+    for on_day in (200, 120):
+        offline = Snapshot.at(model, log, day(on_day))
+        streamed = monitor.risks(log.customers, on_day)
+        assert streamed[offline.scored] == pytest.approx(offline.risk(day(on_day))[offline.scored], abs=1e-4)
+
+
+def test_events_in_order_keep_the_state_fresh_and_a_duplicate_writes_nothing(monitor):
+    events = regular("ann", 400, orders=80)
+    for one in events:
+        monitor.ingest([one])
+    before = monitor.records(["ann"])
+    assert before.fresh
+    monitor.ingest(events[3:5])
+    assert monitor.records(["ann"]).header == before.header
+    monitor.ingest([event("ann", 9.5)])
+    assert not monitor.records(["ann"]).fresh
+
+
+def test_timers_raise_everyone_within_a_day_of_the_policy_and_check_few_others(monitor, model):
+    events = shop(150, days=60, seed=7)
+    monitor.ingest(events)
+    monitor.set(since=day(60))
+    monitor.tick(60)
+    log = log_of(events)
+    snapshot, policy = Snapshot.at(model, log, day(60)), monitor.context.policy
+    status = monitor.records(log.customers).status
+    expected, checks = {}, 0
+    for quarter in range(241, 400):
+        checks += monitor.tick(quarter / 4)
+        now = np.full(len(status), day(quarter / 4))
+        raising = np.isin(policy.decide(status, snapshot.facts, snapshot.risk(now), now), (1, 2))
+        expected = {log.customers[index]: now[0] for index in np.flatnonzero(raising)} | expected
+    raised = {alert.subject: parse_iso(alert.time) for alert in monitor.alerts if alert.type == RAISED}
+    assert len(raised) > 50
+    assert raised.keys() == expected.keys()
+    assert all(0 <= raised[customer] - at <= DAY // 2 for customer, at in expected.items())
+    assert checks < 6 * len(log.customers)
+
+
+def test_a_customer_who_browses_ahead_of_the_clock_is_still_raised(monitor):
+    monitor.ingest([*regular("ann", 100), event("ann", 500, "page_view")])
+    for today in range(100, 125):
+        monitor.ingest([event("ann", today + 1.5, "unknown_to_the_model")])
+        monitor.tick(today + 1)
+    assert [alert.type for alert in monitor.alerts] == [RAISED]
+
+
+def test_a_raise_that_is_held_is_checked_again_and_dropped_if_the_order_arrives(monitor):
+    monitor.ingest(regular("ann", 100) + regular("bob", 100))
+    monitor.set(room=0)
+    monitor.tick(120)
+    assert monitor.alerts == []
+    monitor.ingest([event("ann", 119)])
+    monitor.set(room=10)
+    monitor.tick(120)
+    assert [alert.subject for alert in monitor.alerts] == ["bob"]
+
+
+def test_a_visitor_expires_and_a_customer_does_not(monitor):
+    monitor.ingest([event("visitor", 1, "page_view"), event("buyer", 1)])
+    monitor.tick(90)
+    assert monitor.records(["visitor", "buyer"]).exists.tolist() == [True, True]
+    monitor.tick(100)
+    assert monitor.records(["visitor", "buyer"]).exists.tolist() == [False, True]
+
+
+def test_only_the_customer_who_conflicted_is_retried_and_neither_event_is_lost(monitor):
+    log, attempts = log_of([event("ann", 1), event("bob", 1)]), []
+
+    def overtaken(records, chosen, context):
+        if not attempts:
+            monitor.ingest([event("ann", 2)])
+        attempts.append(records.customers)
+        ingest(records, log.of(chosen), context)
+
+    assert monitor.transact(log.customers, overtaken).conflicts == 1
+    assert attempts == [["ann", "bob"], ["ann"]]
+    assert monitor.records(["ann", "bob"]).windows.lengths.tolist() == [2, 1]
+
+
+def test_new_weights_never_read_an_old_state_and_old_weights_may_not_write(monitor):
+    monitor.ingest(regular("ann", 100))
+    monitor.set(epoch=2)
+    assert not monitor.records(["ann"]).fresh
+    monitor.ingest([event("ann", 101)])
+    monitor.set(epoch=1)
+    with pytest.raises(Outdated):
+        monitor.ingest([event("ann", 102)])
+
+
+def test_a_batch_that_would_skip_offsets_is_refused(monitor):
+    monitor.ingest([event("ann", 1)], Advance({("orders", 0): (0, 10)}, day(1)))
+    with pytest.raises(OffsetGap):
+        monitor.ingest([event("ann", 2)], Advance({("orders", 0): (11, 20)}, day(2)))
+    applied = monitor.store.control.applied()
+    assert (applied.offsets, applied.feed) == ({("orders", 0): 10}, day(1))
+    assert monitor.records(["ann"]).windows.lengths == 1
+
+
+def test_an_emptied_redis_takes_no_more_events(monitor, settings):
+    monitor.store.redis.client.delete(*monitor.store.redis.client.keys(f"{settings.group}:*"))
+    with pytest.raises(StateLost, match="rebuild"):
+        monitor.ingest([event("ann", 1)])

@@ -1,0 +1,54 @@
+import pytest
+
+from churn_core.errors import UserError
+from churn_core.events.window import Windows
+from tests.harness.events import event, log_of, shop
+from trainer.history.archive import Archive
+from trainer.history.parquet_store import MERGE_AT
+
+
+def windows_by_customer(log):
+    windows = Windows.of(log)
+    return {customer: windows.counted(index).tolist() for index, customer in enumerate(log.customers)}
+
+
+def test_events_come_back_whole_with_their_names(settings):
+    traits = {"plan": "gold", "age": 41, "vip": True, "city": None}
+    log = log_of([*shop(20), event("Müller", 3, "profile", traits=traits)])
+    archive = Archive(settings)
+    archive.add_events(log)
+    again = archive.events()
+    assert windows_by_customer(again) == windows_by_customer(log)
+    assert set(again.names.values()) == {"order", "page_view", "complaint", *traits}
+    assert again.values == log.values
+
+
+def test_small_files_are_merged_and_repeats_dropped_under_a_readers_feet(settings):
+    archive, events = Archive(settings), shop(30)[: 10 * MERGE_AT]
+    for start in range(0, len(events), 10):
+        archive.add_events(log_of(events[start : start + 10] + events[:1]))
+    reader = archive.event_files.tables()
+    first = next(reader)
+    archive.event_files.compact()
+    assert len(list(archive.folder.glob("events/*.parquet"))) == 1
+    assert archive.event_files.rows() == len(events)
+    assert len(first) + sum(map(len, reader)) == len(events) + MERGE_AT
+    assert windows_by_customer(archive.events()) == windows_by_customer(log_of(events))
+
+
+def test_passes_share_out_whole_customers(settings):
+    archive, log = Archive(settings), log_of(shop(60))
+    archive.add_events(log)
+    parts = [archive.events(*stable_fractions) for stable_fractions in archive.passes(len(log) // 3)]
+    assert len(parts) == 4
+    assert sorted(customer for part in parts for customer in part.customers) == sorted(log.customers)
+    assert sum(map(len, parts)) == len(log)
+
+
+def test_a_damaged_file_is_named(settings):
+    archive = Archive(settings)
+    archive.add_events(log_of(shop(3)))
+    (file,) = archive.folder.glob("events/*.parquet")
+    file.write_bytes(file.read_bytes()[:100])
+    with pytest.raises(UserError, match=f"{file.name} is damaged"):
+        archive.events()

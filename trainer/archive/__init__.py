@@ -1,1 +1,0 @@
-"""The Parquet archive. Kafka keeps days; training and rebuilding need years."""
