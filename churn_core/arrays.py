@@ -24,3 +24,9 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     """`arange(start, start + length)` for each pair, joined."""
     bounds = bounds_of(lengths)
     return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], lengths)
+
+
+def put(structs: Structs, places: Ints, values: Structs) -> None:
+    """`structs[places] = values`, which NumPy would copy field by field, many times more slowly."""
+    whole = np.dtype((np.void, structs.itemsize))
+    structs.view(whole)[places] = values.view(whole)

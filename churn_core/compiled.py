@@ -10,4 +10,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def compiled(function: F) -> F:
     """Compile on first use, and keep the machine code on disk for later processes."""
-    return cast(F, numba.njit(cache=True, nogil=True)(function))
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def vectorised(function: F) -> F:
+    """The same, but free to reorder floating-point sums, so that loops can use the CPU's vector units."""
+    options = {"reassoc", "contract", "nsz", "arcp"}
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=options)(function))

@@ -5,6 +5,8 @@ from datetime import UTC, datetime, tzinfo
 
 import numpy as np
 
+from churn_core.arrays import Ints
+
 SECOND = 1000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
@@ -37,6 +39,13 @@ def parse_iso(text: str, zone: tzinfo = UTC) -> int:
 
 def format_iso(at: int) -> str:
     return (str(np.datetime64(int(at), "ms")) + "Z").replace(".000", "")
+
+
+def format_times(times: Ints) -> list[str]:
+    """`format_iso` for many, which often repeat."""
+    distinct, places = np.unique(times, return_inverse=True)
+    texts = [text.removesuffix(".000") + "Z" for text in np.datetime_as_string(distinct.astype("M8[ms]")).tolist()]
+    return [texts[place] for place in places.tolist()]
 
 
 def format_date(at: int) -> str:

@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, FilePath, PlainValidator, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    PlainValidator,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -16,24 +25,29 @@ from pydantic_settings import (
     TomlConfigSettingsSource,
 )
 
+from churn_core import definitions
 from churn_core.errors import UserError
 from churn_core.events.message import Message
-from churn_core.model.card import Cell, Churn
+from churn_core.model.card import Cell
 from churn_core.times import DAY, HOUR, SECOND, parse_duration
 
 PREFIX = "CHURNWATCH_"
 FILE = "churnwatch.toml"
 
 
-def _threshold(value: Any) -> float | None:
-    if value is None or value == "auto":
-        return None
+def _threshold(value: Any) -> float | str:
     try:
-        if 0 < float(value) < 1:
-            return float(value)
+        if value == "auto" or 0 < float(value) < 1:
+            return "auto" if value == "auto" else float(value)
     except (TypeError, ValueError):
         pass
     raise ValueError("give `auto`, or a probability between 0 and 1")
+
+
+def _definition(name: str) -> str:
+    if name not in definitions.NAMES:
+        raise ValueError(f"give one of {', '.join(definitions.NAMES)}")
+    return name
 
 
 class Milliseconds(int):
@@ -45,6 +59,8 @@ class Milliseconds(int):
 
 Duration = Annotated[int, PlainValidator(lambda value: Milliseconds(parse_duration(str(value))))]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+Threshold = Annotated[float | Literal["auto"], BeforeValidator(_threshold)]
+HoldoutShare = Annotated[float, Field(ge=0, le=0.5)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -78,14 +94,14 @@ class Settings(BaseSettings):
     mapping: dict[str, str] = {}
     """For other JSON: each field's dotted path, and under `type:THEIRS`, our name for one of their types."""
 
-    threshold: Annotated[float | None, BeforeValidator(_threshold)] = Field(
-        None, description="The risk at which to alert: auto, or a probability."
-    )
-    holdout_share: float = Field(0, ge=0, le=0.5, description="The share of customers whose alerts are held out.")
+    threshold: Threshold | None = Field(None, description="The risk at which to alert: auto, or a probability.")
+    holdout_share: HoldoutShare | None = Field(None, description="The share of customers whose alerts are held out.")
     outage_grace: Duration = Field(DAY, description="How long to hold alerts after a gap in orders. Default: 1d.")
     dormant_after: Duration | None = Field(None, description="Drop customers from Redis after this much silence.")
     archive_keep: Duration | None = Field(None, description="Drop what is older than this from the archive.")
-    churn: Churn | None = Field(None, description="inactivity (the default, for shops) or cancel.")
+    churn: Annotated[str, AfterValidator(_definition)] | None = Field(
+        None, description=f"What counts as churn: {', '.join(definitions.NAMES)}. Default: from the data."
+    )
     horizon: Duration | None = Field(None, description="How far risk looks ahead. Default: from the data.")
     cell: Cell = Field("gru", description="The recurrent cell: gru, lstm or tanh.")
     units: int = Field(32, ge=1, le=512, description="The width of the recurrent cell.")

@@ -6,13 +6,13 @@ import torch
 from hypothesis import settings as hypothesis_settings
 
 from churn_core.model.bundle import Bundle
+from churn_io.bundles import read_bundle, write_bundle
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.browser import browser_page, chromium_path
 from tests.harness.events import HORIZON_DAYS, day, log_of, shop
-from tests.harness.installation import Installation
 from tests.harness.subscribers import subscribers
 from tests.harness.tools import require
 from trainer.fitting.fit import Recipe, fit
@@ -50,22 +50,37 @@ def broker(tmp_path_factory):
 
 @pytest.fixture
 def site(broker, redis_url, tmp_path):
+    from tests.harness.installation import Installation
+
     with Installation(broker, redis_url, tmp_path) as installation:
         yield installation
 
 
-@pytest.fixture(scope="session")
-def model_dir(tmp_path_factory):
-    """A model of the synthetic shop, really trained."""
-    folder = tmp_path_factory.mktemp("model")
-    model = fit(log_of(shop(1500)), day(200), Recipe("inactivity", HORIZON_DAYS, device="cpu")).model
-    Bundle.of(model, wall_clock()).write(folder)
+def trained_on_the_shop(churn, folder):
+    model = fit(log_of(shop(1500)), day(200), Recipe(churn, HORIZON_DAYS, device="cpu")).model
+    write_bundle(Bundle.of(model, wall_clock()), folder)
     return folder
 
 
 @pytest.fixture(scope="session")
+def model_dir(tmp_path_factory):
+    """A model of the synthetic shop, really trained, under the default definition."""
+    return trained_on_the_shop("lapse", tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
 def model(model_dir):
-    return Bundle.read(model_dir).load()
+    return read_bundle(model_dir).load()
+
+
+@pytest.fixture(scope="session")
+def inactivity_dir(tmp_path_factory):
+    return trained_on_the_shop("inactivity", tmp_path_factory.mktemp("inactivity"))
+
+
+@pytest.fixture(scope="session")
+def inactivity_model(inactivity_dir):
+    return read_bundle(inactivity_dir).load()
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,12 @@
 """The gate: a candidate goes live unless the evidence is against it.
 
-The live model has been trained on the recent past, so on the customers that it saw it would win for
-ever. The comparison is therefore made on customers who are kept out of every fit. And it goes by
-intervals, since on a small shop a bare limit would refuse a good model half the time.
+The candidate has been trained on everything, so no period can test it. Its *trial* can: the same recipe, fitted before
+the latest period, and judged on that period. The comparisons go by intervals, since on a small shop a bare limit would
+refuse a good model half the time.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,24 +14,19 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from churn_core.arrays import Floats, Ints, Mask
-from churn_core.events.log import EventLog
+from churn_core.arrays import Floats
 from churn_core.model.card import Card
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
-from churn_core.shares import stable_fractions
-from churn_core.times import DAY
+from churn_core.times import DAY, parse_iso
 from trainer.evaluation.intervals import auc, brier, ece, resample
-from trainer.evaluation.protocol import outcomes_at
-from trainer.fitting.fit import sample_customers
+from trainer.evaluation.later_period import LaterPeriod
 
-HOLDOUT_PERCENT = 10
-HORIZONS_BACK = (1.0, 1.25, 1.5)
-"""The cutoffs: the latest whose outcome is known, and two more to give a small shop more cases."""
-AUC_MARGIN, BRIER_MARGIN = 0.005, 0.002
-"""Seeds alone move a model about this much, which on a large shop would pass for evidence."""
+AUC_MARGIN, BRIER_MARGIN = 0.01, 0.005
+"""Seeds alone move a model about this much on a later period, which on a large shop would pass for evidence."""
 WORST_ECE = 0.15
-BASELINE_EVENTS = 300_000
+FEWEST_OF_EACH = 5
+"""With fewer who churned, or fewer who did not, a ranking no better than chance may be bad luck."""
 
 
 @dataclass(frozen=True)
@@ -40,83 +36,85 @@ class Verdict:
     figures: dict[str, float]
 
 
-def split_holdout(log: EventLog) -> tuple[EventLog, EventLog]:
-    """Those who may be trained on, and those who never are."""
-    held = stable_fractions(log.customers, "gate") < HOLDOUT_PERCENT / 100
-    return log.of(np.flatnonzero(~held)), log.of(np.flatnonzero(held))
+def yardsticks_among(cards: Iterable[Card], candidate: Card, cutoff: int) -> list[Card]:
+    """Of earlier models, given oldest first: the latest that asks the same, and the latest that saw none of the period."""
+    alike = [card for card in cards if card.definition == candidate.definition]
+    unseen = [card for card in alike if parse_iso(card.trained_until) <= cutoff]
+    return list({card.version: card for card in (*alike[-1:], *unseen[-1:])}.values())
 
 
-class _Cases:
-    """The active customers at each cutoff, and what became of them."""
-
-    def __init__(self, log: EventLog, until: int, card: Card) -> None:
-        self._log = log
-        self._cutoffs = [until - round(back * card.horizon) for back in HORIZONS_BACK]
-        outcomes = [outcomes_at(log, cutoff, card.horizon, card.churn) for cutoff in self._cutoffs]
-        self._active = [np.flatnonzero(outcome.active) for outcome in outcomes]
-        self.owners: Ints = np.concatenate(self._active)
-        self.churned: Mask = np.concatenate([outcome.churned[outcome.active] for outcome in outcomes])
-        facts = np.concatenate([outcome.facts[outcome.active] for outcome in outcomes])
-        at = np.repeat(self._cutoffs, [len(active) for active in self._active])
-        recency = (at - np.maximum(facts["last_order"], facts["last_signup"])) / DAY
-        self.recency_and_frequency = np.log1p(np.stack([recency, facts["order_days"]], 1))
-
-    def risk(self, model: Model) -> Floats:
-        pairs = zip(self._cutoffs, self._active, strict=True)
-        return np.concatenate([Snapshot.at(model, self._log, at).risk(at, active) for at, active in pairs])
-
-
-def judge(candidate: Model, live: Model | None, training: EventLog, holdout: EventLog, until: int) -> Verdict:
-    card = candidate.card
-    cases = _Cases(holdout, until, card)
-    churned, owners, risk = cases.churned, cases.owners, cases.risk(candidate)
-    if not (all(weights.isfinite().all() for weights in candidate.network.parameters()) and np.isfinite(risk).all()):
+def judge(candidate: Model, trial: Model | None, yardsticks: list[Model], period: LaterPeriod) -> Verdict:
+    final = period.risk(candidate)
+    if not (all(np.isfinite(weights).all() for weights in candidate.weights.values()) and np.isfinite(final).all()):
         return Verdict(False, "its weights or risks are not finite", {})
+    if _ignores_customers(candidate, period):
+        return Verdict(False, "it takes no notice of what customers do", {})
+    if trial is None:
+        return Verdict(True, "there were too few recent outcomes to test it on", {})
 
-    rivals = {"baseline": _baseline(_Cases(sample_customers(training, BASELINE_EVENTS), until, card), cases)}
-    if live and _is_yardstick(live.card, card):
-        rivals["live model"] = cases.risk(live)
-    own_auc, own_brier, own_ece = (resample(measure(churned, risk), owners) for measure in (auc, brier, ece))
-    figures = {"held_out": len(np.unique(owners)), "auc": own_auc.value, "brier": own_brier.value, "ece": own_ece.value}
+    churned, owners, risk = period.churned, period.owners, period.risk(trial)
+    baseline = _baseline(period)
+    # A season moves everyone's risk together, and neither could foresee it. So both are given the period's churn rate.
+    contests = {"baseline": (_at_level(risk, churned.mean()), _at_level(baseline, churned.mean()))}
+    for name, model in zip(("live model", "earlier model"), yardsticks, strict=False):
+        # Like meets like: a model that has seen part of the period meets the candidate, which has seen all of it.
+        has_seen = parse_iso(model.card.trained_until) > period.cutoff
+        ours, theirs = final if has_seen else risk, period.risk(model)
+        contests[name] = (ours, theirs) if has_seen else (_at_level(ours, theirs.mean()), theirs)
+    # The candidate has seen the period, so it must do no worse there than its own trial did.
+    contests["trial"] = final, risk
+
+    figures = {
+        name: measure(churned, risk)(np.ones(len(risk)))
+        for name, measure in (("auc", auc), ("brier", brier), ("ece", ece))
+    }
     faults = []
-    for name, theirs in rivals.items():
-        # The baseline is fitted to the very period that it is judged on, so it knows that period's churn
-        # rate. The candidate is lent the same knowledge.
-        levelled = _at_level(risk, theirs) if name == "baseline" else risk
-        their_auc, their_brier = (resample(measure(churned, theirs), owners) for measure in (auc, brier))
-        gain, cost = (own_auc - their_auc).interval, (resample(brier(churned, levelled), owners) - their_brier).interval
-        figures |= {f"{name.split()[0]}_auc": their_auc.value, f"{name.split()[0]}_brier": their_brier.value}
+    if figures["auc"] <= 0.5 and min(churned.sum(), (~churned).sum()) >= FEWEST_OF_EACH:
+        faults.append("it ranks customers no better than chance")
+    for name, pair in contests.items():
+        (own_auc, their_auc), (own_brier, their_brier) = (
+            [resample(measure(churned, each), owners) for each in pair] for measure in (auc, brier)
+        )
+        gain, cost = (own_auc - their_auc).interval, (own_brier - their_brier).interval
+        if name != "trial":
+            figures |= {f"{name.split()[0]}_auc": their_auc.value, f"{name.split()[0]}_brier": their_brier.value}
         if gain.high < -AUC_MARGIN:
             faults.append(f"its AUC is {-gain.high:.3f} to {-gain.low:.3f} below the {name}'s")
         elif cost.low > BRIER_MARGIN:
             faults.append(f"its Brier score is {cost.low:.3f} to {cost.high:.3f} above the {name}'s")
     # Noise inflates ECE, in the sample and again in each draw. Reflecting the interval takes that out.
-    if (least_ece := 2 * own_ece.value - own_ece.interval.high) > WORST_ECE:
-        faults.append(f"it is badly calibrated, with an ECE of at least {least_ece:.2f}")
+    error = resample(ece(churned, final), owners)
+    if (least_error := 2 * error.value - error.interval.high) > WORST_ECE:
+        faults.append(f"it is badly calibrated, with an ECE of at least {least_error:.2f}")
 
     figures = {name: round(value, 4) for name, value in figures.items() if math.isfinite(value)}
-    if math.isnan(own_auc.interval.low) and not faults:
-        return Verdict(True, "too few held-out outcomes to hold anything against it", figures)
-    return Verdict(not faults, "; ".join(faults) or f"no worse than the {' or the '.join(rivals)}", figures)
+    passed = f"no worse than the {' or the '.join(list(contests)[:-1])}"
+    days = (period.end - period.cutoff) / DAY
+    return Verdict(
+        not faults, f"on the latest {days:.0f} days, {'; '.join(faults) or passed}", figures | {"held_out": len(owners)}
+    )
 
 
-def _is_yardstick(live: Card, candidate: Card) -> bool:
-    same_question = (live.churn, live.horizon) == (candidate.churn, candidate.horizon)
-    return same_question and live.holdout_percent >= HOLDOUT_PERCENT
+def _ignores_customers(model: Model, period: LaterPeriod) -> bool:
+    """Whether everyone gets the same hazards. Under `lapse` their risks would still differ, by the time left."""
+    now = Snapshot.at(model, period.log, period.end)
+    chosen = np.flatnonzero(now.scored)
+    differ = len(np.unique(now.facts["last_event"][chosen])) > 1
+    return differ and bool(np.ptp(np.log(now.hazards(period.end, chosen)[0]), 0).max() < 1e-5)
 
 
-def _baseline(training: _Cases, cases: _Cases) -> Floats:
-    if len(np.unique(training.churned)) < 2 or not len(cases.owners):
-        return np.full(len(cases.owners), 0.5)
-    fitted = LogisticRegression().fit(training.recency_and_frequency, training.churned)
-    risk: Floats = fitted.predict_proba(cases.recency_and_frequency)[:, 1]
+def _baseline(period: LaterPeriod) -> Floats:
+    """A logistic regression on recency and frequency, fitted on the period before."""
+    before = period.one_before()
+    if len(np.unique(before.churned)) < 2:
+        return np.full(len(period.owners), 0.5)
+    fitted = LogisticRegression().fit(before.simple_features(), before.churned)
+    risk: Floats = fitted.predict_proba(period.simple_features())[:, 1]
     return risk
 
 
-def _at_level(risk: Floats, other: Floats) -> Floats:
-    """The risks with their odds scaled alike, until they sum to the same as `other`."""
-    odds = logit(risk.clip(1e-6, 1 - 1e-6))
-    if not len(risk):
-        return risk
-    levelled: Floats = expit(odds + brentq(lambda shift: expit(odds + shift).sum() - other.sum(), -60, 60))
+def _at_level(risk: Floats, mean: float) -> Floats:
+    """The risks with their odds scaled alike, until they have this mean."""
+    odds, mean = logit(risk.clip(1e-6, 1 - 1e-6)), min(max(mean, 1e-6), 1 - 1e-6)
+    levelled: Floats = expit(odds + brentq(lambda shift: expit(odds + shift).mean() - mean, -60, 60))
     return levelled

@@ -4,14 +4,16 @@ import contextlib
 import hashlib
 import uuid
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from churn_core.alerts.policy import Action, Policy
-from churn_core.arrays import Structs
-from churn_core.events.facts import usual_gap_days
-from churn_core.times import DAY, NEVER, days_in_words, format_iso
+from churn_core.alerts.scores import STAGE_NAMES, Stage
+from churn_core.arrays import Floats, Ints, Structs
+from churn_core.definitions.base import Definition
+from churn_core.times import DAY, FOREVER, NEVER, days_in_words, format_times
 
 Kind = Literal["churnwatch.risk.raised", "churnwatch.risk.cleared"]
 Trigger = Literal["silence", "event", "overdue", "order", "cancel", "recovered"]
@@ -21,6 +23,7 @@ CONTENT_TYPE = b"application/cloudevents+json; charset=UTF-8"
 
 TRIGGERS: dict[int, Trigger] = {
     Action.RAISE: "silence",
+    Action.RAISE_BY_INTERACTION: "event",
     Action.RAISE_OVERDUE: "overdue",
     Action.CLEAR_ORDER: "order",
     Action.CLEAR_CANCEL: "cancel",
@@ -49,6 +52,11 @@ class AlertData(msgspec.Struct, kw_only=True):
     risk: float
     threshold: float
     horizon_days: int | float
+    churn: str | None = None
+    """The definition of churn. It, the stage and `lapses_at` are missing only from the alerts of version 0.1."""
+    stage: Stage | None = None
+    lapses_at: str | None = None
+    """When this silence reaches its limit. Null for subscriptions."""
     trigger: Trigger
     orders: int
     last_order_at: str | None
@@ -103,46 +111,74 @@ def describe_silence(days: int | None, usual_gap: int | None) -> str:
     return f"{silence}; usually every {usual_gap if usual_gap > 1 else 'day'}."
 
 
-def make_alert(
-    *,
+class Standing(NamedTuple):
+    """What every view of a customer says about their orders."""
+
+    orders: int
+    last_order_at: str | None
+    days_since_last_order: int | None
+    usual_gap_days: int | None
+    usual_spend: float
+    lapses_at: str | None
+
+
+def standings(definition: Definition, facts: Structs, now: Ints | int) -> list[Standing]:
+    last_order, lapses_at = facts["last_order"], definition.lapses_at(facts)
+    has_limit = (lapses_at < FOREVER) & (last_order != NEVER)
+    numbers = facts["orders"], np.maximum(now - last_order, 0) // DAY, np.floor(facts["usual_gap"] + 0.5), has_limit
+    return [
+        Standing(
+            orders, *((last, days) if orders else (None, None)), int(gap) or None, spend, limit if limited else None
+        )
+        for orders, days, gap, limited, last, limit, spend in zip(
+            *(column.tolist() for column in numbers),
+            format_times(last_order),
+            format_times(lapses_at * has_limit),
+            definition.usual_spend(facts).round(2).tolist(),
+            strict=True,
+        )
+    ]
+
+
+def make_alerts(
     group: str,
-    customer: str,
-    sequence: int,
-    trigger: Trigger,
-    now: int,
-    risk: float,
-    facts: Any,
-    rows: Structs,
     policy: Policy,
     model_version: str,
-) -> Alert:
-    """`facts` and `rows` are this one customer's."""
-    kind = CLEARED if trigger in _CLEAR_SUMMARIES else RAISED
-    last_order, spend = int(facts["last_order"]), float(facts["usual_spend"])
-    days = max(now - last_order, 0) // DAY if last_order != NEVER else None
-    gap, horizon_days = usual_gap_days(rows), policy.horizon / DAY
-    data = AlertData(
-        customer_id=customer,
-        sequence=sequence,
-        risk=round(risk, 6),
-        threshold=policy.threshold,
-        horizon_days=int(horizon_days) if horizon_days.is_integer() else horizon_days,
-        trigger=trigger,
-        orders=int(facts["orders"]),
-        last_order_at=format_iso(last_order) if last_order != NEVER else None,
-        days_since_last_order=days,
-        usual_gap_days=gap,
-        usual_spend=round(spend, 2),
-        value_at_risk=round(risk * spend, 2),
-        summary=_CLEAR_SUMMARIES.get(trigger) or describe_silence(days, gap),
-        model_version=model_version,
-        alert_id=alert_id(group, customer, RAISED, sequence - 1) if kind == CLEARED else msgspec.UNSET,
-    )
-    return Alert(
-        id=alert_id(group, customer, kind, sequence),
-        source=f"/churnwatch/{group}",
-        type=kind,
-        subject=customer,
-        time=format_iso(now),
-        data=data,
-    )
+    ids: list[str],
+    triggers: list[Trigger],
+    status: Structs,
+    facts: Structs,
+    risk: Floats,
+    stages: Ints,
+    now: Ints,
+) -> list[Alert]:
+    """With no reasons yet. `status` is as it stands after each alert."""
+    definition, alerts = policy.definition, []
+    horizon_days = definition.horizon / DAY
+    columns = (column.tolist() for column in (status["sequence"], status["held_out"], risk.round(6), stages))
+    for customer, trigger, standing, time, sequence, held_out, value, stage in zip(
+        ids, triggers, standings(definition, facts, now), format_times(now), *columns, strict=True
+    ):
+        kind = CLEARED if trigger in _CLEAR_SUMMARIES else RAISED
+        data = AlertData(
+            customer_id=customer,
+            sequence=sequence,
+            risk=value,
+            threshold=policy.threshold,
+            horizon_days=int(horizon_days) if horizon_days.is_integer() else horizon_days,
+            churn=definition.name(),
+            stage=STAGE_NAMES[stage],
+            trigger=trigger,
+            **standing._asdict(),
+            value_at_risk=round(value * standing.usual_spend, 2),
+            summary=_CLEAR_SUMMARIES.get(trigger)
+            or describe_silence(standing.days_since_last_order, standing.usual_gap_days),
+            model_version=model_version,
+            held_out=held_out,
+            alert_id=alert_id(group, customer, RAISED, sequence - 1) if kind == CLEARED else msgspec.UNSET,
+        )
+        identity = alert_id(group, customer, kind, sequence)
+        alerts.append(
+            Alert(id=identity, source=f"/churnwatch/{group}", type=kind, subject=customer, time=time, data=data)
+        )
+    return alerts

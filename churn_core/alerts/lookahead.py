@@ -1,50 +1,90 @@
-"""When the policy will next act on a customer who stays silent."""
-
-from collections.abc import Callable
+"""When a customer who stays silent next needs a check: the policy may act then, or their band or stage change."""
 
 import numpy as np
 
-from churn_core.alerts.policy import Policy
-from churn_core.alerts.scores import band_of
-from churn_core.arrays import Floats, Ints, Mask, Structs
-from churn_core.times import FOREVER, HOUR
+from churn_core.alerts.policy import Cases, Evidence, Policy
+from churn_core.arrays import Floats, Ints
+from churn_core.events.facts import is_cancelled, usual_gap_ends
+from churn_core.times import FOREVER, MINUTE
 
-GRID = np.array([0, 1, 3, 6, 10, 16]) / 16
-"""Where in the look-ahead risk is sampled before bisecting. It bends most in the first days of silence."""
-RESOLUTION = 6 * HOUR
-
-RiskAt = Callable[[Ints, Ints], Floats]
-"""Gives the risk of some customers, by index, each at their own time."""
+GRID = np.array([0, 0.12, 0.4, 1])
+"""Where in the look-ahead risk is sampled first. It bends most in the first days."""
+RESOLUTION = 15 * MINUTE
+_MOST_ROUNDS = 24
 
 
-def next_action(policy: Policy, status: Structs, facts: Structs, risk: Floats, risk_at: RiskAt, now: Ints) -> Ints:
-    """A time by which the policy acts or the band changes, at most RESOLUTION late; or else the look-ahead's end."""
-    earliest = np.maximum(policy.earliest_raise(status, facts), now)
+def next_check(policy: Policy, cases: Cases) -> Ints:
+    """`cases` holds the statuses after this check."""
+    status, facts, now, risk, definition = cases.status, cases.facts, cases.now, cases.risk, policy.definition
+    earliest = np.maximum(policy.earliest_raise(status, facts), status["not_before"])
+    silence_counts, thresholds = definition.silence_counts_from(facts), policy.thresholds(facts)
+    interacted = (facts["last_event"] > facts["last_order"]) & (risk >= policy.threshold / 2)
+
+    # 1. The next moment at which a rule begins to apply.
+    opens = np.maximum(earliest, silence_counts)
+    moments = [silence_counts + 1, definition.lapses_at(facts), np.maximum(policy.overdue_at(facts), earliest)]
+    moments += [usual_gap_ends(facts) + 1] * (not definition.waits_for_order) + [np.where(interacted, earliest, opens)]
+    due = np.full(len(now), FOREVER)
+    for moment in moments:
+        due = np.where((moment > now) & (moment < due), moment, due)
+    # A clear by a late order may leave someone who has earned the next raise already.
+    earned = (opens <= now) & (now < definition.raises_until(facts))
+    earned &= (risk >= thresholds) | (now >= policy.overdue_at(facts))
+    due[earned] = now[earned] + 1
     # Only an event brings back someone who has cancelled.
-    pending = np.flatnonzero(earliest < FOREVER)
-    # The longer the silence, the less another day changes: those long gone cost ever less.
-    due = np.minimum(
-        np.where(earliest < FOREVER, now, FOREVER) + np.maximum(policy.horizon, now - facts["last_event"]), FOREVER
+    current = definition.has_risk(facts) & ~is_cancelled(facts)
+    due[~current] = FOREVER
+
+    # 2. Before that, the moment at which risk leaves the range in which nothing changes.
+    watched = current & ~earned & (status["at_risk"] | interacted | (now >= silence_counts))
+    chosen = np.flatnonzero(watched & (definition.deadline(facts, now) > now))
+    if len(chosen):
+        levels = np.empty((4, len(now)))
+        levels[0], levels[1], levels[2], levels[3] = (
+            policy.threshold / 2,
+            policy.threshold,
+            thresholds,
+            status["clear_below"],
+        )
+        levels, start = levels[:, chosen], now[chosen]
+        low = np.where(levels <= risk[chosen], levels, -1).max(0)
+        high = np.where(levels > risk[chosen], levels, 2).min(0)
+        # The longer the silence, the less another day changes: those long gone cost ever less.
+        reach = start + np.maximum(definition.horizon, start - facts["last_event"][chosen])
+        end = np.where(due[chosen] < FOREVER, due[chosen], reach)
+        due[chosen] = _first_exit(cases.evidence, chosen, start, end, risk[chosen], low, high)
+    return due
+
+
+def _first_exit(
+    evidence: Evidence, chosen: Ints, start: Ints, end: Ints, risk: Floats, low: Floats, high: Floats
+) -> Ints:
+    """When risk first leaves [low, high), at most about RESOLUTION late; or else `end`."""
+    times = start[:, None] + ((end - start)[:, None] * GRID).astype(np.int64)
+    risks = np.column_stack(
+        [risk, evidence.risk_at(chosen.repeat(len(GRID) - 1), times[:, 1:].ravel()).reshape(len(risk), -1)]
     )
-    bands = band_of(risk, policy.threshold)
+    outside = (risks < low[:, None]) | (risks >= high[:, None])
+    who = np.flatnonzero(outside.any(1))
+    column, exits = outside[who].argmax(1), end.copy()
+    rising = risks[who, column] >= high[who]
+    level, sign = np.where(rising, high[who], low[who]), np.where(rising, 1, -1)
 
-    def acts(customers: Ints, times: Ints) -> Mask:
-        later = risk_at(np.repeat(customers, times.shape[1]), times.ravel()).reshape(times.shape)
-        actions = policy.decide(status.take(customers)[:, None], facts.take(customers)[:, None], later, times)
-        acting: Mask = (actions != 0) | (band_of(later, policy.threshold) != bands[customers, None])
-        return acting
-
-    times = now[pending, None] + ((due - now)[pending, None] * GRID).astype(np.int64)
-    acting = acts(pending, times[:, 1:])
-    found = acting.any(1)
-    pending, times, first = pending[found], times[found], acting[found].argmax(1)
-    low, high = (times[np.arange(len(first)), column] for column in (first, first + 1))
-    while (coarse := np.flatnonzero(high - low > RESOLUTION)).size:
-        middle = (low + high)[coarse] // 2
-        sooner = acts(pending[coarse], middle[:, None])[:, 0]
-        high[coarse[sooner]], low[coarse[~sooner]] = middle[sooner], middle[~sooner]
-    due[pending] = high
-    overdue = np.where(status["at_risk"], FOREVER, np.maximum(policy.overdue_at(facts), earliest))
-    # Someone over the threshold already is due the moment that the wait ends.
-    certain = np.where(~status["at_risk"] & (risk >= policy.threshold), earliest, overdue)
-    return np.where(certain < due, certain, due)
+    # The secant method, which falls back on halving whenever it would step out of the bracket.
+    inside, beyond = times[who, column - 1] * 1.0, times[who, column] * 1.0
+    t0, t1, f0, f1 = inside, beyond, risks[who, column - 1] - level, risks[who, column] - level
+    for attempt in range(_MOST_ROUNDS):
+        with np.errstate(all="ignore"):
+            guess = t1 - f1 * (t1 - t0) / (f1 - f0)
+        converging = (guess >= inside) & (guess <= beyond)
+        guess = np.where(converging, guess, (inside + beyond) / 2)
+        done = converging & (np.abs(guess - t1) < 4 * RESOLUTION) & (attempt > 0) | (beyond - inside < RESOLUTION)
+        exits[who] = np.where(done, np.minimum(guess + RESOLUTION, beyond), beyond)
+        if done.all():
+            break
+        who, level, sign, inside, beyond, t0, f0, t1 = (
+            each[~done] for each in (who, level, sign, inside, beyond, t1, f1, guess)
+        )
+        f1 = evidence.risk_at(chosen[who], t1.astype(np.int64)) - level
+        inside, beyond = np.where(sign * f1 >= 0, inside, t1), np.where(sign * f1 >= 0, t1, beyond)
+    return np.maximum(exits, start + 1)

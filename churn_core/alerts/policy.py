@@ -1,29 +1,41 @@
-"""The alert policy: one pure function, which the worker runs and the backtest replays."""
+"""The whole alert policy: who is raised and cleared, when, how, and at what stage everyone stands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import NamedTuple, Protocol
 
+import msgspec
 import numpy as np
 
+from churn_core.alerts.scores import ACTIVE, AT_RISK, LAPSED, NEW, SLIPPING
 from churn_core.arrays import Floats, Ints, Mask, Structs
-from churn_core.events.facts import is_cancelled, is_scored
-from churn_core.model.card import Card, Churn
-from churn_core.times import FOREVER, NEVER
+from churn_core.definitions.base import Definition
+from churn_core.events.facts import is_cancelled, usual_gap_ends
+from churn_core.model.card import Card
+from churn_core.shares import stable_fractions
+from churn_core.times import FOREVER, HOUR, MINUTE, NEVER, WEEK
 
-QUIET_HORIZONS = 0.25
 RECOVERY = 0.8
-"""An alert clears when risk falls below this share of the threshold."""
+"""An alert clears when risk falls below this share of the threshold that it was raised at."""
+INTERACTION_EFFECT = 0.1
+"""Within the usual gap, the interactions since the last order must add this much risk to raise an alert."""
+ALLOWANCE = MINUTE
+"""An event this close to the clock may raise an alert at once."""
+LATE_EVENT_WAIT = HOUR
+"""A late event may be the start of a backfill, so any raise waits this long."""
+SWAP_SPREAD = WEEK
 
 STATUS = np.dtype(
     [
-        ("at_risk", "?"),
-        ("overdue", "?"),  # raised for the wait alone, so a low risk does not clear it
-        ("silent", "?"),  # raised before monitoring began: no alert went out, and no clear will
+        ("at_risk", "?"),  # raised or marked, and not cleared
+        ("silent", "?"),  # marked with no alert, so there will be no clear either
         ("held_out", "?"),  # the last raise went to the hold-out topic, so its clear will
+        ("ever_at_risk", "?"),
         ("sequence", "<u4"),  # alerts sent so far, clears included
+        ("clear_below", "<f4"),  # zero if raised for the wait alone
         ("raised_at", "<i8"),  # when the last raise was sent
-        ("last_order", "<i8"),  # as known when last raised
-        ("not_before", "<i8"),  # a raise that a model swap has put off
+        ("last_order", "<i8"),  # as known when last raised or marked
+        ("not_before", "<i8"),  # no raise before this, because of a model swap or a late event
     ]
 )
 
@@ -31,69 +43,219 @@ STATUS = np.dtype(
 class Action(IntEnum):
     NONE = 0
     RAISE = 1
-    RAISE_OVERDUE = 2
-    CLEAR_ORDER = 3
-    CLEAR_CANCEL = 4
-    CLEAR_RECOVERED = 5
+    RAISE_BY_INTERACTION = 2
+    RAISE_OVERDUE = 3
+    CLEAR_ORDER = 4
+    CLEAR_CANCEL = 5
+    CLEAR_RECOVERED = 6
 
 
 def is_raise(actions: Ints) -> Mask:
-    raised: Mask = (actions == Action.RAISE.value) | (actions == Action.RAISE_OVERDUE.value)
+    raised: Mask = (actions != 0) & (actions <= Action.RAISE_OVERDUE.value)
     return raised
+
+
+class PolicyChoices(msgspec.Struct, frozen=True):
+    """The part of the policy that people set. None leaves a choice to the model and its definition."""
+
+    threshold: float | None = None
+    holdout_share: float = 0.0
+    first_time_buyers: bool | None = None
+    min_value: float = 0.0
+    """The least value at risk that is worth an alert."""
+
+
+class Evidence(Protocol):
+    """What the policy may ask about some of its cases. These cost more, so it asks about few."""
+
+    def ids(self, chosen: Ints) -> list[str]: ...
+
+    def risk_at(self, chosen: Ints, times: Ints) -> Floats:
+        """After further silence."""
+
+    def risk_without_interactions(self, chosen: Ints) -> Floats:
+        """Had nothing happened since the last order."""
+
+    def as_of(self, chosen: Ints, at: int) -> "Cases": ...
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Customers to decide about. Risk comes from the events before `now`; the facts include any after it."""
+
+    status: Structs
+    facts: Structs
+    now: Ints
+    risk: Floats
+    has_risk: Mask
+    evidence: Evidence
+
+
+class Decisions(NamedTuple):
+    status: Structs
+    actions: Ints
+    """Only those that send an alert."""
+    ahead: Mask
+    """To be raised once the clock reaches their time."""
+    over_capacity: Mask
+    """To be raised as soon as there is capacity."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    churn: Churn
-    horizon: int
+    definition: Definition
     threshold: float
-    high_spend: float
+    high_spend: float = 0.0
+    holdout_share: float = 0.0
+    first_time_buyers: bool = True
+    min_value: float = 0.0
 
     @staticmethod
-    def of(card: Card, threshold: float | None = None) -> "Policy":
-        return Policy(card.churn, card.horizon, threshold or card.threshold, card.high_spend)
+    def of(card: Card, choices: PolicyChoices) -> "Policy":
+        definition, first_time = card.definition, choices.first_time_buyers
+        return Policy(
+            definition,
+            choices.threshold or card.threshold,
+            card.high_spend,
+            choices.holdout_share,
+            definition.alerts_first_time_buyers if first_time is None else first_time,
+            choices.min_value,
+        )
 
-    @property
-    def quiet(self) -> int:
-        return int(QUIET_HORIZONS * self.horizon) if self.churn == "inactivity" else 0
+    def decide(self, cases: Cases, clock: int, since: int, capacity: int) -> Decisions:
+        """`since` is when monitoring began, and `capacity` is how many raises may be sent."""
+        status, now = cases.status, cases.now
+        actions = self.raises(cases)
+        silently = self._at_risk_when_monitoring_began(cases, actions != 0, since)
+        wanted = (actions != 0) & ~silently & (now >= status["not_before"])
+        ahead = wanted & (now > clock + ALLOWANCE)
+        sending = wanted & ~ahead
+        over_capacity = sending & (np.cumsum(sending) > capacity)
+        actions = actions * (silently | (sending & ~over_capacity)) + self._clears(cases)
+        changed = self._apply(cases, actions, silently)
+        changed["not_before"][now >= status["not_before"]] = NEVER
+        return Decisions(changed, actions * (changed["sequence"] != status["sequence"]), ahead, over_capacity)
 
-    def decide(self, status: Structs, facts: Structs, risk: Floats, now: Ints) -> Ints:
-        """What to do about each customer. The arguments broadcast, so one call can look ahead."""
-        may_raise = ~status["at_risk"] & (now >= self.earliest_raise(status, facts))
-        recovered = status["at_risk"] & ~status["overdue"] & (risk < RECOVERY * self.threshold)
-        actions = np.where(may_raise & (now >= self.overdue_at(facts)), Action.RAISE_OVERDUE.value, 0)
-        actions = np.where(may_raise & (risk >= self.threshold), Action.RAISE.value, actions)
-        actions = np.where(recovered, Action.CLEAR_RECOVERED.value, actions)
-        settled = self.settled(status, facts)
-        return np.where(settled, settled, actions)
+    def adapt(self, cases: Cases, new_policy: Mask, due: Ints) -> Structs:
+        """The statuses after a change of model or policy, which must itself say nothing about any customer.
 
-    def settled(self, status: Structs, facts: Structs) -> Ints:
-        """The clears that need no risk."""
-        ordered = np.where(facts["last_order"] > status["last_order"], Action.CLEAR_ORDER.value, 0)
-        actions: Ints = status["at_risk"] * np.where(is_cancelled(facts), Action.CLEAR_CANCEL.value, ordered)
+        `new_policy` marks those who meet a new policy or definition, not only new weights. `due` is each one's next
+        check as it was set before the change: whoever was due anyway is left to `decide`.
+        """
+        status, now = cases.status.copy(), cases.now
+        # An alert that was sent stays open. Only a fall from here on is a recovery.
+        fallen = ~status["silent"] & (cases.risk < status["clear_below"])
+        status["clear_below"][fallen] = RECOVERY * cases.risk[fallen]
+        unmarked = status["silent"] & new_policy
+        status["at_risk"][unmarked] = status["silent"][unmarked] = False
+        cases = replace(cases, status=status)
+        actions = self.raises(cases) * ((due > now) | unmarked)
+        # New weights alone may bring many raises, so those take turns. None waits past the old model's next check.
+        if len(put_off := np.flatnonzero((actions != 0) & ~new_policy)):
+            spread = np.minimum((self.definition.raises_until(cases.facts) - now) // 2, SWAP_SPREAD)[put_off]
+            turns = (stable_fractions(cases.evidence.ids(put_off), "swap") * spread).astype(np.int64)
+            status["not_before"][put_off] = np.minimum(now[put_off] + 1 + turns, due[put_off])
+        return self._apply(cases, actions * new_policy, silently=new_policy)
+
+    @staticmethod
+    def note_events(status: Structs, newest: Ints, clock: int) -> None:
+        """What a new event earns is not put off by a model swap. `newest` is NEVER for those with no new event."""
+        waiting_until = np.where(status["not_before"] == NEVER, FOREVER, status["not_before"])
+        late = np.minimum(waiting_until, clock + LATE_EVENT_WAIT) * (newest < clock - ALLOWANCE)
+        status["not_before"] = np.where(newest == NEVER, status["not_before"], late)
+
+    def raises(self, cases: Cases) -> Ints:
+        """The raise that each customer has earned, if any."""
+        facts, now, definition = cases.facts, cases.now, self.definition
+        actions = np.zeros(len(now), np.int64)
+        allowed = cases.has_risk & (now >= self.earliest_raise(cases.status, facts))
+        allowed &= now < definition.raises_until(facts)
+        if not allowed.any():
+            return actions
+        over, silence_counts = cases.risk >= self.thresholds(facts), now >= definition.silence_counts_from(facts)
+        actions[allowed & (now >= self.overdue_at(facts))] = Action.RAISE_OVERDUE.value
+        actions[allowed & over & silence_counts] = Action.RAISE.value
+        if len(early := np.flatnonzero(allowed & over & ~silence_counts & (facts["last_event"] > facts["last_order"]))):
+            effect = cases.risk[early] - cases.evidence.risk_without_interactions(early)
+            actions[early[effect >= INTERACTION_EFFECT]] = Action.RAISE_BY_INTERACTION.value
         return actions
 
     def earliest_raise(self, status: Structs, facts: Structs) -> Ints:
-        cooled = np.where(status["raised_at"] == NEVER, NEVER, status["raised_at"] + self.horizon)
-        earliest = np.maximum(np.maximum(facts["last_order"] + self.quiet, cooled), status["not_before"])
-        return np.where(is_scored(facts, self.churn) & ~is_cancelled(facts), earliest, FOREVER)
+        """FOREVER for those who cannot be raised until their next event."""
+        definition, raised_at = self.definition, status["raised_at"]
+        earliest = facts["last_order"] + definition.quiet
+        eligible = ~status["at_risk"] & definition.has_risk(facts) & ~is_cancelled(facts)
+        if definition.cool_down is None:
+            eligible &= (status["last_order"] != facts["last_order"]) | (raised_at < facts["last_order"])
+        else:
+            earliest = np.maximum(earliest, (raised_at + definition.cool_down) * (raised_at != NEVER))
+        if not self.first_time_buyers:
+            eligible &= facts["order_days"] > 1
+        return np.where(eligible, earliest, FOREVER)
 
-    def overdue_at(self, facts: Structs) -> Ints:
-        watched = self.churn == "inactivity" and self.high_spend > 0
-        valued = watched & (facts["usual_spend"] >= self.high_spend)
-        return np.where(valued, facts["last_order"] + self.horizon, FOREVER)
+    def thresholds(self, facts: Structs) -> Floats | float:
+        """The risk that each customer must reach: the threshold, or more where too little value would be at risk."""
+        if not self.min_value:
+            return self.threshold
+        return np.maximum(self.threshold, self.min_value / np.maximum(self.definition.usual_spend(facts), 1e-9))
 
+    def overdue_at(self, facts: Structs) -> Ints | int:
+        """Risk may be low then, so with a least value to meet, only risk raises."""
+        at = FOREVER if self.min_value else self.definition.overdue_at(facts, self.high_spend)
+        return at if isinstance(at, int) else np.maximum(at, self.definition.silence_counts_from(facts))
 
-def after(status: Structs, actions: Ints, facts: Structs, now: Ints, silently: Mask) -> Structs:
-    """The statuses once the actions are taken. `silently` marks the raises that are not sent."""
-    status = status.copy()
-    raised, acted = is_raise(actions), actions != Action.NONE.value
-    sent = acted & ~np.where(raised, silently, status["silent"])
-    status["sequence"] += sent
-    status["raised_at"] = np.where(raised & sent, now, status["raised_at"])
-    status["last_order"] = np.where(raised, facts["last_order"], status["last_order"])
-    status["at_risk"][acted] = raised[acted]
-    status["overdue"][acted] = actions[acted] == Action.RAISE_OVERDUE.value
-    status["silent"][acted] = (raised & silently)[acted]
-    status["not_before"][acted] = NEVER
-    return status
+    @staticmethod
+    def settled(status: Structs, facts: Structs) -> Ints:
+        """The clears that need no risk."""
+        ordered = (facts["last_order"] > status["last_order"]) * Action.CLEAR_ORDER.value
+        actions: Ints = status["at_risk"] * np.where(is_cancelled(facts), Action.CLEAR_CANCEL.value, ordered)
+        return actions
+
+    def stages(self, status: Structs, facts: Structs, risk: Floats, now: Ints) -> Ints:
+        repeat = facts["order_days"] > 1
+        stages = np.where(repeat, ACTIVE, NEW)
+        stages[repeat & (now > usual_gap_ends(facts)) & (risk >= self.threshold / 2)] = SLIPPING
+        stages[status["at_risk"]] = AT_RISK
+        stages[self.definition.has_lapsed(facts, now)] = LAPSED
+        return stages
+
+    def hidden(self, ids: list[str], status: Structs) -> Mask:
+        """The control group, whom nobody may be shown. An alert that is open keeps the side that it was raised on."""
+        return np.where(status["at_risk"], status["held_out"], self._held_out(ids))
+
+    def _held_out(self, ids: list[str]) -> Mask:
+        if not self.holdout_share:
+            return np.zeros(len(ids), np.bool_)
+        return stable_fractions(ids, "alerts") < self.holdout_share
+
+    def _clears(self, cases: Cases) -> Ints:
+        settled = self.settled(cases.status, cases.facts)
+        recovered = cases.status["at_risk"] & (cases.risk < cases.status["clear_below"])
+        return np.where(settled, settled, recovered * Action.CLEAR_RECOVERED.value)
+
+    def _at_risk_when_monitoring_began(self, cases: Cases, raising: Mask, since: int) -> Mask:
+        """The past raises no alerts, however late its events arrive."""
+        silently: Mask = raising & (cases.now <= since)
+        unsure = raising & ~silently & (cases.facts["last_order"] < since) & ~cases.status["ever_at_risk"]
+        if len(chosen := np.flatnonzero(unsure)):
+            silently[chosen] = self.raises(cases.evidence.as_of(chosen, since)) != 0
+        return silently
+
+    def _apply(self, cases: Cases, actions: Ints, silently: Mask) -> Structs:
+        """The statuses once the actions are taken. `silently` marks the raises that are not sent."""
+        status = cases.status.copy()
+        if not actions.any():
+            return status
+        raised, acted = is_raise(actions), actions != 0
+        sent = acted & ~np.where(raised, silently, status["silent"])
+        status["sequence"] += sent
+        status["raised_at"][raised & sent] = cases.now[raised & sent]
+        status["last_order"][raised] = cases.facts["last_order"][raised]
+        status["at_risk"][acted], status["silent"][acted] = raised[acted], (raised & silently)[acted]
+        status["ever_at_risk"] |= raised
+        status["clear_below"][acted] = (
+            (raised & (actions != Action.RAISE_OVERDUE.value))[acted] * RECOVERY * self.threshold
+        )
+        status["held_out"][raised] = self._held_out(cases.evidence.ids(np.flatnonzero(raised)))
+        status["not_before"][acted] = NEVER
+        return status

@@ -1,22 +1,28 @@
-"""Risk in three bands, for the compacted scores topic."""
+"""A customer's stage, and their risk in three bands, as the compacted scores topic carries them."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 import numpy as np
 
 from churn_core.arrays import Floats, Ints
 
+Band = Literal["low", "medium", "high"]
+Stage = Literal["new", "active", "slipping", "at_risk", "lapsed"]
+
 UNSCORED, LOW, MEDIUM, HIGH = range(4)
-BAND_NAMES: dict[int, Literal["low", "medium", "high"]] = {LOW: "low", MEDIUM: "medium", HIGH: "high"}
+NEW, ACTIVE, SLIPPING, AT_RISK, LAPSED = range(1, 6)
+BAND_NAMES: dict[int, Band] = dict(enumerate(get_args(Band), LOW))
+STAGE_NAMES: dict[int, Stage] = dict(enumerate(get_args(Stage), NEW))
 
 
-class BandChange(msgspec.Struct):
-    """A customer's risk when their band last changed. High is from the threshold, and medium from half of it."""
+class ScoreChange(msgspec.Struct, gc=False):
+    """A customer's risk when their band or stage last changed. High is from the threshold, and medium from half of it."""
 
     customer_id: str
     risk: float
-    band: Literal["low", "medium", "high"]
+    band: Band
+    stage: Stage
     time: str
     model_version: str
 

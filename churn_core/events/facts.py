@@ -1,34 +1,52 @@
-"""Plain facts about a customer, read off the window with no model."""
+"""Plain facts about a customer. They follow from the window with no model, and one event updates them."""
+
+from typing import Any
 
 import numpy as np
 
 from churn_core.arrays import Ints, Mask, Structs
 from churn_core.compiled import compiled
-from churn_core.events.rows import CANCEL, ORDER, REFUND, SIGNUP, TRAIT
+from churn_core.events.rows import CANCEL, CONTACT, INTERACTION, ORDER, REFUND, SIGNUP, TRAIT
 from churn_core.events.window import Windows
-from churn_core.model.card import Churn
 from churn_core.times import DAY, NEVER
+
+GAPS = 12
 
 FACTS = np.dtype(
     [
-        ("last_row", "i8"),  # of any kind: the time at which the model's state stands
-        ("last_event", "i8"),  # the customer's own doing, so not a profile update
-        ("last_order", "i8"),
-        ("last_signup", "i8"),
-        ("last_cancel", "i8"),
-        ("orders", "i8"),
-        ("order_days", "i8"),
-        ("usual_spend", "f8"),  # less refunds, in the horizon that ends at the last order
-        ("has_traits", "?"),
+        ("last_row", "<i8"),  # of any kind: the time at which the model's state stands
+        ("last_event", "<i8"),  # the customer's own doing, so not a profile update or a contact
+        ("last_order", "<i8"),
+        ("last_signup", "<i8"),
+        ("last_cancel", "<i8"),
+        ("net_spend", "<f8"),  # orders less refunds
+        ("last_amount", "<f4"),  # of the last order day, less the refunds since
+        ("usual_gap", "<f4"),  # the median of `gaps`; zero with one order day
+        ("orders", "<i4"),
+        ("order_days", "<i4"),
+        ("first_order_day", "<i4"),
+        ("gap_total", "<i4"),  # the sum of `gaps`
+        ("gaps", "<u2", GAPS),  # days between the latest order days, the newest first; zero where there is none
+        ("more_than_visits", "?"),  # whether any row would outlast VISITOR_MEMORY
     ]
 )
 
 
-def facts_of(windows: Windows, horizon: int, chosen: Ints | None = None) -> Structs:
-    chosen = np.arange(len(windows)) if chosen is None else chosen
-    facts = np.zeros(len(chosen), FACTS)
-    _read_facts(windows.rows, windows.bounds[chosen], windows.bounds[chosen + 1], horizon, facts)
+def facts_of(windows: Windows) -> Structs:
+    facts = np.zeros(len(windows), FACTS)
+    add_rows(facts, windows)
     return facts
+
+
+def add_rows(facts: Structs, rows: Windows) -> None:
+    """Update each customer's facts in place with the rows that come next."""
+    _add_rows(facts, rows.rows, rows.bounds)
+
+
+def facts_after_each_row(windows: Windows) -> Structs:
+    out = np.zeros(len(windows.rows), FACTS)
+    _trace(windows.rows, windows.bounds, out)
+    return out
 
 
 def is_cancelled(facts: Structs) -> Mask:
@@ -42,59 +60,72 @@ def has_joined(facts: Structs) -> Mask:
     return joined
 
 
-def is_scored(facts: Structs, churn: Churn) -> Mask:
-    """Who has a risk: a shop's buyers, or a subscription's current subscribers."""
-    if churn == "cancel":
-        return has_joined(facts) & ~is_cancelled(facts)
-    bought: Mask = facts["last_order"] != NEVER
-    return bought
-
-
-def is_active(facts: Structs, churn: Churn, since: int) -> Mask:
-    """Who can still be saved: current subscribers, or those who have ordered since a horizon ago."""
-    active: Mask = is_scored(facts, churn) & ((facts["last_order"] >= since) | (churn == "cancel"))
-    return active
-
-
-def usual_gap_days(rows: Structs) -> int | None:
-    """The median gap between one customer's order days."""
-    return round(_median_gap(rows)) or None
+def usual_gap_ends(facts: Structs) -> Ints:
+    ends: Ints = facts["last_order"] + (facts["usual_gap"].astype(np.float64) * DAY).astype(np.int64)
+    return ends
 
 
 @compiled
-def _median_gap(rows: Structs) -> float:
-    gaps = np.empty(len(rows), np.int64)
-    count = previous = 0
-    for row in rows:
-        if row["kind"] == ORDER:
-            day = row["time"] // DAY
-            gaps[count] = day - previous
-            count += 0 < previous < day
-            previous = day
-    return float(np.median(gaps[:count])) if count else 0.0
+def _add_rows(facts: Structs, rows: Structs, bounds: Ints) -> None:
+    for c in range(len(facts)):
+        order_days = facts[c]["order_days"]
+        for i in range(bounds[c], bounds[c + 1]):
+            _add_row(facts[c], rows[i])
+        if facts[c]["order_days"] != order_days:
+            _sum_up_gaps(facts[c])
 
 
 @compiled
-def _read_facts(rows: Structs, starts: Ints, ends: Ints, horizon: int, out: Structs) -> None:
-    latest = np.empty(TRAIT + 1, np.int64)
-    for c in range(len(out)):
-        latest[:] = NEVER
-        orders = order_days = 0
-        for i in range(starts[c], ends[c]):
-            at, kind = rows[i]["time"], rows[i]["kind"]
-            if not rows[i]["ignored"]:
-                orders += kind == ORDER
-                order_days += (kind == ORDER) & (at // DAY != latest[ORDER] // DAY)
-                latest[kind] = at
-        spend = 0.0
-        for i in range(ends[c] - 1, starts[c] - 1, -1):
-            row = rows[i]
-            if row["time"] <= latest[ORDER] - horizon:
-                break
-            if not row["ignored"] and row["time"] <= latest[ORDER]:
-                spend += row["amount"] * (int(row["kind"] == ORDER) - int(row["kind"] == REFUND))
-        facts = out[c]
-        facts["last_row"], facts["last_event"] = latest.max(), latest[:TRAIT].max()
-        facts["last_order"], facts["last_signup"], facts["last_cancel"] = latest[ORDER], latest[SIGNUP], latest[CANCEL]
-        facts["orders"], facts["order_days"] = orders, order_days
-        facts["usual_spend"], facts["has_traits"] = max(spend, 0.0), latest[TRAIT] != NEVER
+def _trace(rows: Structs, bounds: Ints, out: Structs) -> None:
+    for c in range(len(bounds) - 1):
+        for i in range(bounds[c], bounds[c + 1]):
+            if i > bounds[c]:
+                out[i] = out[i - 1]
+            _add_row(out[i], rows[i])
+            if rows[i]["kind"] == ORDER:
+                _sum_up_gaps(out[i])
+
+
+@compiled
+def _add_row(facts: Any, row: Any) -> None:
+    if row["ignored"]:
+        return
+    at, kind = row["time"], row["kind"]
+    facts["last_row"] = at
+    facts["more_than_visits"] |= kind != INTERACTION and kind != CONTACT
+    if kind < TRAIT:
+        facts["last_event"] = at
+    if kind == ORDER:
+        gap = at // DAY - facts["last_order"] // DAY
+        if facts["orders"] == 0:
+            facts["first_order_day"] = at // DAY
+        elif gap:
+            gaps = facts["gaps"]
+            for i in range(GAPS - 1, 0, -1):
+                gaps[i] = gaps[i - 1]
+            gaps[0] = gap
+        facts["last_amount"] = row["amount"] + (0 if gap else facts["last_amount"])
+        facts["order_days"] += gap > 0
+        facts["orders"] += 1
+        facts["net_spend"] += row["amount"]
+        facts["last_order"] = at
+    elif kind == REFUND:
+        facts["net_spend"] -= row["amount"]
+        facts["last_amount"] = max(facts["last_amount"] - row["amount"], 0)
+    elif kind == SIGNUP:
+        facts["last_signup"] = at
+    elif kind == CANCEL:
+        facts["last_cancel"] = at
+
+
+@compiled
+def _sum_up_gaps(facts: Any) -> None:
+    gaps, count = facts["gaps"], min(facts["order_days"] - 1, GAPS)
+    total = middle = 0
+    for i in range(count):
+        rank = 0
+        for j in range(count):
+            rank += gaps[j] < gaps[i] or (gaps[j] == gaps[i] and j < i)
+        middle += gaps[i] * (int(rank == (count - 1) // 2) + int(rank == count // 2))
+        total += gaps[i]
+    facts["usual_gap"], facts["gap_total"] = middle / 2, total

@@ -7,24 +7,30 @@ import numpy as np
 from churn_core.arrays import Structs
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, TRAIT
-from churn_core.model.card import Churn
-from churn_core.times import DAY
+from churn_core.events.span import last_sound
+from churn_core.times import DAY, NEVER
 
 RUN = 5
 """A jump of over a day counts only as the median of this many orders in a row."""
 
 
-def evidence(log: EventLog, churn: Churn) -> Structs:
-    """The rows that move the feed time. Under `cancel` churn, any activity does."""
+def feed_rows(log: EventLog, *, orders_only: bool) -> Structs:
+    """The rows that move the feed time: orders, or else anything that customers do."""
     kinds = log.rows["kind"]
-    return log.rows.compress(kinds != TRAIT if churn == "cancel" else kinds == ORDER)
+    return log.rows.compress(kinds == ORDER if orders_only else kinds < TRAIT)
+
+
+def complete_until(log: EventLog, wall: int, *, orders_only: bool) -> int:
+    """Where the clock would stand after this log."""
+    times = np.sort(feed_rows(log, orders_only=orders_only)["time"])
+    return min(last_sound(times), wall) + 1 if len(times) else NEVER
 
 
 class FeedTime:
     def __init__(self) -> None:
         self._recent: deque[tuple[int, int]] = deque(maxlen=RUN - 1)
 
-    def advance(self, feed: int, rows: Structs, wall: int) -> int:
+    def after(self, feed: int, rows: Structs, wall: int) -> int:
         """The feed time after these rows, which are in their order of arrival."""
         if not len(rows):
             return feed

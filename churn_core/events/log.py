@@ -1,7 +1,7 @@
 """Many events, held as columns."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from typing import Any
@@ -12,7 +12,7 @@ from churn_core.arrays import Ints, Mask, Structs
 from churn_core.errors import BadEvent
 from churn_core.events import rows as packed
 from churn_core.events.message import Message, read_number, read_text, read_time
-from churn_core.events.rows import MAX_TRAITS, ORDER, ROW, TRAIT, pack_row, row_id
+from churn_core.events.rows import CONTACT, INTERACTION, MAX_TRAITS, ORDER, ROW, TRAIT, pack_row, row_id
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,15 @@ class EventLog:
     values: dict[tuple[int, int], str] = field(default_factory=dict)
     """What each (trait code, value code) stands for."""
 
+    @staticmethod
+    def empty() -> "EventLog":
+        return EventLog([], np.zeros(0, np.int64), np.zeros(0, ROW))
+
     def __len__(self) -> int:
         return len(self.rows)
+
+    def customers_with(self, *kinds: int) -> int:
+        return len(np.unique(self.owners[np.isin(self.rows["kind"], kinds)]))
 
     def where(self, keep: Mask) -> "EventLog":
         """Some of the rows, with customers numbered as before."""
@@ -45,6 +52,17 @@ class EventLog:
         keep = owners >= 0
         customers = [self.customers[index] for index in chosen.tolist()]
         return replace(self, customers=customers, owners=owners[keep], rows=self.rows.compress(keep))
+
+    def in_chunks(self, size: int) -> Iterator["EventLog"]:
+        """Whole customers, this many at a time, in their order."""
+        order = np.argsort(self.owners, kind="stable")
+        owners = self.owners[order]
+        for first in range(0, len(self.customers), size):
+            start, end = np.searchsorted(owners, [first, first + size])
+            rows = self.rows.take(order[start:end])
+            yield replace(
+                self, customers=self.customers[first : first + size], owners=owners[start:end] - first, rows=rows
+            )
 
     @staticmethod
     def join(logs: Iterable["EventLog"]) -> "EventLog":
@@ -91,7 +109,9 @@ class LogBuilder:
                 self._append(customer, row)
         else:
             amount = abs(amount)
-            content = b"" if event_id else pack_row(at, 0, name, amount, quantity, kind)
+            # Stored ids depend on this hash, and in it a contact has always been an interaction.
+            hashed_kind = INTERACTION if kind == CONTACT else kind
+            content = b"" if event_id else pack_row(at, 0, name, amount, quantity, hashed_kind)
             self._append(customer, pack_row(at, row_id(event_id, content), name, amount, quantity, kind))
         return at, kind
 

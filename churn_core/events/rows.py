@@ -1,16 +1,20 @@
 """The packed form of an event: one fixed-size row, or one row for each trait of a profile."""
 
+import re
 import struct
 import unicodedata
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
+from churn_core.arrays import Structs
 from churn_core.errors import BadEvent
 from churn_core.events.message import MAX_NUMBER, MAX_TEXT_CHARS
 
-ORDER, REFUND, INTERACTION, SIGNUP, CANCEL, TRAIT = range(6)
+ORDER, REFUND, INTERACTION, SIGNUP, CANCEL, TRAIT, CONTACT = range(7)
+"""The kinds of row. A contact is something that the shop did, and never counts as the customer's activity."""
 
 ROW = np.dtype(
     [
@@ -29,13 +33,27 @@ MAX_TRAITS = 64
 
 _KINDS = {"order": ORDER, "refund": REFUND, "signup": SIGNUP, "cancel": CANCEL, "profile": TRAIT}
 _SIGNUP_SPELLINGS = {"sign_up", "sign-up", "sign up", "signed up"}
+_CHANNEL = r"(campaign|marketing|newsletter|promo|e?mail|sms|push|notification)"
+_DONE_BY_THE_SHOP = re.compile(
+    rf"contacted|campaign|newsletter|(campaign|marketing|promo)e?mail"
+    rf"|{_CHANNEL}+(sent|delivered|bounced|received)|(sent|received){_CHANNEL}+"
+)
 
 
 def classify(event_type: str) -> tuple[int, str]:
     """A type's kind and its canonical name. The types with a meaning of their own match in any case."""
     lower = unicodedata.normalize("NFKC", event_type).lower().rstrip(".")
     lower = "signup" if lower in _SIGNUP_SPELLINGS else lower
-    return (_KINDS[lower], lower) if lower in _KINDS else (INTERACTION, event_type)
+    if lower in _KINDS:
+        return _KINDS[lower], lower
+    return CONTACT if _DONE_BY_THE_SHOP.fullmatch(re.sub(r"[\W_]", "", lower)) else INTERACTION, event_type
+
+
+def with_contacts(rows: Structs, names: Mapping[int, str]) -> Structs:
+    """Stored rows, with the shop's own actions marked as contacts. Format 1 stored those as interactions."""
+    codes = [code for code, name in names.items() if classify(name)[0] == CONTACT]
+    rows["kind"][(rows["kind"] == INTERACTION) & np.isin(rows["name"], codes)] = CONTACT
+    return rows
 
 
 def type_code(event_type: str) -> int:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from churn_core.alerts.alert import describe_silence, standings
 from churn_core.arrays import Ints, Structs, ranges
-from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, SIGNUP, TRAIT, type_code
 from churn_core.events.window import Windows
 from churn_core.model.card import Card
@@ -24,10 +24,13 @@ class Counterfactual:
     windows: Windows
     describe: Callable[[int], str]
     """Words for the fact, given a position in `customers`."""
+    at: Ints | None = None
+    """When to score them, if not now."""
 
 
 def counterfactuals(card: Card, windows: Windows, facts: Structs, now: Ints) -> Iterator[Counterfactual]:
     """The windows must hold only counted rows from before `now`."""
+    yield _no_silence(card, windows, facts, now)
     owners, span = windows.owners, RECENT_HORIZONS * card.horizon
     recent = windows.rows["time"] >= (now - span)[owners]
     others = recent & ~np.isin(windows.rows["kind"], (ORDER, SIGNUP, TRAIT))
@@ -38,9 +41,25 @@ def counterfactuals(card: Card, windows: Windows, facts: Structs, now: Ints) -> 
     if len(orders):
         last = orders[np.append(np.diff(owners[orders]) > 0, True)]
         yield _usual_basket(windows, orders, last)
-        if card.churn == "inactivity":
+        if card.definition.waits_for_order:
             yield _steady_orders(windows, orders, last, now, card.horizon)
             yield _usual_gap(windows, orders, last, facts)
+
+
+def _no_silence(card: Card, windows: Windows, facts: Structs, now: Ints) -> Counterfactual:
+    """All that followed the last order (for subscribers, their last activity) comes at once, and they are scored then."""
+    by_orders = card.definition.waits_for_order
+    began = facts["last_order" if by_orders else "last_event"]
+    rows, standing = windows.rows.copy(), standings(card.definition, facts, now)
+    rows["time"] = np.minimum(rows["time"], began[windows.owners])
+
+    def describe(i: int) -> str:
+        if by_orders:
+            return describe_silence(standing[i].days_since_last_order, standing[i].usual_gap_days)
+        days = int(now[i] - began[i]) // DAY
+        return f"No activity for {days_in_words(days)}." if days else "No activity since earlier in the day."
+
+    return Counterfactual("silence", np.arange(len(now)), replace(windows, rows=rows), describe, began)
 
 
 def _without(name: str, windows: Windows, rows: Ints, now: Ints) -> Counterfactual:
@@ -87,7 +106,9 @@ def _steady_orders(windows: Windows, orders: Ints, last: Ints, now: Ints, horizo
     added = windows.rows.take(np.repeat(last[few], missing))
     added["time"] -= rank * (horizon // 4)
     added["id"] += rank.astype(np.uint64)
-    fuller, _ = windows.take(customers).merge(EventLog([], np.repeat(np.arange(len(missing)), missing), added))
+    fuller, _ = windows.take(customers).merge(
+        Windows.sorting(np.arange(len(missing)).repeat(missing), added, len(missing))
+    )
     days = days_in_words(span // DAY)
 
     def describe(i: int) -> str:
@@ -112,7 +133,7 @@ def _usual_gap(windows: Windows, orders: Ints, last: Ints, facts: Structs) -> Co
     return Counterfactual(
         "slowing",
         customers,
-        Windows.empty(len(chosen)).merge(EventLog([], chosen.owners, chosen.rows))[0],
+        Windows.sorting(chosen.owners, chosen.rows, len(chosen)).with_rules(),
         lambda i: (
             f"The last gap between orders was {days_in_words(gap[i] // DAY)}; "
             f"those before averaged {max(1, round(usual[i] / DAY))}."

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import msgspec
 import numpy as np
 
-from churn_core.alerts.alert import Attended, Reason
-from churn_core.events.facts import usual_gap_days
+from churn_core.alerts.alert import Attended, Reason, standings
+from churn_core.alerts.scores import Stage
+from churn_core.arrays import Structs
 from churn_core.events.rows import TRAIT
 from churn_core.events.window import Windows
 from churn_core.explain.reasons import explain
-from churn_core.model.network import BIN_EDGES
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
-from churn_core.times import NEVER, format_date, format_iso
+from churn_core.times import DAY, format_date, format_iso
 
 CURVE_POINTS = 33
 HISTORY_POINTS = 90
@@ -31,19 +31,23 @@ class CustomerDetail(msgspec.Struct, kw_only=True):
     customer_id: str
     at: str
     model_version: str
+    churn: str
     horizon_days: float
     orders: int
     last_order_at: str | None
+    days_since_last_order: int | None
     usual_gap_days: int | None
     usual_spend: float
+    lapses_at: str | None
     events: list[PastEvent]
     risk: float | None = None
-    """None for a visitor, or a subscriber who has cancelled."""
+    """None for a visitor, a subscriber who has cancelled, or someone in the hold-out."""
+    stage: Stage | None = None
     percentile: int | None = None
     """Among the active customers at the end of training."""
     value_at_risk: float | None = None
     expected_next_order: str | None = None
-    """The mean date, should they order within the horizon."""
+    """The day by which an order is more likely than not, if there is one before the deadline."""
     reasons: list[Reason] = []
     attention: list[Attended] = []
     survival: list[tuple[float, float]] = []
@@ -55,49 +59,48 @@ class CustomerDetail(msgspec.Struct, kw_only=True):
     """Why they have been alerted, or have not."""
 
 
-def detail_of(model: Model, customer: str, window: Windows, at: int, names: Mapping[int, str]) -> CustomerDetail:
+def detail_of(
+    model: Model, customer: str, window: Windows, at: int, names: Mapping[int, str], *, with_risk: bool = True
+) -> CustomerDetail:
     """`window` is this customer's alone."""
-    now = np.array([at])
+    now, card, definition = np.array([at]), model.card, model.definition
     window = window.where(~window.rows["ignored"]).before(now)
     snapshot = Snapshot.of(model, window)
-    facts, card = snapshot.facts[0], model.card
     rows = zip(window.rows[["time", "name", "amount", "kind"]].tolist(), model.attention(window).tolist(), strict=True)
     detail = CustomerDetail(
         customer_id=customer,
         at=format_iso(at),
         model_version=card.version,
+        churn=card.churn,
         horizon_days=card.horizon_days,
-        orders=int(facts["orders"]),
-        last_order_at=format_iso(facts["last_order"]) if facts["last_order"] != NEVER else None,
-        usual_gap_days=usual_gap_days(window.rows),
-        usual_spend=round(float(facts["usual_spend"]), 2),
+        **standings(definition, snapshot.facts, at)[0]._asdict(),
         events=[
             PastEvent(format_iso(time), names.get(name, "other"), round(amount, 2) or None, round(weight, 4))
             for (time, name, amount, kind), weight in rows
             if kind != TRAIT
         ],
     )
-    if not snapshot.scored[0]:
+    if not (with_risk and snapshot.scored[0]):
         return detail
-
     risk = float(snapshot.risk(at)[0])
-    detail.risk, detail.value_at_risk = round(risk, 6), round(risk * float(facts["usual_spend"]), 2)
+    detail.risk, detail.value_at_risk = round(risk, 6), round(risk * detail.usual_spend, 2)
+    detail.risk_history = _risk_history(model, window, at, snapshot.facts)
+    detail.reasons, detail.attention = explain(snapshot, window, now)[0]
+    if (left := int(definition.deadline(snapshot.facts, now)[0]) - at) == 0:
+        return detail
     if card.risk_percentiles:
         detail.percentile = int(np.searchsorted(card.risk_percentiles, risk))
-    detail.reasons, detail.attention = explain(snapshot, window, now)[0]
     shares = np.linspace(0, 1, CURVE_POINTS)
-    hazard = model.hazards(snapshot.states, snapshot.facts["last_row"], now)[0]
-    survival = np.exp(-np.interp(shares, BIN_EDGES, np.append(0, hazard)))
-    detail.survival = list(zip((shares * card.horizon_days).round(2).tolist(), survival.round(6).tolist(), strict=True))
-    if card.churn == "inactivity" and survival[-1] < 1:
-        share = np.average((shares[1:] + shares[:-1]) / 2, weights=-np.diff(survival))
-        detail.expected_next_order = format_date(at + int(share * card.horizon))
-    detail.risk_history = _risk_history(model, window, at, int(facts["last_event"]))
+    survival = snapshot.take(np.zeros(CURVE_POINTS, np.int64)).survival(at, shares)
+    detail.survival = list(zip((shares * left / DAY).round(2).tolist(), survival.round(6).tolist(), strict=True))
+    if definition.waits_for_order and survival[-1] < 0.5:
+        detail.expected_next_order = format_date(at + int(np.interp(-0.5, -survival, shares) * left))
     return detail
 
 
-def _risk_history(model: Model, window: Windows, at: int, last_event: int) -> list[tuple[str, float]]:
-    start = max(int(window.pins["joined"][0]) + 1, last_event - HISTORY_HORIZONS * model.card.horizon)
+def _risk_history(model: Model, window: Windows, at: int, facts: Structs) -> list[tuple[str, float]]:
+    shown = max(HISTORY_HORIZONS * model.card.horizon, int(facts["gap_total"][0]) * DAY)
+    start = max(int(window.joined_at[0]) + 1, int(facts["last_event"][0]) - shown)
     times = np.linspace(start, at, HISTORY_POINTS).astype(np.int64)
     past = Snapshot.of(model, window.take(np.zeros_like(times)).before(times))
     pairs = zip(times[past.scored].tolist(), past.risk(times)[past.scored].tolist(), strict=True)

@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from churn_core.alerts.alert import Attended, Reason, describe_silence
+from churn_core.alerts.alert import Attended, Reason
 from churn_core.arrays import Floats, Ints
-from churn_core.events.facts import usual_gap_days
 from churn_core.events.rows import type_code, value_code
 from churn_core.events.window import Windows
 from churn_core.explain.counterfactuals import counterfactuals
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
-from churn_core.times import DAY, days_in_words, format_iso
+from churn_core.times import format_iso
 
 MOST = 3
 LEAST_EFFECT = 0.005
@@ -27,7 +26,7 @@ class Explanation(NamedTuple):
     attention: list[Attended]
 
 
-class _Trial(NamedTuple):
+class _Change(NamedTuple):
     fact: str
     customers: Ints
     risk: Floats
@@ -38,7 +37,7 @@ def explain(snapshot: Snapshot, windows: Windows, now: Ints) -> list[Explanation
     """One for each window, given its snapshot as of `now`. All of them are scored together, fact by fact."""
     windows = windows.where(~windows.rows["ignored"] & (windows.rows["time"] < now[windows.owners]))
     risk = snapshot.risk(now)
-    trials = [_silence(snapshot, windows, now), *_traits(snapshot, now), *_histories(snapshot, windows, now)]
+    trials = [*_histories(snapshot, windows, now), *_traits(snapshot, now)]
     effects, places = np.full((len(now), len(trials)), -np.inf), np.zeros((len(now), len(trials)), np.int64)
     for column, trial in enumerate(trials):
         effects[trial.customers, column] = risk[trial.customers] - trial.risk
@@ -56,19 +55,7 @@ def explain(snapshot: Snapshot, windows: Windows, now: Ints) -> list[Explanation
     return list(map(Explanation, reasons, _most_attended(snapshot.model, windows)))
 
 
-def _silence(snapshot: Snapshot, windows: Windows, now: Ints) -> _Trial:
-    facts = snapshot.facts
-
-    def describe(i: int) -> str:
-        days = int(now[i] - facts["last_event"][i]) // DAY
-        if facts["last_event"][i] == facts["last_order"][i]:
-            return describe_silence(days, usual_gap_days(windows.counted(i)))
-        return f"No activity for {days_in_words(days)}." if days else "No activity since earlier in the day."
-
-    return _Trial("silence", np.arange(len(now)), snapshot.risk(facts["last_row"]), describe)
-
-
-def _traits(snapshot: Snapshot, now: Ints) -> Iterator[_Trial]:
+def _traits(snapshot: Snapshot, now: Ints) -> Iterator[_Change]:
     model = snapshot.model
     for column, trait in enumerate(model.card.vocabulary.traits, len(model.features.rates)):
         names = {value_code(category): category for category in trait.categories}
@@ -76,17 +63,17 @@ def _traits(snapshot: Snapshot, now: Ints) -> Iterator[_Trial]:
         customers = np.flatnonzero(np.isin(values, list(names)) if names else ~np.isnan(values))
         states, texts = snapshot.states[customers], [names.get(v, f"{v:g}") for v in values[customers].tolist()]
         states[:, column] = trait.usual
-        risk = model.risk(states, snapshot.facts["last_row"][customers], now[customers])
-        yield _Trial(trait.name, customers, risk, [f"Their {trait.name} is {text}." for text in texts].__getitem__)
+        risk = Snapshot(model, snapshot.facts.take(customers), states).risk(now[customers])
+        yield _Change(trait.name, customers, risk, [f"Their {trait.name} is {text}." for text in texts].__getitem__)
 
 
-def _histories(snapshot: Snapshot, windows: Windows, now: Ints) -> Iterator[_Trial]:
+def _histories(snapshot: Snapshot, windows: Windows, now: Ints) -> Iterator[_Change]:
     changes = [c for c in counterfactuals(snapshot.model.card, windows, snapshot.facts, now) if len(c.customers)]
     if changes:
         changed = Snapshot.of(snapshot.model, Windows.join([change.windows for change in changes]))
-        risks = changed.risk(np.concatenate([now[change.customers] for change in changes]))
+        risks = changed.risk(np.concatenate([now[c.customers] if c.at is None else c.at for c in changes]))
         for change, risk in zip(changes, np.split(risks, np.cumsum([len(c.customers) for c in changes])), strict=False):
-            yield _Trial(change.fact, change.customers, risk, change.describe)
+            yield _Change(change.fact, change.customers, risk, change.describe)
 
 
 def _most_attended(model: Model, windows: Windows) -> list[list[Attended]]:

@@ -1,15 +1,27 @@
 """Everything about a model except its weights. It can be read without importing torch."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
+from churn_core.definitions import definition_named
 from churn_core.events.rows import value_code
 from churn_core.times import DAY
 
-BUNDLE_FORMAT = 1
+if TYPE_CHECKING:
+    from churn_core.definitions.base import Definition
 
-Churn = Literal["inactivity", "cancel"]
+BUNDLE_FORMAT = 2
+"""Format 1 differs only in that it had no `lapse`, so it is read as it is."""
+
+BIN_EDGES = (0.0, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1.0)
+"""Shares of the time left until the deadline. The hazard is constant between two edges."""
+MAX_LOG_HAZARD = 8.0
+MAX_ATTENTION_SCORE = 4.0
+"""Bounding the scores keeps the running sums finite with no running maximum."""
+MAX_DEVIATIONS = 6.0
+YEAR_DAYS = 365.2425
+
 Cell = Literal["gru", "lstm", "tanh"]
 
 
@@ -21,6 +33,20 @@ class Architecture(msgspec.Struct, frozen=True):
     attention: bool = True
     running_features: bool = True
     seasonal: bool = False
+
+    @property
+    def cell_width(self) -> int:
+        return self.recurrent * self.units * self.layers * (2 if self.cell == "lstm" else 1)
+
+    @property
+    def carry_width(self) -> int:
+        """A carry is the cell's state, then attention's numerator and its denominator."""
+        return self.cell_width + (self.recurrent and self.attention) * (self.units + 1)
+
+    @property
+    def memory_width(self) -> int:
+        """What the head reads of a carry: the top layer's output, and the attention context."""
+        return self.recurrent * self.units * (1 + self.attention)
 
     @property
     def label(self) -> str:
@@ -48,11 +74,25 @@ class Vocabulary(msgspec.Struct, frozen=True):
     types: list[str]
     traits: list[Trait] = []
 
+    @property
+    def trait_inputs(self) -> list[tuple[int, float, float]]:
+        """The head's inputs for the traits, each as a trait's number, a low end and a span.
+
+        A category has a span of zero, and is 1 where it matches. A number has one input for its presence, and a
+        ramp between each two knots.
+        """
+        inputs: list[tuple[int, float, float]] = []
+        for slot, trait in enumerate(self.traits):
+            inputs += [(slot, value_code(category), 0.0) for category in trait.categories]
+            lows = [-1e30, *trait.knots]
+            inputs += [(slot, low, min(high - low, 1e20)) for low, high in zip(lows, trait.knots, strict=False)]
+        return inputs
+
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):
     format: int = BUNDLE_FORMAT
     version: str = ""
-    churn: Churn
+    churn: str
     horizon_days: float
     architecture: Architecture
     vocabulary: Vocabulary
@@ -63,10 +103,12 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     risk_percentiles: list[float] = []
     """The 1st to the 99th, among active customers at the end of training."""
     trained_until: str = ""
-    holdout_percent: int = 0
-    """The share of customers that the fit never saw."""
     metrics: dict[str, float] = {}
 
     @property
     def horizon(self) -> int:
         return round(self.horizon_days * DAY)
+
+    @property
+    def definition(self) -> "Definition":
+        return definition_named(self.churn)(self.horizon)

@@ -10,6 +10,7 @@ import numpy as np
 
 from churn_core.arrays import Codes, Floats, Ints, Mask, Structs
 from churn_core.compiled import compiled
+from churn_core.events.facts import FACTS
 from churn_core.events.rows import CANCEL, ORDER, REFUND, SIGNUP, TRAIT, trait_code, type_code
 from churn_core.events.window import Windows
 from churn_core.model.card import Card
@@ -26,6 +27,8 @@ TYPE_DECAYS = (1 / 4, 2.0)
 RECENT_ORDER_DAYS = 11
 RECENT_SPEND = RECENT_ORDER_DAYS + len(ORDER_DECAYS)
 RECENT_BY_TYPE = RECENT_SPEND + len(ORDER_DECAYS)
+
+LIFETIME_TOTALS = [TENURE, ORDER_DAYS, ORDERS, SPEND]
 
 NO_STEP = -1
 
@@ -56,62 +59,50 @@ class RunningFeatures:
         sums[:, len(self.rates) :] = np.nan
         return sums
 
-    def advance(self, sums: Floats, windows: Windows, done: Ints) -> Trace:
-        """Update `sums` in place with each window's rows after its first `done`."""
-        size = int((windows.lengths - done).sum())
+    def update(self, sums: Floats, before: Structs, new: Windows) -> Trace:
+        """Update `sums` in place with each customer's new rows, given their facts before those rows."""
+        size = len(new.rows)
         trace = Trace(np.full(size, NO_STEP), np.zeros((size, 3), np.float32), np.empty((size, self.width), np.float32))
-        _advance(
-            sums, windows.rows, windows.bounds, windows.pins, done,
+        _update(
+            sums, new.rows, new.bounds, new.joined_at, before["last_row"].copy(), before["last_order"] // DAY,
             self.rates, self._types, self._traits, self._numeric, *trace,
         )  # fmt: skip
         return trace
 
+    def trace(self, windows: Windows) -> Trace:
+        return self.update(self.blank(len(windows)), np.zeros(len(windows), FACTS), windows)
+
 
 @compiled
-def _advance(
-    all_sums: Floats, rows: Structs, bounds: Ints, pins: Structs, done: Ints,
+def _update(
+    all_sums: Floats, rows: Structs, bounds: Ints, joined_at: Ints, last_rows: Ints, order_days: Ints,
     rates: Floats, types: Codes, traits: Codes, numeric: Mask,
     out_types: Ints, out_events: Floats, out_sums: Floats,
 ) -> None:  # fmt: skip
-    out = 0
-    for c in range(len(done)):
-        sums, start = all_sums[c], bounds[c] + done[c]
-        previous, order_day = _resume(rows[bounds[c] : start])
-        for row in rows[start : bounds[c + 1]]:
+    for c in range(len(joined_at)):
+        sums, previous, order_day = all_sums[c], last_rows[c], order_days[c]
+        for i in range(bounds[c], bounds[c + 1]):
+            row = rows[i]
             if not row["ignored"]:
                 at, kind = row["time"], row["kind"]
                 if previous:
-                    _pass_time(sums, rates, (at - previous) / DAY)
+                    pass_time(sums, rates, (at - previous) / DAY)
                 previous = at
                 slot = _find(traits if kind == TRAIT else types, row["name"])
                 if slot >= 0 and kind == TRAIT:
                     sums[len(rates) + slot] = _trait_value(row["amount"], row["quantity"], numeric[slot])
                 elif slot >= 0:
-                    out_types[out] = slot
-                    out_events[out, 0] = sums[SINCE_EVENT]
-                    out_events[out, 1] = row["amount"]
-                    out_events[out, 2] = row["quantity"]
-                    joined = pins[c]["joined"]
-                    sums[TENURE] = (at - joined) / DAY if 0 < joined <= at else 0.0
+                    out_types[i] = slot
+                    out_events[i, 0] = sums[SINCE_EVENT]
+                    out_events[i, 1] = row["amount"]
+                    out_events[i, 2] = row["quantity"]
+                    sums[TENURE] = (at - joined_at[c]) / DAY if 0 < joined_at[c] <= at else 0.0
                     _count_event(sums, kind, slot, row["amount"])
                     if kind == ORDER:
                         _count_order(sums, row["amount"], at // DAY, order_day)
                         order_day = at // DAY
-            for column in range(len(sums)):
-                out_sums[out, column] = sums[column]
-            out += 1
-
-
-@compiled
-def _resume(earlier: Structs) -> tuple[int, int]:
-    """The time of the last counted row, and the day of the last order."""
-    previous = 0
-    for i in range(len(earlier) - 1, -1, -1):
-        if not earlier[i]["ignored"]:
-            previous = max(previous, earlier[i]["time"])
-            if earlier[i]["kind"] == ORDER:
-                return previous, earlier[i]["time"] // DAY
-    return previous, 0
+            for column in range(out_sums.shape[1]):
+                out_sums[i, column] = sums[column]
 
 
 @compiled
@@ -123,12 +114,17 @@ def _find(codes: Codes, code: int) -> int:
 
 
 @compiled
-def _pass_time(sums: Floats, rates: Floats, days: float) -> None:
+def pass_time(sums: Floats, rates: Floats, days: float) -> None:
     for column in range(AGEING):
         sums[column] += days
-    for column in range(RECENT_ORDER_DAYS, len(rates)):
-        if sums[column]:
-            sums[column] *= np.exp(-rates[column] * np.float32(days))
+    for k in range(len(ORDER_DECAYS)):
+        decay = np.exp(-rates[RECENT_ORDER_DAYS + k] * np.float32(days))
+        sums[RECENT_ORDER_DAYS + k] *= decay
+        sums[RECENT_SPEND + k] *= decay
+    for first in range(RECENT_BY_TYPE, min(RECENT_BY_TYPE + len(TYPE_DECAYS), len(rates))):
+        decay = np.exp(-rates[first] * np.float32(days))
+        for column in range(first, len(rates), len(TYPE_DECAYS)):
+            sums[column] *= decay
 
 
 @compiled

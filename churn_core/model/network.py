@@ -3,7 +3,9 @@
 A recurrent cell takes one step per event. Additive attention (Bahdanau et al., 2015) pools all of its
 past outputs, kept as a running numerator and denominator so that a step takes constant time. A head
 reads both, with the running features aged by the silence since, and gives the hazard of the next order
-(or of cancelling) in each stretch of the horizon.
+(or of cancelling) in each stretch of the time until the deadline.
+
+This form trains, and serves on a GPU. `cpu_network.py` does the same sums for serving on a CPU.
 
 A customer's *carry* is one vector: the cell's state, the attention numerator, then its denominator.
 """
@@ -14,12 +16,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from churn_core.events.rows import value_code
-from churn_core.model.card import Card, Trait
+from churn_core.model.card import (
+    BIN_EDGES,
+    MAX_ATTENTION_SCORE,
+    MAX_DEVIATIONS,
+    MAX_LOG_HAZARD,
+    YEAR_DAYS,
+    Card,
+    Vocabulary,
+)
 from churn_core.model.features import AGEING
 
-BIN_EDGES = (0.0, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1.0)
-"""In horizons. The hazard is constant between two edges."""
 EVENT_INPUTS = 3
 TYPE_UNITS = 4
 HEAD_UNITS = 64
@@ -27,10 +34,6 @@ DROPOUT = 0.3
 AMNESIA = 0.5
 """The share of training examples that get no memory at all. The head must do well on the running features
 alone, so it leans on the memory only for what they lack."""
-MAX_ATTENTION_SCORE = 4.0
-"""Bounding the scores keeps the running sums finite with no running maximum."""
-MAX_DEVIATIONS = 6.0
-YEAR_DAYS = 365.2425
 
 _CELLS = {"gru": nn.GRU, "lstm": nn.LSTM, "tanh": nn.RNN}
 
@@ -58,19 +61,13 @@ class Scale(nn.Module):
 
 
 class TraitEncoder(nn.Module):
-    """One input per category; for a number, one for its presence and a ramp between each two knots."""
-
     slot: Tensor
     low: Tensor
     span: Tensor
 
-    def __init__(self, traits: list[Trait]) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        inputs: list[tuple[int, float, float]] = []
-        for slot, trait in enumerate(traits):
-            inputs += [(slot, value_code(category), 0.0) for category in trait.categories]
-            lows = [-1e30, *trait.knots]
-            inputs += [(slot, low, min(high - low, 1e20)) for low, high in zip(lows, trait.knots, strict=False)]
+        inputs = vocabulary.trait_inputs
         self.width = len(inputs)
         table = torch.tensor(inputs, dtype=torch.float32).reshape(-1, 3)
         self.register_buffer("slot", table[:, 0].long(), persistent=False)
@@ -94,24 +91,20 @@ class Network(nn.Module):
         self.scale_events = Scale(EVENT_INPUTS)
         self.scale_steps = Scale(len(rates))
         self.scale_sums = Scale(len(rates))
-        self.traits = TraitEncoder(card.vocabulary.traits)
-
+        definition_inputs = card.definition.input_count
+        self.scale_definition = Scale(definition_inputs) if definition_inputs else nn.Identity()
+        self.traits = TraitEncoder(card.vocabulary)
         self.running = len(rates) if shape.running_features else 0
-        self.cell_width = self.carry_width = memory = 0
+        self.cell_width, memory = shape.cell_width, shape.memory_width
         if shape.recurrent:
             self.embedding = nn.Embedding(len(card.vocabulary.types), TYPE_UNITS)
             self.cell = _CELLS[shape.cell](TYPE_UNITS + EVENT_INPUTS + self.running, shape.units, shape.layers)
-            self.cell_width = shape.units * shape.layers * (2 if shape.cell == "lstm" else 1)
-            self.carry_width, memory = self.cell_width, shape.units
         if shape.recurrent and shape.attention:
             self.score = nn.Sequential(nn.Linear(shape.units, 16), nn.Tanh(), nn.Linear(16, 1), nn.Tanh())
-            self.carry_width += shape.units + 1
-            memory += shape.units
-
-        self.memory_width = memory
         self.forget = nn.Sequential(nn.Dropout(DROPOUT), nn.Dropout1d(AMNESIA)) if memory else nn.Identity()
+        head_inputs = memory + max(self.running, 1) + self.traits.width + 4 * shape.seasonal + definition_inputs
         self.head = nn.Sequential(
-            nn.Linear(memory + max(self.running, 1) + self.traits.width + 4 * shape.seasonal, HEAD_UNITS),
+            nn.Linear(head_inputs, HEAD_UNITS),
             nn.SiLU(),
             nn.Linear(HEAD_UNITS, HEAD_UNITS),
             nn.SiLU(),
@@ -133,17 +126,18 @@ class Network(nn.Module):
         pooled = carry[:, self.cell_width :] + self._weigh(outputs).cumsum(0)  # [steps, n, units + 1]
         return self._memory(outputs, pooled), torch.cat([self._pack_cell(state), pooled[-1]], 1)
 
-    def step(self, inputs: Tensor, wave_sizes: Tensor, owners: Tensor, carry: Tensor) -> Tensor:
+    def step(self, inputs: Tensor, wave_sizes: Tensor, owners: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
         """The serving form: every customer's first new event together, then the second, and so on.
 
         `inputs` [events, inputs] lies wave after wave, with the customers who have most events first.
-        `owners` [events] gives each event's row in `carry`.
+        `owners` [events] gives each event's row in `carry`. -> the new carry, and each event's attention weight
         """
         outputs, state = self.cell(PackedSequence(inputs, wave_sizes), self._unpack_cell(carry))
         if not self.shape.attention:
-            return self._pack_cell(state)
-        pooled = carry[:, self.cell_width :].contiguous().index_add(0, owners, self._weigh(outputs.data))
-        return torch.cat([self._pack_cell(state), pooled], 1)
+            return self._pack_cell(state), inputs.new_zeros(len(inputs))
+        weighed = self._weigh(outputs.data)
+        pooled = carry[:, self.cell_width :].contiguous().index_add(0, owners, weighed)
+        return torch.cat([self._pack_cell(state), pooled], 1), weighed[:, -1]
 
     def recall(self, carry: Tensor) -> Tensor:
         """[n, carry] -> memory [n, memory]: the top layer's output, and the attention context."""
@@ -158,8 +152,10 @@ class Network(nn.Module):
         silence = silence_days[:, None]
         return sums[:, : len(self.rates)] * (-self.rates * silence).exp() + self.ageing * silence
 
-    def forward(self, memory: Tensor, sums: Tensor, silence_days: Tensor, epoch_days: Tensor) -> Tensor:
-        """The log of the hazard, per horizon, in each bin. -> [n, bins]"""
+    def forward(
+        self, memory: Tensor, sums: Tensor, silence_days: Tensor, epoch_days: Tensor, from_definition: Tensor
+    ) -> Tensor:
+        """The log of the hazard, per the definition's unit, in each bin. -> [n, bins]"""
         features = self.scale_sums(self.age(sums, silence_days))
         parts = [self.forget(memory), features[:, : max(self.running, 1)]]
         if self.traits.width:
@@ -167,20 +163,11 @@ class Network(nn.Module):
         if self.shape.seasonal:
             angle = epoch_days[:, None] * (2 * math.pi / YEAR_DAYS)
             parts += [angle.sin(), angle.cos(), (2 * angle).sin(), (2 * angle).cos()]
-        log_hazard: Tensor = self.head(torch.cat(parts, 1))
-        return log_hazard.clamp(max=8.0)
-
-    def weights(self, inputs: Tensor, wave_sizes: Tensor) -> Tensor:
-        """Attention's unnormalised weight for each event of whole histories, laid out as for `step`."""
-        return self.attention(self.cell(PackedSequence(inputs, wave_sizes))[0].data)[:, 0]
-
-    def attention(self, outputs: Tensor) -> Tensor:
-        """Unnormalised weights. [..., units] -> [..., 1]"""
-        scores: Tensor = self.score(outputs)
-        return (MAX_ATTENTION_SCORE * scores).exp()
+        log_hazard: Tensor = self.head(torch.cat([*parts, self.scale_definition(from_definition)], 1))
+        return log_hazard.clamp(max=MAX_LOG_HAZARD)
 
     def _weigh(self, outputs: Tensor) -> Tensor:
-        weights = self.attention(outputs)
+        weights = (MAX_ATTENTION_SCORE * self.score(outputs)).exp()
         return torch.cat([weights * outputs, weights], -1)
 
     def _memory(self, output: Tensor, pooled: Tensor) -> Tensor:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from churn_core.arrays import Floats, Ints, Mask, Structs
-from churn_core.events.facts import facts_of, is_scored
+from churn_core.events.facts import facts_of
 from churn_core.events.log import EventLog
 from churn_core.events.window import Windows
-from churn_core.model.scoring import Model
+from churn_core.model.card import BIN_EDGES
+from churn_core.model.scoring import BIN_WIDTHS, Model
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Snapshot:
 
     @staticmethod
     def of(model: Model, windows: Windows) -> "Snapshot":
-        return Snapshot(model, facts_of(windows, model.card.horizon), model.states_of(windows))
+        return Snapshot(model, facts_of(windows), model.states_of(windows))
 
     @staticmethod
     def at(model: Model, log: EventLog, at: int) -> "Snapshot":
@@ -30,8 +31,24 @@ class Snapshot:
 
     @property
     def scored(self) -> Mask:
-        return is_scored(self.facts, self.model.card.churn)
+        return self.model.definition.has_risk(self.facts)
 
-    def risk(self, at: Ints | int, chosen: Ints | slice = slice(None)) -> Floats:
-        last_row = self.facts["last_row"][chosen]
-        return self.model.risk(self.states[chosen], last_row, np.broadcast_to(at, last_row.shape))
+    def risk(self, at: Ints | int, chosen: Ints | None = None) -> Floats:
+        """Everyone's risk, or that of the chosen, at one time or each at their own."""
+        hazards, units_left = self.hazards(at, chosen)
+        return self.model.definition.risk(np.exp(-(hazards @ BIN_WIDTHS) * units_left))
+
+    def survival(self, at: Ints | int, shares: Floats) -> Floats:
+        """The chance of no outcome until each customer's own share of the time from `at` to their deadline."""
+        hazards, units_left = self.hazards(at)
+        survival: Floats = np.exp(
+            -(hazards * (shares[:, None] - BIN_EDGES[:-1]).clip(0, BIN_WIDTHS)).sum(1) * units_left
+        )
+        return survival
+
+    def hazards(self, at: Ints | int, chosen: Ints | None = None) -> tuple[Floats, Floats]:
+        """The hazard per unit in each bin, and how many units are left until each deadline."""
+        facts, definition = self.facts if chosen is None else self.facts.take(chosen), self.model.definition
+        now = np.zeros(len(facts), np.int64) + at
+        hazards = self.model.hazards(self.states, np.arange(len(facts)) if chosen is None else chosen, facts, now)
+        return hazards, (definition.deadline(facts, now) - now) / definition.hazard_unit(facts)

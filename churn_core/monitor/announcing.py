@@ -1,67 +1,71 @@
-"""Actions become alerts, and risks bands. Reasons are worked out only here, so other events pay nothing for them."""
+"""Decisions become messages. Reasons are worked out only here, so other events pay nothing for them."""
 
 import msgspec
 import numpy as np
 
-from churn_core.alerts.alert import TRIGGERS, make_alert
-from churn_core.alerts.policy import Action, is_raise
-from churn_core.alerts.scores import BAND_NAMES, UNSCORED, BandChange, band_of
-from churn_core.arrays import Floats, Ints, Mask, Structs
+from churn_core.alerts.alert import TRIGGERS, make_alerts
+from churn_core.alerts.policy import Action, Cases, is_raise
+from churn_core.alerts.scores import AT_RISK, BAND_NAMES, STAGE_NAMES, UNSCORED, ScoreChange, band_of
+from churn_core.arrays import Ints
 from churn_core.explain.reasons import explain
 from churn_core.model.snapshot import Snapshot
 from churn_core.monitor.context import Context
-from churn_core.monitor.customers import Records
-from churn_core.times import DAY, format_iso
+from churn_core.monitor.customers import Customers
+from churn_core.times import DAY, format_times
 
 _encode = msgspec.json.Encoder().encode
 
 
-def announce(
-    records: Records,
-    chosen: Ints,
-    actions: Ints,
-    now: Ints,
-    risk: Floats,
-    facts: Structs,
-    snapshot: Snapshot,
-    context: Context,
+def announce_alerts(
+    customers: Customers, chosen: Ints, cases: Cases, actions: Ints, stages: Ints, snapshot: Snapshot, context: Context
 ) -> None:
-    """The records must have their new statuses, but still the time of the check before."""
-    model, raised = snapshot.model, np.flatnonzero(is_raise(actions))
-    explained = explain(snapshot.take(raised), records.windows.take(chosen[raised]), now[raised]) if len(raised) else []
-    explanations, last_row = dict(zip(raised.tolist(), explained, strict=True)), facts["last_row"]
-    unchecked = (last_row >= records.header["checked_at"][chosen]) & (last_row >= now - DAY) & (last_row < now)
-    by_event = unchecked & (actions == Action.RAISE)
-    for i, index in enumerate(chosen.tolist()):
-        alert = make_alert(
-            group=context.group,
-            customer=records.customers[index],
-            sequence=int(records.status["sequence"][index]),
-            trigger="event" if by_event[i] else TRIGGERS[int(actions[i])],
-            now=int(now[i]),
-            risk=float(risk[i]),
-            facts=facts[i],
-            rows=records.windows.counted(index),
-            policy=context.policy,
-            model_version=model.card.version,
-        )
-        alert.data.held_out = bool(records.status["held_out"][index])
-        if i in explanations:
-            alert.data.reasons, alert.data.attention = explanations[i]
-        records.alerts.append((index, alert))
+    """`cases` holds the new statuses."""
+    sent = np.flatnonzero(actions)
+    if not len(sent):
+        return
+    now, facts, actions = cases.now[sent], cases.facts.take(sent), actions[sent]
+    alerts = make_alerts(
+        context.group, context.policy, snapshot.model.card.version, cases.evidence.ids(sent),
+        [TRIGGERS[action] for action in actions.tolist()], cases.status.take(sent), facts, cases.risk[sent], stages[sent], now,
+    )  # fmt: skip
+    customers.alerts += zip(chosen[sent].tolist(), alerts, strict=True)
+    if not len(raised := np.flatnonzero(is_raise(actions))):
+        return
+    explanations = explain(snapshot.take(sent[raised]), customers.windows(chosen[sent[raised]]), now[raised])
+    had_news = (actions == Action.RAISE.value) & (snapshot.facts["last_row"][sent] >= now - 2 * DAY)
+    for index, (reasons, attention) in zip(raised.tolist(), explanations, strict=True):
+        data = alerts[index].data
+        data.reasons, data.attention = reasons, attention
+        if had_news[index] and reasons[0].fact != "silence":
+            data.trigger = "event"
+        if data.trigger == "event" or not context.policy.definition.waits_for_order:
+            data.summary = reasons[0].text
 
 
-def reband(records: Records, chosen: Ints, now: Ints, risk: Floats, scored: Mask, context: Context) -> None:
-    """Tell the scores topic of each band that has changed. It hears nothing of the held-out."""
-    bands = band_of(risk, context.policy.threshold) * scored
-    moved = np.flatnonzero(bands != records.header["band"][chosen])
-    records.header["band"][chosen] = bands
-    customers = [records.customers[index] for index in chosen[moved].tolist()]
-    version, columns = context.require_model().card.version, (chosen, bands, risk.round(6), now)
-    stamps: dict[int, str] = {}
-    rows = zip(customers, context.held_out(customers).tolist(), *(c[moved].tolist() for c in columns), strict=True)
-    for customer, held_out, index, band, value, at in rows:
-        if not held_out:
-            stamp = stamps.get(at) or stamps.setdefault(at, format_iso(at))
-            change = b"" if band == UNSCORED else _encode(BandChange(customer, value, BAND_NAMES[band], stamp, version))
-            records.scores.append((index, "scores", change))
+def announce_scores(customers: Customers, chosen: Ints, cases: Cases, stages: Ints, context: Context) -> None:
+    """Keep the scores topic and the at-risk list in step with each band and stage. Neither shows the control group."""
+    tracking, policy, scored = customers.tracking, context.policy, cases.has_risk
+    old_bands, was_shown = tracking["band"][chosen], tracking["on_scores_topic"][chosen]
+    # Events a little ahead of the clock have set the band already, from a later risk than this.
+    ahead = cases.facts["last_row"] - cases.now
+    overtaken = (ahead >= 0) & (ahead < DAY) & (old_bands != UNSCORED)
+    bands = np.where(overtaken, old_bands, band_of(cases.risk, policy.threshold) * scored)
+    stages = np.where(
+        overtaken & (stages != AT_RISK) & (tracking["stage"][chosen] != AT_RISK), tracking["stage"][chosen], stages
+    )
+    shown = bands != UNSCORED
+    if policy.holdout_share or cases.status["held_out"].any():
+        shown &= ~policy.hidden(cases.evidence.ids(np.arange(len(chosen))), cases.status)
+    news = np.flatnonzero(shown & (~was_shown | (bands != old_bands) | (stages != tracking["stage"][chosen])))
+    tracking["band"][chosen], tracking["stage"][chosen], tracking["on_scores_topic"][chosen] = bands, stages, shown
+    tracking["listed_spend"][chosen] = -1
+    if len(listed := np.flatnonzero(shown & (stages == AT_RISK))):
+        tracking["listed_spend"][chosen[listed]] = policy.definition.usual_spend(cases.facts.take(listed))
+
+    customers.scores += [(index, b"") for index in chosen[was_shown & ~shown].tolist()]
+    version, ids = context.require_model().card.version, customers.ids
+    columns = (each[news].tolist() for each in (chosen, cases.risk.round(6), bands, stages))
+    customers.scores += [
+        (index, _encode(ScoreChange(ids[index], risk, BAND_NAMES[band], STAGE_NAMES[stage], time, version)))
+        for index, risk, band, stage, time in zip(*columns, format_times(cases.now[news]), strict=True)
+    ]

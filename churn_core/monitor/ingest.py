@@ -1,79 +1,53 @@
-"""The hot path: what new events do to their customers' records."""
+"""What new events do to a customer's window, facts and state."""
 
 import numpy as np
 
-from churn_core.arrays import Ints, Mask, Structs
-from churn_core.events.facts import facts_of, has_joined, is_scored
+from churn_core.arrays import Ints, put
+from churn_core.events import window_rules
+from churn_core.events.facts import FACTS, add_rows
 from churn_core.events.log import EventLog
-from churn_core.events.window import REWRITTEN
+from churn_core.events.window import Windows, splice
 from churn_core.model.scoring import Model
-from churn_core.monitor.announcing import reband
-from churn_core.monitor.checks import ALLOWANCE, check, expiry
-from churn_core.monitor.context import Context
-from churn_core.monitor.customers import Records
-from churn_core.times import HOUR
+from churn_core.monitor.customers import Customers
+from churn_core.times import NEVER
 
 MOST_STEPS = 64
-"""A customer who needs more recurrent steps than this is left stale, for the next check or read."""
-SETTLING = HOUR
-"""The wait before acting on late events, in case they are the start of a backfill."""
+"""A window that must be recomputed from its start is left stale if it is longer, until someone needs its risk."""
 
 
-def ingest(records: Records, log: EventLog, context: Context) -> None:
-    done = absorb(records, log)
-    model = context.model
-    if model is None:
-        return
-    facts = facts_of(records.windows, model.card.horizon)
-    _step(records, model, done, has_joined(facts))
-    _follow_up(records, facts, context)
+def ingest(customers: Customers, events: EventLog, model: Model | None) -> Ints:
+    """Gives the time of each customer's newest arrival; NEVER where nothing changed their window."""
+    if (erased_before := customers.tracking["erased_before"]).any():
+        events = events.where(events.rows["time"] >= erased_before[events.owners])
+    arrivals = Windows.sorting(events.owners, events.rows, len(customers))
+    new, restarted = _extend_windows(customers, arrivals), customers.rewritten | ~customers.exists
+    touched = new.lengths > 0
+    customers.new_rows = new
+    customers.changed |= touched
+
+    put(customers.facts, np.flatnonzero(customers.rewritten), np.zeros(1, FACTS))
+    before = customers.facts.copy()
+    add_rows(customers.facts, new)
+
+    if model is not None:
+        restarting = restarted & (new.joined_at != NEVER) & (new.lengths <= MOST_STEPS)
+        customers.states[restarting] = model.blank(1)
+        customers.fresh = np.where(restarted, restarting, customers.fresh)
+        if not customers.fresh[touched].all():
+            new = new.take(np.arange(len(new)), new.lengths * customers.fresh)
+        model.step(customers.states, before, new)
+    return np.where(touched, np.append(arrivals.rows["time"], NEVER)[arrivals.bounds[1:] - 1], NEVER)
 
 
-def absorb(records: Records, log: EventLog) -> Ints:
-    """Merge the events into the windows, and give the number of rows that each state still covers."""
-    before, erased_before = records.windows, records.header["erased_before"]
-    if erased_before.any():
-        log = log.where(log.rows["time"] >= erased_before[log.owners])
-    records.windows, intact = before.merge(log)
-    records.changed |= (intact != records.windows.lengths) | (records.windows.pins != before.pins)
-    records.stored_rows = np.where(intact == REWRITTEN, 0, records.stored_rows)
-    done = np.where(records.fresh & (intact != REWRITTEN), intact, 0)
-    records.fresh &= done == records.windows.lengths
-    return done
-
-
-def _step(records: Records, model: Model, done: Ints, joined: Mask) -> None:
-    lengths = records.windows.lengths
-    stepping = records.changed & ~records.fresh & joined & (lengths - done <= MOST_STEPS)
-    restarting = stepping & (done == 0)
-    records.states[restarting] = model.blank(1)
-    records.states = model.advance(records.states, records.windows, np.where(stepping, done, lengths))
-    records.fresh |= stepping
-
-
-def _follow_up(records: Records, facts: Structs, context: Context) -> None:
-    """Decide now where that is safe and could matter; set everyone else a cheap first check."""
-    policy, clock, header, status = context.policy, context.clock, records.header, records.status
-    newest = facts["last_row"] + 1
-    timely = records.fresh & (np.abs(newest - clock) <= ALLOWANCE)
-    now = np.where(timely, np.maximum(newest, clock), clock)
-    earliest = np.where(status["at_risk"], 0, policy.earliest_raise(status, facts))
-
-    settled = policy.settled(status, facts) != 0
-    swapped = (header["epoch"] != context.epoch) & (header["epoch"] != 0)
-    urgent = records.changed & (settled | swapped | (timely & (now >= earliest))) & context.monitoring
-
-    # An event dated far ahead must not put off the check that a late one, in the same batch, calls for.
-    first_check = np.where(records.fresh & (newest > clock), newest, clock + SETTLING)
-    first_check = np.minimum(first_check, clock + 12 * SETTLING)
-    due = np.maximum(np.minimum(np.where(swapped, clock, header["due"]), first_check), earliest)
-    due = np.minimum(due, expiry(facts, context))
-    waiting = records.changed & ~urgent
-    header["due"][waiting], header["epoch"][waiting] = due[waiting], context.epoch
-    news = np.flatnonzero(waiting & records.fresh & context.monitoring)
-    if len(news):
-        at, known = np.maximum(newest[news], clock), facts.take(news)
-        risk = context.require_model().risk(records.states[news], known["last_row"], at)
-        reband(records, news, at, risk, is_scored(known, policy.churn), context)
-    if urgent.any():
-        check(records, np.flatnonzero(urgent), now[urgent], context, look_ahead=False)
+def _extend_windows(customers: Customers, arrivals: Windows) -> Windows:
+    """The rows to store. Only those whose arrivals need a rule have their windows read."""
+    summary = customers.summary
+    appended = window_rules.try_append(arrivals.rows, arrivals.bounds, customers.facts["last_row"].copy(), summary)
+    simple, others = np.flatnonzero(appended), np.flatnonzero(~appended)
+    if not len(others):
+        return Windows(arrivals.rows, arrivals.bounds, summary["joined_at"].copy())
+    merged, intact = customers.read_stored(others).merge(arrivals.take(others))
+    window_rules.summarise(merged.rows, merged.bounds, merged.joined_at, others, summary)
+    customers.rewritten[others] = intact < 0
+    parts = (simple, arrivals.take(simple), 0), (others, merged, np.maximum(intact, 0))
+    return splice(len(arrivals), summary["joined_at"].copy(), *parts)

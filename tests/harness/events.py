@@ -5,11 +5,14 @@ import json
 import msgspec
 import numpy as np
 
-from churn_core.alerts.alert import make_alert
-from churn_core.alerts.policy import Policy
+from churn_core.alerts.alert import make_alerts
+from churn_core.alerts.policy import STATUS, Policy
+from churn_core.alerts.scores import ACTIVE, AT_RISK
+from churn_core.definitions.inactivity import Inactivity
+from churn_core.events.facts import facts_of
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import Message
-from churn_core.events.rows import ROW
+from churn_core.events.window import Windows
 from churn_core.times import DAY, format_iso, parse_iso
 from churn_io.clock import wall_clock
 
@@ -73,10 +76,8 @@ def till(first_day, last_day):
 
 def an_alert(customer, sequence=1, value=10.0, on_day=100, risk=0.5, held_out=False):
     """A raise if `sequence` is odd, and otherwise its clear."""
-    alert = make_alert(
-        group="g", customer=customer, sequence=sequence, trigger="silence" if sequence % 2 else "order",
-        now=day(on_day), risk=risk, facts={"last_order": day(90), "usual_spend": value / risk, "orders": 1},
-        rows=np.zeros(0, ROW), policy=Policy("inactivity", HORIZON_DAYS * DAY, 0.5, 0), model_version="v",
-    )  # fmt: skip
-    alert.data.held_out = held_out
-    return alert
+    status, facts = np.zeros(1, STATUS), facts_of(Windows.of(log_of([event(customer, 90, amount=value / risk)])))
+    status["sequence"], status["held_out"] = sequence, held_out
+    policy, trigger = Policy(Inactivity(HORIZON_DAYS * DAY), 0.5), "silence" if sequence % 2 else "order"
+    risks, stages, now = np.array([risk]), np.array([AT_RISK if sequence % 2 else ACTIVE]), [day(on_day)]
+    return make_alerts("g", policy, "v", [customer], [trigger], status, facts, risks, stages, np.array(now))[0]

@@ -1,30 +1,49 @@
-"""The test that every model takes: see events before a cutoff, and say who churns in the horizon after."""
+"""The test that every model takes: see the events before a cutoff, and say who churns by their deadline."""
 
 from dataclasses import dataclass
 
-from churn_core.arrays import Mask, Structs
-from churn_core.events.facts import facts_of, is_active, is_scored
+import numpy as np
+
+from churn_core.arrays import Floats, Mask, Structs
+from churn_core.definitions.base import Definition
 from churn_core.events.log import EventLog
-from churn_core.events.window import Windows
-from churn_core.model.card import Churn
+from churn_core.times import DAY
+from trainer.evaluation.histories import Histories
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class Labels:
     """One entry for each of the log's customers."""
 
     facts: Structs
     """As of the cutoff."""
     scored: Mask
-    active: Mask
-    """Those who can still be saved. Long-gone customers are easy, and would flatter any method."""
+    keepable: Mask
+    """Those who could still be kept. Long-gone customers are easy, and would flatter any method."""
+    watched: Floats
+    """The share of the time until their deadline that lies inside the log."""
     churned: Mask
+    """As far as they were watched."""
+    settled: Mask
+    """Whether the deadline lies inside the log, give or take its last day."""
+
+    @property
+    def active(self) -> Mask:
+        """Whom accuracy is measured on."""
+        return self.keepable & self.settled
 
 
-def outcomes_at(log: EventLog, cutoff: int, horizon: int, churn: Churn) -> Outcomes:
-    facts = facts_of(Windows.of(log.before(cutoff)), horizon)
-    scored = is_scored(facts, churn)
-    # Through a window, so that a later copy of an old event is no outcome.
-    later = facts_of(Windows.of(log.before(cutoff + horizon)), horizon)
-    churned = later["last_cancel"] >= cutoff if churn == "cancel" else later["last_order"] < cutoff
-    return Outcomes(facts, scored, is_active(facts, churn, cutoff - horizon), churned)
+def labels_at(log: EventLog, cutoff: int, definition: Definition, end: int) -> Labels:
+    """The log is complete before `end`."""
+    histories, everyone = Histories(log.before(end)), np.arange(len(log.customers))
+    now = np.full_like(everyone, cutoff)
+    facts = histories.facts_at(everyone, now)
+    deadline = definition.deadline(facts, now)
+    return Labels(
+        facts,
+        definition.has_risk(facts),
+        definition.can_be_kept(facts, now),
+        np.minimum((end - now) / np.maximum(deadline - now, 1), 1),
+        definition.churned(histories.next_outcome(definition, everyone, now), deadline),
+        deadline <= end + DAY,
+    )

@@ -1,36 +1,64 @@
-"""How alerts turned out.
+"""How alerts turned out, judged from the log alone. Waiting buys precision, so it always comes with the warning."""
 
-A lapse is an order followed by a horizon without one (or, for subscriptions, a cancellation). Waiting
-longer buys precision, so precision always comes with the days of silence at the alert.
-"""
-
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from churn_core.arrays import Floats, Ints, Mask
+from churn_core.alerts.alert import RAISED, Alert
+from churn_core.arrays import Floats, Ints, Mask, Structs
+from churn_core.definitions.base import Definition
+from churn_core.events.facts import is_cancelled, usual_gap_ends
 from churn_core.events.log import EventLog
-from churn_core.events.rows import CANCEL, ORDER, REFUND
-from churn_core.events.window import Windows
-from churn_core.model.card import Churn
-from churn_core.times import DAY, NEVER, WEEK
+from churn_core.events.rows import CANCEL, ORDER
+from churn_core.times import DAY, FOREVER, WEEK, parse_iso
+from trainer.evaluation.histories import Histories
 from trainer.evaluation.timeline import Timeline
 
-SCORECARD_COLUMNS = ("Alerts a week", "Precision", "Median days silent", "Caught in time", "Top fifth in time")
+LEAST_WARNING = DAY
+"""An alert on the last day is not in time."""
+RULE_SHARES = np.arange(5, 100) / 100
+SCORECARD_COLUMNS = ("Alerts a week", "Precision", "Days of warning", "Leavers caught in time", "Top fifth in time")
 
 
 def figure(value: float, spec: str) -> str:
     return "-" if np.isnan(value) else format(value, spec)
 
 
+class Raises(NamedTuple):
+    owners: Ints
+    times: Ints
+    risks: Floats
+
+    @staticmethod
+    def of(alerts: Iterable[Alert], log: EventLog) -> "Raises":
+        index = {customer: number for number, customer in enumerate(log.customers)}
+        rows = {a.id: (index[a.subject], parse_iso(a.time), a.data.risk) for a in alerts if a.type == RAISED}
+        owners, times, risks = np.array(list(rows.values())).reshape(-1, 3).T
+        return Raises(owners.astype(np.int64), times.astype(np.int64), risks)
+
+    def where(self, keep: Mask) -> "Raises":
+        return Raises(*(column[keep] for column in self))
+
+
 @dataclass(frozen=True)
 class Scorecard:
-    """A share is NaN where there was nothing to judge."""
+    """A figure is NaN where there was nothing to judge."""
 
     alerts: int
     alerts_a_week: float
+    judged: int
+    """The alerts whose deadline falls inside the log. Precision and the mean risk are theirs."""
     precision: float
+    mean_risk: float
+    warning_days: float
+    """For the right alerts, the mean time until the lapse or the cancellation."""
     median_days_silent: float
+    on_schedule: float
+    """Of the alerts to those with three order days, the share sent over a day before their usual gap was up."""
+    after_limit: float
     lapses: int
     caught_in_time: float
     top_fifth_caught_in_time: float
@@ -41,88 +69,120 @@ class Scorecard:
         return [
             figure(self.alerts_a_week, ",.0f" if self.alerts_a_week >= 10 else ".1f"),
             figure(self.precision, ".2f"),
-            figure(self.median_days_silent, ".1f"),
+            figure(self.warning_days, ".1f"),
             figure(self.caught_in_time, ".0%"),
             figure(self.top_fifth_caught_in_time, ".0%"),
         ]
 
 
 class Judge:
-    """Judges the alerts from `start` until a horizon before `end`, as later ones have no outcome yet."""
+    """Judges the alerts of [start, until) by a log that is complete before `end`."""
 
-    def __init__(self, log: EventLog, churn: Churn, horizon: int, start: int, end: int) -> None:
-        self._churn, self._horizon = churn, horizon
-        self.start, self.until = start, end - horizon
-        windows = Windows.of(log.before(end), evict=False)
-        rows, owners = windows.rows[~windows.rows["ignored"]], windows.owners[~windows.rows["ignored"]]
-        ordered, cancelled = rows["kind"] == ORDER, rows["kind"] == CANCEL
-        self._orders = Timeline(owners[ordered], rows["time"][ordered])
-        self._cancels = Timeline(owners[cancelled], rows["time"][cancelled])
-        self._payments = Timeline(owners, rows["time"])
-        self._signed = rows["amount"].astype(np.float64) * (ordered.astype(np.int64) - (rows["kind"] == REFUND))
+    def __init__(self, log: EventLog, definition: Definition, start: int, until: int, end: int) -> None:
+        self.definition, self.start, self.until, self._end = definition, start, until, end
+        self.histories = Histories(log.before(end))
 
-    def next_outcome(self, owners: Ints, times: Ints) -> Ints:
-        """When each of these customers next orders; or for subscriptions, cancels."""
-        return (self._cancels if self._churn == "cancel" else self._orders).first_from(owners, times)
+    def churned(self, raises: Raises) -> tuple[Mask, Ints]:
+        """Whether each alert was followed by churn, and the deadline by which that is known."""
+        deadline = self.definition.deadline(self.histories.facts_at(raises.owners, raises.times), raises.times)
+        return self.definition.churned(self._next_outcome(raises), deadline), deadline
 
-    def rule(self, days: float) -> tuple[Ints, Ints]:
-        """Whom the plain rule, no order for this many days, would alert, and when."""
-        owners, times = self._followed_by_silence(round(days * DAY))
-        alerted = times + round(days * DAY)
-        subscribed = self._cancels.first_from(owners, times) > alerted
-        return owners[subscribed], alerted[subscribed]
+    def score(self, raises: Raises, high_spend: float = 0.0, repeat: bool | None = None) -> Scorecard:
+        """`repeat` picks the customers with, or without, a second order day."""
+        definition, every_raise = self.definition, Timeline(raises.owners, raises.times)
+        raises = raises.where((raises.times >= self.start) & (raises.times < self.until))
+        if repeat is not None:
+            raises = raises.where((self.histories.facts_at(raises.owners, raises.times)["order_days"] > 1) == repeat)
+        facts, times = self.histories.facts_at(raises.owners, raises.times), raises.times
+        churned, deadline = self.churned(raises)
+        judged = deadline <= self._end
+        left_at = definition.lapses_at(facts) if definition.waits_for_order else self._next_outcome(raises)
+        silent_days = ((times - facts["last_order"]) / DAY)[facts["orders"] > 0]
 
-    def volume(self, times: Ints) -> int:
-        return int(((times >= self.start) & (times < self.until)).sum())
-
-    def score(self, owners: Ints, times: Ints, high_spend: float, repeat: bool | None = None) -> Scorecard:
-        """`repeat` picks the customers with, or without, a second order day by then."""
-        alerts = Timeline(owners, times)
-        judged = (times >= self.start) & (times < self.until) & self._are(repeat, owners, times)
-        owners, times = owners[judged], times[judged]
-        last_order = self._orders.last_before(owners, times)
-        silent_days = ((times - last_order) / DAY)[last_order != NEVER]
-
-        lapsed, opens, closes = self._lapses()
-        counted = (
-            (opens >= self.start) & (closes <= self.until + self._horizon) & self._are(repeat, lapsed, closes - DAY)
-        )
-        lapsed, opens, closes = lapsed[counted], opens[counted], closes[counted]
-        caught = alerts.first_from(lapsed, opens) < closes
-        spend = self._usual_spend(lapsed, self._orders.last_before(lapsed, closes - DAY))
+        leavers, opens, closes, theirs = self._leavers
+        counted = np.ones(len(leavers), np.bool_) if repeat is None else (theirs["order_days"] > 1) == repeat
+        caught = (every_raise.first_from(leavers, opens) <= closes - LEAST_WARNING)[counted]
+        spend = definition.usual_spend(theirs)[counted]
         return Scorecard(
             alerts=len(times),
             alerts_a_week=len(times) * WEEK / (self.until - self.start),
-            precision=_mean((self.next_outcome(owners, times) < times + self._horizon) == (self._churn == "cancel")),
+            judged=int(judged.sum()),
+            precision=_mean(churned[judged]),
+            mean_risk=_mean(raises.risks[judged]),
+            warning_days=_mean(np.maximum(left_at - times, 0)[judged & churned] / DAY),
             median_days_silent=float(np.median(silent_days)) if len(silent_days) else np.nan,
-            lapses=len(lapsed),
+            on_schedule=_mean((times < usual_gap_ends(facts) - DAY)[facts["order_days"] >= 3]),
+            after_limit=_mean(times >= definition.lapses_at(facts)),
+            lapses=len(caught),
             caught_in_time=_mean(caught),
             top_fifth_caught_in_time=_mean(caught[(spend >= high_spend) & (high_spend > 0)]),
             revenue_caught_in_time=float(spend[caught].sum()),
         )
 
-    def _lapses(self) -> tuple[Ints, Ints, Ints]:
-        """Whose each lapse is, and the stretch in which an alert is in time."""
-        if self._churn == "cancel":
-            return self._cancels.owners, self._cancels.times - self._horizon, self._cancels.times
-        owners, times = self._followed_by_silence(self._horizon)
-        # Silence is counted in whole days, so an alert on the day that completes the horizon is in time.
-        return owners, times + 1, times + self._horizon + DAY
+    def kept(self, raises: Raises, follow_up: int) -> float:
+        """For those alerted with three order days: their order days in the follow-up, against their earlier rate."""
+        raises = raises.where(
+            (raises.times >= self.start) & (raises.times < min(self.until, self._end - follow_up + 1))
+        )
+        facts = self.histories.facts_at(raises.owners, raises.times)
+        later = self.histories.facts_at(raises.owners, raises.times + follow_up)["order_days"] - facts["order_days"]
+        regular = facts["order_days"] >= 3
+        rate = (facts["order_days"] - 1)[regular] / (facts["last_order"] // DAY - facts["first_order_day"])[regular]
+        return _mean(np.minimum(later[regular] / (rate * follow_up / DAY), 1))
 
-    def _followed_by_silence(self, length: int) -> tuple[Ints, Ints]:
-        orders = self._orders
-        last_copy = orders.rank(orders.owners, orders.times + 1) == np.arange(len(orders.times)) + 1
-        lapse = last_copy & (orders.first_from(orders.owners, orders.times + 1) > orders.times + length)
-        return orders.owners[lapse], orders.times[lapse]
+    def own_gap_rule(self, share: float) -> Raises:
+        """Raise when a repeat customer's silence has used this share of their limit, and is past their usual gap."""
+        owners, facts, ends = self._silences
+        last_order, lapses_at = facts["last_order"], self.definition.lapses_at(facts)
+        times = np.maximum(last_order + ((lapses_at - last_order) * share).astype(np.int64), usual_gap_ends(facts))
+        return self._raises(owners, times, (facts["order_days"] > 1) & (times < np.minimum(ends, lapses_at)))
 
-    def _are(self, repeat: bool | None, owners: Ints, at: Ints) -> Mask:
-        first = self._orders.first_from(owners, np.zeros_like(at))
-        repeats: Mask = self._orders.last_before(owners, at) // DAY > first // DAY
-        return np.ones_like(repeats) if repeat is None else repeats == repeat
+    def own_gap_rule_as_precise(self, precision: float) -> float | None:
+        """The rule's earliest setting that is this precise, if any is."""
+        return next((s for s in RULE_SHARES.tolist() if self.score(self.own_gap_rule(s)).precision >= precision), None)
 
-    def _usual_spend(self, owners: Ints, last_order: Ints) -> Floats:
-        return self._payments.total(self._signed, owners, last_order + 1 - self._horizon, last_order + 1).clip(min=0)
+    def fixed_wait_rule(self, days: float) -> Raises:
+        """Raise after this many days with no order."""
+        owners, facts, ends = self._silences
+        times = facts["last_order"] + round(days * DAY)
+        return self._raises(owners, times, times < ends)
+
+    def _raises(self, owners: Ints, times: Ints, keep: Mask) -> Raises:
+        raises = Raises(owners, times, np.full(len(times), np.nan)).where(keep & (times >= self.start))
+        return raises.where(~is_cancelled(self.histories.facts_at(raises.owners, raises.times)))
+
+    def _next_outcome(self, raises: Raises) -> Ints:
+        return self.histories.next_outcome(self.definition, raises.owners, raises.times)
+
+    @cached_property
+    def _silences(self) -> tuple[Ints, Structs, Ints]:
+        """After each order: whose it is, their facts, and when the next order came."""
+        windows = self.histories.windows
+        rows = np.flatnonzero(windows.rows["kind"] == ORDER)
+        owners, times = windows.owners[rows], windows.rows["time"][rows]
+        ends = np.where(np.append(owners[1:], -1) == owners, np.append(times[1:], FOREVER), FOREVER)
+        return owners, self.histories.facts.take(rows), ends
+
+    @cached_property
+    def _leavers(self) -> tuple[Ints, Ints, Ints, Structs]:
+        """Those whom the period's alerts could have caught: who, from when and until when, and their facts.
+
+        They are the silences that began in the period and reached their limit inside the log; or the cancellations
+        whose horizon of notice began in it. An alert after the period still catches them.
+        """
+        if self.definition.waits_for_order:
+            owners, facts, ends = self._silences
+            opens, closes = facts["last_order"], self.definition.lapses_at(facts)
+            left = ends >= closes
+        else:
+            windows = self.histories.windows
+            rows = np.flatnonzero(windows.rows["kind"] == CANCEL)
+            owners, closes = windows.owners[rows], windows.rows["time"][rows]
+            facts, opens = self.histories.facts_at(owners, closes), closes - self.definition.horizon
+            left = self.definition.has_risk(facts)
+        chosen = np.flatnonzero(left & (opens >= self.start) & (opens < self.until) & (closes <= self._end))
+        return owners[chosen], opens[chosen], closes[chosen], facts.take(chosen)
 
 
-def _mean(flags: Mask) -> float:
-    return float(flags.mean()) if len(flags) else np.nan
+def _mean(values: Floats | Mask) -> float:
+    return float(values.mean()) if len(values) else np.nan

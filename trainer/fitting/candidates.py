@@ -8,11 +8,11 @@ import numpy as np
 from churn_core.errors import TooLittleHistory
 from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Model
 from churn_core.progress import Progress
 from churn_core.times import DAY
 from trainer.evaluation.intervals import Resampled, auc, brier, resample
-from trainer.evaluation.protocol import outcomes_at
+from trainer.evaluation.later_period import LaterPeriod
 from trainer.fitting.fit import Recipe, fit, sample_customers
 
 TRIAL_EVENTS = 500_000
@@ -24,7 +24,18 @@ CLEAR_BRIER_GAIN = 0.02
 
 
 @dataclass(frozen=True)
+class Selection:
+    recipe: Recipe
+    why: str
+    """Empty if it is the recipe that was asked for."""
+    period: LaterPeriod
+    trial: Model | None
+    """That recipe, fitted before the period. None if the history allowed no trial."""
+
+
+@dataclass(frozen=True)
 class _Result:
+    model: Model
     auc: Resampled
     brier: Resampled
 
@@ -48,29 +59,21 @@ def _seasonal(recipe: Recipe) -> Recipe:
     return replace(recipe, architecture=msgspec.structs.replace(recipe.architecture, seasonal=True))
 
 
-def choose_recipe(log: EventLog, until: int, recipe: Recipe, progress: Progress) -> tuple[Recipe, str]:
-    """Each candidate is fitted up to an earlier cutoff, and judged on the period since. Also says why.
-
-    The split is by time because that is where a network can fail unseen: it may learn the calendar
-    from the customers' shared past, which helps on any other customer of the same period. A briefer
-    fit stops before it does.
-    """
-    log, history = sample_customers(log, TRIAL_EVENTS), until - start_of(log)
-    horizon = max(min(round(recipe.horizon_days * DAY), history // 4), DAY)
-    cutoff = until - horizon
-    outcomes = outcomes_at(log, cutoff, horizon, recipe.churn)
-    active = np.flatnonzero(outcomes.active)
-    churned = outcomes.churned[active]
-    if len(np.unique(churned)) < 2:
-        return recipe, ""
+def choose_recipe(log: EventLog, until: int, recipe: Recipe, progress: Progress) -> Selection:
+    """Each candidate is fitted up to an earlier cutoff, and judged on the period since."""
+    log, history = sample_customers(log.before(until), TRIAL_EVENTS), until - start_of(log)
+    length = max(min(recipe.definition.trial_period, history // 4), DAY)
+    period = LaterPeriod(log, until - length, until, recipe.definition)
+    if len(np.unique(period.churned)) < 2:
+        return Selection(recipe, "", period, None)
 
     def trial(name: str, candidate: Recipe) -> _Result:
         def watched(_: str, done: int, total: int) -> None:
             progress(f"Trying {name} on an earlier period", done, total)
 
-        model = fit(log, cutoff, replace(candidate, horizon_days=horizon / DAY), watched).model
-        risk = Snapshot.at(model, log, cutoff).risk(cutoff, active)
-        return _Result(resample(auc(churned, risk), active), resample(brier(churned, risk), active))
+        model = fit(log, period.cutoff, candidate, watched).model
+        risk = period.risk(model)
+        return _Result(model, *(resample(measure(period.churned, risk), period.owners) for measure in (auc, brier)))
 
     # The calendar and the season move everyone's risk together, which AUC cannot see.
     changes = [("a briefer fit", _brief, True), ("no recurrent part", _flat, False)]
@@ -79,11 +82,11 @@ def choose_recipe(log: EventLog, until: int, recipe: Recipe, progress: Progress)
     try:
         best = trial("the attention-RNN", recipe)
     except TooLittleHistory:
-        return recipe, ""
+        return Selection(recipe, "", period, None)
     for name, change, by_brier in changes:
         rival = trial(name, change(recipe))
         if lead := rival.lead_over(best, by_brier=by_brier):
             recipe, best = change(recipe), rival
             reasons.append(f"{name} made {lead}")
-    why = f"Serving {recipe.architecture.label}: on the latest {horizon / DAY:.0f} days, {', and '.join(reasons)}."
-    return recipe, why if reasons else ""
+    why = f"Serving {recipe.architecture.label}: on the latest {length / DAY:.0f} days, {', and '.join(reasons)}."
+    return Selection(recipe, why if reasons else "", period, best.model)

@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from churn_core.model.network import BIN_EDGES, Network
+from churn_core.arrays import Floats
+from churn_core.model.card import BIN_EDGES, Card
+from churn_core.model.features import LIFETIME_TOTALS
+from churn_core.model.network import Network
 from churn_core.model.scoring import Model
 from churn_core.progress import Progress
 from churn_core.times import DAY
@@ -35,13 +38,13 @@ class Curves:
     validation: list[float] = field(default_factory=list)
 
 
-def survival_loss(log_hazard: Tensor, wait: Tensor, happened: Tensor) -> Tensor:
+def survival_loss(log_hazard: Tensor, wait: Tensor, happened: Tensor, units_left: Tensor) -> Tensor:
     """The mean negative log-likelihood of right-censored waits under piecewise-constant hazards.
 
     Kvamme and Borgan (2021), "Continuous and discrete-time survival prediction with neural networks".
     """
     edges = wait.new_tensor(BIN_EDGES)
-    exposure = (wait[:, None] - edges[:-1]).clamp(min=0).minimum(edges.diff())  # [n, bins]
+    exposure = (wait[:, None] - edges[:-1]).clamp(min=0).minimum(edges.diff()) * units_left[:, None]  # [n, bins]
     last_bin = torch.bucketize(wait, edges[1:-1])[:, None]
     return ((log_hazard.exp() * exposure).sum(1) - happened * log_hazard.gather(1, last_bin)[:, 0]).mean()
 
@@ -49,14 +52,23 @@ def survival_loss(log_hazard: Tensor, wait: Tensor, happened: Tensor) -> Tensor:
 class _LossRunner:
     """Runs a network over examples, remembering the carry at the start of each piece."""
 
-    def __init__(self, model: Model, examples: Examples) -> None:
-        self.examples, self._tensor = examples, partial(torch.as_tensor, device=model.device)
+    def __init__(self, card: Card, examples: Examples, device: torch.device) -> None:
+        self._card, self.examples, self._tensor = card, examples, partial(torch.as_tensor, device=device)
         self._trace = [self._tensor(column) for column in examples.trace]
-        self._carries = torch.zeros(len(examples.piece_starts), model.network.carry_width, device=model.device)
+        self._carries = torch.zeros(len(examples.piece_starts), card.architecture.carry_width, device=device)
+        self._unreached, self._their_pasts = examples.unreached_pasts()
 
     def loss(self, network: Network, moments: Moments) -> Tensor:
         log_hazard = network(self._memory(network, moments), *self._head_inputs(moments))
-        return survival_loss(log_hazard, self._tensor(moments.wait.astype(np.float32)), self._tensor(moments.happened))
+        wait, units_left = (self._tensor(each.astype(np.float32)) for each in (moments.wait, moments.units_left))
+        return survival_loss(log_hazard, wait, self._tensor(moments.happened), units_left)
+
+    def refresh_carries(self, network: Network) -> None:
+        """Work out the carries that no drawn piece hands on."""
+        if len(self._unreached):
+            model = Model(self._card, weights_of(network))
+            carries = model.states_of(self._their_pasts)[:, model.features.width :]
+            self._carries[self._tensor(self._unreached)] = self._tensor(carries)
 
     def fit_scales(self, network: Network, moments: Moments) -> None:
         """Standardise the inputs, and start each hazard at the overall rate."""
@@ -64,13 +76,17 @@ class _LossRunner:
         network.scale_events.fit(self._trace[1][steps])
         network.scale_steps.fit(self._trace[2][steps, : len(network.rates)])
         network.scale_sums.fit(network.age(*self._head_inputs(moments)[:2]))
-        rate = (moments.happened.sum() + 1) / (moments.wait.sum() + 1)
+        if self._card.definition.input_count:
+            network.scale_definition.fit(self._tensor(moments.from_definition))
+        if not self._card.definition.uses_lifetime_totals:
+            network.scale_steps.gain[LIFETIME_TOTALS] = network.scale_sums.gain[LIFETIME_TOTALS] = 0
+        rate = (moments.happened.sum() + 1) / (moments.wait @ moments.units_left + 1)
         torch.nn.init.constant_(network.head[-1].get_parameter("bias"), float(np.log(rate)))
 
-    def _head_inputs(self, moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
+    def _head_inputs(self, moments: Moments) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         silence = (moments.at - self.examples.times[moments.rows]) / DAY
         days = self._tensor(np.stack([silence, moments.at / DAY]).astype(np.float32))
-        return self._trace[2][self._tensor(moments.rows)], days[0], days[1]
+        return self._trace[2][self._tensor(moments.rows)], days[0], days[1], self._tensor(moments.from_definition)
 
     def _memory(self, network: Network, moments: Moments) -> Tensor:
         if not network.shape.recurrent:
@@ -97,22 +113,33 @@ class _LossRunner:
         return torch.cat(memories).index_select(0, self._tensor(places))
 
 
+def weights_of(network: Network) -> dict[str, Floats]:
+    return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
+
+
 def descend(
-    model: Model, training: Examples, validation: Examples, steps: int, rng: np.random.Generator, progress: Progress
+    card: Card,
+    averaged: Network,
+    training: Examples,
+    validation: Examples,
+    steps: int,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> Curves:
-    """Leave in `model` the averaged weights that did best on the validation customers."""
-    course, exam = _LossRunner(model, training), _LossRunner(model, validation)
+    """Leave in `averaged` the moving average of the weights that did best on the validation customers."""
+    learner, checker = (_LossRunner(card, examples, averaged.rates.device) for examples in (training, validation))
     pieces = min(training.pieces_within(EVENTS_PER_STEP), CUTOFFS_PER_STEP)
-    questions = validation.draw(rng, min(validation.pieces_within(8 * EVENTS_PER_STEP), 16_384), 16_384)
-    averaged = model.network
-    course.fit_scales(averaged, training.draw(rng, 16_384, 16_384))
+    checked = validation.draw(rng, min(validation.pieces_within(8 * EVENTS_PER_STEP), 16_384), 16_384)
+    learner.fit_scales(averaged, training.draw(rng, 16_384, 16_384))
     network = copy.deepcopy(averaged).train()
     optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     curves, best, losses = Curves(), copy.deepcopy(averaged.state_dict()), []
-    task = f"Fitting {model.card.architecture.label}"
+    task = f"Fitting {card.architecture.label}"
     for step in range(1, steps + 1):
+        if step % CHECK_EVERY == 1:
+            learner.refresh_carries(network)
         optimiser.zero_grad()
-        loss = course.loss(network, training.draw(rng, pieces, CUTOFFS_PER_STEP))
+        loss = learner.loss(network, training.draw(rng, pieces, CUTOFFS_PER_STEP))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
@@ -121,8 +148,9 @@ def descend(
         losses.append(loss.item())
         progress(task, step, steps)
         if step % CHECK_EVERY == 0:
+            checker.refresh_carries(averaged)
             with torch.no_grad():
-                curves.validation.append(exam.loss(averaged, questions).item())
+                curves.validation.append(checker.loss(averaged, checked).item())
             curves.steps.append(step)
             curves.training.append(float(np.mean(losses[-CHECK_EVERY:])))
             checks_since_best = len(curves.steps) - 1 - int(np.argmin(curves.validation))

@@ -10,15 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from churn_core.arrays import Floats, Ints, Mask, bounds_of, ranges
-from churn_core.events.rows import CANCEL, ORDER, SIGNUP
+from churn_core.events.facts import facts_after_each_row
 from churn_core.events.window import Windows
-from churn_core.model.features import NO_STEP
-from churn_core.model.scoring import Model
-from churn_core.times import DAY, FOREVER
+from churn_core.model.card import Card
+from churn_core.model.features import NO_STEP, RunningFeatures
+from churn_core.times import DAY
+from trainer.fitting.stretches import as_served, stretches_of
 
 PIECE_STEPS = 32
-LAPSED_WEIGHT = 0.2
-"""How much a day counts once a horizon has passed in silence: those customers are easy, and mostly lost."""
 
 
 @dataclass(frozen=True)
@@ -29,37 +28,35 @@ class Moments:
     owners: Ints
     rows: Ints
     at: Ints
-    wait: Floats  # in horizons, until the outcome or until observation ended
+    wait: Floats  # as a share of the time to the deadline, until the outcome or until observation ended
     happened: Mask
+    units_left: Floats  # the time to the deadline, in the definition's hazard units
+    from_definition: Floats
 
 
 class Examples:
-    def __init__(self, model: Model, windows: Windows, since: int, until: int) -> None:
-        """Cutoffs lie in [since, until). The windows hold only events before `until`."""
-        self.until, self.horizon = until, model.card.horizon
+    def __init__(self, card: Card, histories: Windows, since: int, until: int) -> None:
+        """Cutoffs lie in [since, until). The histories hold all the events before `until`, with none evicted."""
+        self._until, self._definition = until, card.definition
+        self.windows, self._stretches = as_served(histories, stretches_of(self._definition, histories, since, until))
+        windows = self.windows
         self.times: Ints = windows.rows["time"].copy()
-        blank = model.features.blank(len(windows))
-        self.trace = model.features.advance(blank, windows, np.zeros(len(windows), np.int64))
-
+        self._facts = facts_after_each_row(windows)
+        self.trace = RunningFeatures(card).trace(windows)
         is_step = self.trace.types != NO_STEP
         self.step_rows = np.flatnonzero(is_step)
         self.last_step = np.cumsum(is_step) - 1
         self._cut_pieces(np.searchsorted(self.step_rows, windows.bounds))
+        self._mass = np.append(0.0, np.cumsum(self._stretches["mass"]))
+        self._piece_mass = self._mass[np.append(self.step_rows[self.piece_starts], len(self.times))]
 
-        kinds = np.where(windows.rows["ignored"], -1, windows.rows["kind"].astype(np.int64))
-        by_cancel = model.card.churn == "cancel"
-        self._outcome = _next_time(windows, kinds == (CANCEL if by_cancel else ORDER))
-        started = _last_time(windows, (kinds == ORDER) | ((kinds == SIGNUP) & by_cancel))
-        scored = started > (_last_time(windows, kinds == CANCEL) if by_cancel else 0)
-
-        # After each row lies a stretch of cutoffs: first while the customer is active, then lapsed.
-        self._opens = np.maximum(self.times + 1, since)
-        closes = np.minimum(_next_time(windows, np.ones(len(kinds), np.bool_)) + 1, until)
-        closes = np.where(scored, np.maximum(closes, self._opens), self._opens)
-        lapses = closes if by_cancel else np.clip(started + self.horizon, self._opens, closes)
-        self._active = lapses - self._opens
-        self._mass = np.append(0.0, np.cumsum(self._active + LAPSED_WEIGHT * (closes - lapses)))
-        self._piece_mass = self._mass[np.append(self.step_rows[self.piece_starts], len(kinds))]
+    def unreached_pasts(self) -> tuple[Ints, Windows]:
+        """The pieces that can be drawn though the piece before them cannot, and all that came before each."""
+        drawn = np.diff(self._piece_mass) > 0
+        pieces = np.flatnonzero(drawn[1:] & ~drawn[:-1] & self.continued[:-1]) + 1
+        rows = self.step_rows[self.piece_starts[pieces]]
+        owners = np.searchsorted(self.windows.bounds, rows, "right") - 1
+        return pieces, self.windows.take(owners, rows - self.windows.bounds[owners])
 
     @property
     def exposure_days(self) -> float:
@@ -76,13 +73,24 @@ class Examples:
         mass = rng.uniform(self._piece_mass[drawn], self._piece_mass[drawn + 1])
         mass = np.minimum(mass, np.nextafter(self._piece_mass[drawn + 1], 0))
         rows = np.searchsorted(self._mass, mass, "right") - 1
-        into = mass - self._mass[rows]
-        into += np.maximum(into - self._active[rows], 0) * (1 / LAPSED_WEIGHT - 1)
-        at = np.minimum(self._opens[rows] + into.astype(np.int64), self._outcome[rows])
-        watched_until = np.minimum(at + self.horizon, self.until)
-        wait = (np.minimum(self._outcome[rows], watched_until) - at) / self.horizon
+        stretch, facts, definition = self._stretches.take(rows), self._facts.take(rows), self._definition
+        into = (mass - self._mass[rows]) / stretch["weight"]
+        if definition.lapsed_weight:
+            into += np.maximum(into - stretch["active"], 0) * (1 / definition.lapsed_weight - 1)
+        at = np.minimum(stretch["opens"] + into.astype(np.int64), stretch["outcome"])
+        left = np.maximum(definition.deadline(facts, at) - at, 1)
+        watched_until = np.minimum(at + left, self._until)
         distinct, owners = np.unique(drawn, return_inverse=True)
-        return Moments(distinct, owners, rows, at, wait, self._outcome[rows] < watched_until)
+        return Moments(
+            distinct,
+            owners,
+            rows,
+            at,
+            wait=(np.minimum(stretch["outcome"], watched_until) - at) / left,
+            happened=stretch["outcome"] < watched_until,
+            units_left=left / definition.hazard_unit(facts),
+            from_definition=definition.inputs(facts, at),
+        )
 
     def _cut_pieces(self, step_bounds: Ints) -> None:
         counts = -(-np.diff(step_bounds) // PIECE_STEPS)
@@ -92,17 +100,3 @@ class Examples:
         self.continued = np.ones(len(rank), np.bool_)
         """Whether the next piece is the same customer's."""
         self.continued[bounds_of(counts)[1:][counts > 0] - 1] = False
-
-
-def _next_time(windows: Windows, marked: Mask) -> Ints:
-    """For each row, the time of the same customer's next marked row, or FOREVER."""
-    marks = np.append(np.flatnonzero(marked), len(marked))
-    following = marks[np.cumsum(marked)]
-    times = np.append(windows.rows["time"], FOREVER)[following]
-    return np.where(following < np.repeat(windows.bounds[1:], windows.lengths), times, FOREVER)
-
-
-def _last_time(windows: Windows, marked: Mask) -> Ints:
-    """For each row, the time of the same customer's latest marked row so far, or zero."""
-    latest = np.maximum.accumulate(np.where(marked, np.arange(len(marked)), -1))
-    return np.where(latest >= np.repeat(windows.bounds[:-1], windows.lengths), windows.rows["time"][latest], 0)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from churn_core.arrays import Ints
+from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory, UserError
 from churn_core.events.log import EventLog
 from churn_core.events.rows import CANCEL, ORDER, SIGNUP
 from churn_core.events.span import start_of
-from churn_core.model.card import Churn
 from churn_core.times import DAY
 
 MIN_CUSTOMERS = 30
@@ -38,16 +38,16 @@ def order_gaps(log: EventLog) -> tuple[Ints, Ints]:
     return np.diff(days)[same], owners[1:][same]
 
 
-def settle_horizon(log: EventLog, until: int, churn: Churn, given: int | None) -> Horizon:
+def settle_horizon(log: EventLog, until: int, kind: type[Definition], given: int | None) -> Horizon:
     """The horizon to train for. `log` holds only events before `until`."""
-    gaps = _require_outcomes(log, churn)
+    gaps = _require_outcomes(log, kind)
     history_days = (until - start_of(log)) / DAY
     if given is not None:
         if given < DAY:
             raise UserError("The horizon must be at least 1d.")
         _require_history(history_days, MIN_HORIZONS * given / DAY, f"a horizon of {given / DAY:g} days")
         return Horizon(given / DAY, "as given")
-    if churn == "cancel":
+    if not kind.waits_for_order:
         wanted, shortest, why = float(CANCEL_DAYS), 7.0, "a month's notice of a cancellation"
     else:
         wanted, shortest = float(np.quantile(gaps, 0.9)), max(float(np.median(gaps)), 7.0)
@@ -69,23 +69,20 @@ def _require_history(have_days: float, need_days: float, purpose: str) -> None:
         )
 
 
-def _require_outcomes(log: EventLog, churn: Churn) -> Ints:
-    def customers_with(*kinds: int) -> int:
-        return len(np.unique(log.owners[np.isin(log.rows["kind"], kinds)]))
-
-    customers = customers_with(ORDER, SIGNUP) if churn == "cancel" else customers_with(ORDER)
+def _require_outcomes(log: EventLog, kind: type[Definition]) -> Ints:
+    customers = log.customers_with(ORDER) if kind.waits_for_order else log.customers_with(ORDER, SIGNUP)
     if customers < MIN_CUSTOMERS:
         raise TooLittleHistory(
             f"Too little history: there are {customers} customers, and training needs at least "
             f"{MIN_CUSTOMERS}, over three times their usual gap between orders or more."
         )
     gaps, buyers = order_gaps(log)
-    if churn == "cancel" and (cancelled := customers_with(CANCEL)) < MIN_OUTCOMES:
+    if not kind.waits_for_order and (cancelled := log.customers_with(CANCEL)) < MIN_OUTCOMES:
         raise TooLittleHistory(
             f"Nearly no one churns: {cancelled} of {customers:,} subscribers have a `cancel` event, "
             f"and training needs at least {MIN_OUTCOMES}."
         )
-    if churn == "inactivity" and (repeaters := len(np.unique(buyers))) < MIN_OUTCOMES:
+    if kind.waits_for_order and (repeaters := len(np.unique(buyers))) < MIN_OUTCOMES:
         raise TooLittleHistory(
             f"Nearly everyone churns, or the history is too short: {repeaters} of {customers:,} customers "
             f"ordered on a second day, and training needs at least {MIN_OUTCOMES} who did."

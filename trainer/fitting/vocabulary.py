@@ -4,7 +4,7 @@ import numpy as np
 
 from churn_core.arrays import Ints
 from churn_core.events.log import EventLog
-from churn_core.events.rows import INTERACTION, ORDER, TRAIT
+from churn_core.events.rows import CONTACT, INTERACTION, ORDER, TRAIT
 from churn_core.model.card import Trait, Vocabulary
 
 MAX_TYPES = 32
@@ -18,7 +18,7 @@ MIN_CUSTOMERS = 10
 def vocabulary_of(log: EventLog) -> Vocabulary:
     kinds, names = log.rows["kind"], log.rows["name"]
     interactions, traits = kinds == INTERACTION, log.where(kinds == TRAIT)
-    types = np.unique(names[~np.isin(kinds, (ORDER, INTERACTION, TRAIT))]).tolist()
+    types = np.unique(names[~np.isin(kinds, (ORDER, INTERACTION, TRAIT, CONTACT))]).tolist()
     types += _commonest(names[interactions], log.owners[interactions], MAX_TYPES)
     described = [
         _describe(code, traits.where(traits.rows["name"] == code))

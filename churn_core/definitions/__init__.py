@@ -1,0 +1,21 @@
+"""What counts as churn. Each module here but `base` and `choice` is one definition, known by the module's name."""
+
+import importlib
+import pkgutil
+from functools import cache
+from typing import TYPE_CHECKING
+
+from churn_core.errors import UserError
+
+if TYPE_CHECKING:
+    from churn_core.definitions.base import Definition
+
+NAMES = sorted({module.name for module in pkgutil.iter_modules(__path__)} - {"base", "choice"})
+
+
+@cache
+def definition_named(name: str) -> "type[Definition]":
+    if name not in NAMES:
+        raise UserError(f"There is no churn definition {name!r}. This churnwatch knows {', '.join(NAMES)}.")
+    kind: type[Definition] = getattr(importlib.import_module(f"{__name__}.{name}"), name.title().replace("_", ""))
+    return kind

@@ -1,0 +1,136 @@
+"""The interface of a churn definition. The defaults suit a shop, where churn is the lack of an order."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from churn_core.arrays import Floats, Ints, Mask, Structs
+from churn_core.events.facts import is_cancelled, usual_gap_ends
+from churn_core.times import DAY, FOREVER, NEVER
+
+TOP_FIFTH = 0.8
+
+
+class Words(NamedTuple):
+    """How to speak of a definition. `{days}` stands for the horizon."""
+
+    risk: str
+    """Completes "the chance that they ..."."""
+    churned: str
+    """Completes "the customer then ..."."""
+    people: str = "customers"
+    survival: str = "Chance of no order yet"
+    value: str = "usual spend in {days} days"
+
+
+@dataclass(frozen=True)
+class Definition(ABC):
+    """The network predicts the wait for an *outcome*: the next order, or a cancellation.
+
+    Every method takes many customers' facts, and gives one answer for each.
+    """
+
+    horizon: int
+
+    words: ClassVar[Words]
+    waits_for_order: ClassVar[bool] = True
+    """If so, churn is no order by the deadline, and only orders move the clock. If not, it is a cancellation."""
+    alerts_first_time_buyers: ClassVar[bool] = True
+    """Unless the policy says otherwise."""
+    input_count: ClassVar[int] = 0
+    uses_lifetime_totals: ClassVar[bool] = True
+    """Whether the network sees tenure and lifetime counts."""
+    lapsed_weight: ClassVar[float] = 0.0
+    """How much a day after the limit counts in training."""
+
+    @classmethod
+    def name(cls) -> str:
+        return cls.__module__.rpartition(".")[2]
+
+    def say(self, words: str) -> str:
+        return words.format(days=f"{self.horizon / DAY:g}")
+
+    # Risk and its label.
+
+    def has_risk(self, facts: Structs) -> Mask:
+        bought: Mask = facts["last_order"] != NEVER
+        return bought
+
+    @abstractmethod
+    def lapses_at(self, facts: Structs) -> Ints:
+        """When the present silence reaches its limit. FOREVER where silence has none."""
+
+    def deadline(self, facts: Structs, now: Ints) -> Ints:
+        """The risk at `now` is about what happens before this moment."""
+        return now + self.horizon
+
+    def risk(self, no_outcome: Floats) -> Floats:
+        """From the chance that no outcome comes before the deadline."""
+        return no_outcome if self.waits_for_order else 1 - no_outcome
+
+    def churned(self, outcome_at: Ints, deadline: Ints) -> Mask:
+        churned: Mask = (outcome_at >= deadline) == self.waits_for_order
+        return churned
+
+    def can_be_kept(self, facts: Structs, now: Ints | int) -> Mask:
+        """Whom accuracy is measured on. Those long gone are easy, and would flatter any method."""
+        return self.has_risk(facts) & (now <= self.lapses_at(facts))
+
+    def hazard_unit(self, facts: Structs) -> Ints | int:
+        """The length of time that the network gives its hazards per."""
+        return self.horizon
+
+    def inputs(self, facts: Structs, now: Ints) -> Floats:
+        """`input_count` further inputs for the network, none of them negative."""
+        return np.zeros((len(facts), 0), np.float32)
+
+    @property
+    def trial_period(self) -> int:
+        """How long a model must be watched to be judged."""
+        return self.horizon
+
+    # Value.
+
+    def usual_spend(self, facts: Structs) -> Floats:
+        """Their net spend per order day, at their own rate of order days, over a horizon.
+
+        The rate starts from one order day a horizon, so that two orders in one week do not pass for a habit.
+        """
+        days = np.maximum(facts["order_days"], 1)
+        tenure = (facts["last_order"] // DAY - facts["first_order_day"]) * DAY
+        spend: Floats = (
+            np.maximum(facts["net_spend"], 0) * self.horizon / (tenure + np.maximum(tenure / days, self.horizon))
+        )
+        return spend
+
+    # The policy.
+
+    def auto_threshold(self, risks: Floats, base_rate: float) -> float:
+        """From recent risks of the regular customers who could be kept, and the share of those who churn."""
+        return float(np.quantile(risks, TOP_FIFTH))
+
+    @property
+    def quiet(self) -> int:
+        """For how long after an order nothing raises an alert."""
+        return DAY
+
+    @property
+    def cool_down(self) -> int | None:
+        """The least time between two raises. None allows one raise in each silence."""
+        return self.horizon
+
+    def silence_counts_from(self, facts: Structs) -> Ints:
+        """Before this moment only an interaction can raise an alert."""
+        return np.maximum(usual_gap_ends(facts), facts["last_order"] + self.quiet)
+
+    def raises_until(self, facts: Structs) -> Ints | int:
+        return FOREVER
+
+    def overdue_at(self, facts: Structs, high_spend: float) -> Ints | int:
+        """When a customer is raised for the wait alone, whatever their risk."""
+        return FOREVER
+
+    def has_lapsed(self, facts: Structs, now: Ints) -> Mask:
+        return is_cancelled(facts) | (now >= self.lapses_at(facts))

@@ -1,0 +1,24 @@
+"""Churn as no order in the next horizon, which is the same for every customer."""
+
+import numpy as np
+
+from churn_core.arrays import Ints, Structs
+from churn_core.definitions.base import Definition, Words
+from churn_core.times import FOREVER
+
+
+class Inactivity(Definition):
+    words = Words(risk="place no order in the next {days} days", churned="placed no order for {days} days")
+    lapsed_weight = 0.2
+
+    def lapses_at(self, facts: Structs) -> Ints:
+        lapses_at: Ints = facts["last_order"] + self.horizon
+        return lapses_at
+
+    @property
+    def quiet(self) -> int:
+        return self.horizon // 4
+
+    def overdue_at(self, facts: Structs, high_spend: float) -> Ints:
+        valued = (self.usual_spend(facts) >= high_spend) & (high_spend > 0)
+        return np.where(valued, self.lapses_at(facts), FOREVER)

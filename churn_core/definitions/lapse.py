@@ -1,0 +1,86 @@
+"""Churn as a silence that reaches the customer's own limit: about three of their gaps between orders."""
+
+import numpy as np
+
+from churn_core.arrays import Floats, Ints, Mask, Structs
+from churn_core.compiled import compiled
+from churn_core.definitions.base import Definition, Words
+from churn_core.events.facts import GAPS
+from churn_core.times import DAY
+
+SHORTEST_LIMIT = 30 * DAY
+LIMIT_IN_GAPS = 3
+
+
+class Lapse(Definition):
+    words = Words(
+        risk="lapse: stay away for about three of their own gaps between orders, and 30 days at least",
+        churned="lapsed",
+    )
+    alerts_first_time_buyers = False
+    input_count = 13
+    # They grow with the calendar, so a network that saw them would learn the date.
+    uses_lifetime_totals = False
+
+    def hazard_unit(self, facts: Structs) -> Ints:
+        """The customer's limit. Their gaps are averaged with one made-up gap of a third of the horizon."""
+        total = LIMIT_IN_GAPS * DAY * facts["gap_total"].astype(np.int64) + self.horizon
+        limit: Ints = np.maximum(total // np.maximum(np.minimum(facts["order_days"], GAPS + 1), 1), SHORTEST_LIMIT)
+        return limit
+
+    def lapses_at(self, facts: Structs) -> Ints:
+        lapses_at: Ints = facts["last_order"] + self.hazard_unit(facts)
+        return lapses_at
+
+    def deadline(self, facts: Structs, now: Ints) -> Ints:
+        return np.maximum(self.lapses_at(facts), now)
+
+    def can_be_kept(self, facts: Structs, now: Ints | int) -> Mask:
+        kept: Mask = (facts["order_days"] > 1) & (now < self.lapses_at(facts))
+        return kept
+
+    def inputs(self, facts: Structs, now: Ints) -> Floats:
+        out = np.empty((len(facts), self.input_count), np.float32)
+        _rhythm(facts, np.maximum(now - facts["last_order"], 0) / DAY, self.hazard_unit(facts) / DAY, out)
+        return out
+
+    @property
+    def trial_period(self) -> int:
+        return max(self.horizon, SHORTEST_LIMIT)
+
+    def auto_threshold(self, risks: Floats, base_rate: float) -> float:
+        return 0.5
+
+    @property
+    def cool_down(self) -> None:
+        return None
+
+    def silence_counts_from(self, facts: Structs) -> Ints:
+        first_gap_ends = facts["last_order"] + self.horizon // LIMIT_IN_GAPS
+        return np.where(facts["order_days"] > 1, super().silence_counts_from(facts), first_gap_ends)
+
+    def raises_until(self, facts: Structs) -> Ints:
+        return self.lapses_at(facts)
+
+
+@compiled
+def _rhythm(facts: Structs, silence_days: Floats, limit_days: Floats, out: Floats) -> None:
+    """The silence set against the customer's own gaps. Each input is smooth in time, so that risk is too."""
+    for c in range(len(facts)):
+        gaps, count = facts[c]["gaps"], min(max(facts[c]["order_days"] - 1, 0), GAPS)
+        limit = limit_days[c]
+        silence = min(silence_days[c], limit)
+        usual = facts[c]["usual_gap"] if count else limit / LIMIT_IN_GAPS
+        mean = facts[c]["gap_total"] / count if count else usual
+        longest = longer = spread = recent = 0.0
+        for i in range(count):
+            gap = float(gaps[i])
+            longest, spread = max(longest, gap), spread + abs(gap - mean)
+            longer += gap**3 / (gap**3 + silence**3)
+            recent += gap * (i < 3)
+        row = out[c]
+        row[0], row[1], row[2], row[3] = limit, silence / limit, usual, mean
+        row[4], row[5], row[6] = silence / usual, silence / mean, silence / (longest or usual)
+        row[7], row[8], row[9] = count, longer, spread / (mean * max(count, 1))
+        row[10], row[11] = gaps[0] / mean, recent / (mean * max(min(count, 3), 1))
+        row[12] = max(facts[c]["net_spend"], 0) / max(facts[c]["order_days"], 1)

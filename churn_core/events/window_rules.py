@@ -1,0 +1,341 @@
+"""The rules that bound a window, compiled.
+
+A window depends only on the set of events, whatever batches they came in. Two things keep it so. Each
+limit drops only what no further event could bring back. And the later copies of an id are flagged
+rather than removed, since removing one could free a place for an event that was already dropped.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from churn_core.arrays import Ints, Mask, Structs
+from churn_core.compiled import compiled
+from churn_core.events.rows import CANCEL, CONTACT, INTERACTION, ORDER, REFUND, SIGNUP, TRAIT
+from churn_core.times import DAY, NEVER
+
+MAX_ORDERS = 1024
+DAILY_ORDERS = 256
+MAX_OF_ONE_TYPE = 256
+MAX_OF_ALL_TYPES = 2048
+"""Shared evenly among a customer's types, so that a common type never pushes out a rare one."""
+DAILY_OF_ONE_TYPE = 16
+MAX_TYPES = 128
+PINNED_OF_ONE_NAME = 4
+MAX_TRAIT_ROWS = 256
+VISITOR_MEMORY = 90 * DAY
+"""A pause this long erases the visits that someone made before they first ordered or signed up."""
+
+SUMMARY = np.dtype(
+    [
+        ("joined_at", "<i8"),
+        ("spare", "u1"),  # how many rows of any type can be added before a limit could matter
+        ("last_day_rows", "u1"),
+        ("ids", "u1", 48),  # a Bloom filter
+    ]
+)
+"""Enough about a window to tell, without reading it, that new events can simply be appended."""
+
+_ORDERS, _PINNED, _DROPPED = MAX_TYPES, -1, -2
+
+
+@compiled
+def sort_rows(owners: Ints, rows: Structs, bounds: Ints) -> Structs:
+    out, ends = np.empty_like(rows), bounds[:-1].copy()
+    for i in range(len(rows)):
+        out[ends[owners[i]]] = rows[i]
+        ends[owners[i]] += 1
+    spare = np.empty_like(rows)
+    for c in range(len(ends)):
+        if bounds[c + 1] - bounds[c] > 1:
+            _merge_sort(out, spare, bounds[c], bounds[c + 1])
+    return out
+
+
+@compiled
+def _merge_sort(rows: Structs, spare: Structs, first: int, end: int) -> None:
+    width = 1
+    while width < end - first:
+        for low in range(first, end - width, 2 * width):
+            middle, high = low + width, min(low + 2 * width, end)
+            if _place(rows[middle - 1]) > _place(rows[middle]):
+                for k in range(low, middle):
+                    spare[k] = rows[k]
+                i, j = low, middle
+                while i < middle:
+                    if j == high or _place(spare[i]) <= _place(rows[j]):
+                        rows[i + j - middle] = spare[i]
+                        i += 1
+                    else:
+                        rows[i + j - middle] = rows[j]
+                        j += 1
+        width *= 2
+
+
+@compiled
+def copy_runs(rows: Structs, starts: Ints, ends: Ints, owners: Ints, positions: Ints, out: Structs) -> None:
+    for run in range(len(owners)):
+        for i in range(starts[run], ends[run]):
+            out[positions[owners[run]]] = rows[i]
+            positions[owners[run]] += 1
+
+
+@compiled
+def merge(
+    old: Structs, old_bounds: Ints, new: Structs, new_bounds: Ints, joined_at: Ints, evict: bool, out: Structs
+) -> tuple[Ints, Ints]:
+    bounds, intact = np.zeros(len(joined_at) + 1, np.int64), np.empty(len(joined_at), np.int64)
+    lanes, types, counts = (
+        np.empty(len(out), np.int16),
+        np.empty(MAX_TYPES + 1, np.int64),
+        np.empty(_ORDERS + 1, np.int64),
+    )
+    for c in range(len(joined_at)):
+        before, was_joined_at = old[old_bounds[c] : old_bounds[c + 1]], joined_at[c]
+        window = _interleave(before, new[new_bounds[c] : new_bounds[c + 1]], out[bounds[c] :])
+        joined_at[c] = _first_joining(window, was_joined_at)
+        if len(window) > DAILY_OF_ONE_TYPE:
+            type_count = _assign_lanes(window, types, lanes)
+            _cap_days(window, lanes, counts)
+            if evict:
+                _evict_days(window, lanes, counts, _most_of_one_type(type_count))
+            window = _without_dropped(window, lanes)
+        if evict:
+            window = _evict_pinned(window, lanes)
+        _flag_ignored(window, joined_at[c])
+        bounds[c + 1] = bounds[c] + len(window)
+        grew = (was_joined_at == NEVER or was_joined_at == joined_at[c]) and _starts_with(window, before)
+        intact[c] = len(before) if grew else -1
+    return bounds, intact
+
+
+@compiled
+def summarise(rows: Structs, bounds: Ints, joined_at: Ints, chosen: Ints, summaries: Structs) -> None:
+    """Write the summary of each window at its `chosen` place."""
+    lanes, types, counts = (
+        np.empty(len(rows), np.int16),
+        np.empty(MAX_TYPES + 1, np.int64),
+        np.empty(_ORDERS + 1, np.int64),
+    )
+    for c in range(len(chosen)):
+        window, summary = rows[bounds[c] : bounds[c + 1]], summaries[chosen[c]]
+        type_count, ids, last_day_rows = _assign_lanes(window, types, lanes), summary["ids"], 0
+        ids[:], counts[:type_count], counts[_ORDERS] = 0, 0, 0
+        for i in range(len(window)):
+            _remember(ids, window[i]["id"])
+            last_day_rows += window[i]["time"] // DAY == window[-1]["time"] // DAY
+            if lanes[i] >= 0:
+                counts[lanes[i]] += 1
+        commonest, spare = counts[:type_count].max() if type_count else 0, 0
+        if len(window) and not window[-1]["ignored"]:
+            while (
+                counts[_ORDERS] + spare < MAX_ORDERS
+                and type_count + spare < MAX_TYPES
+                and commonest + spare < _most_of_one_type(type_count + spare + 1)
+            ):
+                spare += 1
+        summary["joined_at"], summary["spare"], summary["last_day_rows"] = joined_at[c], spare, min(last_day_rows, 255)
+
+
+@compiled
+def try_append(new: Structs, bounds: Ints, last_rows: Ints, summaries: Structs) -> Mask:
+    """Whose new rows need no rule: they have new ids, come after the last row, and are near no limit.
+
+    Those customers' summaries are brought up to date. The others' are spoilt, and must be made again.
+    """
+    appended = np.ones(len(summaries), np.bool_)
+    for c in range(len(summaries)):
+        summary, previous = summaries[c], last_rows[c]
+        for i in range(bounds[c], bounds[c + 1]):
+            at, kind = new[i]["time"], new[i]["kind"]
+            day_rows = 1 + summary["last_day_rows"] * (at // DAY == previous // DAY)
+            if (
+                at <= previous
+                or not NEVER < summary["joined_at"] < at
+                or SIGNUP <= kind <= TRAIT
+                or summary["spare"] == 0
+                or day_rows > DAILY_OF_ONE_TYPE
+                or _remember(summary["ids"], new[i]["id"])
+            ):
+                appended[c] = False
+                break
+            summary["spare"] -= 1
+            summary["last_day_rows"], previous = day_rows, at
+    return appended
+
+
+@compiled
+def _remember(ids: Any, row_id: Any) -> bool:
+    """Add an id to a Bloom filter, and say whether it may have been there. Ids are hashes already."""
+    known = True
+    for shift in (0, 16, 32):
+        bit = np.int64(row_id >> np.uint64(shift) & np.uint64(0xFFFF)) * 8 * len(ids) >> 16
+        known &= (ids[bit >> 3] >> (bit & 7)) & 1 == 1
+        ids[bit >> 3] |= 1 << (bit & 7)
+    return known
+
+
+@compiled
+def _most_of_one_type(type_count: int) -> int:
+    return min(MAX_OF_ONE_TYPE, MAX_OF_ALL_TYPES // max(type_count, 1))
+
+
+@compiled
+def _place(row: Any) -> tuple[int, int, int]:
+    return row["time"], row["id"], row["name"]
+
+
+@compiled
+def _content(row: Any) -> tuple[float, float]:
+    return row["amount"], row["quantity"]
+
+
+@compiled
+def _interleave(old: Structs, new: Structs, out: Structs) -> Structs:
+    """Merge two sorted runs. Of two copies at one instant the greater stays, whichever came first."""
+    i = j = size = 0
+    while i < len(old) or j < len(new):
+        if j == len(new) or (i < len(old) and _place(old[i]) <= _place(new[j])):
+            row = old[i]
+            i += 1
+        else:
+            row = new[j]
+            j += 1
+        if size == 0 or _place(row) != _place(out[size - 1]):
+            out[size] = row
+            size += 1
+        elif _content(row) > _content(out[size - 1]):
+            out[size - 1] = row
+    return out[:size]
+
+
+@compiled
+def _first_joining(window: Structs, known: int) -> int:
+    for row in window:
+        if row["kind"] == ORDER or row["kind"] == SIGNUP:
+            return int(row["time"] if known == NEVER else min(known, row["time"]))
+    return known
+
+
+@compiled
+def _assign_lanes(window: Structs, types: Ints, lanes: Any) -> int:
+    """Number each row's type, and give the count of types. Past MAX_TYPES, those with the highest codes go."""
+    count = 0
+    for assigning in (False, True):
+        for i in range(len(window)):
+            kind = window[i]["kind"]
+            if kind == ORDER or SIGNUP <= kind <= TRAIT:
+                lanes[i] = _ORDERS if kind == ORDER else _PINNED
+                continue
+            code, place = np.int64(window[i]["name"]) * (kind != REFUND), 0
+            for j in range(count):
+                place += types[j] < code
+            found = place < count and types[place] == code
+            if assigning:
+                lanes[i] = place if found else _DROPPED
+            elif not found:
+                for j in range(count, place, -1):
+                    types[j] = types[j - 1]
+                types[place], count = code, min(count + 1, MAX_TYPES)
+    return count
+
+
+@compiled
+def _cap_days(window: Structs, lanes: Any, counts: Ints) -> None:
+    """Keep the first events of each type on each day."""
+    start = 0
+    for end in range(1, len(window) + 1):
+        if end == len(window) or window[end]["time"] // DAY != window[start]["time"] // DAY:
+            if end - start > DAILY_OF_ONE_TYPE:
+                counts[:] = 0
+                for i in range(start, end):
+                    if lanes[i] >= 0:
+                        counts[lanes[i]] += 1
+                        if counts[lanes[i]] > (DAILY_ORDERS if lanes[i] == _ORDERS else DAILY_OF_ONE_TYPE):
+                            lanes[i] = _DROPPED
+            start = end
+
+
+@compiled
+def _evict_days(window: Structs, lanes: Any, counts: Ints, most_of_one_type: int) -> None:
+    """A type's events of one day go once the later days hold that type's limit."""
+    if len(window) <= most_of_one_type:
+        return
+    counts[:] = 0
+    oldest_kept = np.zeros(len(counts), np.int64)
+    for i in range(len(window) - 1, -1, -1):
+        lane, day = lanes[i], window[i]["time"] // DAY
+        if lane >= 0:
+            if day != oldest_kept[lane] and counts[lane] >= (MAX_ORDERS if lane == _ORDERS else most_of_one_type):
+                lanes[i] = _DROPPED
+            else:
+                counts[lane] += 1
+                oldest_kept[lane] = day
+
+
+@compiled
+def _evict_pinned(window: Structs, lanes: Any) -> Structs:
+    """Sign-ups, cancellations and traits outlive the other limits, but only the latest few of each name."""
+    pinned = 0
+    for i in range(len(window)):
+        pinned += SIGNUP <= window[i]["kind"] <= TRAIT
+    if pinned <= PINNED_OF_ONE_NAME:
+        return window
+    names, kept, traits = np.empty(pinned, np.uint32), 0, 0
+    for i in range(len(window) - 1, -1, -1):
+        kind, name = window[i]["kind"], window[i]["name"]
+        lanes[i] = _PINNED
+        if kind in (SIGNUP, CANCEL, TRAIT):
+            full = kind == TRAIT and traits == MAX_TRAIT_ROWS
+            if full or np.count_nonzero(names[:kept] == name) >= PINNED_OF_ONE_NAME:
+                lanes[i] = _DROPPED
+            else:
+                names[kept] = name
+                kept += 1
+                traits += kind == TRAIT
+    return _without_dropped(window, lanes)
+
+
+@compiled
+def _without_dropped(window: Structs, lanes: Any) -> Structs:
+    size = 0
+    for i in range(len(window)):
+        if size != i:
+            window[size] = window[i]
+        size += lanes[i] != _DROPPED
+    return window[:size]
+
+
+@compiled
+def _flag_ignored(window: Structs, joined_at: int) -> None:
+    """Flag the later copies of an id, and the visits that VISITOR_MEMORY has erased."""
+    erased_before = previous = NEVER
+    for row in window:
+        if joined_at != NEVER and row["time"] > joined_at:
+            break
+        if row["kind"] != TRAIT:
+            if row["time"] - previous >= VISITOR_MEMORY:
+                erased_before = row["time"]
+            previous = row["time"]
+    # An open-addressing set of row numbers.
+    slots = np.full(2 * len(window) + 1, -1, np.int32)
+    for i in range(len(window)):
+        row = window[i]
+        row["ignored"] = row["time"] < erased_before and (row["kind"] == INTERACTION or row["kind"] == CONTACT)
+        if not row["ignored"]:
+            slot = np.int64((row["id"] >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32))
+            while slots[slot] >= 0 and window[slots[slot]]["id"] != row["id"]:
+                slot = slot + 1 if slot + 1 < len(slots) else 0
+            row["ignored"] = slots[slot] >= 0
+            slots[slot] = i
+
+
+@compiled
+def _starts_with(window: Structs, before: Structs) -> bool:
+    if len(window) < len(before):
+        return False
+    for i in range(len(before)):
+        new, old = window[i], before[i]
+        if _place(new) != _place(old) or _content(new) != _content(old) or new["ignored"] != old["ignored"]:
+            return False
+    return True

@@ -1,0 +1,220 @@
+"""The network of `network.py` as compiled loops, for serving on a CPU.
+
+A batch holds a few events for most customers and hundreds for some. PyTorch pays a fixed cost for each step of
+the longest; these loops pay none, and spare the worker the import of PyTorch. A test holds the two equal.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from churn_core.arrays import Floats, Ints
+from churn_core.compiled import vectorised
+from churn_core.model.card import BIN_EDGES, MAX_ATTENTION_SCORE, MAX_DEVIATIONS, MAX_LOG_HAZARD, YEAR_DAYS, Card
+from churn_core.model.features import NO_STEP, RunningFeatures, Trace, pass_time
+
+_CELLS, _GATES = ("gru", "lstm", "tanh"), (3, 4, 1)
+_GRU, _LSTM = 0, 1
+_HALF, _ONE = np.float32(0.5), np.float32(1)
+
+
+class CpuNetwork:
+    """Each layer is one matrix: a row for each input, and a last row for the bias."""
+
+    def __init__(self, card: Card, features: RunningFeatures, weights: Mapping[str, Floats]) -> None:
+        """Raises KeyError or ValueError if the weights do not fit the card, as the loops check no index."""
+        shape, inputs = card.architecture, card.definition.input_count
+        self._shape, self._features = shape, features
+        self._running = len(features.rates) * shape.running_features
+        self._traits = np.array(card.vocabulary.trait_inputs, np.float32).reshape(-1, 3)
+
+        def layer(weight: str, rows: int, columns: int | None = None) -> Floats:
+            matrix = np.vstack([weights[weight].T, weights[weight.replace("weight", "bias")]])
+            if matrix.shape != (rows + 1, columns or matrix.shape[1]):
+                raise ValueError(weight)
+            return np.ascontiguousarray(matrix, np.float32)
+
+        def scale(*widths: tuple[str, int]) -> Floats:
+            parts = [np.stack([weights[f"{name}.mean"], weights[f"{name}.gain"]])[:, :n] for name, n in widths if n]
+            return np.hstack(parts).reshape(2, sum(n for _, n in widths))
+
+        self._head_scale = scale(("scale_sums", max(self._running, 1)), ("scale_definition", inputs))
+        width = shape.memory_width + self._head_scale.shape[1] + len(self._traits) + 4 * shape.seasonal
+        units = len(weights["head.0.bias"])
+        self._head = (
+            layer("head.0.weight", width),
+            layer("head.2.weight", units, units),
+            layer("head.4.weight", units, len(BIN_EDGES) - 1),
+        )
+        if shape.recurrent:
+            self._cell = _CELLS.index(shape.cell)
+            self._step_scale = scale(("scale_events", 3), ("scale_steps", self._running))
+            self._embedding = weights["embedding.weight"].reshape(len(card.vocabulary.types), -1).copy()
+            widths = [self._embedding.shape[1] + self._step_scale.shape[1], *[shape.units] * (shape.layers - 1)]
+            gates = _GATES[self._cell] * shape.units
+            self._layers = tuple(
+                layer(f"cell.weight_{side}_l{number}", rows, gates)
+                for number, width in enumerate(widths)
+                for side, rows in (("ih", width), ("hh", shape.units))
+            )
+            self._score = np.zeros((0, 0), np.float32), np.zeros((0, 0), np.float32)
+            if shape.attention:
+                self._score = (
+                    (first := layer("score.0.weight", shape.units)),
+                    layer("score.2.weight", first.shape[1], 1),
+                )
+
+    def step(self, trace: Trace, bounds: Ints, states: Floats) -> Floats:
+        """Step each customer's carry, in place, over their rows. Gives each row's unnormalised attention weight."""
+        logs = np.log(np.hstack([trace.events, trace.sums[:, : self._running]]) + _ONE)
+        weights, carries = np.zeros(len(logs), np.float32), self._features.width
+        _step(trace.types, logs, bounds, self._step_scale, self._embedding, self._cell, self._layers, *self._score, states, carries, weights)  # fmt: skip
+        return weights
+
+    def hazards(self, states: Floats, chosen: Ints, days: Floats, from_definition: Floats) -> Floats:
+        """The hazard in each bin. `days` holds each chosen customer's silence, and the date, in days."""
+        features, shape = self._features, self._shape
+        aged = _aged(states, chosen, days, features.rates)
+        logs = np.log(np.hstack([aged[:, : max(self._running, 1)], from_definition]) + _ONE)
+        output_at = features.width + shape.units * (shape.layers - 1)
+        places = (len(features.rates), output_at, features.width + shape.cell_width, shape.units * shape.recurrent)
+        out = np.empty((len(chosen), len(BIN_EDGES) - 1), np.float32)
+        _head(states, chosen, days, logs, self._head_scale, from_definition.shape[1], places, shape.memory_width, self._traits, shape.seasonal, *self._head, out)  # fmt: skip
+        hazards: Floats = np.exp(np.minimum(out, np.float32(MAX_LOG_HAZARD)))
+        return hazards
+
+
+@vectorised
+def _step(
+    types: Ints, logs: Floats, bounds: Ints, scale: Floats, embedding: Floats, cell: int, layers: tuple[Floats, ...],
+    score_in: Floats, score_out: Floats, states: Floats, carry_at: int, weights: Floats,
+) -> None:  # fmt: skip
+    depth, units, embedded = len(layers) // 2, len(layers[1]) - 1, embedding.shape[1]
+    x, scores = np.empty(max(len(layers[0]), units), np.float32), np.empty(score_in.shape[1], np.float32)
+    a, b = np.empty(layers[0].shape[1], np.float32), np.empty(layers[0].shape[1], np.float32)
+    h, pooled_at = np.empty(units, np.float32), carry_at + units * depth * (2 if cell == _LSTM else 1)
+    for c in range(len(states)):
+        state = states[c]
+        for i in range(bounds[c], bounds[c + 1]):
+            if types[i] == NO_STEP:
+                continue
+            for k in range(embedded):
+                x[k] = embedding[types[i], k]
+            for k in range(scale.shape[1]):
+                x[embedded + k] = _standard(logs[i, k], scale[0, k], scale[1, k])
+            for layer in range(depth):
+                stored = state[carry_at + layer * units :]
+                _affine(x, layers[2 * layer], a)
+                _affine(stored, layers[2 * layer + 1], b)
+                if cell == _GRU:
+                    for k in range(2 * units):
+                        a[k] = _sigmoid(a[k] + b[k])
+                    keep, new, recalled = a[units:], a[2 * units :], b[2 * units :]
+                    for k in range(units):
+                        candidate = _tanh(new[k] + a[k] * recalled[k])
+                        h[k] = candidate + keep[k] * (stored[k] - candidate)
+                elif cell == _LSTM:
+                    cells, gates = stored[depth * units :], (a + b).reshape(4, units)
+                    for k in range(units):
+                        cells[k] = _sigmoid(gates[1, k]) * cells[k] + _sigmoid(gates[0, k]) * _tanh(gates[2, k])
+                        h[k] = _sigmoid(gates[3, k]) * _tanh(cells[k])
+                else:
+                    for k in range(units):
+                        h[k] = _tanh(a[k] + b[k])
+                for k in range(units):
+                    stored[k] = x[k] = h[k]
+            if len(scores):
+                _affine(h, score_in, scores)
+                total, pooled = score_out[-1, 0], state[pooled_at:]
+                for k in range(len(scores)):
+                    total += _tanh(scores[k]) * score_out[k, 0]
+                weights[i] = weight = np.exp(np.float32(MAX_ATTENTION_SCORE) * _tanh(total))
+                for k in range(units):
+                    pooled[k] += weight * h[k]
+                pooled[units] += weight
+
+
+@vectorised
+def _aged(states: Floats, chosen: Ints, days: Floats, rates: Floats) -> Floats:
+    aged = np.empty((len(chosen), len(rates)), np.float32)
+    for i in range(len(chosen)):
+        for k in range(len(rates)):
+            aged[i, k] = states[chosen[i], k]
+        pass_time(aged[i], rates, days[i, 0])
+    return aged
+
+
+@vectorised
+def _head(
+    states: Floats, chosen: Ints, days: Floats, logs: Floats, scale: Floats, definition_inputs: int,
+    places: tuple[int, int, int, int], memory: int, traits: Floats, seasonal: bool,
+    first: Floats, second: Floats, third: Floats, out: Floats,
+) -> None:  # fmt: skip
+    traits_at, output_at, pooled_at, units = places
+    x, running = np.empty(len(first) - 1, np.float32), scale.shape[1] - definition_inputs
+    hidden, deeper, last = np.empty(len(second) - 1, np.float32), np.empty(len(third) - 1, np.float32), third.T.copy()
+    for i in range(len(chosen)):
+        state = states[chosen[i]]
+        for k in range(units):
+            x[k] = state[output_at + k]
+        for k in range(memory - units):
+            x[units + k] = state[pooled_at + k] / max(state[pooled_at + units], np.float32(1e-6))
+        for k in range(scale.shape[1]):
+            x[memory + k if k < running else len(x) - scale.shape[1] + k] = _standard(
+                logs[i, k], scale[0, k], scale[1, k]
+            )
+        at = memory + running
+        for k in range(len(traits)):
+            above, span = state[traits_at + int(traits[k, 0])] - traits[k, 1], traits[k, 2]
+            x[at + k] = 0 if np.isnan(above) else min(max(above / span, 0), 1) if span > 0 else above == 0
+        if seasonal:
+            at, angle = at + len(traits), days[i, 1] * np.float32(2 * np.pi / YEAR_DAYS)
+            x[at], x[at + 1], x[at + 2], x[at + 3] = np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle)
+        _affine(x, first, hidden)
+        for k in range(len(hidden)):
+            hidden[k] *= _sigmoid(hidden[k])
+        _affine(hidden, second, deeper)
+        for k in range(len(deeper)):
+            deeper[k] *= _sigmoid(deeper[k])
+        for stretch in range(len(last)):
+            total = last[stretch, -1]
+            for k in range(len(deeper)):
+                total += last[stretch, k] * deeper[k]
+            out[i, stretch] = total
+
+
+@vectorised
+def _affine(x: Floats, layer: Floats, out: Floats) -> None:
+    inputs, width = len(layer) - 1, layer.shape[1]
+    for k in range(width):
+        out[k] = layer[inputs, k]
+    # Eight rows at a time, so that `out` is loaded and stored an eighth as often.
+    for j in range(0, inputs - 7, 8):
+        x0, x1, x2, x3, x4, x5, x6, x7 = x[j], x[j + 1], x[j + 2], x[j + 3], x[j + 4], x[j + 5], x[j + 6], x[j + 7]
+        for k in range(width):
+            near = x0 * layer[j, k] + x1 * layer[j + 1, k] + x2 * layer[j + 2, k] + x3 * layer[j + 3, k]
+            out[k] += near + x4 * layer[j + 4, k] + x5 * layer[j + 5, k] + x6 * layer[j + 6, k] + x7 * layer[j + 7, k]
+    for j in range(inputs - inputs % 8, inputs):
+        x0 = x[j]
+        for k in range(width):
+            out[k] += x0 * layer[j, k]
+
+
+@vectorised
+def _standard(value: float, mean: float, gain: float) -> float:
+    return min(max((value - mean) * gain, np.float32(-MAX_DEVIATIONS)), np.float32(MAX_DEVIATIONS))  # type: ignore[return-value,call-overload,no-any-return]
+
+
+@vectorised
+def _tanh(x: np.float32) -> np.float32:
+    """Within 3e-7, and free of calls, so that it vectorises: Lambert's continued fraction at x / 2, doubled."""
+    y = min(max(x, np.float32(-9)), np.float32(9)) * _HALF
+    square = y * y
+    top = y * (np.float32(135135) + square * (np.float32(17325) + square * (np.float32(378) + square)))
+    bottom = np.float32(135135) + square * (np.float32(62370) + square * (np.float32(3150) + square * np.float32(28)))
+    return (top + top) * bottom / (top * top + bottom * bottom)
+
+
+@vectorised
+def _sigmoid(x: np.float32) -> np.float32:
+    return _HALF + _HALF * _tanh(_HALF * x)

@@ -1,0 +1,78 @@
+"""Serving the network with PyTorch, which is how it runs on a GPU."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from churn_core.arrays import Floats, Ints, ranges
+from churn_core.errors import UserError
+from churn_core.model.card import Card
+from churn_core.model.features import NO_STEP, RunningFeatures, Trace
+from churn_core.model.network import Network
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto` takes a GPU if there is one."""
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("DEVICE is cuda, but PyTorch sees no CUDA device. Use cpu or auto.")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    # TensorFloat-32 keeps three digits, too few for a GPU's risks to match the CPU's.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda")
+
+
+class TorchNetwork:
+    """It has the methods of `CpuNetwork`. Each call makes one transfer each way."""
+
+    def __init__(self, card: Card, features: RunningFeatures, weights: Mapping[str, Floats], device: str) -> None:
+        self._device, self._width = choose_device(device), features.width
+        self._network = Network(card, torch.from_numpy(features.rates)).to(self._device).eval()
+        self._network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+    @torch.inference_mode()
+    def step(self, trace: Trace, bounds: Ints, states: Floats) -> Floats:
+        weights, steps = np.zeros(len(trace.types), np.float32), np.flatnonzero(trace.types != NO_STEP)
+        if len(steps):
+            moved, wave_sizes, owners, order = _waves(np.searchsorted(steps, bounds))
+            rows = steps[order]
+            *inputs, places, carry = self._upload([*(c[rows] for c in trace), owners, states[moved, self._width :]])
+            stepped = self._network.step(self._network.inputs(*inputs), torch.from_numpy(wave_sizes), places, carry)
+            result = torch.cat([part.flatten() for part in stepped]).cpu().numpy()
+            states[moved, self._width :], weights[rows] = (
+                result[: -len(rows)].reshape(carry.shape),
+                result[-len(rows) :],
+            )
+        return weights
+
+    @torch.inference_mode()
+    def hazards(self, states: Floats, chosen: Ints, days: Floats, from_definition: Floats) -> Floats:
+        state, when, extra = self._upload([states[chosen], days, from_definition])
+        memory = self._network.recall(state[:, self._width :])
+        hazards: Floats = self._network(memory, state[:, : self._width], *when.T, extra).exp().cpu().numpy()
+        return hazards
+
+    def _upload(self, arrays: Sequence[NDArray[Any]]) -> list[Tensor]:
+        """Several arrays in one transfer, since each transfer has a fixed cost that dwarfs a batch's size."""
+        starts = np.cumsum([0, *(-(-array.nbytes // 8) * 8 for array in arrays)]).tolist()
+        packed = np.empty(starts[-1] + 8, np.uint8)
+        for start, array in zip(starts, arrays, strict=False):
+            packed[start : start + array.nbytes] = array.ravel().view(np.uint8)
+        uploaded = torch.from_numpy(packed).to(self._device)
+        return [
+            uploaded[start : start + array.nbytes].view(getattr(torch, array.dtype.name)).view(array.shape)
+            for start, array in zip(starts, arrays, strict=False)
+        ]
+
+
+def _waves(bounds: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Lay runs out wave by wave: the runs, longest first; each wave's size; each item's run and index."""
+    lengths = np.diff(bounds)
+    runs = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    sizes = np.cumsum(np.bincount(lengths)[:0:-1])[::-1].copy()
+    owners = ranges(np.zeros_like(sizes), sizes)
+    return runs, sizes, owners, bounds[runs][owners] + np.repeat(np.arange(len(sizes)), sizes)

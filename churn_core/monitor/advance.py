@@ -1,0 +1,77 @@
+"""The one function that moves customers on. The worker, `score`, `replay`, `import` and `rebuild` all call it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from churn_core.alerts.policy import ALLOWANCE
+from churn_core.alerts.scores import ACTIVE, LOW
+from churn_core.arrays import Ints, Structs
+from churn_core.events.log import EventLog
+from churn_core.events.window_rules import VISITOR_MEMORY
+from churn_core.monitor.checks import RECHECK, check
+from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Customers
+from churn_core.monitor.ingest import ingest
+from churn_core.times import DAY, FOREVER, NEVER, WEEK
+
+NO_EVENTS = EventLog.empty()
+
+
+def advance(customers: Customers, events: EventLog, context: Context) -> None:
+    """Apply new events and the time to these customers, and leave with them the alerts and scores that follow.
+
+    `events.owners` are indexes into `customers`. Only one call on the same `Customers` may bring events.
+    """
+    tracking, existed = customers.tracking, customers.exists
+
+    # 1. Meet any new model or policy first, so that its effect is not taken for the events'.
+    if context.monitoring and len(outdated := np.flatnonzero(existed & (tracking["generation"] != context.generation))):
+        check(customers, outdated, np.full(len(outdated), context.clock), replace(context, capacity=0), adapting=True)
+
+    # 2. Add the events.
+    newest = ingest(customers, events, context.model) if len(events) else np.zeros(len(customers), np.int64)
+    touched = newest != NEVER
+    tracking["generation"][touched & ~existed] = context.generation
+    if not context.monitoring:
+        tracking["due"][touched & (context.model is not None)] = NEVER
+        return
+
+    # 3. Check whoever has news, or a timer that is due.
+    _check_news_and_timers(customers, newest, context)
+
+    # 4. Drop the records that have expired.
+    expires = _expiry(customers.facts, context.dormant_after)
+    tracking["due"] = np.where(customers.changed, np.minimum(tracking["due"], expires), tracking["due"])
+    if len(gone := np.flatnonzero(customers.changed & customers.exists & (expires <= context.clock))):
+        facts = customers.facts.take(gone)
+        customers.erase(gone, np.where(facts["more_than_visits"], facts["last_row"] + 1, NEVER))
+
+
+def _check_news_and_timers(customers: Customers, newest: Ints, context: Context) -> None:
+    tracking, status, facts = customers.tracking, customers.status, customers.facts
+    policy, clock, touched, old_due = context.policy, context.clock, newest != NEVER, tracking["due"].copy()
+    policy.note_events(status, newest, clock)
+
+    # News up to a day ahead of the clock is checked at its own time. Further ahead, orders before it may be unread.
+    near = touched & (facts["last_row"] < clock + DAY)
+    now = np.where(near, np.maximum(facts["last_row"] + 1, clock), clock)
+    # A busy customer who has just ordered cannot be raised yet, so their long recompute can wait.
+    quiet_until = facts["last_order"] + policy.definition.quiet
+    calm = (tracking["band"] == LOW) & (tracking["stage"] == ACTIVE) & ~status["at_risk"]
+    resting = near & ~customers.fresh & calm & (now < quiet_until)
+    wanted = (near | (old_due <= clock) | (policy.settled(status, facts) != 0)) & ~resting & customers.exists
+    if len(chosen := np.flatnonzero(wanted)):
+        check(customers, chosen, now[chosen], context)
+
+    due = np.where(resting, quiet_until, tracking["due"])
+    due = np.where(touched & ~near, np.minimum(due, clock + RECHECK), due)
+    # Interactions ahead of the clock must not put off, again and again, a check that comes before them.
+    overtaken = (now > clock + ALLOWANCE) & (old_due < now) & (old_due > facts["last_order"])
+    tracking["due"] = np.where(overtaken, np.minimum(due, old_due), due)
+
+
+def _expiry(facts: Structs, dormant_after: int | None) -> Ints:
+    """A visitor's record goes once the model would ignore all of it, so that no risk changes."""
+    dormant = facts["last_row"] + dormant_after if dormant_after else FOREVER
+    return np.where(facts["more_than_visits"], dormant, facts["last_row"] + VISITOR_MEMORY + WEEK)

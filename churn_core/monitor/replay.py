@@ -1,0 +1,82 @@
+"""The monitor in memory: what a worker would have done over a stretch of a log."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from churn_core.alerts.alert import Alert
+from churn_core.arrays import Ints, put
+from churn_core.events.feed import feed_rows
+from churn_core.events.log import EventLog
+from churn_core.events.window import Windows
+from churn_core.monitor.advance import NO_EVENTS, advance
+from churn_core.monitor.context import Context
+from churn_core.monitor.customers import HEAD, Customers
+from churn_core.progress import Progress, unwatched
+from churn_core.times import DAY, FOREVER, NEVER
+
+
+def load_silently(customers: Customers, events: EventLog, context: Context, at: int) -> None:
+    """Add history, as if monitoring began at `at`: whoever is at risk by then is marked, and nobody is raised."""
+    advance(customers, events, replace(context, since=NEVER))
+    advance(customers, NO_EVENTS, replace(context, clock=at, since=at, capacity=0))
+
+
+def customers_at(log: EventLog, context: Context, at: int) -> Customers:
+    """Everyone in a log, as they stand after its events before `at`."""
+    customers = Customers.blank(log.customers, context.model)
+    load_silently(customers, log.before(at), context, at)
+    return customers
+
+
+def replay(
+    log: EventLog, context: Context, start: int, end: int, step: int = DAY, progress: Progress = unwatched
+) -> Iterator[Alert]:
+    """The alerts from `start` until `end`, in time order, when the events arrive a step at a time.
+
+    As in a worker, only the feed moves the clock.
+    """
+    orders_only = context.require_model().definition.waits_for_order
+    feed = np.sort(feed_rows(log.before(end), orders_only=orders_only)["time"])
+    memory = _Memory(log, customers_at(log, context, start), start)
+    later = log.where((log.rows["time"] >= start) & (log.rows["time"] < end))
+    order = np.argsort(later.rows["time"], kind="stable")
+    steps = later.rows["time"][order] // step
+    context = replace(context, clock=start, since=start, capacity=FOREVER)
+    for rows in np.split(order, np.flatnonzero(np.diff(steps)) + 1) if len(order) else ():
+        chosen, owners = np.unique(later.owners[rows], return_inverse=True)
+        until = int(later.rows["time"][rows[-1]]) + 1
+        alerts = memory.advance(chosen, EventLog([], owners, later.rows.take(rows)), context, until)
+        context = replace(context, clock=max(context.clock, int(feed[: feed.searchsorted(until)][-1:].sum()) + 1))
+        while len(due := np.flatnonzero(memory.everyone.tracking["due"] <= context.clock)):
+            alerts += memory.advance(due, NO_EVENTS, context, until)
+        yield from sorted(alerts, key=lambda alert: (alert.time.rstrip("Z"), alert.subject, alert.data.sequence))
+        progress("Replaying the alerts", until - start, end - start)
+    progress("Replaying the alerts", 1, 1)
+
+
+class _Memory:
+    """Stands in for the store. A window depends only on the events so far, so it is cut from the log when needed."""
+
+    def __init__(self, log: EventLog, everyone: Customers, until: int) -> None:
+        self.everyone, self._histories, self._until = (
+            everyone,
+            Windows.sorting(log.owners, log.rows, len(everyone)),
+            until,
+        )
+
+    def advance(self, chosen: Ints, events: EventLog, context: Context, until: int) -> list[Alert]:
+        everyone = self.everyone
+
+        def read_stored(some: Ints) -> Windows:
+            return self._histories.take(chosen[some]).before(np.full(len(some), self._until)).with_rules()
+
+        head = {name: getattr(everyone, name).take(chosen) for name in HEAD}
+        ids = [everyone.ids[index] for index in chosen.tolist()]
+        customers = Customers(ids, head, everyone.states[chosen], everyone.fresh[chosen], read_stored)
+        advance(customers, events, context)
+        for name in HEAD:
+            put(getattr(everyone, name), chosen, getattr(customers, name))
+        everyone.states[chosen], everyone.fresh[chosen], self._until = customers.states, customers.fresh, until
+        return [alert for _, alert in customers.alerts]

@@ -1,0 +1,34 @@
+"""Customers' whole histories: what was known about anyone at any moment, and what they did next."""
+
+import numpy as np
+
+from churn_core.arrays import Ints, Structs
+from churn_core.definitions.base import Definition
+from churn_core.events.facts import FACTS, facts_after_each_row
+from churn_core.events.log import EventLog
+from churn_core.events.rows import CANCEL, ORDER
+from churn_core.events.window import Windows
+from churn_core.times import NEVER
+from trainer.evaluation.timeline import Timeline
+
+
+class Histories:
+    def __init__(self, log: EventLog) -> None:
+        # Through a window, so that a later copy of an old event does not count.
+        windows = Windows.of(log, evict=False)
+        self.windows = windows = windows.where(~windows.rows["ignored"])
+        self.facts = facts_after_each_row(windows)
+        """As they stood just after each of the windows' rows."""
+        owners, times, kinds = windows.owners, windows.rows["time"], windows.rows["kind"]
+        self._rows = Timeline(owners, times)
+        self.orders, self.cancels = (Timeline(owners[kinds == kind], times[kinds == kind]) for kind in (ORDER, CANCEL))
+
+    def facts_at(self, owners: Ints, at: Ints) -> Structs:
+        """From the events before each moment."""
+        facts, known = np.zeros(len(owners), FACTS), self._rows.last_before(owners, at) != NEVER
+        facts[known] = self.facts.take(self._rows.rank(owners, at)[known] - 1)
+        return facts
+
+    def next_outcome(self, definition: Definition, owners: Ints, at: Ints) -> Ints:
+        """When each customer next orders, or cancels, from each moment on. FOREVER if they never do."""
+        return (self.orders if definition.waits_for_order else self.cancels).first_from(owners, at)
