@@ -11,10 +11,10 @@ import numpy as np
 from churn_core.arrays import Codes, Floats, Ints, Mask, Structs
 from churn_core.compiled import compiled
 from churn_core.events.facts import FACTS
-from churn_core.events.rows import CANCEL, ORDER, REFUND, SIGNUP, TRAIT, trait_code, type_code
+from churn_core.events.rows import CANCEL, CONTACT, ORDER, REFUND, SIGNUP, TRAIT, trait_code, type_code
 from churn_core.events.window import Windows
 from churn_core.model.card import Card
-from churn_core.times import DAY
+from churn_core.times import DAY, NEVER
 
 # Columns that age, in days.
 SINCE_EVENT, SINCE_ORDER, TENURE = range(3)
@@ -63,8 +63,10 @@ class RunningFeatures:
         """Update `sums` in place with each customer's new rows, given their facts before those rows."""
         size = len(new.rows)
         trace = Trace(np.full(size, NO_STEP), np.zeros((size, 3), np.float32), np.empty((size, self.width), np.float32))
+        # The shop's mail to someone who has done nothing yet does not start their clock.
+        last_rows = before["last_row"] * (before["more_than_visits"] | (before["last_event"] != NEVER))
         _update(
-            sums, new.rows, new.bounds, new.joined_at, before["last_row"].copy(), before["last_order"] // DAY,
+            sums, new.rows, new.bounds, new.joined_at, last_rows, before["last_order"] // DAY,
             self.rates, self._types, self._traits, self._numeric, *trace,
         )  # fmt: skip
         return trace
@@ -87,7 +89,8 @@ def _update(
                 at, kind = row["time"], row["kind"]
                 if previous:
                     pass_time(sums, rates, (at - previous) / DAY)
-                previous = at
+                if previous or kind != CONTACT:
+                    previous = at
                 slot = _find(traits if kind == TRAIT else types, row["name"])
                 if slot >= 0 and kind == TRAIT:
                     sums[len(rates) + slot] = _trait_value(row["amount"], row["quantity"], numeric[slot])
