@@ -10,12 +10,18 @@ from churn_core.errors import UserError
 if TYPE_CHECKING:
     from churn_core.definitions.base import Definition
 
-NAMES = sorted({module.name for module in pkgutil.iter_modules(__path__)} - {"base", "choice"})
+
+def _module_names() -> list[str]:
+    return sorted({module.name for module in pkgutil.iter_modules(__path__)} - {"base", "choice"})
+
+
+NAMES = _module_names()
 
 
 @cache
 def definition_named(name: str) -> "type[Definition]":
-    if name not in NAMES:
+    """The class is named after its module: `no_visit.py` would hold `NoVisit`."""
+    if name not in _module_names():
         raise UserError(f"There is no churn definition {name!r}. This churnwatch knows {', '.join(NAMES)}.")
     kind: type[Definition] = getattr(importlib.import_module(f"{__name__}.{name}"), name.title().replace("_", ""))
     return kind

@@ -8,7 +8,7 @@ from tests.harness.events import day, event, log_of, till
 def feed_after(days, feed=100, wall=1000):
     tracker, now = FeedTime(), day(feed)
     for on_day in days:
-        now = tracker.advance(now, log_of([event("c", on_day)]).rows, day(wall))
+        now = tracker.after(now, log_of([event("c", on_day)]).rows, day(wall))
     return (now - day(0)) / (day(1) - day(0))
 
 

@@ -4,18 +4,14 @@ import pytest
 from churn_core.alerts.alert import RAISED
 from churn_core.events.window import Windows
 from churn_core.explain.counterfactuals import counterfactuals
-from churn_core.explain.detail import detail_of
 from churn_core.explain.reasons import explain
 from churn_core.model.snapshot import Snapshot
+from churn_core.monitor.context import Context
+from churn_core.monitor.replay import replay
 from churn_core.times import DAY, parse_iso
-from churn_io.monitor.lookup import look_up
-from tests.harness.events import day, event, log_of, regular, shop, when
-from tests.harness.monitor import Monitor
+from tests.churn_core.in_memory import risk_of
+from tests.harness.events import day, event, log_of, regular, shop
 from tests.harness.subscribers import CAUSE, CAUSE_LASTS_DAYS, subscribers
-
-
-def risk_of(model, events, on_day):
-    return Snapshot.at(model, log_of(events), day(on_day)).risk(day(on_day))[0]
 
 
 def test_an_effect_is_the_risk_less_the_risk_without_the_fact(model):
@@ -49,43 +45,32 @@ def test_reasons_do_not_depend_on_who_is_explained_beside_them(model):
         assert [(r.text, pytest.approx(r.effect, abs=2e-4)) for r in alone] == [(r.text, r.effect) for r in reasons]
 
 
-def test_the_planted_cause_is_among_the_reasons_of_those_that_it_affects(settings, subscription_model):
-    people, monitor = subscribers(600, days=150, seed=3), Monitor(settings, subscription_model, threshold=None)
-    for today in range(3, 151, 3):
-        monitor.ingest([e for e in people.events if day(today - 3) <= when(e) < day(today)])
-        monitor.tick(today)
+def test_the_planted_cause_is_among_the_reasons_of_those_that_it_affects(subscription_model):
+    people = subscribers(600, days=150, seed=3)
+    alerts = replay(log_of(people.events), Context(model=subscription_model), day(0), day(150), step=3 * DAY)
     affected = [
         alert
-        for alert in monitor.alerts
+        for alert in alerts
         if alert.type == RAISED
         and any(
             0 <= parse_iso(alert.time) - at < CAUSE_LASTS_DAYS * DAY for at in people.troubled.get(alert.subject, [])
         )
     ]
     named = np.mean([CAUSE in [reason.fact for reason in alert.data.reasons] for alert in affected])
-    print(f"The cause is named in {named:.0%} of {len(affected)} alerts")
     assert len(affected) > 50
     assert named >= 0.8
 
 
-def test_the_survival_curve_ends_at_the_risk_and_the_next_order_is_expected_on_rhythm(model):
-    log = log_of(regular("ann", 100, every=8))
-    detail = detail_of(model, "ann", Windows.of(log), day(101), log.names)
-    chances = [chance for _, chance in detail.survival]
-    assert (chances[0], chances[-1]) == (1, pytest.approx(detail.risk, abs=1e-5))
-    assert chances == sorted(chances, reverse=True)
-    assert day(105) <= parse_iso(detail.expected_next_order) <= day(111)
-    assert sum(e.attention for e in detail.events) == pytest.approx(1, abs=1e-3)
-    assert detail.percentile < 60
+@pytest.mark.parametrize("kind", ["contacted", "campaign"])
+@pytest.mark.parametrize("which", ["model", "inactivity_model", "subscription_model"])
+def test_being_contacted_keeps_the_silence_reason_and_is_no_reason_itself(request, which, kind):
+    model, now = request.getfixturevalue(which), np.array([day(115)])
 
+    def reasons_for(events):
+        window = Windows.of(log_of(events))
+        return explain(Snapshot.of(model, window), window, now)[0].reasons
 
-def test_a_customer_is_told_why_there_was_no_alert(settings, model):
-    monitor = Monitor(settings, model)
-    monitor.ingest(
-        [*regular("calm", 100), *regular("gone", 80), *regular("cross", 99), event("cross", 100, "complaint")]
-    )
-    monitor.tick(101)
-    standing = {name: look_up(monitor.store, monitor.context, name).standing for name in ("calm", "gone", "cross")}
-    assert standing["calm"].startswith("No alert: risk is below the threshold of 0.50")
-    assert standing["gone"] == "Alerted on 2024-04-11, when risk met the threshold."
-    assert standing["cross"] == "No alert before 2024-04-14: they ordered only lately."
+    plain, contacted = reasons_for(regular("ann", 100)), reasons_for([*regular("ann", 100), event("ann", 114, kind)])
+    assert [(r.text, pytest.approx(r.effect, abs=2e-4)) for r in contacted] == [(r.text, r.effect) for r in plain]
+    if model.definition.waits_for_order:
+        assert contacted[0].text == "No order for 15 days; usually every 5."

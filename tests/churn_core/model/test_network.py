@@ -1,103 +1,89 @@
+"""The training form, PyTorch's serving form and the compiled loops are one network."""
+
+import itertools
+
 import numpy as np
 import pytest
 import torch
 
-from churn_core.errors import UserError
+from churn_core.events.facts import FACTS, add_rows, facts_of
 from churn_core.events.window import Windows
-from churn_core.model import features, scoring
-from churn_core.model.bundle import CARD_FILE, WEIGHTS_FILE, Bundle
-from churn_core.model.card import Architecture, Card, Vocabulary
-from churn_core.model.devices import upload
+from churn_core.model.card import Architecture
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
+from churn_core.model.torch_serving import TorchNetwork
+from churn_io.bundles import read_bundle
+from tests.churn_core.model.untrained import untrained
 from tests.harness.events import day, event, log_of, shop
 
 ARCHITECTURES = [
-    Architecture(),
-    Architecture("lstm", layers=2),
-    Architecture("tanh", units=8, layers=3),
+    *(Architecture(cell, layers=layers) for cell, layers in itertools.product(("gru", "lstm", "tanh"), (1, 2, 3))),
+    *(Architecture(cell, units=5, layers=2, attention=False) for cell in ("gru", "lstm", "tanh")),
+    Architecture(units=70),
+    Architecture(seasonal=True),
+    Architecture(running_features=False),
     Architecture("lstm", attention=False, running_features=False),
+    Architecture(recurrent=False),
+    Architecture(recurrent=False, seasonal=True),
 ]
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
-def untrained(architecture):
-    torch.manual_seed(0)
-    vocabulary = Vocabulary(["order", "page_view", "refund"])
-    return Model(Card(churn="inactivity", horizon_days=16, architecture=architecture, vocabulary=vocabulary))
+def label(shape):
+    return f"{shape.label} {shape.layers}x{shape.units}" + " bare" * (not shape.running_features)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda shape: shape.label)
+@pytest.fixture(scope="module")
+def windows():
+    traits = [{"plan": "pro", "age": 35}, {"plan": "unheard of", "age": 99}, {"age": "unknown"}, {"age": 1}]
+    profiles = [event(f"c{n}", 150, "profile", traits=each) for n, each in enumerate(traits)]
+    oddities = [event("c0", 160, "refund", amount=1e9), event("c1", 160, "hologram"), event("once", 190)]
+    return Windows.of(log_of([*shop(12), *profiles, *oddities]))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
+@pytest.mark.parametrize("churn", ["lapse", "inactivity"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES, ids=label)
+def test_the_compiled_network_equals_pytorchs(windows, architecture, churn, device):
+    compiled, _ = untrained(architecture, churn)
+    in_torch = Model(compiled.card, compiled.weights)
+    in_torch.network = TorchNetwork(compiled.card, compiled.features, compiled.weights, device)
+    ours, theirs = (Snapshot.of(model, windows) for model in (compiled, in_torch))
+    np.testing.assert_allclose(ours.states, theirs.states, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(compiled.attention(windows), in_torch.attention(windows), atol=1e-5)
+    hazards = ours.hazards(day(201))[0]
+    np.testing.assert_allclose(hazards, theirs.hazards(day(201))[0], rtol=1e-4)
+    assert np.ptp(np.log(hazards), axis=0).max() > 0.01
+
+
+@pytest.mark.parametrize("architecture", [shape for shape in ARCHITECTURES if shape.recurrent], ids=label)
 def test_stepping_one_event_at_a_time_equals_the_training_form(architecture):
-    model, events = untrained(architecture), [e for e in shop(5) if e["customer_id"] == "c1"]
-    windows, state = Windows.empty(1), model.blank(1)
-    for one in events:
-        windows, done = windows.merge(log_of([one]))
-        state = model.advance(state, windows, done)
+    model, network = untrained(architecture)
+    window = Windows.of(log_of([e for e in shop(5) if e["customer_id"] == "c1"]))
+    state, facts = model.blank(1), np.zeros(1, FACTS)
+    for row in range(len(window.rows)):
+        new = window.where(np.arange(len(window.rows)) == row)
+        model.step(state, facts, new)
+        add_rows(facts, new)
 
-    trace = model.features.advance(model.features.blank(1), windows, np.zeros(1, np.int64))
-    inputs = model.network.inputs(*(torch.from_numpy(column[trace.types >= 0]) for column in trace))
-    memory, _ = model.network.unroll(inputs[:, None], torch.zeros(1, model.network.carry_width))
+    trace = model.features.trace(window)
+    inputs = network.inputs(*(torch.from_numpy(column[trace.types >= 0]) for column in trace))
+    memory, _ = network.unroll(inputs[:, None], torch.zeros(1, architecture.carry_width))
     assert len(inputs) > 3
-    stepped = model.network.recall(torch.from_numpy(state[:, model.features.width :]))
+    assert facts.tobytes() == facts_of(window).tobytes()
+    stepped = network.recall(torch.from_numpy(state[:, model.features.width :]))
     assert stepped.numpy() == pytest.approx(memory[-1].detach().numpy(), abs=1e-5)
 
 
-def test_a_customers_risk_does_not_depend_on_who_is_scored_beside_them(model, monkeypatch):
-    log = log_of(shop(80, seed=5))
-    together = Snapshot.at(model, log, day(200)).risk(day(200))
-    monkeypatch.setattr(scoring, "ROWS_AT_ONCE", 20)
-    assert Snapshot.at(model, log, day(200)).risk(day(200)) == pytest.approx(together, abs=1e-5)
-
-
-def test_running_features_match_their_definitions():
-    events = [
-        event("c", 0, amount=10),
-        event("c", 0.5, amount=5),
-        event("c", 2, amount=20),
-        event("c", 10, amount=1),
-        event("c", 12, "refund", amount=6),
-    ]
-    sums = untrained(Architecture()).states_of(Windows.of(log_of(events)))[0]
-    assert sums[[features.SINCE_EVENT, features.SINCE_ORDER, features.TENURE]].tolist() == [0, 2, 12]
-    assert sums[[features.ORDERS, features.ORDER_DAYS, features.SPEND]].tolist() == [4, 3, 30]
-    assert sums[features.GAP_MEAN] == pytest.approx(np.log([2, 8]).mean())
-    assert sums[features.GAP_VARIANCE] == pytest.approx(np.log([2, 8]).var())
-    assert sums[features.RECENT_ORDER_DAYS + 1] == pytest.approx(np.exp(-np.array([12, 10, 2]) / 8).sum())
-
-
-def test_oddities_get_a_risk_like_anyone_else(model):
-    events = [event("once", 5), event("twin", 5, event_id="a"), event("twin", 5, event_id="b")]
-    events += [event("whale", n / 100, amount=1e12) for n in range(5000)]
-    events += [event("free", 5, amount=None), event("novel", 5), event("novel", 6, "hologram")]
-    log = log_of(events)
-    risk = dict(zip(log.customers, Snapshot.at(model, log, day(50)).risk(day(50)), strict=True))
-    assert all(0 <= value <= 1 for value in risk.values())
-    assert risk["novel"] == pytest.approx(risk["once"], abs=1e-5)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@NEEDS_CUDA
 def test_cuda_gives_the_risks_of_the_cpu(model, model_dir):
     log = log_of(shop(200, seed=6))
-    on_cuda = Snapshot.at(Bundle.read(model_dir).load("cuda"), log, day(200)).risk(day(200))
+    on_cuda = Snapshot.at(read_bundle(model_dir).load("cuda"), log, day(200)).risk(day(200))
     assert on_cuda == pytest.approx(Snapshot.at(model, log, day(200)).risk(day(200)), abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("file", "damage", "message"),
-    [
-        (WEIGHTS_FILE, lambda data: data[:-1], "weights .* are damaged"),
-        (CARD_FILE, lambda data: data[:40], "model.json is damaged"),
-        (CARD_FILE, lambda data: data.replace(b'"format": 1', b'"format": 99'), "newer churnwatch"),
-        (CARD_FILE, lambda data: data.replace(b'"units": 32', b'"units": 16'), "do not fit"),
-    ],
-)
-def test_a_damaged_bundle_is_refused(model_dir, tmp_path, file, damage, message):
-    Bundle.read(model_dir).write(tmp_path)
-    (tmp_path / file).write_bytes(damage((tmp_path / file).read_bytes()))
-    with pytest.raises(UserError, match=message):
-        Bundle.read(tmp_path).load()
-
-
 def test_arrays_sent_in_one_transfer_arrive_as_they_were():
+    model, _ = untrained(Architecture())
+    network = TorchNetwork(model.card, model.features, model.weights, "cpu")
     arrays = [np.arange(3, dtype=np.float32), np.arange(10).reshape(2, 5)[:, 1:], np.ones((1, 3), np.float32)]
-    assert [each.tolist() for each in upload(arrays, torch.device("cpu"))] == [each.tolist() for each in arrays]
+    assert [each.tolist() for each in network._upload(arrays)] == [each.tolist() for each in arrays]
