@@ -1,5 +1,6 @@
 """The `backtest` command."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 from churn_core.errors import UserError
 from churn_io.settings import Settings
-from churnwatch.cli.offline import file_end, read_events
+from churnwatch.cli.offline import definition_for, file_end, read_events
 from churnwatch.cli.options import FITTING, READING, Files, Json, Seed, read_time, time_option, with_settings
 from churnwatch.terminal import progress_bars, remark, show, show_table
 
@@ -17,7 +18,7 @@ from churnwatch.terminal import progress_bars, remark, show, show_table
 def backtest(
     settings: Settings,
     files: Files,
-    cutoff: Annotated[str | None, time_option("Test from here. Default: a horizon before the end.")] = None,
+    cutoff: Annotated[str | None, time_option("Test from here. Default: as late as can be judged.")] = None,
     methods: Annotated[str | None, typer.Option(metavar="A,B", help="Compare only these.")] = None,
     folds: Annotated[int, typer.Option(min=1, max=20, help="Roll the cutoff back, to this many in all.")] = 1,
     sweep: Annotated[bool, typer.Option("--sweep", help="Try other cells, sizes, depths and horizons.")] = False,
@@ -31,8 +32,9 @@ def backtest(
 ) -> None:
     """Compare every method on your own history, and replay the alerts."""
     from churn_io.sources.files.reading import read_columns
+    from churnwatch.report import tables
     from churnwatch.report.page import render
-    from trainer.backtest import history, table, tables
+    from trainer.backtest import history, table
 
     known = history.Plan().methods
     chosen = list(dict.fromkeys(name.strip() for name in methods.split(","))) if methods else known
@@ -42,21 +44,25 @@ def backtest(
         raise UserError(f"There is no folder {report.parent} to write the report in.")
     if label and len(files) > 1:
         raise UserError("--label takes one table.")
-    plan = history.Plan(read_time(cutoff, "--cutoff"), chosen, folds, sweep, seed)
-    log = None if label else read_events(files, settings)
+    plan = history.Plan(read_time(cutoff, "--cutoff"), chosen, folds, sweep, seed, capacity)
+    if label:
+        run = partial(table.backtest_table, read_columns(files[0], label, settings), label)
+    else:
+        log = read_events(files, settings)
+        kind = definition_for(log, settings)
+        run = partial(history.backtest, log, file_end(log, kind), kind, settings)
     with progress_bars() as progress:
-        if log is not None:
-            result = history.backtest(log, file_end(log, settings.churn or "inactivity"), settings, plan, progress)
-        else:
-            result = table.backtest_table(read_columns(files[0], label or "", settings), label or "", plan, progress)
+        result = run(plan, progress)
 
     if json:
-        print(msgspec.json.encode(tables.as_json(result, capacity)).decode())
+        print(msgspec.json.encode(tables.as_json(result)).decode())
     else:
-        for each in (*tables.method_tables(result), *tables.threshold_tables(result, capacity)):
+        for each in tables.method_tables(result) + (tables.alert_tables(result.alerts) if result.alerts else []):
             show(f"\n{each.title}\n")
             show_table(each.columns, each.rows)
-        show("\n".join(["", *tables.remarks(result), "", result.verdict, tables.advice(result, capacity)]).rstrip())
+            if each.note:
+                show(f"\n{each.note}")
+        show("\n".join(["", *tables.remarks(result), "", str(result.verdict)]))
     if report:
-        report.write_text(render(result, ", ".join(file.name for file in files), capacity), encoding="utf-8")
+        report.write_text(render(result, ", ".join(file.name for file in files)), encoding="utf-8")
         remark(f"Wrote {report}.")

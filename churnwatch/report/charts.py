@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from churn_core.alerts.outcomes import Outcomes
+from churn_core.definitions import definition_named
 from churn_core.explain.detail import CustomerDetail
 from churn_core.times import DAY, format_date, parse_iso
 
 Format = Callable[[float], str]
+Kind = Literal["line", "guide", "bars", "dots"]
+Tone = Literal["main", "second", "muted"]
 
 
 def plain(value: float) -> str:
@@ -19,7 +22,7 @@ def plain(value: float) -> str:
 
 
 def percent(value: float) -> str:
-    return f"{value:.0%}"
+    return f"{100 * value:g}%"
 
 
 def date(days: float) -> str:
@@ -32,26 +35,29 @@ class Axis:
     low: float
     high: float
     format: Format = plain
-    most_ticks: int = 6
 
     def share(self, value: float) -> float:
         return (value - self.low) / ((self.high - self.low) or 1)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        rough = ((self.high - self.low) or 1) / self.most_ticks
+        if self.format is date:  # No date is rounder than another, and a phone has room for three.
+            return [(share, date(self.low + share * (self.high - self.low))) for share in (0.05, 0.5, 0.95)]
+        rough = ((self.high - self.low) or 1) / 6
         step = next(s for m in (1, 2, 5, 10) if (s := m * 10 ** np.floor(np.log10(rough))) >= rough)
         values = np.arange(np.ceil(self.low / step), self.high / step + 1e-9) * step
         return [(self.share(value), self.format(round(value, 9) + 0)) for value in values.tolist()]
 
 
-PROBABILITY = Axis("", 0, 1, percent)
+def share_axis(label: str, values: ArrayLike) -> Axis:
+    """From zero to a little above the highest value, so that small risks fill the chart too."""
+    return Axis(label, 0, float(np.clip(1.1 * np.max(values), 0.01, 1)), percent)
 
 
 @dataclass(frozen=True)
 class Series:
-    kind: Literal["line", "guide", "bars", "dots"]
-    tone: Literal["main", "second", "muted"]
+    kind: Kind
+    tone: Tone
     name: str
     points: list[tuple[float, float, float]]
     """Shares of the two axes, and a size."""
@@ -66,13 +72,7 @@ class Chart:
     series: list[Series] = field(default_factory=list)
 
     def add(
-        self,
-        kind: Literal["line", "guide", "bars", "dots"],
-        xs: ArrayLike,
-        ys: ArrayLike,
-        name: str = "",
-        tone: Literal["main", "second", "muted"] = "main",
-        sizes: ArrayLike = 4,
+        self, kind: Kind, xs: ArrayLike, ys: ArrayLike, name: str = "", tone: Tone = "main", sizes: ArrayLike = 4
     ) -> "Chart":
         columns = np.stack(np.broadcast_arrays(xs, ys, sizes), 1).tolist()
         self.series.append(Series(kind, tone, name, [(self.x.share(x), self.y.share(y), s) for x, y, s in columns]))
@@ -86,32 +86,37 @@ def _days(times: Sequence[str]) -> list[float]:
 def timeline_chart(detail: CustomerDetail, threshold: float) -> Chart:
     times, risks = _days([time for time, _ in detail.risk_history]), [risk for _, risk in detail.risk_history]
     caption = "Each dot is an event. The larger it is, the more weight attention gives it."
-    chart = Chart("Risk over time", Axis("", times[0], times[-1], date, 4), PROBABILITY, caption)
+    chart = Chart(
+        "Risk over time", Axis("date", times[0], times[-1], date), share_axis("risk", [*risks, threshold]), caption
+    )
     chart.add("guide", [times[0], times[-1]], threshold, "threshold", "muted").add("line", times, risks, "risk")
     shown = [event for event in detail.events if parse_iso(event.time) / DAY >= times[0] - 0.01]
     most = max((event.attention for event in shown), default=0) or 1
-    for name, tone, height in (("orders", "second", 0.04), ("other events", "muted", 0.12)):
+    rows: list[tuple[str, Tone, float]] = [("orders", "second", 0.04), ("other events", "muted", 0.12)]
+    for name, tone, height in rows:
         if events := [event for event in shown if (event.type == "order") == (name == "orders")]:
             sizes = [2 + 4 * (event.attention / most) ** 0.5 for event in events]
-            chart.add("dots", _days([event.time for event in events]), height, name, tone, sizes)  # type: ignore[arg-type]
+            chart.add("dots", _days([event.time for event in events]), height * chart.y.high, name, tone, sizes)
     return chart
 
 
-def survival_chart(detail: CustomerDetail, churn: str) -> Chart:
-    title = "Chance of still subscribing" if churn == "cancel" else "Chance of no order yet"
-    days, chances = np.transpose(detail.survival)
-    return Chart(title, Axis(f"days from {detail.at[:10]}", 0, detail.horizon_days), PROBABILITY).add(
-        "line", days, chances
-    )
+def survival_chart(detail: CustomerDetail) -> Chart:
+    """Needs a customer whose deadline is still ahead: nobody else has a `survival` curve."""
+    title, (days, chances) = definition_named(detail.churn).words.survival, np.transpose(detail.survival)
+    y = Axis("chance", 1 - share_axis("", 1 - chances).high, 1, percent)
+    caption = f"This silence reaches its limit on {detail.lapses_at[:10]}." if detail.lapses_at else ""
+    chart = Chart(title, Axis(f"days from {detail.at[:10]}", 0, days[-1]), y, caption)
+    return chart.add("line", days, chances, title.lower())
 
 
-def calibration_chart(caption: str) -> Chart:
-    axes = Axis("predicted risk", 0, 1, percent), Axis("share who churned", 0, 1, percent)
-    chart = Chart("Calibration", *axes, f"On the diagonal, a risk means what it says. {caption}")
-    return chart.add("guide", [0, 1], [0, 1], tone="muted")
+def calibration_chart(shares: ArrayLike, caption: str) -> Chart:
+    """`shares` are all the risks and outcomes that it must hold."""
+    axes = share_axis("predicted risk", shares), share_axis("share who left", shares)
+    diagonal = [0, axes[0].high]
+    return Chart("Calibration", *axes, caption).add("guide", diagonal, diagonal, "risk means what it says", "muted")
 
 
 def outcomes_chart(outcomes: Outcomes) -> Chart:
     risk, churned, alerts = np.transpose([(each.risk, each.churned, each.alerts) for each in outcomes.calibration])
-    chart = calibration_chart("A dot's size follows its number of alerts.")
-    return chart.add("dots", risk, churned, sizes=3 + 7 * np.sqrt(alerts / alerts.max()))
+    chart = calibration_chart([risk, churned], "A dot's size follows its number of alerts.")
+    return chart.add("dots", risk, churned, "alerts", sizes=3 + 7 * np.sqrt(alerts / alerts.max()))

@@ -1,4 +1,4 @@
-"""Methods' risks against what happened: the figures, and the verdict."""
+"""Methods' risks against what happened."""
 
 from dataclasses import dataclass, field
 
@@ -9,14 +9,10 @@ from churn_core.arrays import Floats, Ints, Mask
 from trainer.backtest.methods import OURS
 from trainer.evaluation.intervals import Interval, Resampled, auc, brier, calibration_error, resample
 
-FEWEST_OF_A_CLASS = 20
-DECISION_RISK = 0.5
-"""Accuracy, precision, recall and F1 count a risk of this or more as a prediction of churn."""
-
 
 @dataclass(frozen=True)
 class Figures:
-    """NaN where there is nothing to measure. The gains are ours over this method."""
+    """NaN where there is nothing to measure. Accuracy to F1 depend on a threshold. Gains are ours over this method."""
 
     auc: float
     pr_auc: float
@@ -32,7 +28,7 @@ class Figures:
 
 
 @dataclass
-class Answers:
+class Predictions:
     """One row for each customer at each cutoff."""
 
     owners: Ints
@@ -42,7 +38,12 @@ class Answers:
     risks: dict[str, Floats] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
-    def figures(self, chosen: Mask) -> dict[str, Figures]:
+    @property
+    def default_threshold(self) -> float:
+        """For when no alerts advise one: 0.5, or three times the churn rate where churn is rare."""
+        return min(0.5, float(f"{3 * self.churned.mean():.1g}")) if self.churned.any() else 0.5
+
+    def figures(self, chosen: Mask, threshold: float) -> dict[str, Figures]:
         owners, churned = self.owners[chosen], self.churned[chosen]
         if len(np.unique(churned)) < 2:
             return {name: Figures(*[np.nan] * 9, None, None) for name in self.risks}  # type: ignore[call-arg,arg-type]
@@ -51,7 +52,7 @@ class Answers:
         table = {}
         for name, all_risks in self.risks.items():
             risk, compared = all_risks[chosen], OURS in self.risks and name != OURS
-            said = risk >= DECISION_RISK
+            said = risk >= threshold
             precision, recall, f1, _ = metrics.precision_recall_fscore_support(
                 churned, said, average="binary", zero_division=np.nan
             )
@@ -87,26 +88,3 @@ def _top_decile_rate(churned: Mask, risk: Floats) -> float:
     edge = np.sort(risk)[-places]
     above = risk > edge
     return float(churned[above].sum() + (places - above.sum()) * churned[risk == edge].mean()) / places
-
-
-def verdict(answers: Answers, figures: dict[str, Figures]) -> str:
-    churned = answers.churned[answers.active]
-    if min(churned.sum(), (~churned).sum()) < FEWEST_OF_A_CLASS:
-        return (
-            f"The data is too thin to judge: {churned.sum():,} of {len(churned):,} active customers churned, "
-            f"and it takes at least {FEWEST_OF_A_CLASS} who did and {FEWEST_OF_A_CLASS} who did not."
-        )
-    ranked = sorted(figures, key=lambda name: -figures[name].auc)
-    if OURS not in figures:
-        ours = "churnwatch's model could not be fitted; " if OURS in answers.failures else ""
-        best = f"{ranked[0]} is best, with an AUC of {figures[ranked[0]].auc:.3f}" if ranked else "no method ran"
-        return f"{ours}{best} on this history."
-    own = figures[OURS]
-    opening = f"churnwatch ranks a leaver above a stayer {own.auc:.0%} of the time (AUC {own.auc:.3f})"
-    caveat = f", but its risks are off by {own.ece * 100:.0f} points on average" if own.ece > 0.08 else ""
-    caveat = ", which is too little above chance to act on" if own.auc < 0.6 else caveat
-    rival = next((name for name in ranked if name != OURS), None)
-    if rival is None or (gain := figures[rival].auc_gain) is None:
-        return f"{opening}{caveat}."
-    standing = "clearly better than" if gain.low > 0 else "clearly worse than" if gain.high < 0 else "level with"
-    return f"{opening}, {standing} the best other method, {rival} ({figures[rival].auc:.3f}){caveat}."

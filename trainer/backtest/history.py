@@ -1,14 +1,12 @@
 """A backtest on an event log: train, then validate, then test, each on a later period than the last."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import msgspec
 import numpy as np
 
-from churn_core.arrays import Floats
+from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory, UserError
 from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
@@ -16,14 +14,14 @@ from churn_core.model.snapshot import Snapshot
 from churn_core.progress import Progress
 from churn_core.times import DAY, WEEK, format_date
 from churn_io.settings import Settings
-from trainer.backtest.comparison import Answers, Figures, verdict
-from trainer.backtest.exam import CannotFit, Exam
-from trainer.backtest.methods import OURS, RIVALS
-from trainer.backtest.replay import Replay, replay
+from trainer.backtest.comparison import Figures, Predictions
+from trainer.backtest.methods import METHODS, OURS
+from trainer.backtest.split import Split
+from trainer.backtest.thresholds import AlertTrial, try_thresholds
+from trainer.backtest.verdict import Verdict, verdict_of
 from trainer.evaluation.intervals import auc, calibration_error
-from trainer.evaluation.protocol import outcomes_at
-from trainer.fitting.candidates import choose_recipe
-from trainer.fitting.fit import Fit, Recipe, fit, sample_customers
+from trainer.evaluation.protocol import labels_at
+from trainer.fitting.fit import Recipe, fit, sample_customers
 from trainer.fitting.horizon import MIN_HORIZONS, Horizon, settle_horizon
 from trainer.fitting.training import recipe_for
 
@@ -35,10 +33,11 @@ LEAST_REPLAY = 8 * WEEK
 @dataclass(frozen=True)
 class Plan:
     cutoff: int | None = None
-    methods: Sequence[str] = (OURS, *RIVALS)
+    methods: Sequence[str] = tuple(METHODS)
     folds: int = 1
     sweep: bool = False
     seed: int = 0
+    capacity: float | None = None
     replay: bool = True
 
 
@@ -49,112 +48,98 @@ class Variation:
     ece: float
 
 
-@dataclass
+@dataclass(frozen=True)
+class Period:
+    log: EventLog
+    end: int
+    horizon: Horizon
+    splits: list[Split]
+    """The latest first."""
+
+
+@dataclass(frozen=True)
 class Backtest:
-    verdict: str
-    answers: Answers | None = None
+    verdict: Verdict
+    predictions: Predictions | None = None
     figures: dict[str, dict[str, Figures]] = field(default_factory=dict)
     """For `active` and for `all` customers."""
     notes: list[str] = field(default_factory=list)
-    log: EventLog | None = None
-    horizon: Horizon | None = None
-    cutoffs: list[int] = field(default_factory=list)
-    fitted: Fit | None = None
-    """Our model at the latest cutoff."""
-    replay: Replay | None = None
+    threshold: float | None = None
+    """The one that the verdict, and every figure that needs a threshold, rest on."""
+    period: Period | None = None
+    """None for a table, which has no dates."""
+    alerts: AlertTrial | None = None
     sweep: list[Variation] = field(default_factory=list)
 
 
-def attempt(name: str, method: Callable[[], Floats], failures: dict[str, str]) -> Floats | None:
-    """A method's risks. If it cannot be fitted, it says why and the rest go on."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            risk = method()
-        if not np.isfinite(risk).all():
-            raise CannotFit("it gave risks that are not finite")
-    except (CannotFit, TooLittleHistory, ValueError, np.linalg.LinAlgError) as error:
-        failures[name] = str(error).splitlines()[0].rstrip(".")
-        return None
-    return risk
-
-
-def sit(exam: Exam, methods: Sequence[str], result: Backtest, failures: dict[str, str]) -> dict[str, Floats]:
-    def ours() -> Floats:
-        recipe, why = choose_recipe(exam.log, exam.cutoff, exam.recipe, exam.progress)
-        fitted = fit(exam.log, exam.cutoff, recipe, exam.progress)
-        if result.fitted is None:
-            result.fitted, result.notes = fitted, result.notes + [why] * bool(why)
-        return Snapshot.of(fitted.model, exam.windows).risk(exam.cutoff, exam.customers)
-
-    risks = {}
-    for done, name in enumerate(methods):
-        exam.progress(f"Methods at {format_date(exam.cutoff)}", done, len(methods))
-        risks[name] = attempt(name, ours if name == OURS else partial(RIVALS[name], exam), failures)
-    exam.progress(f"Methods at {format_date(exam.cutoff)}", len(methods), len(methods))
-    return {name: risk for name, risk in risks.items() if risk is not None}
-
-
-def backtest(whole: EventLog, end: int, settings: Settings, plan: Plan, progress: Progress) -> Backtest:
-    whole, churn = whole.before(end), settings.churn or "inactivity"
+def backtest(
+    whole: EventLog, end: int, kind: type[Definition], settings: Settings, plan: Plan, progress: Progress
+) -> Backtest:
+    whole = whole.before(end)
     log = sample_customers(whole, MOST_EVENTS)
     try:
-        # With no cutoff given, the horizon is chosen on what will lie before any cutoff that it leads to.
-        seen_until = plan.cutoff or end - (end - start_of(log)) // 4
-        horizon = settle_horizon(log.before(seen_until), seen_until if plan.cutoff else end, churn, settings.horizon)
-        length = round(horizon.days * DAY)
-        latest = plan.cutoff or end - length
-        cutoffs = [latest - fold * max(length // 2, WEEK) for fold in range(plan.folds)]
-        settle_horizon(log.before(cutoffs[-1]), cutoffs[-1], churn, length)
+        period = _test_period(log, end, kind, settings, plan, progress)
     except TooLittleHistory as error:
-        cause = str(error).rstrip(".")
-        return Backtest(f"The data is too thin to judge (before the test period: {cause[0].lower()}{cause[1:]}).")
-    if latest + length > end + DAY:
+        return Backtest(Verdict(["The data is too thin to judge.", f"Before the test period: {error}"], []))
+    latest, sampled = period.splits[0], len(log.customers) / len(np.unique(whole.owners))
+    notes = [f"The figures rest on a sample of {sampled:.0%} of the customers."] * (sampled < 1)
+    predictions, alerts = _predictions(period, plan.methods), None
+    if OURS in predictions.risks:
+        notes += filter(None, [latest.ours[1]])
+        try:
+            if plan.replay:
+                split = _replay_split(period, progress)
+                alerts = try_thresholds(split.ours[0].model, log, split.cutoff, end, sampled, plan.capacity, progress)
+        except TooLittleHistory as error:
+            notes.append(f"The alerts could not be replayed. {error}")
+    threshold = alerts.advised.threshold if alerts else predictions.default_threshold
+    groups = {"active": predictions.active, "all": np.ones_like(predictions.active)}
+    figures = {who: predictions.figures(chosen, threshold) for who, chosen in groups.items()}
+    sweep = _sweep(log, latest.cutoff, latest.recipe, progress) if plan.sweep else []
+    verdict = verdict_of(predictions, figures["active"], alerts)
+    return Backtest(verdict, predictions, figures, notes, threshold, period, alerts, sweep)
+
+
+def _test_period(
+    log: EventLog, end: int, kind: type[Definition], settings: Settings, plan: Plan, progress: Progress
+) -> Period:
+    # With no cutoff given, choose the horizon without the last quarter of the log, where the test will lie.
+    seen_until = plan.cutoff or end - (end - start_of(log)) // 4
+    horizon = settle_horizon(log.before(seen_until), plan.cutoff or end, kind, settings.horizon)
+    recipe = recipe_for(settings, kind, horizon.days, plan.seed)
+    length = recipe.definition.trial_period
+    cutoffs = [(plan.cutoff or end - length) - fold * max(length // 2, WEEK) for fold in range(plan.folds)]
+    settle_horizon(log.before(cutoffs[-1]), cutoffs[-1], kind, recipe.definition.horizon)
+    if cutoffs[0] + length > end + DAY:
         raise UserError(
             f"The events end on {format_date(end)}, so --cutoff can be {format_date(end - length)} at most."
         )
-
-    result = Backtest("", log=log, horizon=horizon, cutoffs=cutoffs)
-    share = len(log.customers) / len(np.unique(whole.owners))
-    result.notes += [f"The figures rest on a sample of {share:.0%} of the customers."] * (share < 1)
-    recipe = recipe_for(settings, horizon.days, plan.seed)
-    result.answers = answers = _answers(log, recipe, plan, result, progress)
-    result.figures = {"active": answers.figures(answers.active), "all": answers.figures(np.ones_like(answers.active))}
-    result.verdict = verdict(answers, result.figures["active"])
-    if result.fitted and plan.replay:
-        result.replay = _replay(result.fitted, log, latest, end, share, result.notes, progress)
-    if plan.sweep:
-        result.sweep = _sweep(log, latest, recipe, progress)
-    return result
+    return Period(log, end, horizon, [Split(log, cutoff, recipe, progress) for cutoff in cutoffs])
 
 
-def _answers(log: EventLog, recipe: Recipe, plan: Plan, result: Backtest, progress: Progress) -> Answers:
+def _predictions(period: Period, methods: Sequence[str]) -> Predictions:
+    """For those whose deadline falls inside the log."""
     rows, risks, failures = [], [], dict[str, str]()
-    for fold, cutoff in enumerate(result.cutoffs):
-        exam = Exam(log, cutoff, recipe, progress)
-        risks.append(sit(exam, [name for name in plan.methods if name not in failures], result, failures))
-        outcomes, who = outcomes_at(log, cutoff, exam.horizon, recipe.churn), exam.customers
-        rows.append((who, np.full_like(who, fold), outcomes.active[who], outcomes.churned[who]))
+    for fold, split in enumerate(period.splits):
+        labels = labels_at(period.log, split.cutoff, split.definition, period.end)
+        settled = labels.settled[split.customers]
+        who, evaluated = split.customers[settled], split.evaluate({name: METHODS[name] for name in methods}, failures)
+        risks.append({name: risk[settled] for name, risk in evaluated.items()})
+        rows.append((who, np.full_like(who, fold), labels.active[who], labels.churned[who]))
     owners, folds, active, churned = map(np.concatenate, zip(*rows, strict=True))
-    pooled = {name: np.concatenate([fold[name] for fold in risks]) for name in plan.methods if name not in failures}
-    return Answers(owners, folds, active, churned, pooled, failures)
+    pooled = {name: np.concatenate([fold[name] for fold in risks]) for name in methods if name not in failures}
+    return Predictions(owners, folds, active, churned, pooled, failures)
 
 
-def _replay(
-    fitted: Fit, log: EventLog, cutoff: int, end: int, share: float, notes: list[str], progress: Progress
-) -> Replay | None:
-    """An alert takes a horizon to judge, so the replay may start before the cutoff, with a model of its own."""
-    horizon = fitted.model.card.horizon
-    earliest = start_of(log) + int(MIN_HORIZONS * horizon)
-    start = min(cutoff, max(end - max(2 * horizon, LEAST_REPLAY), earliest))
-    if end - horizon - start < horizon // 4:
-        notes.append(f"The history is too short to replay the alerts: that needs {3 * horizon // DAY} days.")
-        return None
-    try:
-        model = fitted.model if start == cutoff else fit(log, start, fitted.recipe).model
-    except TooLittleHistory as error:
-        notes.append(f"The alerts could not be replayed. {error}")
-        return None
-    return replay(model, log, start, end, share, progress)
+def _replay_split(period: Period, progress: Progress) -> Split:
+    """An alert takes time to judge, so the replay may start before the cutoff, with a model chosen and fitted then."""
+    latest, end = period.splits[0], period.end
+    length = latest.definition.trial_period
+    earliest = start_of(period.log) + int(MIN_HORIZONS * length)
+    start = min(latest.cutoff, max(end - max(2 * length, LEAST_REPLAY), earliest))
+    if end - length - start < length // 4:
+        raise TooLittleHistory(f"That needs {3 * length // DAY} days of history.")
+    return latest if start == latest.cutoff else Split(period.log, start, latest.recipe, progress)
 
 
 def _sweep(log: EventLog, cutoff: int, recipe: Recipe, progress: Progress) -> list[Variation]:
@@ -168,12 +153,11 @@ def _sweep(log: EventLog, cutoff: int, recipe: Recipe, progress: Progress) -> li
         recipes[f"horizon {days}d"] = replace(recipe, horizon_days=days)
     variations = []
     for done, (name, varied) in enumerate(recipes.items(), 1):
-        horizon = round(varied.horizon_days * DAY)
-        at = cutoff - horizon
-        if at - start_of(log) >= horizon:
-            outcomes = outcomes_at(log, at, horizon, recipe.churn)
-            risk = Snapshot.at(fit(log, at, varied).model, log, at).risk(at)[outcomes.active]
-            churned = outcomes.churned[outcomes.active]
+        at = cutoff - varied.definition.trial_period
+        if at - start_of(log) >= cutoff - at:
+            labels = labels_at(log, at, varied.definition, cutoff)
+            risk = Snapshot.at(fit(log, at, varied).model, log, at).risk(at)[labels.active]
+            churned = labels.churned[labels.active]
             variations.append(Variation(name, auc(churned, risk)(np.ones(len(risk))), calibration_error(churned, risk)))
         progress("Sweeping the settings", done, len(recipes))
     return variations

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from churn_core.events.log import EventLog
 from churn_core.model import features as f
-from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
+from trainer.backtest.history import Period
 from trainer.evaluation.intervals import auc
-from trainer.evaluation.protocol import outcomes_at
+from trainer.evaluation.protocol import labels_at
 
 SHUFFLES = 5
+OWN_RHYTHM = "Silence against their own gaps"
 
 
-def importance(model: Model, log: EventLog, cutoff: int) -> list[tuple[str, float]]:
+def importance(period: Period) -> list[tuple[str, float]]:
+    split = period.splits[0]
+    model = split.ours[0].model
     card, width = model.card, model.features.width
     groups = {
         "Time since the last order": [f.SINCE_EVENT, f.SINCE_ORDER],
@@ -27,18 +29,19 @@ def importance(model: Model, log: EventLog, cutoff: int) -> list[tuple[str, floa
     groups |= {f"Events: {name}": columns for name, columns in zip(card.vocabulary.types[1:], by_type, strict=True)}
     traits = enumerate(card.vocabulary.traits, len(model.features.rates))
     groups |= {f"Trait: {trait.name}": [column] for column, trait in traits}
+    groups |= {OWN_RHYTHM: []} if model.definition.input_count else {}
 
-    outcomes, snapshot = outcomes_at(log, cutoff, card.horizon, card.churn), Snapshot.at(model, log, cutoff)
-    states, last_row = snapshot.states[outcomes.active], snapshot.facts["last_row"][outcomes.active]
-    rng, everyone = np.random.default_rng(0), np.ones(len(states))
+    labels = labels_at(period.log, split.cutoff, model.definition, period.end)
+    snapshot, rng = Snapshot.of(model, split.windows.take(np.flatnonzero(labels.active))), np.random.default_rng(0)
 
-    def quality(columns: list[int]) -> float:
-        order, shuffled = rng.permutation(len(states)), states.copy()
-        shuffled[:, columns] = states[order][:, columns]
-        silent_since = last_row[order] if f.SINCE_ORDER in columns else last_row
-        risk = model.risk(shuffled, silent_since, np.full(len(states), cutoff))
-        return auc(outcomes.churned[outcomes.active], risk)(everyone)
+    def auc_without(name: str) -> float:
+        other, columns = snapshot.take(rng.permutation(len(snapshot.facts))), groups.get(name, [])
+        states, facts = snapshot.states.copy(), (other if name == OWN_RHYTHM else snapshot).facts.copy()
+        states[:, columns] = other.states[:, columns]
+        facts["last_row"] = (other if f.SINCE_ORDER in columns else snapshot).facts["last_row"]
+        risk = Snapshot(model, facts, states).risk(split.cutoff)
+        return auc(labels.churned[labels.active], risk)(np.ones(len(risk)))
 
-    whole = quality([])
-    losses = {name: whole - np.mean([quality(c) for _ in range(SHUFFLES)]) for name, c in groups.items() if c}
-    return sorted(((name, float(loss)) for name, loss in losses.items()), key=lambda pair: -pair[1])[:12]
+    whole = auc_without("")
+    losses = {name: whole - float(np.mean([auc_without(name) for _ in range(SHUFFLES)])) for name in groups}
+    return sorted(((name, loss) for name, loss in losses.items() if loss >= 0.0005), key=lambda pair: -pair[1])[:12]

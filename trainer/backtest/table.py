@@ -10,19 +10,25 @@ import torch
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from churn_core.arrays import Floats, Ints, Mask
+from churn_core.definitions.cancel import Cancel
 from churn_core.errors import BadEvent, UserError
+from churn_core.events.facts import FACTS
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message
 from churn_core.events.rows import MAX_TRAITS, value_code
 from churn_core.events.window import Windows
 from churn_core.model.card import Architecture, Card
-from churn_core.model.scoring import BIN_WIDTHS, Model
+from churn_core.model.features import RunningFeatures
+from churn_core.model.network import Network
+from churn_core.model.scoring import BIN_WIDTHS
 from churn_core.progress import Progress
 from churn_io.clock import wall_clock
-from trainer.backtest.comparison import Answers, verdict
-from trainer.backtest.history import Backtest, Plan, attempt
+from trainer.backtest.comparison import Predictions
+from trainer.backtest.history import Backtest, Plan
 from trainer.backtest.methods import OURS
 from trainer.backtest.methods.classifiers import CLASSIFIERS, classify
+from trainer.backtest.split import attempt
+from trainer.backtest.verdict import verdict_of
 from trainer.fitting.vocabulary import vocabulary_of
 
 FOLDS = 5
@@ -38,30 +44,32 @@ def backtest_table(columns: dict[str, list[str]], label: str, plan: Plan, progre
     if not 0 < len(traits) <= MAX_TRAITS:
         raise UserError(f"The table has {len(traits)} usable columns; it needs from 1 to {MAX_TRAITS}.")
     count, folds = len(churned), plan.folds if plan.folds > 1 else FOLDS
-    answers = Answers(np.arange(count), np.zeros(count, np.int64), np.ones(count, np.bool_), churned)
+    predictions = Predictions(np.arange(count), np.zeros(count, np.int64), np.ones(count, np.bool_), churned)
     if min(churned.sum(), (~churned).sum()) < 4 * folds:
-        return Backtest(verdict(answers, {}))
+        return Backtest(verdict_of(predictions, {}))
 
     log, methods = _as_profiles(traits), [name for name in plan.methods if name in (OURS, *CLASSIFIERS)]
     risks = {name: np.zeros(count) for name in methods}
     for fold, (train, test) in enumerate(
         StratifiedKFold(folds, shuffle=True, random_state=plan.seed).split(churned, churned)
     ):
-        answers.folds[test] = fold
-        model, states = _encode(log, train, plan.seed)
-        slots = states[:, len(model.features.rates) :]
-        features = _for_classifiers(model, slots)
+        predictions.folds[test] = fold
+        network, states, features = _encode(log, train, plan.seed)
         for name in methods:
             method = partial(classify, name, features[train], churned[train], features[test], plan.seed)
-            ours = partial(_network, model, states, churned, train, test, plan.seed)
-            if (risk := attempt(name, ours if name == OURS else method, answers.failures)) is not None:
+            ours = partial(_network, network, states, churned, train, test, plan.seed)
+            if (risk := attempt(name, ours if name == OURS else method, predictions.failures)) is not None:
                 risks[name][test] = risk
         progress("Fitting each fold", fold + 1, folds)
-    answers.risks = {name: risk for name, risk in risks.items() if name not in answers.failures}
-    figures = answers.figures(answers.active)
+    predictions.risks = {name: risk for name, risk in risks.items() if name not in predictions.failures}
+    threshold = predictions.default_threshold
+    figures = predictions.figures(predictions.active, threshold)
     notes = [f"{count:,} rows in {folds} stratified folds: each row is tested once, by models that never saw it."]
+    notes += ["A table has no dates, so it cannot show how early an alert would come. That takes a log of events."]
     notes += [f"Left out as id-like: {', '.join(left_out)}."] * bool(left_out)
-    return Backtest(verdict(answers, figures), answers, {"active": figures, "all": figures}, notes)
+    return Backtest(
+        verdict_of(predictions, figures), predictions, {"active": figures, "all": figures}, notes, threshold
+    )
 
 
 def _labels(columns: dict[str, list[str]], wanted: str) -> tuple[str, Mask]:
@@ -97,32 +105,32 @@ def _as_profiles(traits: dict[str, list[str]]) -> EventLog:
     return builder.build()
 
 
-def _encode(log: EventLog, train: Ints, seed: int) -> tuple[Model, Floats]:
+def _encode(log: EventLog, train: Ints, seed: int) -> tuple[Network, Floats, Floats]:
+    """A new network, its inputs, and the classifiers' inputs: numbers as they are, and a column for each category."""
     torch.manual_seed(seed)
     vocabulary = vocabulary_of(log.of(train))
-    model = Model(
-        Card(churn="cancel", horizon_days=1, architecture=Architecture(recurrent=False), vocabulary=vocabulary)
-    )
-    return model, model.states_of(Windows.of(log))
-
-
-def _for_classifiers(model: Model, slots: Floats) -> Floats:
-    """Numbers as they are, and a column for each category."""
-    columns = []
-    for values, trait in zip(slots.T, model.card.vocabulary.traits, strict=True):
+    card = Card(churn=Cancel.name(), horizon_days=1, architecture=Architecture(recurrent=False), vocabulary=vocabulary)
+    running, columns = RunningFeatures(card), []
+    states = running.blank(len(log.customers))
+    running.update(states, np.zeros(len(states), FACTS), Windows.of(log))
+    for values, trait in zip(states[:, len(running.rates) :].T, vocabulary.traits, strict=True):
         categories = [values == value_code(category) for category in trait.categories]
         columns += categories or [np.nan_to_num(values, nan=trait.usual)]
-    return np.array(columns, np.float64).reshape(-1, len(slots)).T
+    return (
+        Network(card, torch.from_numpy(running.rates)),
+        states,
+        np.array(columns, np.float64).reshape(-1, len(states)).T,
+    )
 
 
-def _network(model: Model, states: Floats, churned: Mask, train: Ints, test: Ints, seed: int) -> Floats:
+def _network(network: Network, states: Floats, churned: Mask, train: Ints, test: Ints, seed: int) -> Floats:
     """Our network's head on the traits alone. With no waits to learn from, the loss is the label's."""
-    network, inputs, labels = model.network, torch.from_numpy(states), torch.from_numpy(churned).float()
+    inputs, labels = torch.from_numpy(states), torch.from_numpy(churned).float()
     widths = torch.from_numpy(BIN_WIDTHS).float()
 
     def risk(rows: Ints) -> torch.Tensor:
-        never = torch.zeros(len(rows))
-        hazard: torch.Tensor = network(inputs[rows, :0], inputs[rows], never, never).exp() @ widths
+        nothing, zero = inputs[rows, :0], torch.zeros(len(rows))
+        hazard: torch.Tensor = network(nothing, inputs[rows], zero, zero, nothing).exp() @ widths
         return -(-hazard).expm1()
 
     def loss(rows: Ints) -> torch.Tensor:

@@ -17,14 +17,17 @@ from churn_core.times import DAY, FOREVER, WEEK, parse_iso
 from trainer.evaluation.histories import Histories
 from trainer.evaluation.timeline import Timeline
 
-LEAST_WARNING = DAY
-"""An alert on the last day is not in time."""
 RULE_SHARES = np.arange(5, 100) / 100
 SCORECARD_COLUMNS = ("Alerts a week", "Precision", "Days of warning", "Leavers caught in time", "Top fifth in time")
 
 
 def figure(value: float, spec: str) -> str:
     return "-" if np.isnan(value) else format(value, spec)
+
+
+def least_warning(definition: Definition) -> int:
+    """An alert is in time if it leaves a team a week to act, or a quarter of a horizon that is under four weeks."""
+    return min(max(definition.trial_period // 4, DAY), WEEK)
 
 
 class Raises(NamedTuple):
@@ -80,7 +83,7 @@ class Judge:
 
     def __init__(self, log: EventLog, definition: Definition, start: int, until: int, end: int) -> None:
         self.definition, self.start, self.until, self._end = definition, start, until, end
-        self.histories = Histories(log.before(end))
+        self.histories, self._rule_precisions = Histories(log.before(end)), dict[float, float]()
 
     def churned(self, raises: Raises) -> tuple[Mask, Ints]:
         """Whether each alert was followed by churn, and the deadline by which that is known."""
@@ -101,7 +104,7 @@ class Judge:
 
         leavers, opens, closes, theirs = self._leavers
         counted = np.ones(len(leavers), np.bool_) if repeat is None else (theirs["order_days"] > 1) == repeat
-        caught = (every_raise.first_from(leavers, opens) <= closes - LEAST_WARNING)[counted]
+        caught = (every_raise.first_from(leavers, opens) <= closes - least_warning(definition))[counted]
         spend = definition.usual_spend(theirs)[counted]
         return Scorecard(
             alerts=len(times),
@@ -118,6 +121,16 @@ class Judge:
             top_fifth_caught_in_time=_mean(caught[(spend >= high_spend) & (high_spend > 0)]),
             revenue_caught_in_time=float(spend[caught].sum()),
         )
+
+    def base_rate(self) -> float:
+        """The precision of alerts sent at random, on any week of the period, to those who could be kept."""
+        outcomes, joined = [], self.histories.windows.joined
+        for at in range(self.start, self.until, WEEK):
+            everyone = Raises(joined, np.full_like(joined, at), np.zeros(len(joined)))
+            churned, deadline = self.churned(everyone)
+            keepable = self.definition.can_be_kept(self.histories.facts_at(joined, everyone.times), at)
+            outcomes.append(churned[keepable & (deadline <= self._end)])
+        return _mean(np.concatenate(outcomes))
 
     def kept(self, raises: Raises, follow_up: int) -> float:
         """For those alerted with three order days: their order days in the follow-up, against their earlier rate."""
@@ -139,7 +152,12 @@ class Judge:
 
     def own_gap_rule_as_precise(self, precision: float) -> float | None:
         """The rule's earliest setting that is this precise, if any is."""
-        return next((s for s in RULE_SHARES.tolist() if self.score(self.own_gap_rule(s)).precision >= precision), None)
+        for share in RULE_SHARES.tolist():
+            if share not in self._rule_precisions:
+                self._rule_precisions[share] = self.score(self.own_gap_rule(share)).precision
+            if self._rule_precisions[share] >= precision:
+                return float(share)
+        return None
 
     def fixed_wait_rule(self, days: float) -> Raises:
         """Raise after this many days with no order."""
@@ -156,12 +174,13 @@ class Judge:
 
     @cached_property
     def _silences(self) -> tuple[Ints, Structs, Ints]:
-        """After each order: whose it is, their facts, and when the next order came."""
+        """Each silence that had not ended by the start: whose it is, their facts, and when the next order came."""
         windows = self.histories.windows
         rows = np.flatnonzero(windows.rows["kind"] == ORDER)
         owners, times = windows.owners[rows], windows.rows["time"][rows]
         ends = np.where(np.append(owners[1:], -1) == owners, np.append(times[1:], FOREVER), FOREVER)
-        return owners, self.histories.facts.take(rows), ends
+        current = ends >= self.start
+        return owners[current], self.histories.facts.take(rows[current]), ends[current]
 
     @cached_property
     def _leavers(self) -> tuple[Ints, Ints, Ints, Structs]:

@@ -1,116 +1,96 @@
-import json
-import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from churn_core.alerts.alert import RAISED
-from churn_core.alerts.policy import Policy
+from churn_core.definitions.cancel import Cancel
+from churn_core.definitions.inactivity import Inactivity
+from churn_core.definitions.lapse import Lapse
+from churn_core.errors import UserError
 from churn_core.progress import unwatched
-from churn_core.times import parse_iso
+from churn_core.times import DAY
 from churn_io.settings import Settings
-from churnwatch.demo.processes import churnwatch_command
-from tests.harness.events import day, event, log_of, shop, when, write_jsonl
-from tests.harness.monitor import Monitor
+from tests.harness.events import day, event, log_of, regular, shop, when
 from tests.harness.subscribers import subscribers
-from trainer.backtest.comparison import Answers, verdict
+from trainer.backtest import history
 from trainer.backtest.history import Plan, backtest
-from trainer.backtest.methods import OURS, RIVALS, networks
-from trainer.backtest.replay import raises
-from trainer.fitting import descent
+from trainer.backtest.methods import METHODS, OURS
+from trainer.backtest.split import Split
+from trainer.fitting.fit import Recipe
+from trainer.fitting.training import recipe_for
 
 
 @pytest.fixture
 def small_fits(monkeypatch):
-    for module, name, value in [
-        (descent, "EVENTS_PER_STEP", 200),
-        (descent, "CUTOFFS_PER_STEP", 256),
-        (descent, "PATIENCE", 1),
-        (networks, "STEPS", 20),
-    ]:
-        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr("trainer.fitting.descent.EVENTS_PER_STEP", 200)
+    monkeypatch.setattr("trainer.fitting.descent.CUTOFFS_PER_STEP", 256)
+    monkeypatch.setattr("trainer.backtest.methods.networks.STEPS", 10)
+    monkeypatch.setattr("trainer.backtest.split.MOST_ROWS", 1000)
+    monkeypatch.setattr(history, "recipe_for", lambda *given: replace(recipe_for(*given), steps=20))
 
 
-def test_changing_events_after_the_cutoff_changes_no_prediction_of_any_method(small_fits):
-    events = shop(150, days=120)
+@pytest.mark.parametrize("kind", [Lapse, Inactivity])
+def test_changing_events_after_the_cutoff_changes_no_prediction_of_any_method(small_fits, kind):
+    events = shop(150, days=130)
     other_future = [e for e in events if when(e) < day(100)] + [
-        event(f"c{n}", 100 + n % 20, kind, amount=999, traits={"plan": "leaked"})
+        event(f"c{n}", 100 + n % 20, name, amount=999, traits={"plan": "leaked"})
         for n in range(0, 300, 2)
-        for kind in ("order", "new_type", "profile")
+        for name in ("order", "new_type", "profile")
     ]
+    plan = Plan(day(100), replay=False)
     first, second = (
-        backtest(log_of(each), day(120), Settings(horizon="20d"), Plan(day(100), replay=False), unwatched).answers
+        backtest(log_of(each), day(130), kind, Settings(horizon="20d"), plan, unwatched).predictions
         for each in (events, other_future)
     )
-    assert set(first.risks) == {OURS, *RIVALS}
+    assert set(first.risks) == set(METHODS)
     assert (first.churned != second.churned).any()
     for name, risk in first.risks.items():
         assert risk.tolist() == second.risks[name].tolist(), name
         assert len(np.unique(risk)) > 1, name
 
 
+def test_under_lapse_only_silences_that_are_open_and_whose_limit_is_in_the_log_are_tested():
+    others = [*regular("gone", 60), *regular("slow", 165, every=14), *regular("leaving", 160), event("new", 165)]
+    log = log_of(shop(150) + others)
+    result = backtest(log, day(200), Lapse, Settings(horizon="20d"), Plan(methods=["own_gap"]), unwatched)
+    tested = result.predictions
+    rows = {result.period.log.customers[owner]: row for row, owner in enumerate(tested.owners)}
+    assert result.period.splits[0].cutoff == day(170)
+    assert not {"gone", "slow"} & set(rows)
+    assert tested.active[[rows["leaving"], rows["new"]]].tolist() == [True, False]
+    assert tested.churned[rows["leaving"]]
+
+
+@pytest.mark.parametrize("name", ["pareto_nbd", "bg_nbd", "logistic", "gradient_boosting", "cox", "weibull", "own_gap"])
+def test_the_same_silence_is_riskier_for_the_customer_whose_limit_is_nearer(name):
+    log = log_of(shop(200) + regular("quick", 175, every=4) + regular("slow", 175, every=15))
+    split = Split(log, day(200), Recipe("lapse", 20))
+    risks = dict(zip((log.customers[owner] for owner in split.customers), METHODS[name](split), strict=True))
+    assert risks["quick"] > max(risks["slow"], 0.8)
+
+
+def test_the_replayed_model_is_chosen_and_fitted_before_the_alerts_that_judge_it(small_fits, monkeypatch):
+    replayed = []
+    monkeypatch.setattr(history, "try_thresholds", lambda model, log, start, *_: replayed.append((model, start)))
+    result = backtest(log_of(shop(150)), day(200), Lapse, Settings(), Plan(methods=[OURS]), unwatched)
+    ((model, start),) = replayed
+    assert start == result.period.splits[0].cutoff - 30 * DAY
+    assert model.card.trained_until == event("", 140)["timestamp"]
+
+
 def test_a_method_that_cannot_be_fitted_says_why_and_the_rest_go_on():
-    plan = Plan(methods=["bg_nbd", "logistic", "cox"], folds=2)
-    result = backtest(log_of(subscribers(800).events), day(360), Settings(churn="cancel"), plan, unwatched)
-    assert result.answers.failures == {"bg_nbd": "it predicts orders, not cancellations"}
-    assert result.cutoffs == [day(330), day(315)]
-    assert result.figures["active"]["logistic"].auc > 0.55
+    plan = Plan(methods=["bg_nbd", "own_gap", "logistic", "cox"], folds=2)
+    result = backtest(log_of(subscribers(3000).events), day(360), Cancel, Settings(), plan, unwatched)
+    assert result.predictions.failures == dict.fromkeys(["bg_nbd", "own_gap"], "it predicts orders, not cancellations")
+    assert [split.cutoff for split in result.period.splits] == [day(330), day(315)]
+    assert result.figures["active"]["logistic"].auc > 0.6
 
 
 def test_thin_data_gets_a_verdict_too():
-    result = backtest(log_of(shop(10)), day(200), Settings(), Plan(), unwatched)
-    assert result.verdict.startswith("The data is too thin to judge")
+    result = backtest(log_of(shop(10)), day(200), Lapse, Settings(), Plan(), unwatched)
+    assert str(result.verdict).startswith("The data is too thin to judge")
 
 
-@pytest.mark.parametrize(
-    ("our_noise", "standing"), [(0.3, "clearly better than"), (1.0, "level with"), (1.5, "clearly worse than")]
-)
-def test_the_verdict_says_so_when_we_lose(our_noise, standing):
-    rng = np.random.default_rng(1)
-    churned = rng.random(1500) < 0.3
-    risks = {
-        name: 1 / (1 + np.exp(1 - churned - rng.normal(0, noise, 1500)))
-        for name, noise in ((OURS, our_noise), ("cox", 1))
-    }
-    answers = Answers(np.arange(1500), np.zeros(1500, int), np.ones(1500, bool), churned, risks)
-    assert f"{standing} the best other method, cox" in verdict(answers, answers.figures(answers.active))
-
-
-def test_the_replay_raises_whom_the_monitor_raises(settings, model):
-    events = shop(200, days=100, seed=4)
-    log, monitor = log_of(events), Monitor(settings, model, since=60)
-    for today in range(60, 100):
-        monitor.ingest([e for e in events if (day(today - 1) if today > 60 else 0) <= when(e) < day(today)])
-        monitor.tick(today)
-    ((owners, times),) = raises(model, log, [Policy.of(model.card, 0.5)], day(60), day(100), unwatched)
-    replayed = {(log.customers[owner], at) for owner, at in zip(owners, times, strict=True)}
-    monitored = {(alert.subject, parse_iso(alert.time)) for alert in monitor.alerts if alert.type == RAISED}
-    assert len(monitored) > 40
-    assert {customer for customer, _ in replayed ^ monitored if not _close(customer, replayed, monitored)} == set()
-
-
-def _close(customer, replayed, monitored):
-    """A timer may fall some hours late, and so into the next day, or past an order or the end."""
-    ours, theirs = (sorted(at for who, at in alerts if who == customer) for alerts in (replayed, monitored))
-    late = [0 <= later - sooner <= day(1) - day(0) for sooner, later in zip(ours, theirs, strict=False)]
-    return all(late) and 0 <= len(ours) - len(theirs) <= 1
-
-
-def test_the_command_names_a_threshold_and_writes_a_page_that_needs_nothing_else(tmp_path, page):
-    events = [
-        {**e, "type": e["type"].replace("complaint", "<img src=x onerror=alert(1)>")} for e in shop(400, prefix="<b>")
-    ]
-    arguments = ["--methods", "attention_rnn,recency,cadence", "--capacity", 20, "--report", "report.html", "--json"]
-    command = churnwatch_command("backtest", write_jsonl(tmp_path / "orders.jsonl", events), *arguments)
-    result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert result["methods"]["attention_rnn"]["all"]["auc"] > result["methods"]["attention_rnn"]["active"]["auc"] > 0.8
-    (advised,) = (row for row in result["thresholds"] if row["threshold"] == result["threshold_for_capacity"])
-    assert advised["buyers"]["all"]["alerts_a_week"] <= 20 < result["thresholds"][1]["buyers"]["all"]["alerts_a_week"]
-
-    page.goto((tmp_path / "report.html").as_uri())
-    assert result["verdict"] in page.inner_text(".verdict")
-    assert page.locator("h2").first.inner_text() == "Which threshold?"
-    assert page.locator("svg").count() == 11
-    assert "Customer <b>" in page.inner_text("main")
-    assert "Events: <img src=x" in page.inner_text("main")
-    assert (len(page.fetched), page.trouble) == (1, [])
+def test_a_cutoff_that_leaves_no_time_for_a_lapse_is_refused():
+    with pytest.raises(UserError, match="--cutoff can be 2024-06-19 at most"):
+        backtest(log_of(shop(100)), day(200), Lapse, Settings(), Plan(day(180)), unwatched)

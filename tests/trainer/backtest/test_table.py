@@ -29,6 +29,7 @@ def test_a_table_goes_through_our_network_and_the_classifiers_without_its_ids():
     assert "Left out as id-like: Row, CustomerId." in result.notes
     assert set(result.figures["all"]) == {"attention_rnn", "random_forest"}
     assert all(0.78 < figures.auc < 0.9 for figures in result.figures["all"].values())
+    assert str(result.verdict).startswith("Of the tenth that churnwatch ranks riskiest, ")
 
 
 @pytest.mark.parametrize(("label", "message"), [("Gone", "no column 'Gone'"), ("Plan", "Row 1 has")])

@@ -1,20 +1,23 @@
-"""The methods that `backtest` compares, ours aside. Each is a function from an `Exam` to risks."""
+"""The methods that `backtest` compares. Each is a function from a `Split` to risks."""
 
 from functools import partial
 
-from trainer.backtest.exam import Method
+from trainer.backtest.handmade import DAYS_LEFT, RECENCY
 from trainer.backtest.methods import btyd, classifiers, networks, rules, survival
+from trainer.backtest.split import Method
 
 OURS = "attention_rnn"
-RIVALS: dict[str, Method] = {
+METHODS: dict[str, Method] = {
+    OURS: networks.ours,
     "rnn": partial(networks.bare_recurrent, "tanh"),
     "lstm": partial(networks.bare_recurrent, "lstm"),
     "attention_bilstm_cnn": networks.attention_bilstm_cnn,
-    "recency": classifiers.recency,
+    "recency": partial(classifiers.on_handmade_features, "logistic", columns=[RECENCY, DAYS_LEFT]),
     **{name: partial(classifiers.on_handmade_features, name) for name in classifiers.CLASSIFIERS},
     **{name: partial(btyd.risk, likelihood) for name, likelihood in btyd.LIKELIHOODS.items()},
     "cox": survival.cox,
     "weibull": survival.weibull,
+    "own_gap": rules.own_gap,
     "three_sigma": rules.three_sigma,
     "cadence": rules.cadence,
 }

@@ -1,7 +1,7 @@
 """Buy-till-you-die models, in logarithms throughout so that heavy buyers overflow nothing.
 
 Each likelihood takes a customer's repeat order days `x`, the time of the last, and their age, in weeks.
-The chance of no order in the horizon is the likelihood at a greater age over the likelihood now.
+The chance of no order by a deadline is the likelihood at a greater age over the likelihood now.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from scipy.special import betaln, gammaln, logsumexp
 
 from churn_core.arrays import Floats
 from churn_core.times import DAY, WEEK
-from trainer.backtest.exam import CannotFit, Exam
+from trainer.backtest.split import CannotFit, Split
 
 Likelihood = Callable[[Floats, Floats, Floats, Floats], Floats]
 
@@ -69,14 +69,16 @@ def maximise(likelihood: Likelihood, x: Floats, last: Floats, age: Floats) -> Fl
     return parameters
 
 
-def risk(likelihood: Likelihood, exam: Exam) -> Floats:
-    exam.require_inactivity()
-    days, who = exam.handmade.order_days, exam.customers
-    ever, now = np.zeros_like(who), np.full_like(who, exam.cutoff)
+def risk(likelihood: Likelihood, split: Split) -> Floats:
+    split.require_orders()
+    # The fit needs every buyer, those who have lapsed too.
+    days, who = split.handmade.order_days, np.unique(split.handmade.order_days.owners)
+    ever, now = np.zeros_like(who), np.full_like(who, split.cutoff)
     first = days.first_from(who, ever) // DAY * DAY
     x, last = days.count(who, ever, now) - 1.0, (days.last_before(who, now) // DAY * DAY - first) / WEEK
     if not x.any():
         raise CannotFit("nobody has ordered on two days")
     age = (now - first) / WEEK
     parameters = maximise(likelihood, x, last, age)
-    return np.exp(likelihood(parameters, x, last, age + exam.horizon / WEEK) - likelihood(parameters, x, last, age))
+    x, last, age = (each[np.searchsorted(who, split.customers)] for each in (x, last, age))
+    return np.exp(likelihood(parameters, x, last, age + split.time_left / WEEK) - likelihood(parameters, x, last, age))

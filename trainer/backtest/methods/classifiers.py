@@ -11,8 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
 from churn_core.arrays import Floats, Mask
-from trainer.backtest.exam import CannotFit, Exam
-from trainer.backtest.handmade import RECENCY
+from trainer.backtest.split import CannotFit, Split
 
 FEWEST_OF_A_CLASS = 10
 
@@ -35,17 +34,14 @@ CLASSIFIERS: dict[str, Callable[[int, int], Any]] = {
 
 def classify(name: str, features: Floats, churned: Mask, unseen: Floats, seed: int) -> Floats:
     if min(churned.sum(), (~churned).sum()) < FEWEST_OF_A_CLASS:
-        raise CannotFit(f"it needs {FEWEST_OF_A_CLASS} past cases of each outcome, a whole horizon before the cutoff")
+        raise CannotFit(f"it needs {FEWEST_OF_A_CLASS} past cases of each outcome to learn from")
     scaler, classifier = StandardScaler().fit(features), CLASSIFIERS[name](seed, len(features))
     weights = compute_sample_weight("balanced", churned) if name == "mlp" else None
     classifier.fit(scaler.transform(features), churned, sample_weight=weights)
     return np.asarray(classifier.predict_proba(scaler.transform(unseen))[:, 1], np.float64)
 
 
-def on_handmade_features(name: str, exam: Exam) -> Floats:
-    return classify(name, *exam.labelled(), exam.features, exam.recipe.seed)
-
-
-def recency(exam: Exam) -> Floats:
-    features, churned = exam.labelled()
-    return classify("logistic", features[:, [RECENCY]], churned, exam.features[:, [RECENCY]], exam.recipe.seed)
+def on_handmade_features(name: str, split: Split, columns: list[int] | slice = slice(None)) -> Floats:
+    rows = split.training
+    features, churned = rows.features[rows.settled], rows.happened[rows.settled] != split.definition.waits_for_order
+    return classify(name, features[:, columns], churned, split.features[:, columns], split.recipe.seed)

@@ -1,4 +1,4 @@
-"""Other networks: ours stripped bare, and a bidirectional one that could not step in the worker."""
+"""Our network, the same stripped bare, and a bidirectional one that could not step in the worker."""
 
 from dataclasses import replace
 
@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from churn_core.arrays import Floats, Ints
 from churn_core.events.span import start_of
-from churn_core.model.card import Architecture, Card, Cell
-from churn_core.model.network import BIN_EDGES
-from churn_core.model.scoring import BIN_WIDTHS, Model
+from churn_core.events.window import Windows
+from churn_core.model.card import Card, Cell
+from churn_core.model.features import NO_STEP, RunningFeatures
+from churn_core.model.scoring import BIN_WIDTHS
 from churn_core.model.snapshot import Snapshot
 from churn_core.times import DAY
-from trainer.backtest.exam import Exam
+from trainer.backtest.split import Split
 from trainer.fitting.descent import survival_loss
 from trainer.fitting.examples import Examples
 from trainer.fitting.fit import fit
@@ -24,62 +25,77 @@ WINDOW = 24
 STEPS, BATCH, UNITS = 300, 256, 24
 
 
-def bare_recurrent(cell: Cell, exam: Exam) -> Floats:
-    bare = msgspec.structs.replace(exam.recipe.architecture, cell=cell, attention=False, running_features=False)
-    model = fit(exam.log, exam.cutoff, replace(exam.recipe, architecture=bare)).model
-    return Snapshot.of(model, exam.windows).risk(exam.cutoff, exam.customers)
+def ours(split: Split) -> Floats:
+    return Snapshot.of(split.ours[0].model, split.windows).risk(split.cutoff, split.customers)
+
+
+def bare_recurrent(cell: Cell, split: Split) -> Floats:
+    bare = msgspec.structs.replace(split.recipe.architecture, cell=cell, attention=False, running_features=False)
+    model = fit(split.log, split.cutoff, replace(split.recipe, architecture=bare)).model
+    return Snapshot.of(model, split.windows).risk(split.cutoff, split.customers)
 
 
 class _BiLstmCnn(nn.Module):
-    def __init__(self, types: int) -> None:
+    def __init__(self, types: int, definition_inputs: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(types, 4)
         self.lstm = nn.LSTM(4 + 5, UNITS, bidirectional=True, batch_first=True)
         self.convolution = nn.Conv1d(2 * UNITS, UNITS, 3, padding=1)
         self.score = nn.Sequential(nn.Linear(UNITS, 16), nn.Tanh(), nn.Linear(16, 1))
-        self.head = nn.Sequential(nn.Linear(2 * UNITS, 64), nn.ReLU(), nn.Linear(64, len(BIN_EDGES) - 1))
+        self.head = nn.Sequential(
+            nn.Linear(2 * UNITS + definition_inputs, 64), nn.ReLU(), nn.Linear(64, len(BIN_WIDTHS))
+        )
 
-    def forward(self, types: Tensor, numbers: Tensor, present: Tensor) -> Tensor:
+    def forward(self, types: Tensor, numbers: Tensor, present: Tensor, from_definition: Tensor) -> Tensor:
         inputs = torch.cat([self.embedding(types), numbers, present], 2) * present  # [n, window, inputs]
         local = self.convolution(self.lstm(inputs)[0].transpose(1, 2)).relu().transpose(1, 2)  # [n, window, units]
         weights = self.score(local).masked_fill(present == 0, -1e9).softmax(1)
-        log_hazard: Tensor = self.head(torch.cat([(weights * local).sum(1), local[:, -1]], 1))
+        log_hazard: Tensor = self.head(
+            torch.cat([(weights * local).sum(1), local[:, -1], from_definition.log1p() - 1], 1)
+        )
         return log_hazard
 
 
-def attention_bilstm_cnn(exam: Exam) -> Floats:
-    recipe, vocabulary = exam.recipe, vocabulary_of(exam.log)
+class _RecentEvents:
+    def __init__(self, card: Card, windows: Windows) -> None:
+        self._trace, self._owners = RunningFeatures(card).trace(windows), windows.owners
+        self._times, self._step_rows = windows.rows["time"], np.flatnonzero(self._trace.types != NO_STEP)
+
+    def inputs(self, rows: Ints, at: Ints) -> list[Tensor]:
+        """The last WINDOW events up to each row, with how long before `at` each was."""
+        steps = np.searchsorted(self._step_rows, rows, "right")[:, None] + np.arange(-WINDOW, 0)
+        window = self._step_rows[steps.clip(min=0)]
+        present = (steps >= 0) & (self._owners[window] == self._owners[rows][:, None])
+        ago = (at[:, None] - self._times[window]).clip(min=0) / DAY
+        numbers = np.log1p(np.dstack([self._trace.events[window], ago])) / 2 - 1
+        floats = (torch.from_numpy(values).float() for values in (numbers, present[..., None]))
+        return [torch.from_numpy(self._trace.types[window]), *floats]
+
+
+def attention_bilstm_cnn(split: Split) -> Floats:
+    recipe, definition, vocabulary = split.recipe, split.definition, vocabulary_of(split.log)
     torch.manual_seed(recipe.seed)
     card = Card(
-        churn=recipe.churn, horizon_days=recipe.horizon_days, architecture=Architecture(), vocabulary=vocabulary
+        churn=recipe.churn, horizon_days=recipe.horizon_days, architecture=recipe.architecture, vocabulary=vocabulary
     )
-    examples = Examples(Model(card), exam.windows, start_of(exam.log), exam.cutoff)
-    network, owners = _BiLstmCnn(len(vocabulary.types)), exam.windows.owners
-
-    def log_hazard(rows: Ints, at: Ints) -> Tensor:
-        """From the last WINDOW events up to each row, with how long before `at` each was."""
-        steps = examples.last_step[rows][:, None] + np.arange(1 - WINDOW, 1)
-        window = examples.step_rows[steps.clip(min=0)]
-        present = (steps >= 0) & (owners[window] == owners[rows][:, None])
-        ago = (at[:, None] - examples.times[window]).clip(min=0) / DAY
-        numbers = np.log1p(np.dstack([examples.trace.events[window], ago])) / 2 - 1
-        floats = (torch.from_numpy(values.astype(np.float32)) for values in (numbers, present[..., None]))
-        result: Tensor = network(torch.from_numpy(examples.trace.types[window]), *floats)
-        return result
-
+    examples = Examples(card, split.handmade.histories.windows, start_of(split.log), split.cutoff)
+    network, recent = _BiLstmCnn(len(vocabulary.types), definition.input_count), _RecentEvents(card, examples.windows)
     rng, optimiser = np.random.default_rng(recipe.seed), torch.optim.AdamW(network.parameters(), 1e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     for _ in range(STEPS):
         drawn = examples.draw(rng, BATCH, BATCH)
-        wait, happened = torch.from_numpy(drawn.wait).float(), torch.from_numpy(drawn.happened)
+        wait, units_left = (torch.from_numpy(each).float() for each in (drawn.wait, drawn.units_left))
         optimiser.zero_grad()
-        survival_loss(log_hazard(drawn.rows, drawn.at), wait, happened).backward()
+        log_hazard = network(*recent.inputs(drawn.rows, drawn.at), torch.from_numpy(drawn.from_definition))
+        survival_loss(log_hazard, wait, torch.from_numpy(drawn.happened), units_left).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         schedule.step()
-    last_rows = exam.windows.bounds[exam.customers + 1] - 1
+
+    recent, last_rows = _RecentEvents(card, split.windows), split.windows.bounds[split.customers + 1] - 1
+    from_definition = torch.from_numpy(definition.inputs(split.facts, split.now))
     with torch.no_grad():
-        parts = np.array_split(last_rows, 1 + len(last_rows) // 4096)
-        hazard = torch.cat([log_hazard(rows, np.full_like(rows, exam.cutoff)) for rows in parts]).exp().numpy()
-    survival: Floats = np.exp(-hazard @ BIN_WIDTHS)
-    return 1 - survival if recipe.churn == "cancel" else survival
+        parts = np.array_split(np.arange(len(last_rows)), 1 + len(last_rows) // 4096)
+        hazard = torch.cat([network(*recent.inputs(last_rows[p], split.now[p]), from_definition[p]) for p in parts])
+    cumulative = hazard.exp().numpy() @ BIN_WIDTHS * split.time_left / definition.hazard_unit(split.facts)
+    return definition.risk(np.exp(-cumulative))

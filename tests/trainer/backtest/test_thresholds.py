@@ -1,0 +1,23 @@
+import pytest
+
+from churn_core.alerts.alert import RAISED
+from churn_core.monitor.context import Context
+from churn_core.monitor.replay import replay
+from churn_core.progress import unwatched
+from churn_core.times import parse_iso
+from tests.harness.events import day, log_of, shop
+from trainer.backtest.thresholds import try_thresholds
+
+
+def test_the_alerts_are_the_monitors_and_the_rule_is_as_precise_on_the_same_customers(model, monkeypatch):
+    monkeypatch.setattr("trainer.backtest.thresholds.threshold_grid", lambda _: [0.3])
+    log = log_of(shop(300, days=130, seed=4))
+    trial = try_thresholds(model, log, day(70), day(130), 0.5, None, unwatched)
+    alerts = replay(log, Context(model=model), day(70), day(130))
+    raised = [alert for alert in alerts if alert.type == RAISED and parse_iso(alert.time) < day(100)]
+    assert trial.advised.auto
+    ours, rule = trial.advised.against_rule
+    assert ours.alerts == len(raised) > 30
+    assert ours.alerts_a_week == pytest.approx(2 * len(raised) * 7 / 30)
+    assert rule.precision >= ours.precision
+    assert rule.lapses == ours.lapses

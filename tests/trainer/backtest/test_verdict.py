@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from churn_core.definitions.cancel import Cancel
+from churn_core.definitions.lapse import Lapse
+from churn_core.times import DAY
+from trainer.backtest.comparison import Predictions
+from trainer.backtest.methods import OURS
+from trainer.backtest.thresholds import AlertTrial, ThresholdResult, threshold_grid
+from trainer.backtest.verdict import verdict_of
+from trainer.evaluation.scorecard import Scorecard
+
+GOOD = Scorecard(
+    alerts=400, alerts_a_week=50, judged=400, precision=0.55, mean_risk=0.53, warning_days=20, median_days_silent=9,
+    on_schedule=0, after_limit=0, lapses=200, caught_in_time=0.9, top_fifth_caught_in_time=0.9,
+    revenue_caught_in_time=1000,
+)  # fmt: skip
+
+
+def row(threshold=0.5, rule_warning=15, **changes):
+    cards = dict.fromkeys(["all", "repeat"], replace(GOOD, **changes))
+    own_gap = replace(GOOD, warning_days=rule_warning) if rule_warning else None
+    return ThresholdResult(threshold, threshold == 0.5, cards, 30, cards, own_gap and 0.6, own_gap)
+
+
+def trial(*rows, kind=Lapse, base_rate=0.2, capacity=None):
+    return AlertTrial(kind(30 * DAY), 0, 56 * DAY, base_rate, list(rows), capacity)
+
+
+def predictions(our_noise=1.0, rate=0.3):
+    rng = np.random.default_rng(1)
+    churned = rng.random(1500) < rate
+    risks = {
+        name: 1 / (1 + np.exp(1 - churned - rng.normal(0, noise, 1500)))
+        for name, noise in ((OURS, our_noise), ("cox", 1))
+    }
+    return Predictions(np.arange(1500), np.zeros(1500, int), np.ones(1500, bool), churned, risks)
+
+
+def verdict(alerts=None, **options):
+    tested = predictions(**options)
+    return verdict_of(tested, tested.figures(tested.active, 0.5), alerts)
+
+
+def test_good_alerts_get_their_figures_first_and_no_caveat():
+    findings, caveats = verdict(trial(row()))
+    assert findings[0] == (
+        "At a threshold of 0.5 (auto), churnwatch would have sent 50 alerts a week, "
+        "and 55% of those customers then lapsed."
+    )
+    assert "90% of leavers were caught in time: at least 7 days ahead" in findings[1]
+    assert "warned sooner than the own-gap rule" in findings[2]
+    assert caveats == []
+
+
+def test_subscriptions_with_poor_precision_and_high_risks_get_plain_caveats():
+    said = verdict(trial(row(rule_warning=None, precision=0.02, mean_risk=0.06), kind=Cancel, base_rate=0.015))
+    assert "2.0% of those subscribers then cancelled within 30 days, against 1.5% of all" in said.findings[0]
+    assert said.caveats == [
+        "Most alerts were false alarms: 98% of those alerted stayed.",
+        "The alerts were little better than picking subscribers at random.",
+        "The alerts' risks were 3.0 times too high: they said 6.0% on average, and 2.0% left.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "caveat"),
+    [
+        ({"precision": 0.7}, "risks were too low"),
+        ({"rule_warning": 25}, "warned later than the own-gap rule"),
+        ({"precision": 0.65, "judged": 30}, "that may be chance"),
+        ({"caught_in_time": 0.2}, "Most leavers, 80%, got no alert in time"),
+        ({"judged": 12}, "too few to judge"),
+    ],
+)
+def test_each_shortcoming_of_the_alerts_is_a_caveat(changes, caveat):
+    (said,) = verdict(trial(row(**changes))).caveats
+    assert caveat in said
+
+
+def test_a_capacity_gives_one_threshold_and_the_verdict_is_about_that_one():
+    rows = row(), row(0.7, alerts_a_week=30, precision=0.72, mean_risk=0.7)
+    said = str(verdict(trial(*rows, capacity=40)))
+    assert said.startswith(
+        "At a threshold of 0.7, churnwatch would have sent 30 alerts a week, within your 40, and 72%"
+    )
+    assert said.count("threshold") == 1
+    assert "over your 10 a week, and no setting keeps to it" in verdict(trial(*rows, capacity=10)).caveats[0]
+
+
+def test_a_threshold_that_fits_the_capacity_only_by_alerting_late_is_not_advised():
+    said = verdict(trial(row(), row(0.7, alerts_a_week=39, caught_in_time=0.21), capacity=40))
+    assert said.findings[0].startswith("At a threshold of 0.5 (auto)")
+    assert "catches only 21% in time. Work down the list by value at risk" in said.caveats[0]
+
+
+def test_spare_capacity_is_not_filled_with_false_alarms():
+    lower = [row(t, precision=t, alerts_a_week=25 / t, revenue_caught_in_time=500 / t) for t in (0.1, 0.4)]
+    assert trial(row(), *lower, capacity=1000).advised.threshold == 0.4
+
+
+@pytest.mark.parametrize(
+    ("our_noise", "standing"), [(0.3, "clearly better than"), (1.0, "level with"), (1.5, "clearly worse than")]
+)
+def test_the_verdict_says_so_when_we_lose(our_noise, standing):
+    assert f"{standing} the best other method, cox" in str(verdict(our_noise=our_noise))
+
+
+def test_thresholds_follow_the_range_of_the_risks():
+    assert threshold_grid(0.99) == [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
+    assert threshold_grid(0.11) == [0.02, 0.04, 0.06, 0.08, 0.1, 0.12]
+    assert (predictions(rate=0.3).default_threshold, predictions(rate=0.04).default_threshold) == (0.5, 0.1)

@@ -1,0 +1,138 @@
+"""A backtest's conclusion in words: first the alerts, then the ranking."""
+
+import math
+from typing import NamedTuple
+
+from churn_core.definitions.cancel import LEAST_LIFT
+from churn_core.times import DAY
+from trainer.backtest.comparison import Figures, Predictions
+from trainer.backtest.methods import OURS
+from trainer.backtest.thresholds import POOR_PRECISION, AlertTrial, ThresholdResult
+from trainer.evaluation.scorecard import Scorecard, least_warning
+from trainer.fitting.candidates import CLEAR_AUC_GAIN
+
+FEWEST_OF_A_CLASS = 20
+FEWEST_ALERTS = 30
+POOR_CATCH = 0.5
+OFF_BY_POINTS, OFF_BY_RATIO = 0.08, 1.5
+"""Risks count as off when they miss by either of these."""
+
+
+class Verdict(NamedTuple):
+    findings: list[str]
+    caveats: list[str]
+
+    def __str__(self) -> str:
+        return " ".join([self.findings[0], *self.caveats, *self.findings[1:]])
+
+
+def percent(share: float) -> str:
+    return format(share, ".1%" if 0 < share < 0.095 else ".0%")
+
+
+def verdict_of(predictions: Predictions, figures: dict[str, Figures], trial: AlertTrial | None = None) -> Verdict:
+    ranking = _on_ranking(predictions, figures, with_risks=trial is None)
+    if trial is None:
+        return ranking
+    alerts = _on_alerts(trial)
+    return Verdict(alerts.findings + ranking.findings, alerts.caveats + ranking.caveats)
+
+
+def _on_alerts(trial: AlertTrial) -> Verdict:
+    row, card, words = trial.advised, trial.scorecard(trial.advised), trial.definition.words
+    volume = f"{card.cells()[0]} alerts a week" if card.alerts else "no alerts"
+    opening = f"At a threshold of {row.threshold:.3g}{' (auto)' * row.auto}, churnwatch would have sent {volume}"
+    caveats = []
+    if trial.capacity and row.alerts_a_week <= trial.capacity:
+        opening += f", within your {trial.capacity:g}"
+    elif trial.capacity:
+        why = "no setting keeps to it"
+        if fitting := trial.within_capacity:
+            why = f"a setting that keeps to it catches only {percent(trial.scorecard(fitting).caught_in_time)} in time"
+        caveats.append(
+            f"That is over your {trial.capacity:g} a week, and {why}. "
+            "Work down the list by value at risk, or set the policy's `min_value`."
+        )
+    if card.judged < FEWEST_ALERTS:
+        few = f"That is too few to judge: {card.judged} have a known outcome, and it takes {FEWEST_ALERTS}."
+        return Verdict([f"{opening}."], [few, *caveats])
+
+    outcome = f"{percent(card.precision)} of those {words.people} then {trial.definition.say(words.churned)}"
+    if not trial.definition.waits_for_order:
+        outcome += f", against {percent(trial.base_rate)} of all {words.people}"
+    findings = [f"{opening}, and {outcome}."]
+    if card.precision and card.lapses:
+        findings.append(
+            f"The right alerts came {card.warning_days:.0f} days ahead on average, and {percent(card.caught_in_time)} "
+            f"of leavers were caught in time: at least {least_warning(trial.definition) / DAY:g} days ahead."
+        )
+    if card.precision < POOR_PRECISION:
+        caveats.append(f"Most alerts were false alarms: {percent(1 - card.precision)} of those alerted stayed.")
+    if card.precision < LEAST_LIFT * trial.base_rate and not trial.definition.waits_for_order:
+        standing = "little" if card.precision > trial.base_rate else "no"
+        caveats.append(f"The alerts were {standing} better than picking {words.people} at random.")
+    if card.caught_in_time < POOR_CATCH:
+        caveats.append(f"Most leavers, {percent(1 - card.caught_in_time)}, got no alert in time.")
+    if off := _how_far_off(card):
+        caveats.append(off)
+    else:
+        findings.append(f"The alerts' risks were about right: they said {percent(card.mean_risk)} on average.")
+    rule = _against_own_gap_rule(row)
+    return Verdict(findings[:2] + rule.findings + findings[2:], caveats + rule.caveats)
+
+
+def _how_far_off(card: Scorecard) -> str:
+    """Empty if the risks were about right."""
+    low, high = sorted((card.mean_risk, card.precision))
+    if high - low < OFF_BY_POINTS and high < OFF_BY_RATIO * low:
+        return ""
+    times = f"{high / low:.1f} times " if low and high >= OFF_BY_RATIO * low else ""
+    by_chance = high - low < 2 * math.sqrt(card.mean_risk * (1 - card.mean_risk) / card.judged)
+    return (
+        f"The alerts' risks were {times}too {'high' if card.mean_risk > card.precision else 'low'}: "
+        f"they said {percent(card.mean_risk)} on average, and {percent(card.precision)} left."
+    ) + " With so few alerts, that may be chance." * by_chance
+
+
+def _against_own_gap_rule(row: ThresholdResult) -> Verdict:
+    ours, rule = row.against_rule
+    if row.own_gap is None or ours.judged < FEWEST_ALERTS or not ours.precision:
+        return Verdict([], [])
+    if row.own_gap_share is None:
+        return Verdict(["No setting of the own-gap rule, which needs no model, was as precise."], [])
+    lead = round(ours.warning_days) - round(rule.warning_days)
+    standing = "sooner than" if lead > 0 else "later than" if lead < 0 else "no sooner than"
+    said = (
+        f"For repeat buyers it warned {standing} the own-gap rule, which needs no model, at the same precision: "
+        f"{ours.warning_days:.0f} days ahead against {rule.warning_days:.0f}."
+    )
+    return Verdict([said], []) if lead > 0 else Verdict([], [said])
+
+
+def _on_ranking(predictions: Predictions, figures: dict[str, Figures], *, with_risks: bool) -> Verdict:
+    churned = predictions.churned[predictions.active]
+    if min(churned.sum(), (~churned).sum()) < FEWEST_OF_A_CLASS:
+        thin = (
+            f"The data is too thin to judge the methods: {churned.sum():,} of the {len(churned):,} tested left, "
+            f"and it takes at least {FEWEST_OF_A_CLASS} who did and {FEWEST_OF_A_CLASS} who did not."
+        )
+        return Verdict([thin], [])
+    ranked = sorted(figures, key=lambda name: -figures[name].auc)
+    if OURS not in figures:
+        best = f"{ranked[0]} is best, with an AUC of {figures[ranked[0]].auc:.3f}." if ranked else "No method ran."
+        return Verdict([best], ["churnwatch's model could not be fitted."] * (OURS in predictions.failures))
+    own, rate = figures[OURS], float(churned.mean())
+    said = f"It ranks a leaver above a stayer {own.auc:.0%} of the time (AUC {own.auc:.3f})"
+    if (rival := next((name for name in ranked if name != OURS), None)) and (gain := figures[rival].auc_gain):
+        how = "clearly" if abs(gain.value) >= CLEAR_AUC_GAIN else "slightly"
+        standing = f"{how} better than" if gain.low > 0 else f"{how} worse than" if gain.high < 0 else "level with"
+        said += f", {standing} the best other method, {rival} ({figures[rival].auc:.3f})"
+    verdict = Verdict([f"{said}."], ["Its ranking is too little above chance to act on."] * (own.auc < 0.6))
+    if with_risks:
+        top = percent(own.top_decile_lift * rate)
+        verdict.findings.insert(
+            0, f"Of the tenth that churnwatch ranks riskiest, {top} left, against {percent(rate)} of all."
+        )
+        if own.ece > min(OFF_BY_POINTS, rate * (OFF_BY_RATIO - 1)):
+            verdict.caveats.append(f"Its risks are off by {own.ece * 100:.1f} points on average.")
+    return verdict
