@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from churn_core.arrays import Floats
 from churn_core.model.card import Card
@@ -27,6 +28,10 @@ AUC_MARGIN, BRIER_MARGIN = 0.01, 0.005
 WORST_ECE = 0.15
 FEWEST_OF_EACH = 5
 """With fewer who churned, or fewer who did not, a ranking no better than chance may be bad luck."""
+RECENT_PERIODS = 5
+CLEAR_PATTERN = 7.0
+"""A gain in log-likelihood that four useless features give about once in a hundred times."""
+LEAST_SHARE_OF_PATTERN = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Verdict:
 
 
 def yardsticks_among(cards: Iterable[Card], candidate: Card, cutoff: int) -> list[Card]:
-    """Of earlier models, given oldest first: the latest that asks the same, and the latest that saw none of the period."""
+    """The latest model with the same definition, and the latest such that saw none of the period. Give oldest first."""
     alike = [card for card in cards if card.definition == candidate.definition]
     unseen = [card for card in alike if parse_iso(card.trained_until) <= cutoff]
     return list({card.version: card for card in (*alike[-1:], *unseen[-1:])}.values())
@@ -49,6 +54,8 @@ def judge(candidate: Model, trial: Model | None, yardsticks: list[Model], period
         return Verdict(False, "its weights or risks are not finite", {})
     if _ignores_customers(candidate, period):
         return Verdict(False, "it takes no notice of what customers do", {})
+    if _misses_the_obvious(candidate, period):
+        return Verdict(False, "it explains much less than recency and frequency alone do", {})
     if trial is None:
         return Verdict(True, "there were too few recent outcomes to test it on", {})
 
@@ -101,6 +108,28 @@ def _ignores_customers(model: Model, period: LaterPeriod) -> bool:
     chosen = np.flatnonzero(now.scored)
     differ = len(np.unique(now.facts["last_event"][chosen])) > 1
     return differ and bool(np.ptp(np.log(now.hazards(period.end, chosen)[0]), 0).max() < 1e-5)
+
+
+def _misses_the_obvious(candidate: Model, period: LaterPeriod) -> bool:
+    """Whether it explains much less of its own recent history than a logistic regression does.
+
+    One period of a small shop is too little to convict a useless model. But the candidate has seen these periods, so
+    here it gets no benefit of the doubt. Both are measured from one hazard for everyone.
+    """
+    periods = [period]
+    while len(periods) < RECENT_PERIODS and len(periods[-1].owners):
+        periods.append(periods[-1].one_before())
+    periods = [each for each in periods if len(np.unique(each.churned)) == 2]
+    if not periods:
+        return False
+    churned = np.concatenate([each.churned for each in periods])
+    flat = np.concatenate([each.flat_risk() for each in periods]).clip(1e-6, 1 - 1e-6)
+    features = np.column_stack([logit(flat), np.concatenate([each.simple_features() for each in periods])])
+    simple = LogisticRegression(max_iter=1000).fit(features, churned).predict_proba(features)[:, 1]
+    own = np.concatenate([_at_level(each.risk(candidate), each.churned.mean()) for each in periods])
+    flat_loss, simple_loss, own_loss = (log_loss(churned, risk, normalize=False) for risk in (flat, simple, own))
+    simple_gain, own_gain = flat_loss - simple_loss, flat_loss - own_loss
+    return bool(simple_gain > CLEAR_PATTERN and own_gain < LEAST_SHARE_OF_PATTERN * simple_gain)
 
 
 def _baseline(period: LaterPeriod) -> Floats:

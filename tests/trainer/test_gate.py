@@ -1,73 +1,147 @@
-import copy
+"""The gate, on synthetic shops, with models that really are worse."""
+
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 import pytest
-import torch
 
-from churn_core.model.card import Architecture
-from tests.harness.events import HORIZON_DAYS, day, log_of, shop
-from trainer.fitting.examples import Examples
+from churn_core.definitions.lapse import Lapse
+from churn_core.model.scoring import Model
+from churn_core.times import format_iso
+from churn_io.settings import Settings
+from tests.churn_core.in_memory import with_hazards_scaled
+from tests.harness.events import HORIZON_DAYS, day, event, log_of, shop
+from trainer.evaluation.later_period import LaterPeriod
+from trainer.fitting import training
 from trainer.fitting.fit import Recipe, fit
-from trainer.gate import HOLDOUT_PERCENT, judge, split_holdout
+from trainer.gate import judge, yardsticks_among
 
-RECIPE = Recipe("inactivity", HORIZON_DAYS, Architecture(recurrent=False), device="cpu")
+BRIEF = Recipe("lapse", HORIZON_DAYS, device="cpu", steps=40)
+LAST_LAYER = "head.4.weight"
+
+
+def latest_period(model, customers, seed):
+    return LaterPeriod(log_of(shop(customers, seed=seed)), day(170), day(200), model.definition)
 
 
 @pytest.fixture(scope="module")
-def shop_split():
-    return split_holdout(log_of(shop(3000, seed=11, prefix="g")))
+def period(model):
+    """Of a shop that no model here was trained on."""
+    return latest_period(model, 1500, seed=11)
 
 
-def altered(model, change, **card):
-    model = copy.deepcopy(model)
-    model.card = msgspec.structs.replace(model.card, **card)
-    with torch.no_grad():
-        change(model.network.head[-1])
-    return model
+@pytest.fixture(scope="module")
+def small_shops(model):
+    return [latest_period(model, 150, seed) for seed in range(20, 30)]
 
 
-def test_the_holdout_is_a_stable_tenth(shop_split):
-    held = set(shop_split[1].customers)
-    assert 250 < len(held) < 350
-    assert set(split_holdout(log_of(shop(500, seed=12, prefix="g")))[1].customers) == {
-        customer for customer in held if int(customer[1:]) < 500
-    }
+@pytest.fixture(scope="module")
+def shuffled_model():
+    """Trained on a history whose events were dealt out to the wrong customers."""
+    log = log_of(shop(300))
+    return fit(replace(log, owners=np.random.default_rng(0).permutation(log.owners)), day(200), BRIEF).model
 
 
-def test_a_model_trained_on_shuffled_labels_is_refused(shop_split, monkeypatch):
-    draw = Examples.draw
+def with_weights(model, change):
+    return Model(model.card, {name: change(name, weights) for name, weights in sorted(model.weights.items())})
 
-    def shuffled(self, rng, *sizes):
-        moments = draw(self, rng, *sizes)
-        order = rng.permutation(len(moments.at))
-        moments.wait[:], moments.happened[:] = moments.wait[order], moments.happened[order]
-        return moments
 
-    monkeypatch.setattr(Examples, "draw", shuffled)
-    verdict = judge(fit(shop_split[0], day(200), RECIPE).model, None, *shop_split, day(200))
+def constant(model):
+    return with_weights(model, lambda name, weights: weights * (name != LAST_LAYER))
+
+
+def inverted(model):
+    return with_weights(model, lambda name, weights: -weights if name == LAST_LAYER else weights)
+
+
+def scrambled(model):
+    rng = np.random.default_rng(0)
+    return with_weights(model, lambda name, weights: rng.permuted(weights) if name.startswith("head") else weights)
+
+
+def blind_to_complaints(model):
+    """It still reads the silence well, so only a comparison with a better model can refuse it."""
+    vocabulary = model.card.vocabulary
+    types = [name.replace("complaint", "never sent") for name in vocabulary.types]
+    return with_hazards_scaled(model, 1, vocabulary=msgspec.structs.replace(vocabulary, types=types))
+
+
+def trained_until(model, on_day, **card):
+    return with_hazards_scaled(model, 1, trained_until=format_iso(day(on_day)), **card)
+
+
+def test_what_training_gives_passes_on_a_period_that_its_trial_never_saw(monkeypatch):
+    monkeypatch.setattr(training, "recipe_for", lambda *_: BRIEF)
+    trained = training.train_model(log_of(shop(300, seed=3)), day(200), Lapse, Settings(), say=print)
+    trial, period = trained.selection.trial, trained.selection.period
+    assert (trial.card.trained_until, period.cutoff, period.end) == (format_iso(day(170)), day(170), day(200))
+    verdict = judge(trained.model, trial, [], period)
+    assert (verdict.passed, verdict.why) == (True, "on the latest 30 days, no worse than the baseline")
+    assert verdict.figures["held_out"] == len(period.owners) > 100
+
+
+@pytest.mark.parametrize("spoil", [constant, inverted, scrambled])
+@pytest.mark.parametrize("which", ["model", "inactivity_model"])
+def test_a_spoilt_model_passes_on_no_small_shop_even_as_the_first(request, which, spoil):
+    spoilt = spoil(request.getfixturevalue(which))
+    shops = [latest_period(spoilt, 150, seed) for seed in range(20, 30)]
+    assert not any(judge(spoilt, spoilt, [], period).passed for period in shops)
+
+
+def test_a_model_trained_on_a_shuffled_history_passes_on_no_small_shop(shuffled_model, small_shops):
+    assert not any(judge(shuffled_model, shuffled_model, [], period).passed for period in small_shops)
+
+
+def test_a_good_model_passes_on_small_shops_against_a_live_one_that_differs(model, small_shops):
+    live = trained_until(fit(log_of(shop(300, seed=1)), day(170), BRIEF).model, 170)
+    assert sum(judge(model, model, [live], period).passed for period in small_shops) >= 9
+
+
+def test_a_trial_that_fails_on_the_later_period_refuses_its_candidate(model, period):
+    verdict = judge(model, inverted(model), [], period)
     assert not verdict.passed
+    assert "no better than chance" in verdict.why
     assert "the baseline's" in verdict.why
 
 
-@pytest.mark.parametrize(
-    ("change", "why"),
-    [(lambda layer: layer.bias.fill_(np.nan), "not finite"), (lambda layer: layer.bias.sub_(3), "badly calibrated")],
-)
-def test_a_broken_model_is_refused(model, shop_split, change, why):
-    verdict = judge(altered(model, change), None, *shop_split, day(200))
+@pytest.mark.parametrize("live_until", [170, 199], ids=["live never saw the period", "live saw it"])
+def test_a_model_that_beats_the_baseline_is_refused_if_the_live_one_is_better(model, period, live_until):
+    worse = blind_to_complaints(model)
+    assert judge(worse, worse, [], period).passed
+    verdict = judge(worse, worse, [trained_until(model, live_until)], period)
+    assert not verdict.passed
+    assert "the live model's" in verdict.why
+
+
+def test_a_candidate_that_is_worse_than_its_own_trial_is_refused(model, period):
+    verdict = judge(blind_to_complaints(model), model, [], period)
+    assert not verdict.passed
+    assert "the trial's" in verdict.why
+
+
+@pytest.mark.parametrize(("factor", "why"), [(np.nan, "not finite"), (0.05, "badly calibrated")])
+def test_a_broken_model_is_refused(model, period, factor, why):
+    broken = with_hazards_scaled(model, factor)
+    verdict = judge(broken, broken, [], period)
     assert not verdict.passed
     assert why in verdict.why
 
 
-@pytest.mark.parametrize(("holdout_percent", "passed"), [(HOLDOUT_PERCENT, False), (0, True)])
-def test_a_live_model_is_a_yardstick_only_if_it_never_saw_the_holdout(model, shop_split, holdout_percent, passed):
-    live = altered(model, lambda layer: None, holdout_percent=holdout_percent)
-    verdict = judge(altered(model, lambda layer: layer.bias.sub_(0.7)), live, *shop_split, day(200))
-    assert (verdict.passed, "live model" in verdict.why) == (passed, not passed)
+def test_with_nothing_to_test_on_a_model_passes_unless_it_is_constant(model):
+    log = log_of([event(f"c{n}", 190 + n / 10) for n in range(50)])
+    period = LaterPeriod(log, day(170), day(200), model.definition)
+    verdict = judge(model, None, [], period)
+    assert (verdict.passed, "too few recent outcomes" in verdict.why) == (True, True)
+    assert not judge(constant(model), None, [], period).passed
 
 
-def test_a_good_model_passes_on_small_shops(model):
-    live = altered(model, lambda layer: None, holdout_percent=HOLDOUT_PERCENT)
-    shops = [split_holdout(log_of(shop(150, seed=seed, prefix=f"s{seed}-"))) for seed in range(10)]
-    assert sum(judge(model, live, *split, day(200)).passed for split in shops) >= 9
+def test_the_yardsticks_are_the_latest_model_that_asks_the_same_and_the_latest_that_never_saw_the_period(model):
+    def versions(*cards):
+        return [card.version for card in yardsticks_among(cards, model.card, day(170))]
+
+    old, unseen, newer, live = (trained_until(model, at, version=str(at)).card for at in (100, 170, 180, 199))
+    others = [msgspec.structs.replace(live, **change) for change in ({"churn": "inactivity"}, {"horizon_days": 5})]
+    assert versions(old, unseen, newer, live) == ["199", "170"]
+    assert versions(old, unseen, *others) == ["170"]
+    assert versions(*others) == []

@@ -5,6 +5,7 @@ any other customer of the same period, and misleads about the next.
 """
 
 import numpy as np
+from scipy.optimize import brentq
 
 from churn_core.arrays import Floats, Ints, Mask
 from churn_core.definitions.base import Definition
@@ -33,6 +34,19 @@ class LaterPeriod:
     def risk(self, model: Model) -> Floats:
         """The chance of churn in as much of each customer's time as was watched."""
         return self.definition.risk(Snapshot.of(model, self._windows).survival(self.cutoff, self._watched))
+
+    def flat_risk(self) -> Floats:
+        """The risks if everyone had one hazard, set to give this period's churn rate. It needs both outcomes.
+
+        Under `lapse` they differ, and rank customers well, since some have less time left than others.
+        """
+        facts, now = self._facts, np.full(len(self._facts), self.cutoff)
+        units = self._watched * (self.definition.deadline(facts, now) - now) / self.definition.hazard_unit(facts)
+
+        def risk(log_hazard: float) -> Floats:
+            return self.definition.risk(np.exp(-np.exp(log_hazard) * units))
+
+        return risk(brentq(lambda log_hazard: risk(log_hazard).mean() - self.churned.mean(), -30, 30))
 
     def simple_features(self) -> Floats:
         """Recency, frequency and the days watched."""
