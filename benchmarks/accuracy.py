@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.rig import note
+from churn_core.definitions import definition_named
+from churn_core.events.span import end_of
 from churn_core.model.snapshot import Snapshot
 from churn_core.times import parse_iso
-from churn_io.settings import Settings
+from churn_io.settings import Settings, load_settings
 from churn_io.sources.files.reading import read_files
-from churnwatch.terminal import show_table
+from churnwatch.terminal import remark, show_table
 from trainer.evaluation.intervals import calibration_error
-from trainer.evaluation.protocol import outcomes_at
+from trainer.evaluation.protocol import labels_at
 from trainer.fitting.training import train_model
 
 PROTOCOL = [
@@ -30,27 +31,29 @@ PROTOCOL = [
 ]
 
 
-def measure(file: Path, cutoff: int, settings: Settings, seeds: int) -> list[str]:
-    log = read_files([file], settings)
-    runs, served = [], set()
+COLUMNS = ["Set", "Churn", "AUC", "By seed", "ECE", "Worst ECE", "Churn rate", "Over threshold", "Seconds", "Served"]
+
+
+def measure(file: Path, cutoff: int, churn: str, settings: Settings, seeds: int) -> list[str]:
+    log, kind = read_files([file], settings), definition_named(churn)
+    runs, flagged, served = [], [], set()
     for seed in range(seeds):
         started = time.perf_counter()
-        model = train_model(log, cutoff, settings, seed=seed, say=note)
+        model = train_model(log, cutoff, kind, settings, seed=seed, say=remark).model
         seconds = time.perf_counter() - started
-        outcomes = outcomes_at(log, cutoff, model.card.horizon, model.card.churn)
-        risk, churned = (
-            Snapshot.at(model, log, cutoff).risk(cutoff)[outcomes.active],
-            outcomes.churned[outcomes.active],
-        )
+        labels = labels_at(log, cutoff, model.definition, end_of(log, orders_lead=kind.waits_for_order))
+        risk, churned = Snapshot.at(model, log, cutoff).risk(cutoff)[labels.active], labels.churned[labels.active]
         runs.append((roc_auc_score(churned, risk), calibration_error(churned, risk), seconds))
+        flagged.append(f"{np.count_nonzero(risk >= model.card.threshold):,}")
         served.add(model.card.architecture.label)
     auc, ece, seconds = np.transpose(runs)
-    spread = " ".join(f"{value:.3f}" for value in auc)
     return [
         f"{auc.mean():.3f}",
-        spread,
+        " ".join(f"{value:.3f}" for value in auc),
         f"{ece.mean():.3f}",
         f"{ece.max():.3f}",
+        f"{churned.mean():.3f}",
+        f"{' '.join(flagged)} of {len(risk):,}",
         f"{seconds.max():.0f}",
         ", ".join(sorted(served)),
     ]
@@ -60,22 +63,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments, rows = parser.parse_args(), []
     torch.set_num_threads(1)
-    rows = [
-        [
-            name,
-            churn,
-            *measure(
-                arguments.folder / f"{name}.csv.gz",
-                parse_iso(cutoff),
-                Settings(horizon=horizon, churn=churn),
-                arguments.seeds,
-            ),
-        ]
-        for name, cutoff, horizon, churn in PROTOCOL
-    ]
-    show_table(["Set", "Churn", "AUC", "By seed", "ECE", "Worst ECE", "Seconds to train", "Served"], rows)
+    for name, cutoff, horizon, churn in PROTOCOL:
+        file, settings = arguments.folder / f"{name}.csv.gz", load_settings(horizon=horizon)
+        rows.append([name, churn, *measure(file, parse_iso(cutoff), churn, settings, arguments.seeds)])
+        remark(", ".join(rows[-1]))
+    show_table(COLUMNS, rows)
 
 
 if __name__ == "__main__":

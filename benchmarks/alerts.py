@@ -18,7 +18,7 @@ from churn_core.model.snapshot import Snapshot
 from churn_core.monitor.context import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, parse_iso
-from churn_io.settings import Settings
+from churn_io.settings import load_settings
 from churn_io.sources.files.reading import read_files
 from churnwatch.terminal import remark, show_table
 from trainer.evaluation.intervals import auc, calibration_error
@@ -71,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    arguments, settings, columns = parser.parse_args(), Settings(), {}
+    arguments, settings, columns = parser.parse_args(), load_settings(), {}
     torch.set_num_threads(1)
     for name, (first, last, follow_up) in PERIODS.items():
         log, start, runs = read_files([arguments.folder / f"{name}.csv.gz"], settings), parse_iso(first), []

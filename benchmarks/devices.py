@@ -10,6 +10,8 @@ import torch
 from benchmarks.workload import HORIZON_DAYS, STREAM_START, synthetic
 from churn_core.events.window import Windows
 from churn_core.model.bundle import Bundle
+from churn_core.model.scoring import Model
+from churn_core.model.snapshot import Snapshot
 from churnwatch.terminal import show_table
 from trainer.fitting.fit import Recipe, fit
 
@@ -23,16 +25,23 @@ def best_ms(job: Callable[[], object], repeats: int) -> str:
     return f"{1000 * min(times):,.1f}"
 
 
+def last_step(model: Model, windows: Windows) -> Callable[[], object]:
+    """A job that moves each customer's state over their last event."""
+    is_last = np.isin(np.arange(len(windows.rows)), windows.bounds[1:] - 1)
+    earlier, last = Snapshot.of(model, windows.where(~is_last)), windows.where(is_last)
+    return lambda: model.step(earlier.states.copy(), earlier.facts, last)
+
+
 def main() -> None:
     torch.set_num_threads(1)
     history = synthetic(20_000, 100).history
     windows, rows = Windows.of(history), []
     for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
-        train = partial(fit, history, STREAM_START, Recipe("inactivity", HORIZON_DAYS, device=device))
+        train = partial(fit, history, STREAM_START, Recipe("lapse", HORIZON_DAYS, device=device))
         model, cells = Bundle.of(train().model, 0).load(device), []
         for size in (50, 5000):
             some = windows.take(np.arange(len(windows) - size, len(windows)))
-            cells.append(best_ms(partial(model.advance, model.states_of(some), some, some.lengths - 1), 20))
+            cells.append(best_ms(last_step(model, some), 20))
         name = torch.cuda.get_device_name() if device == "cuda" else "CPU, one thread"
         rows.append([name, *cells, best_ms(partial(model.states_of, windows), 3), best_ms(train, 1)])
     show_table(["Milliseconds", "Step 50", "Step 5,000", f"Recompute {len(windows):,}", "Fit"], rows)
