@@ -123,7 +123,8 @@ class Definition(ABC):
 
     def silence_counts_from(self, facts: Structs) -> Ints:
         """Before this moment only an interaction can raise an alert."""
-        return np.maximum(usual_gap_ends(facts), facts["last_order"] + self.quiet)
+        counts_from: Ints = np.maximum(usual_gap_ends(facts), facts["last_order"] + self.quiet)
+        return counts_from
 
     def raises_until(self, facts: Structs) -> Ints | int:
         return FOREVER

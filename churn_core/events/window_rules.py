@@ -323,7 +323,7 @@ def _flag_ignored(window: Structs, joined_at: int) -> None:
         row = window[i]
         row["ignored"] = row["time"] < erased_before and (row["kind"] == INTERACTION or row["kind"] == CONTACT)
         if not row["ignored"]:
-            slot = np.int64((row["id"] >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32))
+            slot = int(np.int64((row["id"] >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32)))
             while slots[slot] >= 0 and window[slots[slot]]["id"] != row["id"]:
                 slot = slot + 1 if slot + 1 < len(slots) else 0
             row["ignored"] = slots[slot] >= 0

@@ -47,7 +47,7 @@ def counterfactuals(card: Card, windows: Windows, facts: Structs, now: Ints) -> 
 
 
 def _no_silence(card: Card, windows: Windows, facts: Structs, now: Ints) -> Counterfactual:
-    """All that followed the last order (for subscribers, their last activity) comes at once, and they are scored then."""
+    """They are scored at their last order (a subscriber's last activity), with all that followed it moved there."""
     by_orders = card.definition.waits_for_order
     began = facts["last_order" if by_orders else "last_event"]
     rows, standing = windows.rows.copy(), standings(card.definition, facts, now)
@@ -93,7 +93,7 @@ def _usual_basket(windows: Windows, orders: Ints, last: Ints) -> Counterfactual:
 
 
 def _steady_orders(windows: Windows, orders: Ints, last: Ints, now: Ints, horizon: int) -> Counterfactual:
-    """Copies of the last order, at quarters of a horizon before it, make up the number."""
+    """Copies of the last order, a quarter of a horizon apart, bring them up to STEADY_ORDERS."""
     times, owners, span = windows.rows["time"], windows.owners, RECENT_HORIZONS * horizon
     # Whoever has been silent for the whole span is judged by the span that ended with their last order.
     long_gone, until = times[last] < now[owners[last]] - span, now.copy()

@@ -17,7 +17,8 @@ from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
 from churn_core.times import format_iso
 
-MOST = 3
+MOST_SHOWN = 3
+"""Of reasons, and of attended events."""
 LEAST_EFFECT = 0.005
 
 
@@ -37,19 +38,19 @@ def explain(snapshot: Snapshot, windows: Windows, now: Ints) -> list[Explanation
     """One for each window, given its snapshot as of `now`. All of them are scored together, fact by fact."""
     windows = windows.where(~windows.rows["ignored"] & (windows.rows["time"] < now[windows.owners]))
     risk = snapshot.risk(now)
-    trials = [*_histories(snapshot, windows, now), *_traits(snapshot, now)]
-    effects, places = np.full((len(now), len(trials)), -np.inf), np.zeros((len(now), len(trials)), np.int64)
-    for column, trial in enumerate(trials):
-        effects[trial.customers, column] = risk[trial.customers] - trial.risk
-        places[trial.customers, column] = np.arange(len(trial.customers))
+    changes = [*_histories(snapshot, windows, now), *_traits(snapshot, now)]
+    effects, places = np.full((len(now), len(changes)), -np.inf), np.zeros((len(now), len(changes)), np.int64)
+    for column, change in enumerate(changes):
+        effects[change.customers, column] = risk[change.customers] - change.risk
+        places[change.customers, column] = np.arange(len(change.customers))
     reasons = [
         [
-            Reason(trials[column].fact, trials[column].describe(place[column]), round(effect[column], 4))
+            Reason(changes[column].fact, changes[column].describe(place[column]), round(effect[column], 4))
             for rank, column in enumerate(columns)
             if rank == 0 or effect[column] >= LEAST_EFFECT
         ]
         for columns, effect, place in zip(
-            np.argsort(-effects, 1)[:, :MOST].tolist(), effects.tolist(), places.tolist(), strict=True
+            np.argsort(-effects, 1)[:, :MOST_SHOWN].tolist(), effects.tolist(), places.tolist(), strict=True
         )
     ]
     return list(map(Explanation, reasons, _most_attended(snapshot.model, windows)))
@@ -79,7 +80,7 @@ def _histories(snapshot: Snapshot, windows: Windows, now: Ints) -> Iterator[_Cha
 def _most_attended(model: Model, windows: Windows) -> list[list[Attended]]:
     weights, owners = model.attention(windows), windows.owners
     order = np.lexsort((-weights, owners))
-    top = order[(np.arange(len(order)) - windows.bounds[owners] < MOST) & (weights[order] > 0)]
+    top = order[(np.arange(len(order)) - windows.bounds[owners] < MOST_SHOWN) & (weights[order] > 0)]
     names = {type_code(name): name for name in model.card.vocabulary.types}
     attended: list[list[Attended]] = [[] for _ in range(len(windows))]
     rows = windows.rows[["time", "name"]][top].tolist()

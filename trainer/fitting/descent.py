@@ -12,7 +12,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from churn_core.arrays import Floats
 from churn_core.model.card import BIN_EDGES, Card
 from churn_core.model.features import LIFETIME_TOTALS
-from churn_core.model.network import Network
+from churn_core.model.network import Network, Scale
 from churn_core.model.scoring import Model
 from churn_core.progress import Progress
 from churn_core.times import DAY
@@ -56,7 +56,7 @@ class _LossRunner:
         self._card, self.examples, self._tensor = card, examples, partial(torch.as_tensor, device=device)
         self._trace = [self._tensor(column) for column in examples.trace]
         self._carries = torch.zeros(len(examples.piece_starts), card.architecture.carry_width, device=device)
-        self._unreached, self._their_pasts = examples.unreached_pasts()
+        self._unreached, self._unreached_pasts = examples.unreached_pasts()
 
     def loss(self, network: Network, moments: Moments) -> Tensor:
         log_hazard = network(self._memory(network, moments), *self._head_inputs(moments))
@@ -67,7 +67,7 @@ class _LossRunner:
         """Work out the carries that no drawn piece hands on."""
         if len(self._unreached):
             model = Model(self._card, weights_of(network))
-            carries = model.states_of(self._their_pasts)[:, model.features.width :]
+            carries = model.states_of(self._unreached_pasts)[:, model.features.width :]
             self._carries[self._tensor(self._unreached)] = self._tensor(carries)
 
     def fit_scales(self, network: Network, moments: Moments) -> None:
@@ -76,7 +76,7 @@ class _LossRunner:
         network.scale_events.fit(self._trace[1][steps])
         network.scale_steps.fit(self._trace[2][steps, : len(network.rates)])
         network.scale_sums.fit(network.age(*self._head_inputs(moments)[:2]))
-        if self._card.definition.input_count:
+        if isinstance(network.scale_definition, Scale):
             network.scale_definition.fit(self._tensor(moments.from_definition))
         if not self._card.definition.uses_lifetime_totals:
             network.scale_steps.gain[LIFETIME_TOTALS] = network.scale_sums.gain[LIFETIME_TOTALS] = 0

@@ -67,17 +67,17 @@ def as_served(histories: Windows, stretches: Structs) -> tuple[Windows, Structs]
 def _rows_before_eviction(histories: Windows) -> Ints:
     """How many of each history's first rows a window holds whole. Old values of traits make no difference."""
 
-    def fit(chosen: Ints, lengths: Ints) -> Mask:
+    def are_whole(chosen: Ints, lengths: Ints) -> Mask:
         some = histories.take(chosen, lengths)
         before, after = (each.where(each.rows["kind"] != TRAIT).lengths for each in (some, some.with_rules()))
         same: Mask = before == after
         return same
 
     high = histories.lengths
-    low = np.where(fit(np.arange(len(high)), high), high, 0)
+    low = np.where(are_whole(np.arange(len(high)), high), high, 0)
     while len(unsure := np.flatnonzero(high - low > 1)):
         middle = (low + high)[unsure] // 2
-        fits = fit(unsure, middle)
+        fits = are_whole(unsure, middle)
         low[unsure[fits]], high[unsure[~fits]] = middle[fits], middle[~fits]
     return low
 

@@ -20,8 +20,8 @@ class StatedEvidence:
     def risk_at(self, chosen, times):
         return self.risk_on(times)
 
-    def risk_without_interactions(self, chosen):
-        return np.full(len(chosen), self.without_interactions)
+    def effect_of_interactions(self, chosen):
+        return self.risk_on(np.full(len(chosen), day(0))) - self.without_interactions
 
 
 def one(dtype, fields):

@@ -1,5 +1,6 @@
 import json
 from types import SimpleNamespace
+from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -8,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from churn_core.errors import BadEvent
-from churn_core.events.log import LogBuilder
+from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import decode
 from churn_core.events.rows import CANCEL, ORDER, REFUND, SIGNUP
 from churn_core.times import parse_iso
 from churn_io.settings import Settings
-from churn_io.sources.topics import read_records
+from churn_io.sources.plain import PlainReader
+from churn_io.sources.topics import TopicReader
 
 NOW = parse_iso("2026-03-02")
 MOMENT = 1_772_357_400_000  # 2026-03-01T09:30:00Z
@@ -130,10 +132,11 @@ OPTIONAL = {
 def test_reading_plain_events_by_the_column_changes_nothing(events):
     fetched = {TopicPartition("interactions", 0): [SimpleNamespace(value=json.dumps(e).encode()) for e in events]}
 
-    def outcome(**settings):
-        log, rejected = read_records(fetched, Settings(**settings), NOW)
+    def outcome():
+        log, rejected = TopicReader(Settings()).read(fetched, NOW)
         rows = sorted((log.customers[owner], row.tobytes()) for owner, row in zip(log.owners, log.rows, strict=True))
-        return rows, [(record.value, error.reason) for record, error in rejected]
+        return rows, [(record.value, error.reason) for _, record, error in rejected]
 
-    # Any mapping sends every message the general way.
-    assert outcome() == outcome(mapping={"type:unused": ""})
+    with patch.object(PlainReader, "read", return_value=(EventLog.empty(), list(range(len(events))))):
+        one_by_one = outcome()
+    assert outcome() == one_by_one
