@@ -7,6 +7,7 @@ from benchmarks.rig import loaded_site, produce
 from benchmarks.throughput import time_worker
 from benchmarks.workload import Workload, synthetic
 from churn_core.model.bundle import Bundle
+from churn_io.bundles import read_bundle, write_bundle
 from churn_io.clock import wall_clock
 from churnwatch.terminal import show_table
 
@@ -29,9 +30,9 @@ def main() -> None:
             assert console.get(f"/{query}")[0] == 200
             figures[f"console_{name}_ms"] = round(1000 * (time.perf_counter() - started))
 
-        model = Bundle.read(site.folder / "model").load()
-        model.network.head[-1].bias.data -= 0.01
-        Bundle.of(model, wall_clock()).write(site.folder / "next")
+        model = read_bundle(site.folder / "model").load()
+        model.weights["head.4.bias"] = model.weights["head.4.bias"] - 0.01
+        write_bundle(Bundle.of(model, wall_clock()), site.folder / "next")
         site.publish(site.folder / "next")
         started, sent, worst_lag = time.perf_counter(), EVENTS, 0
         while (status := site.status()).swap_pending:

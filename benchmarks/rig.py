@@ -10,14 +10,17 @@ from pathlib import Path
 import torch
 
 from benchmarks.workload import Workload
+from churn_core.events.feed import complete_until
 from churn_core.model.bundle import Bundle
+from churn_io.bundles import write_bundle
 from churn_io.clock import wall_clock
+from churn_io.monitor.live import LiveModel
 from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.sending import Outgoing
 from tests.harness.broker import Broker
 from tests.harness.installation import Installation
 from trainer.fitting.fit import Recipe, fit
-from trainer.history.backfill import Backfill, complete_until
+from trainer.history.backfill import backfill, move_clock_after_import
 
 
 def note(text: str) -> None:
@@ -47,17 +50,16 @@ def empty_site() -> Iterator[Installation]:
 
 
 @contextmanager
-def loaded_site(workload: Workload) -> Iterator[Installation]:
+def loaded_site(workload: Workload, churn: str = "lapse") -> Iterator[Installation]:
     with empty_site() as site:
         note(f"Training on, and loading, {len(workload.history):,} events of history")
-        until = complete_until(workload.history, "inactivity")
-        model = fit(workload.history, until, Recipe("inactivity", workload.horizon_days, device="cpu")).model
-        Bundle.of(model, wall_clock()).write(site.folder / "model")
+        until = complete_until(workload.history, wall_clock(), orders_only=True)
+        model = fit(workload.history, until, Recipe(churn, workload.horizon_days, device="cpu")).model
+        write_bundle(Bundle.of(model, wall_clock()), site.folder / "model")
         site.store.control.create()
         site.publish(site.folder / "model")
-        backfill = Backfill(site.store, site.settings, until)
-        backfill.load(workload.history)
-        backfill.finish()
+        backfill(live := LiveModel(site.store, site.settings), workload.history, until)
+        move_clock_after_import(live, until)
         note("Letting a worker send the first scores")
         worker = site.worker()
         site.settle(900)

@@ -7,10 +7,11 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.peers.meter import STUCK
+from benchmarks.peers.meter import BATCH, STUCK
 from benchmarks.rig import copy_state, cpu_seconds, loaded_site, note, produce, redis_cpu_seconds
 from benchmarks.workload import Workload, real_journey, synthetic
 from churnwatch.terminal import show_table
+from stream_app.worker.fetches import MOST_RECORDS
 from tests.harness.installation import Installation, Service
 
 CHUNK = 25_000
@@ -32,6 +33,8 @@ def time_worker(site: Installation, worker: Service, workload: Workload) -> dict
         cpu_seconds(worker.process.pid),
         redis_cpu_seconds(site),
         worker.metric("churnwatch_alerts_total"),
+        worker.metric("churnwatch_alerts_total", kind="raised"),
+        worker.metric("churnwatch_checks_total"),
     )
     for start in range(chunk, len(workload.stream), chunk):
         produce(site, workload.stream[start : start + chunk])
@@ -42,6 +45,8 @@ def time_worker(site: Installation, worker: Service, workload: Workload) -> dict
         "events_per_cpu_second": events / (cpu_seconds(worker.process.pid) - before[0]),
         "events_per_redis_cpu_second": events / (redis_cpu_seconds(site) - before[1]),
         "alerts": worker.metric("churnwatch_alerts_total") - before[2],
+        "raises": worker.metric("churnwatch_alerts_total", kind="raised") - before[3],
+        "timer_checks": worker.metric("churnwatch_checks_total") - before[4],
         "peak_megabytes": int(memory) / 1024,
     }
     if held := site.status().held:
@@ -75,7 +80,7 @@ def time_peer(site: Installation, name: str, events: int) -> float:
         str(events // 10),
         str(events),
     ]
-    env = site.environment({"group": name}) | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    env = site.environment({"group": name}) | {"PYTHONPATH": str(Path(__file__).parents[1]), BATCH: str(MOST_RECORDS)}
     for _ in range(4):
         done = subprocess.run(command, env=env, cwd=site.folder, stdout=subprocess.PIPE, timeout=600)
         if done.returncode != STUCK:
@@ -90,6 +95,7 @@ def main() -> None:
     parser.add_argument("--customers", type=int, default=100_000)
     parser.add_argument("--events", type=int, default=300_000, help="At least 50,000, for a steady reading.")
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument("--churn", choices=["lapse", "inactivity"], default="lapse")
     parser.add_argument("--journey", action="store_true", help="Use the real Complete Journey log.")
     arguments = parser.parse_args()
     if arguments.events < 50_000:
@@ -97,7 +103,7 @@ def main() -> None:
 
     workload = real_journey() if arguments.journey else synthetic(arguments.customers, arguments.events)
     events = len(workload.stream)
-    with loaded_site(workload) as site:
+    with loaded_site(workload, arguments.churn) as site:
         for name in {PAUSED} | set(SHARING_STATE) & set(arguments.peers):
             copy_state(site, name)
         worker = time_worker(site, service := site.worker(), workload)
@@ -108,6 +114,8 @@ def main() -> None:
             note(f"So far: {rates}")
             rates[name] = time_peer(site, name, min(PEERS[name] or events, events))
 
+    together = round(1 / (1 / rates["worker"] + 1 / worker["events_per_redis_cpu_second"]))
+    worker["events_per_cpu_second_with_redis"] = together
     if arguments.json:
         print(json.dumps({"events_per_cpu_second": rates, "worker": worker}))
         return

@@ -1,4 +1,4 @@
-"""A synthetic shop with skewed activity: a history, and the stream that follows it."""
+"""A synthetic shop with skewed activity and customers who leave: a history, and the stream that follows it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +18,11 @@ TYPES = {"order": 0.3, "page_view": 0.45, "search": 0.15, "add_to_cart": 0.1}
 DUPLICATES, LATE = 0.01, 0.03
 HISTORY_DAYS, HORIZON_DAYS = 60, 14
 STREAM_START = parse_iso("2025-06-01")
+MEAN_STAY = 200 * DAY
+LOYAL_SHARE = 0.005
+"""The busiest customers never leave, so that the skew stays as it is."""
+COMPLAINT, COMPLAINING_SHARE = "complaint", 0.5
+"""This share of leavers complain as they go, and nobody else does."""
 
 
 @dataclass(frozen=True)
@@ -27,25 +32,46 @@ class Workload:
     horizon_days: int = HORIZON_DAYS
 
 
+def name_of(number: int) -> str:
+    return f"customer-{number:07}"
+
+
+def leaving_times(customers: int) -> np.ndarray:
+    stays = np.random.default_rng(4).exponential(MEAN_STAY, customers).astype(np.int64)
+    stays[: int(LOYAL_SHARE * customers)] = 100 * MEAN_STAY
+    return STREAM_START - HISTORY_DAYS * DAY + DAY + stays
+
+
 def messages(customers: int, count: int, start: int, length: int, seed: int) -> Iterator[tuple[int, Message]]:
-    rng = np.random.default_rng(seed)
+    """In time order. An event that falls to someone who has left is drawn again."""
+    rng, leaves = np.random.default_rng(seed), leaving_times(customers)
     weights = np.arange(1, customers + 1) ** -ZIPF
-    who = rng.choice(customers, count, p=weights / weights.sum())
-    times = start + np.sort(rng.integers(0, length, count))
+    complainers = np.flatnonzero(
+        (leaves >= start) & (leaves < start + length) & (rng.random(customers) < COMPLAINING_SHARE)
+    )
+    times, who = start + rng.integers(0, length, count), np.zeros(count, np.int64)
+    gone = np.arange(count)
+    while len(gone):
+        who[gone] = rng.choice(customers, len(gone), p=weights / weights.sum())
+        gone = gone[times[gone] >= leaves[who[gone]]]
     types, amounts = rng.choice(len(TYPES), count, p=list(TYPES.values())), rng.gamma(3, 15, count).round(2)
-    names = list(TYPES)
-    for number in range(count):
+    some = slice(len(complainers := complainers[:count]))
+    who[some], times[some], types[some] = complainers, leaves[complainers], len(TYPES)
+    names = [*TYPES, COMPLAINT]
+    for number in np.argsort(times).tolist():
         at, kind = int(times[number]), names[types[number]]
         basket = (float(amounts[number]), 1.0 + number % 4) if kind == "order" else (None, None)
-        yield at, Message(f"customer-{who[number]:07}", at, kind, f"event-{seed}-{number:09}", *basket)
+        yield at, Message(name_of(who[number]), at, kind, f"event-{seed}-{number:09}", *basket)
 
 
 def synthetic(customers: int, events: int, history_each: int = 20) -> Workload:
     """Everyone has ordered once. Beyond that, the stream keeps the pace and the skew of the history."""
     length, builder = HISTORY_DAYS * DAY, LogBuilder(wall_clock())
-    first_orders = np.random.default_rng(0).integers(STREAM_START - length, STREAM_START, customers)
+    first_orders = np.random.default_rng(0).integers(
+        STREAM_START - length, leaving_times(customers).clip(max=STREAM_START)
+    )
     for number, at in enumerate(first_orders.tolist()):
-        builder.add(Message(f"customer-{number:07}", at, "order", f"first-{number}", 40.0, 1.0))
+        builder.add(Message(name_of(number), at, "order", f"first-{number}", 40.0, 1.0))
     past = customers * (history_each - 1)
     for _, message in messages(customers, past, STREAM_START - length, length, seed=1):
         builder.add(message)

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.protocol.metadata import MetadataRequest
 
 from churn_core.errors import UserError
 from churn_io.settings import Settings
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 LARGEST_DEAD_LETTER = 16 * 2**20
 _METADATA_AGE_SECONDS = 1.0
+_ALL_METADATA_AGE_MS = 24 * 3600 * 1000
+_STALL_SECONDS = 30
 _CLOSING_SECONDS = 0.5
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
@@ -73,6 +76,23 @@ def new_consumer(settings: Settings, *topics: str, **options: Any) -> AIOKafkaCo
     return AIOKafkaConsumer(*topics, **connection(settings), **{**defaults, "metadata_max_age_ms": 10_000, **options})
 
 
+async def read_between(settings: Settings, starts: Offsets, ends: Offsets) -> AsyncIterator[list[ConsumerRecord]]:
+    """The records up to these ends, a fetch at a time. A partition with no start is read from its beginning."""
+    if not (ends := {TopicPartition(*p): end for p, end in ends.items() if starts.get(p, 0) != end}):
+        return
+    async with started(new_consumer(settings, fetch_max_wait_ms=20), settings) as consumer:
+        consumer.assign(list(ends))
+        for partition in ends.keys() & starts.keys():
+            consumer.seek(partition, starts[partition])
+        heard_at = time.monotonic()
+        while await unread(consumer, ends):
+            if fetched := await consumer.getmany(timeout_ms=100):
+                yield [record for records in fetched.values() for record in records]
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at > _STALL_SECONDS:
+                raise errors.KafkaTimeoutError("the topics stopped answering")
+
+
 def new_producer(settings: Settings, **options: Any) -> AIOKafkaProducer:
     defaults = {"enable_idempotence": True, "acks": "all", "max_batch_size": 256 * 1024}
     return AIOKafkaProducer(**connection(settings), **{**defaults, **options})
@@ -98,21 +118,21 @@ class Topics:
 
     def __init__(self, settings: Settings, admin: AIOKafkaAdminClient, reader: AIOKafkaConsumer) -> None:
         self._settings, self._admin, self._reader = settings, admin, reader
-        self._known: dict[str, int] = {}
-        self._described_at = 0.0
+        self._known: dict[tuple[str, ...], tuple[float, dict[str, int]]] = {}
 
     @staticmethod
     @asynccontextmanager
     async def open(settings: Settings) -> AsyncIterator["Topics"]:
         async with (
-            started(AIOKafkaAdminClient(**connection(settings)), settings) as admin,
+            started(
+                AIOKafkaAdminClient(**connection(settings), metadata_max_age_ms=_ALL_METADATA_AGE_MS), settings
+            ) as admin,
             started(new_consumer(settings, isolation_level="read_uncommitted"), settings) as reader,
         ):
             yield Topics(settings, admin, reader)
 
-    async def create_missing(self, names: Iterable[str]) -> None:
-        existing = await self._admin.list_topics()
-        wanted = [self._new_topic(name) for name in names if name not in existing]
+    async def create_missing(self, names: Collection[str]) -> None:
+        wanted = [self._new_topic(name) for name, count in (await self._describe(names)).items() if not count]
         if not wanted:
             return
         for name, code, *detail in (await self._admin.create_topics(wanted)).topic_errors:
@@ -125,23 +145,27 @@ class Topics:
     async def delete(self, names: Iterable[str]) -> None:
         await self._admin.delete_topics(list(names))
 
-    async def partitions(self, names: Iterable[str]) -> list[TopicPartition]:
+    async def partitions(self, names: Collection[str]) -> list[TopicPartition]:
         """A topic that does not exist has none."""
-        if time.monotonic() - self._described_at > _METADATA_AGE_SECONDS or not self._known.keys() >= set(names):
-            # Asking for all topics never makes the broker create one.
-            self._known = {t["topic"]: len(t["partitions"]) for t in await self._admin.describe_topics()}
-            self._described_at = time.monotonic()
-        return [TopicPartition(name, index) for name in names for index in range(self._known.get(name, 0))]
+        described_at, counts = self._known.get(tuple(names), (0.0, {}))
+        if time.monotonic() - described_at > _METADATA_AGE_SECONDS or not all(counts.values()):
+            _, counts = self._known[tuple(names)] = time.monotonic(), await self._describe(names)
+        return [TopicPartition(name, index) for name in names for index in range(counts[name])]
 
-    async def ends(self, names: Iterable[str]) -> Offsets:
+    async def _describe(self, names: Collection[str]) -> dict[str, int]:
+        # The client's own `describe_topics` would let the broker create them, with the broker's defaults.
+        reply = await self._admin._send_request(MetadataRequest(list(names), allow_auto_topic_creation=False))
+        return {topic["topic"]: len(topic["partitions"]) for topic in reply.to_object()["topics"]}
+
+    async def ends(self, names: Collection[str]) -> Offsets:
         partitions = await self.partitions(names)
         return dict(await self._reader.end_offsets(partitions)) if partitions else {}
 
-    async def starts(self, names: Iterable[str]) -> Offsets:
+    async def starts(self, names: Collection[str]) -> Offsets:
         partitions = await self.partitions(names)
         return dict(await self._reader.beginning_offsets(partitions)) if partitions else {}
 
-    async def committed(self, group: str, names: Iterable[str]) -> Offsets:
+    async def committed(self, group: str, names: Collection[str]) -> Offsets:
         partitions = await self.partitions(names)
         async with started(new_consumer(self._settings, group_id=group), self._settings) as member:
             offsets = {partition: await member.committed(partition) for partition in partitions}

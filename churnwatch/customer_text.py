@@ -1,18 +1,28 @@
 """One customer, for a terminal."""
 
+from churn_core.definitions import definition_named
 from churn_core.explain.detail import CustomerDetail
 
 EVENTS_SHOWN = 12
+
+
+def risk_in_words(detail: CustomerDetail) -> str:
+    return definition_named(detail.churn).words.risk.format(days=f"{detail.horizon_days:g}")
 
 
 def describe(detail: CustomerDetail) -> str:
     lines = [f"Customer {detail.customer_id}, at {detail.at}", detail.standing]
     if detail.risk is not None:
         rank = f", above {detail.percentile}% of active customers" if detail.percentile is not None else ""
-        lines += ["", f"Risk {detail.risk:.1%} over {detail.horizon_days:g} days{rank}."]
+        lines += [
+            "",
+            f"Stage: {detail.stage}. Risk {detail.risk:.1%}{rank}.",
+            f"That is the chance that they {risk_in_words(detail)}.",
+        ]
+        lines += [f"Their limit is {detail.lapses_at[:10]}."] if detail.lapses_at else []
         lines += [f"  {100 * reason.effect:+3.0f} points  {reason.text}" for reason in detail.reasons]
         if detail.expected_next_order:
-            lines.append(f"If they order in that time, expect it about {detail.expected_next_order}.")
+            lines.append(f"They are more likely than not to order by {detail.expected_next_order}.")
         lines += ["", "Survival"]
         lines += [
             f"  day {day:5.1f}  {chance:4.0%}  {'#' * round(40 * chance)}" for day, chance in detail.survival[::4]

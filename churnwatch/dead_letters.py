@@ -10,7 +10,7 @@ from aiokafka import ConsumerRecord, TopicPartition
 from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
-from churn_io.sources.topics import read_records
+from churn_io.sources.topics import TopicReader
 
 
 @dataclass
@@ -23,20 +23,16 @@ class Tally:
 async def _letters(settings: Settings) -> AsyncIterator[ConsumerRecord]:
     async with kafka.Topics.open(settings) as topics:
         ends = await topics.ends([settings.dead_letter_topic])
-    if ends:
-        async with kafka.started(kafka.new_consumer(settings, fetch_max_wait_ms=100), settings) as consumer:
-            consumer.assign(list(ends))
-            while await kafka.unread(consumer, ends):
-                for records in (await consumer.getmany(timeout_ms=200)).values():
-                    for record in records:
-                        yield record
+    async for records in kafka.read_between(settings, {}, ends):
+        for record in records:
+            yield record
 
 
 async def review(settings: Settings, reason: str | None, *, resend: bool, export: BinaryIO | None) -> dict[str, Tally]:
     """Only what today's settings can read is sent again, so nothing goes round in circles."""
     tallies: dict[str, Tally] = {}
     seen, receipts = set(), set()
-    producer = kafka.new_producer(settings)
+    producer, reader = kafka.new_producer(settings), TopicReader(settings)
     async with kafka.started(producer, settings):
         async for letter in _letters(settings):
             headers = {name: (value or b"").decode(errors="replace") for name, value in letter.headers}
@@ -51,10 +47,7 @@ async def review(settings: Settings, reason: str | None, *, resend: bool, export
             tally.count += 1
             tally.latest = "{}[{}]@{}: {}".format(*origin, headers.get("detail", ""))
             source = TopicPartition(origin[0], 0)
-            if (
-                source.topic in settings.source_topics
-                and not read_records({source: [letter]}, settings, wall_clock())[1]
-            ):
+            if source.topic in settings.source_topics and not reader.read({source: [letter]}, wall_clock())[1]:
                 tally.readable_now += 1
                 if resend:
                     receipts.add(await producer.send(source.topic, letter.value, letter.key or None))

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from churn_core.alerts.alert import Alert
-from churn_core.alerts.scores import BandChange
+from churn_core.alerts.scores import ScoreChange
 from churn_core.errors import REASONS
 from churn_core.events.message import Message
 from churn_io.settings import Settings
@@ -51,7 +51,7 @@ def json_schemas() -> dict[str, dict[str, Any]]:
     return {
         "event": schema_of(Message) | {"required": ["customer_id", "timestamp"]},
         "alert": schema_of(Alert),
-        "score": schema_of(BandChange),
+        "score": schema_of(ScoreChange),
         "dead_letter": _DEAD_LETTER_HEADERS,
     }
 

@@ -2,46 +2,49 @@
 
 import csv
 from collections.abc import Iterable
-from typing import NamedTuple, TextIO
-
-import numpy as np
+from operator import attrgetter
+from typing import TextIO
 
 from churn_core.errors import UserError
-from churn_core.model.snapshot import Snapshot
-from churn_core.times import DAY, NEVER, format_iso
+from churn_core.events.log import EventLog
+from churn_core.model.scoring import Model
+from churn_core.monitor.context import Context
+from churn_core.monitor.replay import customers_at
+from churn_core.monitor.table import Row, rows_of
+from churn_core.times import NEVER
 from churn_io.monitor.live import LiveModel
-from churn_io.monitor.transaction import read, read_all
-from churn_io.settings import Settings
-from churn_io.store import Store
+from churn_io.monitor.transaction import PAGE, pages_of_ids, read
+
+COLUMNS = (
+    *("customer_id", "risk", "orders", "last_order_at", "days_since_last_order", "usual_spend", "value_at_risk"),
+    *("stage", "lapses_at", "usual_gap_days", "reason"),
+)
 
 
-class Score(NamedTuple):
-    customer_id: str
-    risk: float
-    orders: int
-    last_order_at: str
-    days_since_last_order: int | None
-    usual_spend: float
-    value_at_risk: float
+def file_scores(log: EventLog, model: Model, at: int) -> list[Row]:
+    context = Context(model=model)
+    chunks = (customers_at(part, context, at) for part in log.in_chunks(PAGE))
+    return _riskiest_first(row for customers in chunks for row in rows_of(customers, context, at))
 
 
-def scores_of(customers: list[str], snapshot: Snapshot, at: int) -> list[Score]:
-    chosen = np.flatnonzero(snapshot.scored)
-    facts = snapshot.facts[["orders", "last_order", "usual_spend"]][chosen].tolist()
-    return [
-        Score(
-            customers[index],
-            risk,
-            orders,
-            "" if last_order == NEVER else format_iso(last_order),
-            None if last_order == NEVER else (at - last_order) // DAY,
-            spend,
-            risk * spend,
-        )
-        for index, risk, (orders, last_order, spend) in zip(
-            chosen.tolist(), snapshot.risk(at, chosen).tolist(), facts, strict=True
-        )
-    ]
+def stored_scores(live: LiveModel, at: int | None, *, at_risk: bool) -> list[Row]:
+    store, context = live.store, live.context()
+    context.require_model()
+    if at is None and context.clock == NEVER and store.customers.census(NEVER).customers:
+        raise UserError("The stream clock has not started, as too few orders have been read. Give --at TIME.")
+    moment, pages = at or context.clock, pages_of_ids(store)
+    if at_risk:
+        listed = list(dict(store.at_risk.by_spend()))
+        pages = (listed[start : start + PAGE] for start in range(0, len(listed), PAGE))
+    return _riskiest_first(
+        row
+        for ids in pages
+        for row in read(store, ids, context, lambda customers: rows_of(customers, context, moment, only_listed=at_risk))
+    )
+
+
+def _riskiest_first(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: (-row.risk, row.customer_id))
 
 
 def as_text(cell: str) -> str:
@@ -50,32 +53,10 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if risky else cell
 
 
-def write_scores(scores: Iterable[Score], out: TextIO) -> None:
+def write_scores(rows: Iterable[Row], out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(Score._fields)
+    writer.writerow(COLUMNS)
     writer.writerows(
-        (as_text(customer), f"{risk:.6f}", *history, f"{spend:.2f}", f"{value:.2f}")
-        for customer, risk, *history, spend, value in scores
+        (as_text(customer), f"{risk:.6f}", *history, f"{spend:.2f}", f"{value:.2f}", stage, limit, gap, as_text(reason))
+        for customer, risk, *history, spend, value, stage, limit, gap, reason in map(attrgetter(*COLUMNS), rows)
     )
-
-
-def riskiest_first(scores: list[Score]) -> list[Score]:
-    return sorted(scores, key=lambda score: (-round(score.risk, 6), score.customer_id))
-
-
-def stored_scores(store: Store, settings: Settings, at: int | None, *, at_risk: bool) -> list[Score]:
-    context = LiveModel(store, settings).context()
-    model = context.require_model()
-    if at is None and context.clock == NEVER and store.customers.census(NEVER).customers:
-        raise UserError("The stream clock has not started, as too few orders have been read. Give --at TIME.")
-    moment = at or context.clock
-    pages = read_all(store.customers, context)
-    if at_risk:
-        listed = list(dict.fromkeys(store.customers.by_value()))
-        pages = (read(store.customers, listed[i : i + 5000], context) for i in range(0, len(listed), 5000))
-    scores = []
-    for records in pages:
-        everyone = np.arange(len(records.customers))
-        snapshot = records.snapshot(model, everyone, np.full(len(everyone), moment))
-        scores += scores_of(records.customers, snapshot, moment)
-    return scores

@@ -1,8 +1,9 @@
 """Results go to standard output; progress and remarks go to standard error."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -26,6 +27,17 @@ def remark(text: str) -> None:
 
 def show(text: str = "") -> None:
     print(printable(text), flush=True)
+
+
+def show_record(fields: Mapping[str, object], *, json: bool) -> None:
+    def spelt(value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return f"{value:,}" if isinstance(value, int | float) else str(value or "-")
+
+    width = max(map(len, fields)) + 2
+    lines = (f"{name.replace('_', ' '):<{width}}{spelt(value)}" for name, value in fields.items())
+    show(msgspec.json.encode(fields).decode() if json else "\n".join(lines))
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -13,6 +13,7 @@ from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.browser import browser_page, chromium_path
 from tests.harness.events import HORIZON_DAYS, day, log_of, shop
+from tests.harness.installation import Installation
 from tests.harness.subscribers import subscribers
 from tests.harness.tools import require
 from trainer.fitting.fit import Recipe, fit
@@ -50,8 +51,6 @@ def broker(tmp_path_factory):
 
 @pytest.fixture
 def site(broker, redis_url, tmp_path):
-    from tests.harness.installation import Installation
-
     with Installation(broker, redis_url, tmp_path) as installation:
         yield installation
 

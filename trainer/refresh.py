@@ -7,21 +7,21 @@ from typing import Literal
 
 import msgspec
 
+from churn_core.definitions.choice import choose_definition
 from churn_core.errors import TooLittleHistory
+from churn_core.events.feed import complete_until
 from churn_core.model.bundle import Bundle
-from churn_core.model.card import Churn
 from churn_core.progress import Progress
 from churn_core.times import NEVER, format_iso
 from churn_io.clock import wall_clock
 from churn_io.settings import Milliseconds, Settings
 from churn_io.store import Store
-from churn_io.store.control import Control
+from churn_io.store.control import ModelState
 from churn_io.store.registry import Decision
 from trainer.fitting.fit import MAX_EVENTS
 from trainer.fitting.training import train_model
-from trainer.gate import HOLDOUT_PERCENT, judge, split_holdout
+from trainer.gate import judge, yardsticks_among
 from trainer.history.archive import Archive
-from trainer.history.backfill import complete_until
 
 LEASE_SECONDS = 20
 
@@ -30,11 +30,6 @@ LEASE_SECONDS = 20
 class Report:
     outcome: Literal["published", "refused", "waiting", "skipped"]
     summary: str
-
-
-def churn_in_force(store: Store, settings: Settings) -> Churn:
-    live = store.control.read().live
-    return settings.churn or (store.registry.bundle(live).card.churn if live else "inactivity")
 
 
 def refresh(store: Store, archive: Archive, settings: Settings, progress: Progress) -> Report:
@@ -51,7 +46,7 @@ def refresh(store: Store, archive: Archive, settings: Settings, progress: Progre
             renewed_at = time.monotonic()
 
     try:
-        report = _refresh(store, archive, settings, store.control.read(), renewing)
+        report = _refresh(store, archive, settings, store.control.read().model, renewing)
     except TooLittleHistory as error:
         report = Report("waiting", str(error))
     finally:
@@ -60,29 +55,30 @@ def refresh(store: Store, archive: Archive, settings: Settings, progress: Progre
     return report
 
 
-def _refresh(store: Store, archive: Archive, settings: Settings, control: Control, progress: Progress) -> Report:
+def _refresh(store: Store, archive: Archive, settings: Settings, control: ModelState, progress: Progress) -> Report:
     if control.pinned:
         return Report("skipped", f"A rollback holds {control.live} in place. `churnwatch models release` lifts it.")
-    live = store.registry.bundle(control.live).load() if control.live else None
-    churn, horizon = churn_in_force(store, settings), settings.horizon
-    if horizon is None and live and live.card.churn == churn:
-        horizon = Milliseconds(live.card.horizon)
-
-    events = archive.sample(MAX_EVENTS)
-    until = complete_until(events, churn)
+    cards, events, horizon = store.registry.cards(), archive.sample(MAX_EVENTS), settings.horizon
+    live = cards.get(control.live)
+    choice = choose_definition(
+        events, given=settings.churn, live=live.churn if live else None, horizon_given=horizon is not None
+    )
+    if horizon is None and live and live.churn == choice.kind.name():
+        horizon = Milliseconds(live.horizon)
+    until = complete_until(events, wall_clock(), orders_only=choice.kind.waits_for_order)
     if until == NEVER:
         raise TooLittleHistory("Too little history: there are no orders yet, and training needs weeks of them.")
-    if live and (live.card.trained_until, live.card.churn, live.card.horizon) == (format_iso(until), churn, horizon):
+    if live and (live.trained_until, live.definition) == (format_iso(until), choice.kind(horizon or 0)):
         return Report("skipped", f"Nothing has happened since {control.live} was trained.")
 
-    training, holdout = split_holdout(events.before(until))
-    remarks: list[str] = []
-    wanted = settings.model_copy(update={"churn": churn, "horizon": horizon})
-    candidate = train_model(training, until, wanted, progress=progress, say=remarks.append)
-    verdict = judge(candidate, live, training, holdout, until)
-    candidate.card = msgspec.structs.replace(
-        candidate.card, holdout_percent=HOLDOUT_PERCENT, metrics=candidate.card.metrics | verdict.figures
-    )
+    remarks = [] if live and live.churn == choice.kind.name() else [str(choice)]
+    wanted = settings.model_copy(update={"horizon": horizon})
+    candidate, selection = train_model(events, until, choice.kind, wanted, progress=progress, say=remarks.append)
+    earlier = [cards[version] for version in store.registry.lineage() if version in cards]
+    yardsticks = yardsticks_among(earlier, candidate.card, selection.period.cutoff)
+    models = [store.registry.bundle(card.version).load() for card in yardsticks]
+    verdict = judge(candidate, selection.trial, models, selection.period)
+    candidate.card = msgspec.structs.replace(candidate.card, metrics=candidate.card.metrics | verdict.figures)
     bundle, why = Bundle.of(candidate, wall_clock()), " ".join([f"{verdict.why}.", *remarks])
     version = bundle.card.version
     if verdict.passed:

@@ -12,12 +12,14 @@ from churn_core.errors import UserError
 from churn_core.times import DAY, HOUR, MINUTE, SECOND
 from churn_io import kafka
 from churn_io.clock import wall_clock
-from churn_io.monitor.erasure import tombstones_in
+from churn_io.monitor.erasure import restore_tombstones, tombstones_in
+from churn_io.monitor.live import LiveModel
+from churn_io.monitor.opening import open_store
 from churn_io.probes import Instruments, serving_probes
 from churn_io.process import run_until_stopped, with_retries
 from churn_io.settings import Settings
 from churn_io.store import Store
-from churn_io.store.customers import StateLost
+from churn_io.store.errors import StateLost
 from churn_io.store.registry import Decision
 from trainer.evaluation.outcomes import measure_outcomes
 from trainer.history.archive import Archive
@@ -62,10 +64,10 @@ class Metrics(Instruments):
 class Trainer:
     def __init__(self, settings: Settings, store: Store, topics: kafka.Topics) -> None:
         self._settings, self._store = settings, store
-        self._archive, self._mirror = Archive(settings), Checkpoints(settings.data_dir)
+        self._archive, self._checkpoints = Archive(settings), Checkpoints(settings.data_dir)
         self._archiver = Archiver(self._archive, topics, settings)
         self._caught_up, self._stopping = asyncio.Event(), threading.Event()
-        self._forgot_at = self._expired_on = 0
+        self._forgot_at, self._expired_on = -1, 0
         self.metrics = Metrics()
 
     def blocked_reason(self) -> str | None:
@@ -77,7 +79,7 @@ class Trainer:
 
     async def run(self) -> None:
         try:
-            await run_until_stopped([self._keep_archiving(), self._keep_mirroring(), self._keep_refreshing()])
+            await run_until_stopped([self._keep_archiving(), self._keep_checkpointing(), self._keep_refreshing()])
         finally:
             self._stopping.set()
 
@@ -89,40 +91,50 @@ class Trainer:
             self._caught_up.set()
             await asyncio.sleep(self._settings.archive_every / SECOND)
 
-    async def _keep_mirroring(self) -> None:
+    async def _keep_checkpointing(self) -> None:
         while True:
             try:
-                await with_retries(partial(asyncio.to_thread, self._keep_house))
+                await with_retries(partial(asyncio.to_thread, self._checkpoint))
             except StateLost as error:
                 log.error("%s", error)
             await asyncio.sleep(self._settings.archive_every / SECOND)
 
-    def _keep_house(self) -> None:
-        self._mirror.update(self._store)
+    def _checkpoint(self) -> None:
+        self._checkpoints.update(self._store)
         control, keep = self._store.control.read(), self._settings.archive_keep
         # `forget` may have been run on a machine that cannot reach this archive.
-        if control.forgot_at != self._forgot_at:
+        if control.upkeep.forgot_at != self._forgot_at:
             self._archive.erase(tombstones_in(self._store))
-            self._forgot_at = control.forgot_at
-        if keep and control.clock // DAY > self._expired_on:
-            self._archive.expire(control.clock - keep)
-            self._expired_on = control.clock // DAY
+            # Or Redis may have gone back to before a `forget`.
+            restore_tombstones(LiveModel(self._store, self._settings), self._archive.tombstones().entries)
+            self._forgot_at = control.upkeep.forgot_at
+        if keep and control.time.clock // DAY > self._expired_on:
+            self._archive.expire(control.time.clock - keep)
+            self._expired_on = control.time.clock // DAY
 
     async def _keep_refreshing(self) -> None:
         await self._caught_up.wait()
         await with_retries(partial(asyncio.to_thread, self._judge))
+        asks_for_another = await with_retries(partial(asyncio.to_thread, self._asks_for_another_definition))
         while True:
-            control = await with_retries(partial(asyncio.to_thread, self._store.control.read))
+            control = (await with_retries(partial(asyncio.to_thread, self._store.control.read))).model
             every = self._settings.refresh_every
-            if wall_clock() - control.refreshed_at >= (every if control.live else min(every, FIRST_MODEL_RETRY)):
+            due = wall_clock() - control.refreshed_at >= (every if control.live else min(every, FIRST_MODEL_RETRY))
+            if due or asks_for_another:
                 await self._attempt()
+            asks_for_another = False
             await asyncio.sleep(min(every, MINUTE) / SECOND / 4)
+
+    def _asks_for_another_definition(self) -> bool:
+        """If so, the first refresh comes at once, so that whoever changed the setting hears what came of it."""
+        settings, live = self._settings, self._store.registry.cards().get(self._store.control.read().model.live)
+        return not live or settings.churn not in (None, live.churn) or settings.horizon not in (None, live.horizon)
 
     async def _attempt(self) -> None:
         started = time.monotonic()
         try:
             report = await asyncio.to_thread(self._refresh)
-            log.info("%s", report.summary)
+            log.log(logging.WARNING if report.outcome == "waiting" else logging.INFO, "%s", report.summary)
             self.metrics.runs.labels(report.outcome).inc()
         except StateLost:
             return
@@ -140,18 +152,18 @@ class Trainer:
             if self._stopping.is_set():
                 raise _Stopping
 
-        self._keep_house()
+        self._checkpoint()
         report = refresh(self._store, self._archive, self._settings, unless_stopping)
-        self._mirror.update(self._store)
+        self._checkpoints.update(self._store)
         self._judge()
         return report
 
     def _judge(self) -> None:
-        self.metrics.show(measure_outcomes(self._store, self._archive, self._settings))
+        self.metrics.show(measure_outcomes(self._store, self._archive))
 
 
 async def serve(settings: Settings, *, once: bool) -> Report | None:
-    store = Store(settings)
+    store = open_store(settings)
     async with kafka.Topics.open(settings) as topics:
         await topics.create_missing(settings.topics)
         trainer = Trainer(settings, store, topics)

@@ -1,27 +1,28 @@
 """The worker's own decoding, scoring and Redis commit, for peers that bring their own transport.
 
-They run no clock, timers or outbox, so they do less than the worker does.
+Their clock is simply the newest event so far. They run no timers and publish nothing, so they do less than the worker.
 """
 
-import torch
+from dataclasses import replace
 
-from churn_core.events.log import EventLog
-from churn_core.monitor.ingest import ingest
+import numpy as np
+
+from churn_core.times import FOREVER
 from churn_io.clock import wall_clock
-from churn_io.monitor.live import LiveModel
+from churn_io.monitor.live import LiveModel, applying
+from churn_io.monitor.opening import open_store
 from churn_io.process import tune_memory_for_batches
 from churn_io.settings import Settings
-from churn_io.sources.plain import read_plain
-from churn_io.store import Store
+from churn_io.sources.plain import PlainReader
 
 
 class BatchScoring:
     def __init__(self, settings: Settings) -> None:
-        torch.set_num_threads(1)
-        self._live = LiveModel(Store(settings), settings)
-        self._situation = self._live.context()
+        self._live, self._reader = LiveModel(open_store(settings), settings), PlainReader({})
+        self._context = self._live.context(capacity=FOREVER)
         tune_memory_for_batches()
 
     def __call__(self, payloads: list[bytes]) -> None:
-        log = EventLog.join([read_plain(payloads, "order", wall_clock())[0]])
-        self._live.transact(log.customers, lambda records, _, now: ingest(records, log, now), self._situation)
+        events, _ = self._reader.read(payloads, np.ones(len(payloads), np.bool_), wall_clock())
+        self._context = replace(self._context, clock=int(events.rows["time"].max(initial=self._context.clock)))
+        self._live.transact(events.customers, applying(events), self._context)

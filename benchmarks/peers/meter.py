@@ -6,6 +6,8 @@ import threading
 import time
 
 STUCK = 75
+BATCH = "BENCHMARK_BATCH"
+"""The variable that gives the batched peers the size of the worker's batches."""
 
 
 class Meter:

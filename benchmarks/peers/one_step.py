@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from churn_core.model.bundle import Bundle
 from churn_core.model.features import AGEING, ORDERS, RECENT_ORDER_DAYS, SINCE_EVENT, SINCE_ORDER, SPEND
+from churn_core.model.network import Network
+from churn_io.bundles import read_bundle
 
 
 class OneStep:
     def __init__(self, folder: Path) -> None:
         torch.set_num_threads(1)
-        model = Bundle.read(folder).load()
-        self._network, self._rates, self._width = model.network, model.features.rates, model.features.width
+        model = read_bundle(folder).load()
+        self._rates, self._width = model.features.rates, model.features.width
+        self._network = Network(model.card, torch.from_numpy(self._rates)).eval()
+        self._network.load_state_dict({name: torch.tensor(array) for name, array in model.weights.items()})
+        self._from_definition = torch.zeros(1, model.definition.input_count)
         self._types = {name: index for index, name in enumerate(model.card.vocabulary.types)}
         self._blank = np.zeros(model.state_width + 1, np.float32).tobytes()
         self.threshold = model.card.threshold
@@ -44,4 +48,6 @@ class OneStep:
         )
         memory, carry[:] = network.unroll(inputs[None], carry)
         now = torch.zeros(1)
-        return state.tobytes(), math.exp(-network(memory[0], features, now, now).exp().mean().item())
+        return state.tobytes(), math.exp(
+            -network(memory[0], features, now, now, self._from_definition).exp().mean().item()
+        )

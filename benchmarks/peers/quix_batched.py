@@ -1,11 +1,12 @@
 """The strongest peer: Quix Streams feeding the worker's own batch scoring and Redis commit from a sink."""
 
+import os
 from typing import Any
 
 from quixstreams.sinks import BaseSink
 
 from benchmarks.peers.batch_scoring import BatchScoring
-from benchmarks.peers.meter import Meter
+from benchmarks.peers.meter import BATCH, Meter
 from benchmarks.peers.quix_app import both_topics, new_app, settings
 
 meter, score_batch = Meter(), BatchScoring(settings)
@@ -25,6 +26,6 @@ class Scoring(BaseSink):
         meter.add(len(payloads))
 
 
-app = new_app(commit_every=10_000)  # The size of the worker's batches.
+app = new_app(commit_every=int(os.environ[BATCH]))
 both_topics(app, "bytes").sink(Scoring())
 app.run()

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
 import faust
 
+from benchmarks.peers.meter import BATCH
 from churn_io.settings import Settings
 
 
@@ -18,6 +20,7 @@ def run_agent(settings: Settings, agent: Callable[..., Any], serializer: str) ->
             web_enabled=False,
             topic_allow_declare=False,
             topic_disable_leader=True,
+            stream_buffer_maxsize=2 * int(os.environ[BATCH]),
             loop=asyncio.get_running_loop(),
         )
         app.agent(app.topic(*settings.source_topics, value_serializer=serializer), name="score")(agent)

@@ -97,6 +97,14 @@ def alerts_among(records: Iterable[Any]) -> list[Alert]:
     return alerts
 
 
+def kind_of(trigger: Trigger) -> Kind:
+    return CLEARED if trigger in _CLEAR_SUMMARIES else RAISED
+
+
+def source_of(group: str) -> str:
+    return f"/churnwatch/{group}"
+
+
 def alert_id(group: str, customer: str, kind: Kind, sequence: int) -> str:
     digest = hashlib.sha256(msgspec.json.encode([group, customer, kind, sequence])).digest()
     return str(uuid.UUID(bytes=digest[:16], version=5))
@@ -128,7 +136,12 @@ def standings(definition: Definition, facts: Structs, now: Ints | int) -> list[S
     numbers = facts["orders"], np.maximum(now - last_order, 0) // DAY, np.floor(facts["usual_gap"] + 0.5), has_limit
     return [
         Standing(
-            orders, *((last, days) if orders else (None, None)), int(gap) or None, spend, limit if limited else None
+            orders,
+            last if orders else None,
+            days if orders else None,
+            int(gap) or None,
+            spend,
+            limit if limited else None,
         )
         for orders, days, gap, limited, last, limit, spend in zip(
             *(column.tolist() for column in numbers),
@@ -159,7 +172,7 @@ def make_alerts(
     for customer, trigger, standing, time, sequence, held_out, value, stage in zip(
         ids, triggers, standings(definition, facts, now), format_times(now), *columns, strict=True
     ):
-        kind = CLEARED if trigger in _CLEAR_SUMMARIES else RAISED
+        kind = kind_of(trigger)
         data = AlertData(
             customer_id=customer,
             sequence=sequence,
@@ -178,7 +191,5 @@ def make_alerts(
             alert_id=alert_id(group, customer, RAISED, sequence - 1) if kind == CLEARED else msgspec.UNSET,
         )
         identity = alert_id(group, customer, kind, sequence)
-        alerts.append(
-            Alert(id=identity, source=f"/churnwatch/{group}", type=kind, subject=customer, time=time, data=data)
-        )
+        alerts.append(Alert(id=identity, source=source_of(group), type=kind, subject=customer, time=time, data=data))
     return alerts

@@ -73,8 +73,8 @@ class Evidence(Protocol):
     def risk_at(self, chosen: Ints, times: Ints) -> Floats:
         """After further silence."""
 
-    def risk_without_interactions(self, chosen: Ints) -> Floats:
-        """Had nothing happened since the last order."""
+    def effect_of_interactions(self, chosen: Ints) -> Floats:
+        """How much those since the last order had added to the risk, just after the latest of them."""
 
     def as_of(self, chosen: Ints, at: int) -> "Cases": ...
 
@@ -131,7 +131,7 @@ class Policy:
         ahead = wanted & (now > clock + ALLOWANCE)
         sending = wanted & ~ahead
         over_capacity = sending & (np.cumsum(sending) > capacity)
-        actions = actions * (silently | (sending & ~over_capacity)) + self._clears(cases)
+        actions = actions * (silently | (sending & ~over_capacity)) + self._clears(cases, clock)
         changed = self._apply(cases, actions, silently)
         changed["not_before"][now >= status["not_before"]] = NEVER
         return Decisions(changed, actions * (changed["sequence"] != status["sequence"]), ahead, over_capacity)
@@ -176,7 +176,7 @@ class Policy:
         actions[allowed & (now >= self.overdue_at(facts))] = Action.RAISE_OVERDUE.value
         actions[allowed & over & silence_counts] = Action.RAISE.value
         if len(early := np.flatnonzero(allowed & over & ~silence_counts & (facts["last_event"] > facts["last_order"]))):
-            effect = cases.risk[early] - cases.evidence.risk_without_interactions(early)
+            effect = cases.evidence.effect_of_interactions(early)
             actions[early[effect >= INTERACTION_EFFECT]] = Action.RAISE_BY_INTERACTION.value
         return actions
 
@@ -219,6 +219,11 @@ class Policy:
         stages[self.definition.has_lapsed(facts, now)] = LAPSED
         return stages
 
+    def on_the_list(self, status: Structs, facts: Structs, now: Ints) -> Mask:
+        """Those at risk, for as long as they could have been raised: under `lapse`, until their limit."""
+        listed: Mask = status["at_risk"] & (now < self.definition.raises_until(facts))
+        return listed
+
     def hidden(self, ids: list[str], status: Structs) -> Mask:
         """The control group, whom nobody may be shown. An alert that is open keeps the side that it was raised on."""
         return np.where(status["at_risk"], status["held_out"], self._held_out(ids))
@@ -228,9 +233,11 @@ class Policy:
             return np.zeros(len(ids), np.bool_)
         return stable_fractions(ids, "alerts") < self.holdout_share
 
-    def _clears(self, cases: Cases) -> Ints:
+    def _clears(self, cases: Cases, clock: int) -> Ints:
         settled = self.settled(cases.status, cases.facts)
         recovered = cases.status["at_risk"] & (cases.risk < cases.status["clear_below"])
+        # A status that was restored from its alert is ahead of the clock, until the events behind it are read again.
+        recovered &= cases.status["raised_at"] <= clock + ALLOWANCE
         return np.where(settled, settled, recovered * Action.CLEAR_RECOVERED.value)
 
     def _at_risk_when_monitoring_began(self, cases: Cases, raising: Mask, since: int) -> Mask:

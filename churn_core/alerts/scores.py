@@ -17,7 +17,7 @@ STAGE_NAMES: dict[int, Stage] = dict(enumerate(get_args(Stage), NEW))
 
 
 class ScoreChange(msgspec.Struct, gc=False):
-    """A customer's risk when their band or stage last changed. High is from the threshold, and medium from half of it."""
+    """A customer's risk at their last change of band or stage. High is from the threshold, medium from half of it."""
 
     customer_id: str
     risk: float

@@ -7,6 +7,7 @@ from churn_core.alerts.alert import TRIGGERS, make_alerts
 from churn_core.alerts.policy import Action, Cases, is_raise
 from churn_core.alerts.scores import AT_RISK, BAND_NAMES, STAGE_NAMES, UNSCORED, ScoreChange, band_of
 from churn_core.arrays import Ints
+from churn_core.events.rows import CONTACT
 from churn_core.explain.reasons import explain
 from churn_core.model.snapshot import Snapshot
 from churn_core.monitor.context import Context
@@ -24,15 +25,20 @@ def announce_alerts(
     if not len(sent):
         return
     now, facts, actions = cases.now[sent], cases.facts.take(sent), actions[sent]
+    triggers = [TRIGGERS[action] for action in actions.tolist()]
     alerts = make_alerts(
-        context.group, context.policy, snapshot.model.card.version, cases.evidence.ids(sent),
-        [TRIGGERS[action] for action in actions.tolist()], cases.status.take(sent), facts, cases.risk[sent], stages[sent], now,
+        context.group, context.policy, snapshot.model.card.version, cases.evidence.ids(sent), triggers,
+        cases.status.take(sent), facts, cases.risk[sent], stages[sent], now,
     )  # fmt: skip
     customers.alerts += zip(chosen[sent].tolist(), alerts, strict=True)
     if not len(raised := np.flatnonzero(is_raise(actions))):
         return
-    explanations = explain(snapshot.take(sent[raised]), customers.windows(chosen[sent[raised]]), now[raised])
-    had_news = (actions == Action.RAISE.value) & (snapshot.facts["last_row"][sent] >= now - 2 * DAY)
+    windows = customers.windows(chosen[sent[raised]])
+    explanations = explain(snapshot.take(sent[raised]), windows, now[raised])
+    owners, rows = raised[windows.owners], windows.rows
+    age = now[owners] - rows["time"]
+    news = (age > 0) & (age <= 2 * DAY) & (rows["kind"] != CONTACT) & ~rows["ignored"]
+    had_news = (actions == Action.RAISE.value) & (np.bincount(owners[news], minlength=len(sent)) > 0)
     for index, (reasons, attention) in zip(raised.tolist(), explanations, strict=True):
         data = alerts[index].data
         data.reasons, data.attention = reasons, attention
@@ -59,7 +65,7 @@ def announce_scores(customers: Customers, chosen: Ints, cases: Cases, stages: In
     news = np.flatnonzero(shown & (~was_shown | (bands != old_bands) | (stages != tracking["stage"][chosen])))
     tracking["band"][chosen], tracking["stage"][chosen], tracking["on_scores_topic"][chosen] = bands, stages, shown
     tracking["listed_spend"][chosen] = -1
-    if len(listed := np.flatnonzero(shown & (stages == AT_RISK))):
+    if len(listed := np.flatnonzero(shown & policy.on_the_list(cases.status, cases.facts, cases.now))):
         tracking["listed_spend"][chosen[listed]] = policy.definition.usual_spend(cases.facts.take(listed))
 
     customers.scores += [(index, b"") for index in chosen[was_shown & ~shown].tolist()]

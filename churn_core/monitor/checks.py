@@ -42,9 +42,10 @@ class ModelEvidence:
     def risk_at(self, chosen: Ints, times: Ints) -> Floats:
         return self.snapshot.risk(times, chosen)
 
-    def risk_without_interactions(self, chosen: Ints) -> Floats:
+    def effect_of_interactions(self, chosen: Ints) -> Floats:
         windows = self.customers.windows(self.checked[chosen]).before(self.snapshot.facts["last_order"][chosen] + 1)
-        return Snapshot.of(self.snapshot.model, windows).risk(self.now[chosen])
+        at = self.snapshot.facts["last_row"][chosen] + 1
+        return self.snapshot.risk(at, chosen) - Snapshot.of(self.snapshot.model, windows).risk(at)
 
     def as_of(self, chosen: Ints, at: int) -> Cases:
         past = self.gather(self.customers, self.checked[chosen], np.full(len(chosen), at), self.snapshot.model)

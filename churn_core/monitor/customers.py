@@ -90,7 +90,7 @@ class Customers:
         return Snapshot(model, facts, states)
 
     def erase(self, chosen: Ints, before: Ints) -> None:
-        """With a time, a tombstone stays, which refuses earlier events and keeps the sequence. With NEVER, nothing does."""
+        """A tombstone keeps the sequence, and refuses the events before each one's time."""
         self.scores += [(index, b"") for index in chosen[self.tracking["on_scores_topic"][chosen]].tolist()]
         tracking, status = BLANK_TRACKING.repeat(len(chosen)), np.zeros(len(chosen), STATUS)
         tracking["erased_before"] = np.maximum(before, self.tracking["erased_before"][chosen])

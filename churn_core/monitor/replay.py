@@ -20,7 +20,16 @@ from churn_core.times import DAY, FOREVER, NEVER
 def load_silently(customers: Customers, events: EventLog, context: Context, at: int) -> None:
     """Add history, as if monitoring began at `at`: whoever is at risk by then is marked, and nobody is raised."""
     advance(customers, events, replace(context, since=NEVER))
+    mark_silently(customers, context, at)
+
+
+def mark_silently(customers: Customers, context: Context, at: int) -> None:
+    """Check those who have changed as if monitoring began at `at`. The others' timers are left to a worker."""
+    due = customers.tracking["due"].copy()
+    customers.tracking["due"] = np.where(customers.changed, NEVER, FOREVER)
     advance(customers, NO_EVENTS, replace(context, clock=at, since=at, capacity=0))
+    checked = customers.changed & (context.model is not None and at != NEVER)
+    customers.tracking["due"] = np.where(checked, customers.tracking["due"], due)
 
 
 def customers_at(log: EventLog, context: Context, at: int) -> Customers:

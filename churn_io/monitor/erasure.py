@@ -1,14 +1,18 @@
-"""Removing customers. A bare header stays under a hash of the id, so that their old events cannot return."""
+"""Removing customers. A bare head stays under a hash of the id, so that their old events cannot return."""
+
+from collections.abc import Mapping
 
 import msgspec
 import numpy as np
 
 from churn_core.arrays import Ints
 from churn_core.monitor.context import Context
-from churn_core.monitor.customers import HEADER, Records, blank_header
 from churn_io.clock import wall_clock
 from churn_io.monitor.live import LiveModel
+from churn_io.monitor.records import FIXED, Records, blank_head
+from churn_io.monitor.transaction import pages_of_ids
 from churn_io.store import Store
+from churn_io.store.keys import digest_of
 
 
 class Tombstone(msgspec.Struct, frozen=True):
@@ -18,37 +22,51 @@ class Tombstone(msgspec.Struct, frozen=True):
     """Kept so that no alert id is ever used twice."""
 
 
-def forget(store: Store, live: LiveModel, customer: str) -> bool:
+def forget(live: LiveModel, customer: str) -> bool:
     """Whether Redis knew them. An unknown id gets a tombstone too: their events may be on their way."""
     known = False
 
     def change(records: Records, chosen: Ints, context: Context) -> None:
         nonlocal known
-        known = bool(records.exists[0])
-        newest = int(records.windows.rows["time"].max(initial=wall_clock()))
-        records.erase(np.array([0]), np.array([newest + 1]))
-        records.header["forgotten"] = True
+        customers, only = records.customers, np.array([0])
+        known = bool(customers.exists[0])
+        customers.erase(only, customers.windows(only).rows["time"].max(initial=wall_clock(), keepdims=True) + 1)
+        customers.tracking["forgotten"] = True
 
     live.transact([customer], change)
-    store.control.advance(forgot_at=wall_clock())
+    live.store.control.raise_to(forgot_at=wall_clock())
     return known
 
 
 def tombstones_in(store: Store) -> dict[str, Tombstone]:
     """Those of forgotten customers, by digest. Dormant customers' stay in Redis alone."""
-    headers = (
-        (shard, digest, np.frombuffer(value, HEADER)[0]) for shard, digest, value in store.customers.tombstones()
-    )
+    heads = ((shard, digest, np.frombuffer(head, FIXED, 1)[0]) for shard, digest, head in store.customers.tombstones())
     return {
-        digest: Tombstone(shard, int(header["erased_before"]), int(header["status"]["sequence"]))
-        for shard, digest, header in headers
-        if header["forgotten"]
+        digest: Tombstone(shard, int(head["tracking"]["erased_before"]), int(head["status"]["sequence"]))
+        for shard, digest, head in heads
+        if head["tracking"]["forgotten"]
     }
 
 
-def restore_tombstones(store: Store, tombstones: dict[str, Tombstone]) -> None:
-    for digest, tombstone in tombstones.items():
-        header = blank_header()
-        header["revision"], header["forgotten"], header["erased_before"] = tombstone.before, True, tombstone.before
-        header["status"]["sequence"] = tombstone.sequence
-        store.customers.restore_tombstone(tombstone.shard, digest, header.tobytes())
+def restore_tombstones(live: LiveModel, tombstones: Mapping[str, Tombstone]) -> None:
+    """Put back those that Redis has lost. A tombstone wins over any record that has come back with an old snapshot."""
+    store, present = live.store, tombstones_in(live.store)
+    lost = {d: each for d, each in tombstones.items() if d not in present or present[d].before < each.before}
+
+    def erase(records: Records, chosen: Ints, context: Context) -> None:
+        customers = records.customers
+        theirs = [lost[digest_of(store.keys.group, customer)] for customer in records.loaded.ids]
+        customers.erase(np.arange(len(theirs)), np.array([each.before for each in theirs]))
+        customers.tracking["forgotten"] = True
+        customers.status["sequence"] = np.maximum(customers.status["sequence"], [each.sequence for each in theirs])
+
+    # Only a digest is known, so finding the records takes a pass over every id.
+    for ids in pages_of_ids(store) if lost else ():
+        live.transact([each for each in ids if digest_of(store.keys.group, each.encode()) in lost], erase)
+    present = tombstones_in(store) if lost else present
+    for digest, tombstone in lost.items():
+        if digest not in present or present[digest].before < tombstone.before:
+            head = blank_head()
+            head["prefix"]["revision"], head["status"]["sequence"] = tombstone.before, tombstone.sequence
+            head["tracking"]["erased_before"], head["tracking"]["forgotten"] = tombstone.before, True
+            store.customers.put_tombstone(tombstone.shard, digest, head.tobytes())

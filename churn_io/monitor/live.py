@@ -1,48 +1,68 @@
-"""Transactions under the live model, which is kept in step with the registry."""
+"""Transactions under the live model and policy, which are kept in step with Redis."""
 
 import logging
 
+from churn_core.definitions import definition_named
+from churn_core.events.log import EventLog
 from churn_core.model.scoring import Model
+from churn_core.monitor.advance import NO_EVENTS, advance
 from churn_core.monitor.context import Context
 from churn_io.monitor.transaction import Change, Receipt, transact
 from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.control import Control
-from churn_io.store.customers import Advance, Outdated
+from churn_io.store.errors import Outdated
+from churn_io.store.offsets import Consumed
 
 log = logging.getLogger(__name__)
 
 
+def applying(events: EventLog) -> Change:
+    """The usual change: these events, and the time."""
+    return lambda records, chosen, context: advance(
+        records.customers, events.of(chosen) if len(events) else NO_EVENTS, context
+    )
+
+
 class LiveModel:
     def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self._settings = store, settings
+        self.store, self._settings = store, settings
         self._model: Model | None = None
 
-    def context(self, control: Control | None = None, *, room: int = 0) -> Context:
-        control = control or self._store.control.read()
-        if not control.live:
+    def context(self, control: Control | None = None, *, capacity: int = 0) -> Context:
+        control = control or self.store.control.read()
+        live = control.model.live
+        if not live:
             self._model = None
-        elif self._model is None or self._model.card.version != control.live:
-            self._model = self._store.registry.bundle(control.live).load(self._settings.device)
-            log.info("The live model is %s", control.live)
+        elif self._model is None or self._model.card.version != live:
+            self._model = self.store.registry.bundle(live).load(self._settings.device)
+            log.info("The live model is %s", live)
         return Context(
-            self._settings.group, self._model, control.epoch, control.threshold or None,
-            control.clock, control.since, room, self._settings.dormant_after, control.holdout_share,
-        )  # fmt: skip
+            group=self._settings.group,
+            model=self._model,
+            choices=control.policy.choices,
+            clock=control.time.clock,
+            since=control.time.since,
+            capacity=capacity,
+            epoch=control.model.epoch,
+            policy_version=control.policy.policy_version,
+            dormant_after=self._settings.dormant_after,
+        )
+
+    def orders_move_the_clock(self, context: Context) -> bool:
+        """Under the live model, or else the definition that is set. If not, any activity moves it."""
+        churn = context.model.card.churn if context.model else self._settings.churn
+        return not churn or definition_named(churn).waits_for_order
 
     def transact(
-        self,
-        customers: list[str],
-        change: Change,
-        context: Context | None = None,
-        advance: Advance | None = None,
+        self, ids: list[str], change: Change, context: Context | None = None, batch: Consumed | None = None
     ) -> Receipt:
         context = context or self.context()
         while True:
             try:
-                return transact(self._store.customers, customers, context, change, advance)
+                return transact(self.store, ids, context, change, batch)
             except Outdated as refusal:
-                # If a failover lost the publish that a shard has seen, the registry must pass that epoch again.
-                if self._store.control.read().epoch < refusal.epoch:
-                    self._store.control.advance(epoch=refusal.epoch + 1)
-                context = self.context(room=context.room)
+                # A failover may have lost a change that a shard has seen. Then the numbering must pass that shard's.
+                if self.store.control.read().generation < refusal.generation:
+                    self.store.control.raise_to(epoch=refusal.generation + 1)
+                context = self.context(capacity=context.capacity)

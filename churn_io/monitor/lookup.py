@@ -1,13 +1,18 @@
 """One customer in Redis, for people to read."""
 
-from typing import Any
+import numpy as np
 
+from churn_core.alerts.scores import STAGE_NAMES
 from churn_core.errors import UserError
 from churn_core.explain.detail import CustomerDetail, detail_of
 from churn_core.monitor.context import Context
-from churn_core.times import DAY, FOREVER, NEVER, format_date, parse_iso
+from churn_core.monitor.customers import Customers
+from churn_core.monitor.table import latest_moments
+from churn_core.times import FOREVER, format_date
 from churn_io.monitor.transaction import read
 from churn_io.store import Store
+
+HELD_OUT = "In the hold-out, so no risk is shown. Treat them as usual, or the effect of alerts cannot be measured."
 
 
 class UnknownCustomer(UserError):
@@ -15,43 +20,55 @@ class UnknownCustomer(UserError):
 
 
 def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
-    records = read(store.customers, [customer], context)
-    if not records.exists[0]:
-        raise UnknownCustomer(f"There is no customer {customer!r}. Ids are matched exactly, case included.")
-    model = context.require_model()
-    # Events ahead of the clock are shown too: whoever asks has often just sent one.
-    at = max(context.clock, min(int(records.windows.rows["time"][-1]) + 1, context.clock + DAY))
-    if context.clock == NEVER:
-        at = int(records.windows.rows["time"][-1]) + 1
-    detail = detail_of(model, customer, records.windows, at, store.control.names())
-    detail.at_risk = bool(records.status["at_risk"][0])
-    detail.standing = _standing(detail, records.header[0], context, at)
-    return detail
+    def look(customers: Customers) -> CustomerDetail:
+        if not customers.exists[0]:
+            raise UnknownCustomer(f"There is no customer {customer!r}. Ids are matched exactly, case included.")
+        policy, status, facts = context.policy, customers.status, customers.facts
+        at, hidden = latest_moments(facts, context.clock), bool(policy.hidden(customers.ids, status)[0])
+        window, names = customers.windows(np.array([0])), store.control.names()
+        detail = detail_of(context.require_model(), customer, window, int(at[0]), names, with_risk=not hidden)
+        detail.standing = HELD_OUT if hidden else _standing(detail, customers, context, int(at[0]))
+        if detail.risk is not None:
+            detail.at_risk = bool(policy.on_the_list(status, facts, at)[0])
+            detail.stage = STAGE_NAMES[policy.stages(status, facts, np.array([detail.risk]), at)[0]]
+        return detail
+
+    return read(store, [customer], context, look)
 
 
-def _standing(detail: CustomerDetail, header: Any, context: Context, at: int) -> str:
-    status, policy = header["status"], context.policy
+def _standing(detail: CustomerDetail, customers: Customers, context: Context, at: int) -> str:
+    """Why they have been alerted, or have not."""
+    policy, facts, status = context.policy, customers.facts, customers.status[0]
+    too_late = bool(np.all(at >= policy.definition.raises_until(facts)))
+    lapsed = f" They lapsed on {(detail.lapses_at or '')[:10]}." * too_late
     if status["at_risk"] and status["silent"]:
-        return "At risk since before monitoring began, so no alert was sent."
-    if status["at_risk"] and status["held_out"]:
-        return "At risk, but in the hold-out: nobody is alerted, so that the effect of alerts can be measured."
+        return f"At risk since before monitoring began or the policy changed, so no alert was sent.{lapsed}"
     if status["at_risk"]:
-        why = "a top customer had gone a whole horizon with no order" if status["overdue"] else "risk met the threshold"
-        return f"Alerted on {format_date(status['raised_at'])}, when {why}."
+        why = (
+            "risk met the threshold"
+            if status["clear_below"]
+            else "a top customer had gone a whole horizon with no order"
+        )
+        return f"Alerted on {format_date(status['raised_at'])}, when {why}.{lapsed}"
     if detail.risk is None:
         return "Not scored: they have not ordered, or have cancelled."
+    if too_late:
+        return f"No alert.{lapsed}"
+    if not policy.first_time_buyers and facts["order_days"][0] < 2:
+        return "No alert: the policy leaves out first-time buyers."
     if detail.risk < policy.threshold:
-        check = f" Next check: {format_date(header['due'])}." if header["due"] < FOREVER else ""
-        return f"No alert: risk is below the threshold of {policy.threshold:.2f}.{check}"
-    last_order = parse_iso(detail.last_order_at) if detail.last_order_at else NEVER
+        return f"No alert: risk is below the threshold of {policy.threshold:.2f}."
+    if np.all(detail.risk < policy.thresholds(facts)):
+        return f"No alert: the value at risk is below the policy's least, {policy.min_value:,.2f}."
+    earliest = int(policy.earliest_raise(customers.status, facts)[0])
+    if earliest >= FOREVER:
+        return "No alert: they have cancelled, or have been alerted once in this silence already."
     waits = {
-        "they ordered only lately": last_order + policy.quiet,
-        "they were alerted less than a horizon ago": status["raised_at"] + policy.horizon,
-        "alerts that only a new model brings are spread over a week": status["not_before"],
+        "they ordered or were alerted only lately": earliest,
+        "they are still within their usual gap": int(policy.definition.silence_counts_from(facts)[0]),
+        "alerts that only a new model or a late event brings wait their turn": int(status["not_before"]),
     }
     why, until = max(waits.items(), key=lambda wait: wait[1])
     if until > at:
         return f"No alert before {format_date(until)}: {why}."
-    if header["due"] >= FOREVER:
-        return "No alert: they have cancelled."
     return "Over the threshold. The alert waits for the clock, or for a hold to end: see `churnwatch status`."

@@ -1,76 +1,97 @@
 """Read, change and commit customers' records, so that any process may touch any customer at any time."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from churn_core.alerts.alert import Alert
 from churn_core.arrays import Ints
 from churn_core.monitor.context import Context
-from churn_core.monitor.customers import Records
-from churn_io.store.customers import Advance, CustomerStore, ShardedIds
+from churn_core.monitor.customers import Customers
+from churn_io.monitor.records import LogReplaced, Records
+from churn_io.store import Store
+from churn_io.store.errors import WritesLost
 from churn_io.store.keys import SHARDS
+from churn_io.store.offsets import Applied, Consumed, offset_field
+
+T = TypeVar("T")
+
+PAGE = 5000
 
 Change = Callable[[Records, Ints, Context], None]
-"""Changes records in place. It is also told which of the transaction's customers they are."""
+"""Changes `records.customers` in place. It is also told which of the transaction's customers they are."""
 
 
 @dataclass
 class Receipt:
     alerts: list[Alert] = field(default_factory=list)
     conflicts: int = 0
-    wave: bool = False
-    posted: bool = False
-    """Whether anything went into the outbox."""
+    posted: set[int] = field(default_factory=set)
+    """The shards that have new messages in their outbox."""
 
 
-def transact(
-    store: CustomerStore,
-    customers: list[str],
-    context: Context,
-    change: Change,
-    advance: Advance | None = None,
-) -> Receipt:
-    receipt, pending = Receipt(), np.arange(len(customers))
-    while True:
-        # 1. Read the records.
-        sharded = ShardedIds([customers[index] for index in pending.tolist()])
-        records = unpack(sharded.customers, store.load(sharded), context)
-        # 2. Change them in memory.
-        if len(pending):
+def transact(store: Store, ids: list[str], context: Context, change: Change, batch: Consumed | None = None) -> Receipt:
+    """With a batch, its offsets are recorded once every customer is in."""
+    receipt, pending, complete = Receipt(), np.arange(len(ids)), set[int]()
+    applied = store.offsets.before(batch) if batch else Applied()
+    marks = [part for p, (_, end) in batch.spans.items() for part in (offset_field(p), end)] if batch else []
+    while len(pending):
+        # 1. Read the heads.
+        records, pending = _load(store, ids, pending, context)
+        if applied.lost_by(records.loaded.metas):
+            store.customers.lost_writes = True
+            raise WritesLost
+        # 2. Change the customers in memory.
+        try:
             change(records, pending, context)
-        # 3. Commit each one whose revision still stands, with its timer, index entry and alerts.
-        conflicted = store.commit(sharded, records.writes(), context.epoch, advance)
-        receipt.alerts += [alert for index, alert in records.alerts if not conflicted[index]]
-        receipt.posted |= bool(records.alerts or records.scores)
-        receipt.wave |= records.wave
+        except LogReplaced:
+            continue
+        # 3. Commit each one whose revision still stands, with their timer, place on the list, and messages.
+        writes = records.writes()
+        conflicted, done = store.customers.commit(
+            records.loaded, records.revisions(), writes, context.generation, marks
+        )
+        complete |= done
+        receipt.alerts += [alert for index, alert in records.customers.alerts if not conflicted[index]]
+        receipt.posted.update(np.unique(records.loaded.shards[writes[1].owners]).tolist())
         receipt.conflicts += int(conflicted.sum())
         # 4. Go again for those that another process changed meanwhile.
         pending = pending[conflicted]
-        if not len(pending):
-            return receipt
+    if batch:
+        store.offsets.record(batch, applied, complete)
+    return receipt
 
 
-def unpack(customers: list[str], stored: list[bytes | None], context: Context) -> Records:
-    width = context.model.state_width if context.model else 0
-    return Records.unpack(customers, stored, context.epoch, width)
+def read(store: Store, ids: list[str], context: Context, look: Callable[[Customers], T]) -> T:
+    """What `look` makes of some customers, who come in no particular order."""
+    while True:
+        try:
+            return look(_load(store, ids, np.arange(len(ids)), context)[0].customers)
+        except LogReplaced:
+            continue
 
 
-def read(store: CustomerStore, customers: list[str], context: Context) -> Records:
-    return unpack(customers, store.load(ShardedIds(customers)), context)
-
-
-def read_all(store: CustomerStore, context: Context) -> Iterator[Records]:
-    """Every record once, some thousands at a time."""
+def pages_of_ids(store: Store) -> Iterator[list[str]]:
+    """Every customer once, some thousands at a time."""
     for shard in range(SHARDS):
-        cursor, seen = 0, set[str]()
-        while True:
-            cursor, page = store.scan(shard, cursor, 5000)
+        cursor, seen = None, set[str]()
+        while cursor != 0:
+            cursor, page = store.customers.scan(shard, cursor or 0, PAGE)
             # A scan repeats entries when Redis resizes the hash meanwhile.
-            customers = [customer for customer in page if customer not in seen]
-            seen.update(customers)
-            if customers:
-                yield unpack(customers, [page[customer] for customer in customers], context)
-            if not cursor:
-                break
+            if ids := [customer for customer in page if customer not in seen]:
+                seen.update(ids)
+                yield ids
+
+
+def _load(store: Store, ids: list[str], chosen: Ints, context: Context) -> tuple[Records, Ints]:
+    """The records of the chosen, in the order of their shards, and the chosen in that order."""
+    encoded = list(map(str.encode, ids if len(chosen) == len(ids) else map(ids.__getitem__, chosen.tolist())))
+    chosen = np.arange(len(ids)) if len(chosen) == len(ids) else chosen
+    shards = np.fromiter(map(zlib.crc32, encoded), np.int64, len(encoded)) % SHARDS
+    order = np.argsort(shards.astype(np.uint8), kind="stable")
+    loaded = store.customers.load(list(map(encoded.__getitem__, order.tolist())), shards[order])
+    chosen = chosen[order]
+    return Records(store.customers, loaded, list(map(ids.__getitem__, chosen.tolist())), context), chosen

@@ -1,68 +1,135 @@
-"""The commonest form of event, read by the column at a third of the cost.
+"""The commonest form of event, read by the column at a fraction of the cost.
 
 Whatever is not plainly right is handed back for `LogBuilder`, which alone defines the rules.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from itertools import compress
+from itertools import compress, count
 from operator import attrgetter
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from churn_core.arrays import Mask
 from churn_core.events.log import EventLog
 from churn_core.events.message import EARLIEST, FUTURE_TOLERANCE, MAX_MESSAGE_BYTES, MAX_NUMBER, MAX_TEXT_CHARS
 from churn_core.events.rows import ROW, TRAIT, classify, type_code
 
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
 _Number = Annotated[float, msgspec.Meta(ge=0, le=MAX_NUMBER)]
+_FIELDS: dict[str, tuple[Any, ...]] = {
+    "customer_id": (_Text | int,),
+    "timestamp": (Annotated[datetime, msgspec.Meta(tz=True)],),
+    "event_id": (_Text | int,),
+    "type": (_Text, ""),
+    "amount": (_Number, 0.0),
+    "quantity": (_Number, 0.0),
+    "traits": (None, None),
+}
+"""Each field's type, and its default if it may be missing."""
+_NOT_PLAIN = {"customer_id": "", "timestamp": "1970-01-01T00:00:00Z", "event_id": ""}
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-class _Plain(msgspec.Struct, gc=False):
-    customer_id: _Text
-    timestamp: Annotated[datetime, msgspec.Meta(tz=True)]
-    event_id: _Text
-    type: _Text = ""
-    amount: _Number = 0.0
-    quantity: _Number = 0.0
-    traits: None = None
+class _Shape:
+    """A decoder for JSON that has our fields at these paths."""
+
+    def __init__(self, paths: Mapping[str, list[str]]) -> None:
+        self._names: dict[str, list[str]] = {field: [] for field in paths}
+        kind, self.blank = self._struct(paths)
+        self._decode = msgspec.json.Decoder(kind).decode
+
+    def _struct(self, paths: Mapping[str, list[str]]) -> tuple[Any, Any]:
+        """A type, and the value that stands for a message which is not of it."""
+        fields: list[Any] = []
+        blank, rename = {}, {}
+        for number, key in enumerate(dict.fromkeys(path[0] for path in paths.values())):
+            name, under = f"field{number}", {field: path[1:] for field, path in paths.items() if path[0] == key}
+            for field in under:
+                self._names[field].append(name)
+            if all(under.values()):
+                kind, blank[name] = self._struct(under)
+                default = [] if under.keys() & _NOT_PLAIN.keys() else [blank[name]]
+            else:
+                (field,) = under
+                kind, *default = _FIELDS[field]
+                blank[name] = default[0] if default else msgspec.convert(_NOT_PLAIN[field], kind)
+            fields.append((name, kind, *default))
+            rename[name] = key
+        struct = msgspec.defstruct("Plain", fields, rename=rename, kw_only=True, frozen=True, gc=False)
+        return struct, struct(**blank)
+
+    def decode(self, payloads: Sequence[Any]) -> list[Any]:
+        try:
+            if max(map(len, payloads), default=0) <= MAX_MESSAGE_BYTES:
+                return list(map(self._decode, payloads))
+        except (*_UNREADABLE, TypeError):
+            pass
+        return list(map(self._try, payloads))
+
+    def _try(self, payload: bytes | None) -> Any:
+        try:
+            return self._decode(payload) if payload and len(payload) <= MAX_MESSAGE_BYTES else self.blank
+        except _UNREADABLE:
+            return self.blank
+
+    def column(self, field: str, events: list[Any]) -> list[Any]:
+        return list(map(attrgetter(".".join(self._names[field])), events))
 
 
-_decode = msgspec.json.Decoder(_Plain).decode
-_NOT_PLAIN = _Plain("", datetime.fromisoformat("1970-01-01T00:00Z"), "")
+class PlainReader:
+    def __init__(self, mapping: Mapping[str, str]) -> None:
+        self._types = {name.removeprefix("type:"): ours for name, ours in mapping.items() if name.startswith("type:")}
+        paths = {field: mapping.get(field, field).split(".") for field in _FIELDS}
+        # A place in a list, or one path that is or holds another, is left to the general reader.
+        overlapping = any(a != b and paths[b][: len(path)] == path for a, path in paths.items() for b in paths)
+        indexed = any(step.isdecimal() for path in paths.values() for step in path)
+        self._shape = None if overlapping or indexed else _Shape(paths)
+
+    def read(self, payloads: Sequence[bytes | None], of_orders: Mask, now: int) -> tuple[EventLog, list[int]]:
+        """The plain events, and the positions of the others. An event with no type is an order where `of_orders`."""
+        if (shape := self._shape) is None:
+            return EventLog.empty(), list(range(len(payloads)))
+        events, size = shape.decode(payloads), len(payloads)
+        customers, ids = (_as_text(shape.column(field, events)) for field in ("customer_id", "event_id"))
+        types, type_numbers = _numbered(shape.column("type", events))
+        texts = [self._types.get(text, text).strip() for text in types]
+        classes = [classify(text or default) for text in texts for default in ("interaction", "order")]
+        dropped = np.array([self._types.get(text) == "" for text in types], np.bool_)[type_numbers]
+        class_numbers = 2 * type_numbers + of_orders
+
+        rows = np.zeros(size, ROW)
+        seconds = np.fromiter(map(datetime.timestamp, shape.column("timestamp", events)), np.float64, size)
+        rows["time"] = np.rint(seconds * 1000)
+        rows["id"] = np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, size)
+        rows["kind"] = np.array([kind for kind, _ in classes], np.uint8)[class_numbers]
+        rows["name"] = np.array([type_code(name) for _, name in classes], np.uint32)[class_numbers]
+        for field in ("amount", "quantity"):
+            rows[field] = np.abs(np.fromiter(shape.column(field, events), np.float32, size))
+
+        plain = (rows["time"] >= EARLIEST) & (rows["time"] <= now + FUTURE_TOLERANCE) & (rows["kind"] != TRAIT)
+        plain &= ~dropped
+        for column in (customers, ids):
+            if not all(column) or max(map(len, column), default=0) > MAX_TEXT_CHARS:
+                plain &= np.array([0 < len(text) <= MAX_TEXT_CHARS for text in column], np.bool_)
+        if not plain.all():
+            customers, rows = list(compress(customers, plain.tolist())), rows.compress(plain)
+        used = (classes[number] for number in np.flatnonzero(np.bincount(class_numbers[plain])))
+        names = {type_code(name): name for _, name in used}
+        return EventLog(*_numbered(customers), rows, names), np.flatnonzero(~plain).tolist()
 
 
-def _try(payload: bytes | None) -> _Plain:
+def _as_text(values: list[Any]) -> list[str]:
     try:
-        return _decode(payload) if payload and len(payload) <= MAX_MESSAGE_BYTES else _NOT_PLAIN
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return _NOT_PLAIN
+        return list(map(str.strip, values))
+    except TypeError:
+        return [str(value).strip() for value in values]
 
 
-def read_plain(payloads: Sequence[bytes | None], default_type: str, now: int) -> tuple[EventLog, list[int]]:
-    """The plain events, and the positions of the others."""
-    events, count = list(map(_try, payloads)), len(payloads)
-    customers = [event.customer_id.strip() for event in events]
-    ids = [event.event_id.strip().encode() for event in events]
-    types = [event.type for event in events]
-    classes = {text: classify(text.strip() or default_type) for text in set(types)}
-    number_of = {text: number for number, text in enumerate(classes)}
-    type_numbers = np.fromiter(map(number_of.__getitem__, types), np.int64, count)
-
-    rows = np.zeros(count, ROW)
-    rows["time"] = np.rint(np.array([event.timestamp.timestamp() for event in events]) * 1000)
-    rows["id"] = np.fromiter(map(xxh3_64_intdigest, ids), np.uint64, count)
-    rows["kind"] = np.array([kind for kind, _ in classes.values()], np.uint8)[type_numbers]
-    rows["name"] = np.array([type_code(name) for _, name in classes.values()], np.uint32)[type_numbers]
-    for field in ("amount", "quantity"):
-        rows[field] = np.abs(np.fromiter(map(attrgetter(field), events), np.float32, count))
-
-    plain = (rows["time"] >= EARLIEST) & (rows["time"] <= now + FUTURE_TOLERANCE) & (rows["kind"] != TRAIT)
-    plain &= np.fromiter(map(bool, customers), np.bool_, count) & np.fromiter(map(bool, ids), np.bool_, count)
-    # Each row is its own customer here. `EventLog.join` gathers them.
-    named = list(compress(customers, plain.tolist()))
-    names = {type_code(name): name for kind, name in classes.values() if kind != TRAIT}
-    return EventLog(named, np.arange(len(named)), rows.compress(plain), names), np.flatnonzero(~plain).tolist()
+def _numbered(texts: list[str]) -> tuple[list[str], Any]:
+    """The distinct texts, and each one's place among them."""
+    places = dict(zip(dict.fromkeys(texts), count()))
+    return list(places), np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))

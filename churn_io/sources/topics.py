@@ -1,32 +1,41 @@
 """Events from Kafka records."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from churn_core.errors import BadEvent
 from churn_core.events.log import EventLog, LogBuilder
 from churn_io.settings import Settings
 from churn_io.sources.messages import Dialects
-from churn_io.sources.plain import read_plain
+from churn_io.sources.plain import PlainReader
 
 
-def read_records(
-    fetched: Mapping[Any, Sequence[Any]], settings: Settings, now: int
-) -> tuple[EventLog, list[tuple[Any, BadEvent]]]:
-    """The events in some partitions' records, and the records that are not events."""
-    builder, dialects = LogBuilder(now, settings.timezone), Dialects(settings.mapping)
-    logs, rejected = [], []
-    for topic in dict.fromkeys(partition.topic for partition in fetched):
-        records = [record for partition, theirs in fetched.items() if partition.topic == topic for record in theirs]
-        default_type = "order" if topic == settings.orders_topic else "interaction"
-        if not settings.mapping:
-            plain, others = read_plain([record.value for record in records], default_type, now)
-            logs.append(plain)
-            records = [records[index] for index in others]
-        for record in records:
+class Rejected(NamedTuple):
+    partition: Any
+    record: Any
+    error: BadEvent
+
+
+class TopicReader:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._dialects = settings, Dialects(settings.mapping)
+        self._plain = PlainReader(settings.mapping)
+
+    def read(self, fetched: Mapping[Any, Sequence[Any]], now: int) -> tuple[EventLog, list[Rejected]]:
+        """The events in some partitions' records, and the records that are not events."""
+        partitions, records = list(fetched), list(chain.from_iterable(fetched.values()))
+        sources = np.arange(len(partitions)).repeat([len(theirs) for theirs in fetched.values()])
+        of_orders = np.array([partition.topic == self._settings.orders_topic for partition in partitions], np.bool_)
+        plain, others = self._plain.read(list(map(attrgetter("value"), records)), of_orders[sources], now)
+        builder, rejected = LogBuilder(now, self._settings.timezone), []
+        for index in others:
             try:
-                if message := dialects.read(record.value):
-                    builder.add(message, default_type)
+                if message := self._dialects.read(records[index].value):
+                    builder.add(message, "order" if of_orders[sources[index]] else "interaction")
             except BadEvent as error:
-                rejected.append((record, error))
-    return EventLog.join([*logs, builder.build()]), rejected
+                rejected.append(Rejected(partitions[sources[index]], records[index], error))
+        return EventLog.join([plain, builder.build()]) if others else plain, rejected

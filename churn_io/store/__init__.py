@@ -1,21 +1,28 @@
-"""Customer records, progress, the outbox and the model registry in Redis."""
+"""Everything that churnwatch keeps in Redis."""
 
 from churn_io.settings import Settings
+from churn_io.store.at_risk import AtRiskIndex
 from churn_io.store.connection import Connection
 from churn_io.store.control import ControlStore
 from churn_io.store.customers import CustomerStore
 from churn_io.store.keys import Keys
+from churn_io.store.offsets import OffsetStore
 from churn_io.store.outbox import Outbox
 from churn_io.store.rates import Rates
 from churn_io.store.registry import Registry
+from churn_io.store.timers import Timers
 
 
 class Store:
+    """Get one from `churn_io.monitor.opening.open_store`, which first migrates what an earlier release stored."""
+
     def __init__(self, settings: Settings) -> None:
-        self.redis = Connection(settings.redis_url.get_secret_value())
-        keys = Keys(settings.group)
-        self.control = ControlStore(self.redis, keys)
-        self.customers = CustomerStore(self.redis, keys)
-        self.outbox = Outbox(self.redis, keys)
-        self.rates = Rates(self.redis, keys)
-        self.registry = Registry(self.redis, keys)
+        self.redis, self.keys = redis, keys = Connection(settings.redis_url.get_secret_value()), Keys(settings.group)
+        self.control = ControlStore(redis, keys)
+        self.customers = CustomerStore(redis, keys)
+        self.offsets = OffsetStore(redis, keys)
+        self.timers = Timers(redis, keys)
+        self.at_risk = AtRiskIndex(redis, keys)
+        self.outbox = Outbox(redis, keys)
+        self.rates = Rates(redis, keys)
+        self.registry = Registry(redis, keys, self.control)

@@ -1,19 +1,20 @@
-"""What all processes share: the clock, the live model's name, and how far the stream has been applied."""
+"""The small values that all processes share. They lie in one hash, so that one read gives them all at one moment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import Any, NamedTuple, get_type_hints
 
 import msgspec
 
 from churn_core.alerts.outcomes import Outcomes
+from churn_core.alerts.policy import PolicyChoices
 from churn_core.errors import UserError
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
 from churn_io.store.connection import Connection, Script
-from churn_io.store.customers import Partition, offset_field
 from churn_io.store.keys import STORE_FORMAT, Keys
 
 MAX_NAMES = 10_000
+NEXT_GENERATION = "*"
 
 HOLDS = {
     "paused": "paused by hand. `churnwatch resume` lifts it.",
@@ -21,64 +22,98 @@ HOLDS = {
     "outage": "orders fell far below their usual rate. The hold ends by itself, a grace period after the gap.",
 }
 
-_RAISE_FIELDS = Script("raise_fields")
-_LEASE = Script("lease")
+_RAISE_FIELDS, _LEASE, _NEW_GENERATION = Script("raise_fields"), Script("lease"), Script("new_generation")
 
 
-class Control(msgspec.Struct, frozen=True):
+class Upkeep(msgspec.Struct, frozen=True):
     format: int = 0
     """Zero until the store has been created."""
+    migrating: bool = False
+    rebuilding: bool = False
+    forgot_at: int = NEVER
+
+
+class StreamTime(msgspec.Struct, frozen=True):
     clock: int = NEVER
     since: int = NEVER
-    """When monitoring began, in stream time."""
+    """When monitoring began."""
     caught_up: bool = False
     """Whether workers have ever read all that the topics held when they first started."""
-    live: str = ""
-    epoch: int = 0
-    pinned: bool = False
-    """A rollback holds: the trainer publishes nothing."""
-    swept: int = 0
-    """The latest epoch under which every record has been checked."""
     imported: int = NEVER
-    """The stream time at which the last import marked customers silently."""
-    rebuilding: bool = False
-    refreshed_at: int = NEVER
-    refresh_summary: str = ""
-    threshold: float = 0.0
-    """The workers' THRESHOLD, or zero for `auto`."""
-    holdout_share: float = 0.0
+    """When the last import marked customers silently."""
     activity: int = NEVER
     """The time of the latest events of any kind."""
-    forgot_at: int = NEVER
+
+
+class ModelState(msgspec.Struct, frozen=True):
+    live: str = ""
+    epoch: int = 0
+    """The generation at which it went live."""
+    pinned: bool = False
+    """After a rollback, the trainer publishes nothing."""
+    swept: int = 0
+    """The latest generation under which every customer has been checked."""
+    refreshed_at: int = NEVER
+    refresh_summary: str = ""
+
+
+class StoredPolicy(msgspec.Struct, frozen=True):
+    policy_version: int = 0
+    threshold: float = 0.0
+    """Zero for `auto`."""
+    holdout_share: float = 0.0
+    first_time_buyers: int = -1
+    """1 or 0; -1 leaves it to the definition."""
+    min_value: float = 0.0
+    setting_threshold: float = -1.0
+    setting_holdout_share: float = -1.0
+    """What a process's settings last gave for these two; -1 if none has."""
+
+    @property
+    def choices(self) -> PolicyChoices:
+        first_time = None if self.first_time_buyers < 0 else bool(self.first_time_buyers)
+        return PolicyChoices(self.threshold or None, self.holdout_share, first_time, self.min_value)
+
+
+class Holds(msgspec.Struct, frozen=True):
     paused: bool = False
     tripped: bool = False
     """The breaker has met a wave of alerts."""
     outage_until: int = NEVER
-    excused: int = NEVER
-    """The stream time of the last `resume`: no gap before it holds alerts, nor any wave for a day after."""
+    resumed_at: int = NEVER
+    """The stream time of the last `resume`. No gap before it holds alerts, nor any wave for a day after."""
+
+
+class Control(NamedTuple):
+    upkeep: Upkeep
+    time: StreamTime
+    model: ModelState
+    policy: StoredPolicy
+    holds: Holds
+
+    @staticmethod
+    def of(fields: Mapping[str, Any]) -> "Control":
+        return Control(*(msgspec.convert(fields, part, strict=False) for part in _PARTS))
+
+    def fields(self) -> dict[str, Any]:
+        return {name: value for part in self for name, value in msgspec.to_builtins(part).items()}
 
     @property
-    def holds(self) -> dict[str, bool]:
+    def generation(self) -> int:
+        return max(self.model.epoch, self.policy.policy_version)
+
+    @property
+    def holding(self) -> dict[str, bool]:
         """Which of HOLDS keep alerts from being raised."""
-        return {"paused": self.paused, "breaker": self.tripped, "outage": self.clock < self.outage_until}
+        holds = self.holds
+        return {"paused": holds.paused, "breaker": holds.tripped, "outage": self.time.clock < holds.outage_until}
 
     @property
     def hold(self) -> str | None:
-        return next((name for name, holding in self.holds.items() if holding), None)
+        return next((name for name, holding in self.holding.items() if holding), None)
 
 
-@dataclass(frozen=True)
-class Applied:
-    """What every shard has got to."""
-
-    intact: bool
-    feed: int
-    offsets: dict[Partition, int]
-
-    def lag(self, ends: Mapping[Partition, int], starts: Mapping[Partition, int] | None = None) -> int:
-        """Offsets not yet applied. Those before `starts` have left the topic, so cannot be read."""
-        floor = starts or {}
-        return sum(max(end - max(self.offsets.get(p, 0), floor.get(p, 0)), 0) for p, end in ends.items())
+_PARTS = get_type_hints(Control).values()
 
 
 class ControlStore:
@@ -86,62 +121,47 @@ class ControlStore:
         self._redis, self._keys = redis, keys
 
     def create(self) -> None:
-        """Safe to repeat. The control hash goes last: it vouches for the shards."""
-        fields = {"size": 0, "format": STORE_FORMAT}
-        self._redis.run([("HSETNX", shard.meta, *pair) for shard in self._keys.shards for pair in fields.items()])
+        """Safe to repeat. The control hash goes last, so that where it exists the shards do."""
+        self._redis.run([("HSETNX", shard.meta, "version", STORE_FORMAT) for shard in self._keys.shards])
         self._redis.client.hsetnx(self._keys.control, "format", STORE_FORMAT)
 
     def read(self) -> Control:
         stored = self._redis.client.hgetall(self._keys.control)
-        control = msgspec.convert({k.decode(): v.decode() for k, v in stored.items()}, Control, strict=False)
-        if control.format > STORE_FORMAT:
-            raise UserError(f"Redis holds state of format {control.format}, from a newer churnwatch. Upgrade.")
+        control = Control.of({name.decode(): value.decode() for name, value in stored.items()})
+        if control.upkeep.format > STORE_FORMAT:
+            raise UserError(f"Redis holds state of format {control.upkeep.format}, from a newer churnwatch. Upgrade.")
         return control
 
     def set(self, **fields: int | float | str) -> None:
-        self._redis.client.hset(self._keys.control, mapping=fields)
+        values = {name: int(value) if isinstance(value, bool) else value for name, value in fields.items()}
+        self._redis.client.hset(self._keys.control, mapping=values)
 
-    def advance(self, **fields: int) -> None:
-        """Raise some of `Control`'s numbers. None ever falls, so any process may do this."""
+    def raise_to(self, **fields: int) -> None:
+        """Raise some numbers. None ever falls, so any process may do this."""
         pairs = [part for pair in fields.items() for part in pair]
         self._redis.one(_RAISE_FIELDS([self._keys.control], "format", *pairs))
 
-    def reopen(self) -> None:
-        """Accept shards that have lost their customers, so that `rebuild` can fill them."""
-        self.set(rebuilding=1)
-        self._redis.run([("HSET", shard.meta, "size", 0) for shard in self._keys.shards])
-        self.create()
+    def new_generation(self, fields: Mapping[str, Any], *, seen_epoch: int | None = None, entry: bytes = b"") -> bool:
+        """Set fields in one step, and add an entry to the models' history. False if the epoch is not `seen_epoch`."""
+        pairs = [part for pair in fields.items() for part in pair]
+        arguments = "" if seen_epoch is None else seen_epoch, wall_clock(), entry, *pairs
+        return bool(self._redis.one(_NEW_GENERATION([self._keys.control, self._keys.history], *arguments)))
 
-    def adopt_policy(self, threshold: float | None, holdout_share: float) -> None:
-        """Timers were set for the old threshold, so a new one counts as a model swap."""
-        control = self.read()
-        self.set(holdout_share=holdout_share)
-        if control.threshold != (threshold or 0):
-            self.set(threshold=threshold or 0)
-            if control.live:
-                self.advance(epoch=max(control.epoch + 1, wall_clock()))
+    def change_policy(self, changes: Mapping[str, float]) -> None:
+        """`changes` holds fields of `StoredPolicy`. Values that already stand start no new generation."""
+        old = self.read().policy
+        changed = msgspec.structs.replace(old, **changes).choices != old.choices
+        self.new_generation({**changes, **({"policy_version": NEXT_GENERATION} if changed else {})})
 
-    def advance_shards(self, *, epoch: int = 0, feed: int = NEVER, offsets: Mapping[Partition, int] = {}) -> None:
-        pairs = [part for partition, offset in offsets.items() for part in (offset_field(partition), offset)]
-        fields = ("format", "epoch", epoch, "feed", feed, *pairs)
-        self._redis.run([_RAISE_FIELDS([shard.meta], *fields) for shard in self._keys.shards])
-
-    def applied(self) -> Applied:
-        replies = self._redis.run(
-            [c for k in self._keys.shards for c in (("HGETALL", k.meta), ("EXISTS", k.customers))]
-        )
-        metas = replies[::2]
-        whole = [
-            b"format" in meta and (present or meta[b"size"] == b"0")
-            for meta, present in zip(metas, replies[1::2], strict=True)
-        ]
-        offsets = {}
-        for name in metas[0]:
-            if name.startswith(b"at:"):
-                _, topic, partition = name.decode().split(":")
-                offsets[topic, int(partition)] = min(int(meta.get(name, 0)) for meta in metas)
-        feed = max(int(meta.get(b"feed", NEVER)) for meta in metas)
-        return Applied(all(whole), feed, offsets)
+    def adopt_settings(self, threshold: float | str | None, holdout_share: float | None) -> None:
+        """A setting counts only when it differs from the last one given, so a restart undoes no `policy set`."""
+        stored, changes = self.read().policy, dict[str, float]()
+        for name, given in (("threshold", threshold), ("holdout_share", holdout_share)):
+            value = 0.0 if isinstance(given, str) else given
+            if value is not None and value != getattr(stored, f"setting_{name}"):
+                changes |= {name: value, f"setting_{name}": value}
+        if changes:
+            self.change_policy(changes)
 
     def lease(self, job: str, owner: str, seconds: float) -> bool:
         """Take or renew the sole right to do a job. Zero seconds gives it up."""
@@ -156,9 +176,9 @@ class ControlStore:
 
     def remember_names(self, names: Mapping[int, str]) -> None:
         """Windows hold only codes. These names are for showing them to people."""
-        room = MAX_NAMES - self._redis.client.hlen(self._keys.names)
-        if names and room > 0:
-            self._redis.client.hset(self._keys.names, mapping=dict(list(names.items())[:room]))
+        capacity = MAX_NAMES - self._redis.client.hlen(self._keys.names)
+        if names and capacity > 0:
+            self._redis.client.hset(self._keys.names, mapping=dict(list(names.items())[:capacity]))
 
     def names(self) -> dict[int, str]:
         return {int(code): name.decode() for code, name in self._redis.client.hgetall(self._keys.names).items()}

@@ -1,236 +1,220 @@
-"""Customers' records in Redis, with their timers and the at-risk index."""
+"""Customers' heads and logs in Redis, as bytes. `churn_io.monitor.records` says what is in them."""
 
-import heapq
-import re
-import struct
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from churn_core.arrays import Ints, Mask, Structs
-from churn_core.errors import UserError
-from churn_core.times import FOREVER, NEVER
-from churn_io.store.connection import Connection, Script
-from churn_io.store.keys import SHARDS, Keys, digest_of
+from churn_io.store.connection import Command, Connection, Script
+from churn_io.store.errors import Outdated, StateLost, WritesLost
+from churn_io.store.keys import SHARDS, Keys, ShardKeys, digest_of
+from churn_io.store.offsets import Meta
+from churn_io.store.outbox import OutboxMessage, encode_messages
 
-Partition = tuple[str, int]
+REVISION = np.dtype([("revision", "<u8"), ("id_length", "<u2")])
+"""How commit.lua is told about a customer. A head begins with its revision."""
 
-ENTRY = np.dtype(
-    [
-        ("revision", "<u8"),  # as it was read; zero for a new customer
-        ("due", "<f8"),
-        ("value_at_risk", "<f8"),
-        ("rearm", "?"),
-        ("reindex", "?"),
-        ("at_risk", "?"),
-        ("remove", "?"),
-        # The new value is a head that is sent, a stretch of the stored value, and a tail that is sent.
-        ("id_size", "<u2"),
-        ("head_size", "<u4"),
-        ("tail_size", "<u4"),
-        ("kept_from", "<u4"),
-        ("kept_size", "<u4"),
-    ]
-)
-"""What commit.lua needs to know about one record."""
-
-_COMMIT = Script("commit")
+_COMMIT, _RAISE_FIELDS = Script("commit"), Script("raise_fields")
+_SHARD_EDGES = np.arange(SHARDS + 1)
+_COMMIT_KEYS = ShardKeys._fields.index("publisher")
 
 
-class StateLost(UserError):
-    def __init__(self) -> None:
-        super().__init__(
-            "Redis has lost churnwatch's state: it was flushed, or has evicted keys. "
-            "Run `churnwatch rebuild` to restore it from the archive and the topics."
-        )
+class Write(NamedTuple):
+    """One Redis command for many customers. Each of `owners`, in ascending order, has as many of the arguments."""
+
+    command: str
+    table: str
+    owners: Ints
+    arguments: list[Any]
+
+    def without(self, dropped: Mask) -> "Write":
+        keep = ~dropped[self.owners]
+        each = len(self.arguments) // max(len(keep), 1)
+        return self._replace(owners=self.owners[keep], arguments=[*compress(self.arguments, keep.repeat(each))])
+
+    def by_shard(self, bounds: Ints) -> list[list[Any]]:
+        each = len(self.arguments) // max(len(self.owners), 1)
+        edges = (self.owners.searchsorted(bounds) * each).tolist()
+        return [self.arguments[edges[shard] : edges[shard + 1]] for shard in range(SHARDS)]
 
 
-class MayEvict(UserError):
-    def __init__(self, policy: str) -> None:
-        super().__init__(f"Redis may evict customers: its maxmemory-policy is {policy}. Set it to noeviction.")
+@dataclass
+class Loaded:
+    """Some customers, in the order of their shards."""
+
+    ids: list[bytes]
+    shards: Ints
+    heads: list[bytes | None]
+    """A tombstone stands in for the head of someone who has been erased."""
+    metas: dict[int, Meta] = field(default_factory=dict)
+
+    @property
+    def bounds(self) -> Ints:
+        return self.shards.searchsorted(_SHARD_EDGES)
 
 
-class Outdated(Exception):
-    """A newer model has gone live. Load it, and work the change out again."""
-
-    def __init__(self, epoch: int) -> None:
-        super().__init__(epoch)
-        self.epoch = epoch
-
-
-class OffsetGap(Exception):
-    """Redis lacks some events that come before this batch. Rewind to what it has."""
-
-
-@dataclass(frozen=True)
-class Advance:
-    """How far a batch takes the stream: from one offset to another in each partition, and the feed time."""
-
-    spans: dict[Partition, tuple[int, int]] = field(default_factory=dict)
-    feed: int = NEVER
-
-
-@dataclass(frozen=True)
-class Writes:
-    customers: Ints  # ascending indexes into the sharded
-    entries: Structs
-    heads: NDArray[np.uint8]  # a row for everyone in the sharded
-    tails: NDArray[np.uint8]
-    tail_starts: Ints
-    messages: list[tuple[int, str, bytes]]  # index into the sharded, route, body
-
-
-def offset_field(partition: Partition) -> str:
-    return f"at:{partition[0]}:{partition[1]}"
-
-
-class ShardedIds:
-    """Some customers, and the shard that each lives in."""
-
-    def __init__(self, customers: list[str]) -> None:
-        self.customers = customers
-        self.ids = [customer.encode() for customer in customers]
-        self.shards = np.fromiter(map(zlib.crc32, self.ids), np.int64, len(customers)) % SHARDS
-
-
-def _by_shard(shards: Ints) -> list[Ints]:
-    order = np.argsort(shards, kind="stable")
-    ends = np.cumsum(np.bincount(shards, minlength=SHARDS)).tolist()
-    return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
-class CustomerStore:
-    def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._shards, self._group = redis, keys.shards, keys.group
-
-    def load(self, sharded: ShardedIds) -> list[bytes | None]:
-        """Each customer's record, or else their tombstone."""
-        stored = self._read("customers", sharded.ids, sharded.shards)
-        if absent := [index for index, value in enumerate(stored) if value is None]:
-            digests = [digest_of(self._group, sharded.ids[index]).encode() for index in absent]
-            for index, value in zip(absent, self._read("tombstones", digests, sharded.shards[absent]), strict=True):
-                stored[index] = value
-        return stored
-
-    def _read(self, table: str, fields: list[bytes], shards: Ints) -> list[bytes | None]:
-        groups = [(keys, g.tolist()) for keys, g in zip(self._shards, _by_shard(shards), strict=True) if len(g)]
-        replies = self._redis.run([("HMGET", getattr(keys, table), *[fields[i] for i in g]) for keys, g in groups])
-        values: list[bytes | None] = [None] * len(fields)
-        for (_, group), reply in zip(groups, replies, strict=True):
-            for index, value in zip(group, reply, strict=True):
-                values[index] = value
-        return values
-
-    def commit(self, sharded: ShardedIds, writes: Writes, epoch: int, advance: Advance | None = None) -> Mask:
-        """Who conflicted. With `advance`, every shard is written to, since each must know its offsets."""
-        entries = writes.entries
-        entries["id_size"] = [len(sharded.ids[index]) for index in writes.customers.tolist()]
-        groups = _by_shard(sharded.shards[writes.customers])
-        messages: list[list[Any]] = [[] for _ in groups]
-        numbers = np.zeros(len(sharded.ids), np.int64)
-        for group in groups:
-            numbers[writes.customers[group]] = np.arange(len(group))
-        for index, route, body in writes.messages:
-            messages[sharded.shards[index]] += [int(numbers[index]), route, sharded.ids[index], body]
-
-        progress = (advance.feed, _pack_spans(advance)) if advance else (NEVER, b"")
-        shards = [shard for shard in range(SHARDS) if advance or len(groups[shard])]
-        commands, all_tails = [], writes.tails.data
-        for shard in shards:
-            group = groups[shard]
-            members = entries.take(group)
-            ids = b"".join([sharded.ids[index] for index in writes.customers[group].tolist()])
-            heads = writes.heads[writes.customers[group]].tobytes()
-            starts = writes.tail_starts[group]
-            spans = zip(starts.tolist(), (starts + members["tail_size"]).tolist(), strict=True)
-            tails = b"".join([all_tails[start:end] for start, end in spans if end > start])
-            arguments = (epoch, *progress, members.tobytes(), ids, heads, tails, self._group, *messages[shard])
-            commands.append(_COMMIT(self._shards[shard][:6], *arguments))
-
-        conflicted = np.zeros(len(sharded.ids), np.bool_)
-        for shard, (verdict, *details) in zip(shards, self._redis.run(commands), strict=True):
-            if verdict == b"lost":
-                raise StateLost
-            if verdict == b"outdated":
-                raise Outdated(details[0])
-            if verdict == b"gap":
-                raise OffsetGap
-            if details:
-                conflicted[writes.customers[groups[shard][details]]] = True
-        return conflicted
-
-    def due(self, clock: int, most: int) -> list[str]:
-        each = most // SHARDS
-        replies = self._redis.run([("ZRANGEBYSCORE", k.timers, "-inf", clock, "LIMIT", 0, each) for k in self._shards])
-        return [customer.decode() for reply in replies for customer in reply]
-
-    def first_due(self) -> int:
-        replies = self._redis.run([("ZRANGE", keys.timers, 0, 0, "WITHSCORES") for keys in self._shards])
-        return min((int(float(reply[1])) for reply in replies if reply), default=FOREVER)
-
-    def scan(self, shard: int, cursor: int, count: int) -> tuple[int, dict[str, bytes]]:
-        cursor, page = self._redis.client.hscan(self._shards[shard].customers, cursor, count=count)
-        return cursor, {customer.decode(): value for customer, value in page.items()}
-
-    def sample(self, most: int) -> list[str]:
-        replies = self._redis.run([("HRANDFIELD", keys.customers, most // SHARDS) for keys in self._shards])
-        return [customer.decode() for reply in replies for customer in reply]
-
-    def tombstones(self) -> Iterator[tuple[int, str, bytes]]:
-        for shard, keys in enumerate(self._shards):
-            for digest, header in self._redis.client.hscan_iter(keys.tombstones, count=5000):
-                yield shard, digest.decode(), header
-
-    def restore_tombstone(self, shard: int, digest: str, header: bytes) -> None:
-        self._redis.client.hsetnx(self._shards[shard].tombstones, digest, header)
-
-    def by_value(self, least: float = 0.0, containing: str = "") -> Iterator[str]:
-        """Those at risk, the most valuable first. A search ignores the case of ASCII letters."""
-        letters = (
-            f"[{c.lower()}{c.upper()}]" if c.isascii() and c.isalpha() else re.sub(r"([][*?\\])", r"\\\1", c)
-            for c in containing
-        )
-        pattern, client = f"*{''.join(letters)}*", self._redis.client
-
-        def ranked(key: str) -> Iterator[tuple[bytes, float]]:
-            if containing:
-                yield from sorted(set(client.zscan_iter(key, pattern, 10_000)), key=lambda pair: -pair[1])
-                return
-            start, size = 0, 64
-            while page := client.zrevrange(key, start, start + size - 1, withscores=True):
-                yield from page
-                start, size = start + size, min(2 * size, 4096)
-
-        merged = heapq.merge(*(ranked(keys.at_risk) for keys in self._shards), key=lambda pair: -pair[1])
-        return (customer.decode() for customer, _ in takewhile(lambda pair: pair[1] >= least, merged))
-
-    def census(self, clock: int) -> "Census":
-        commands = [
-            command
-            for keys in self._shards
-            for command in (
-                ("HLEN", keys.customers),
-                ("ZCARD", keys.at_risk),
-                ("ZCOUNT", keys.timers, "-inf", clock),
-                ("XLEN", keys.outbox),
-            )
-        ]
-        return Census(*np.reshape(self._redis.run(commands), (SHARDS, -1)).sum(0).tolist())
-
-
-@dataclass(frozen=True)
-class Census:
+class Census(NamedTuple):
     customers: int
     at_risk: int
     timers_due: int
     outbox: int
 
 
-def _pack_spans(advance: Advance) -> bytes:
-    fields = [(offset_field(partition).encode(), span) for partition, span in advance.spans.items()]
-    return b"".join(struct.pack(f"<H{len(name)}sdd", len(name), name, *span) for name, span in fields)
+class CustomerStore:
+    def __init__(self, redis: Connection, keys: Keys) -> None:
+        self._redis, self._shards, self.group = redis, keys.shards, keys.group
+        self._commits_seen = [0] * SHARDS
+        self.lost_writes = False
+        """Redis has been seen to go back in time. Nothing is committed until this is reset."""
+
+    def load(self, ids: list[bytes], shards: Ints) -> Loaded:
+        """`shards` is in ascending order. Each shard's count of commits is read before its heads."""
+        loaded, seen = Loaded(ids, shards, []), self._commits_seen.copy()
+        touched = np.unique(shards).tolist()
+        replies = self._redis.run(
+            [("HGETALL", self._shards[shard].meta) for shard in touched] + self._reads("heads", ids, shards)
+        )
+        loaded.metas = self._noting_commits(dict(zip(touched, replies, strict=False)), seen)
+        for reply in replies[len(touched) :]:
+            loaded.heads += reply
+        if None in loaded.heads:
+            absent = [index for index, head in enumerate(loaded.heads) if head is None]
+            digests = [digest_of(self.group, ids[index]) for index in absent]
+            for index, head in zip(absent, self.read("erased", digests, shards[absent]), strict=True):
+                loaded.heads[index] = head
+        return loaded
+
+    def read(self, table: str, fields: Sequence[bytes | str], shards: Ints) -> list[bytes | None]:
+        return [value for reply in self._redis.run(self._reads(table, fields, shards)) for value in reply]
+
+    def _reads(self, table: str, fields: Sequence[bytes | str], shards: Ints) -> list[Command]:
+        edges = shards.searchsorted(_SHARD_EDGES).tolist()
+        return [
+            ("HMGET", getattr(keys, table), *fields[start:end])
+            for keys, start, end in zip(self._shards, edges, edges[1:], strict=False)
+            if start < end
+        ]
+
+    def commit(
+        self, loaded: Loaded, revisions: Structs, writes: list[Write], generation: int, marks: Sequence[Any] = ()
+    ) -> tuple[Mask, set[int]]:
+        """Gives the customers whom another process has changed since they were loaded, and the shards now complete.
+
+        `writes` begins with the ids of the customers changed, and then their messages. `marks` are fields and values
+        for the meta hash of each shard that takes all its writes.
+        """
+        conflicted, bounds, complete = np.zeros(len(loaded.ids), np.bool_), loaded.bounds, set[int]()
+        pending = set(loaded.metas)
+        while pending:
+            if self.lost_writes:
+                raise WritesLost
+            changed, messages, *others = (write.by_shard(bounds) for write in writes)
+            edges, commands = writes[0].owners.searchsorted(bounds), {}
+            for shard in (shard for shard in pending if changed[shard]):
+                arguments = [
+                    generation, loaded.metas[shard].get(b"commits", 0), self.group,
+                    revisions.take(writes[0].owners[edges[shard] : edges[shard + 1]]).tobytes(),
+                    b"".join(changed[shard]), len(messages[shard]), encode_messages(messages[shard]),
+                ]  # fmt: skip
+                for write, parts in zip(writes[2:], others, strict=True):
+                    if part := parts[shard]:
+                        arguments += (write.command, ShardKeys._fields.index(write.table) + 1, len(part), *part)
+                if marks:
+                    arguments += ("HSET", 1, len(marks), *marks)
+                commands[shard] = _COMMIT(self._shards[shard][:_COMMIT_KEYS], *arguments)
+            pending = set()
+            for shard, (verdict, *details) in zip(commands, self._redis.run([*commands.values()]), strict=True):
+                if verdict == b"conflict":
+                    conflicted[writes[0].owners[edges[shard] + np.array(details)]] = True
+                    pending.add(shard)
+                else:
+                    self._accept(shard, verdict, details)
+                    complete |= {shard} if marks else set()
+            # A shard with a conflict took nothing. The rest of its customers go again, without the marks.
+            writes, marks = [write.without(conflicted) for write in writes] if pending else writes, ()
+        return conflicted, complete
+
+    def post(self, shard: int, messages: list[OutboxMessage], generation: int) -> None:
+        """Add to a shard's outbox, with no change to any customer."""
+        arguments = generation, 0, self.group, b"", b"", len(messages), encode_messages(messages)
+        verdict, *details = self._redis.one(_COMMIT(self._shards[shard][:_COMMIT_KEYS], *arguments))
+        self._accept(shard, verdict, details)
+
+    def _accept(self, shard: int, verdict: bytes, details: list[int]) -> None:
+        if verdict == b"lost":
+            raise StateLost
+        if verdict == b"outdated":
+            raise Outdated(details[0])
+        if verdict == b"behind":
+            self.lost_writes = True
+            raise WritesLost
+        self._commits_seen[shard] = details[0]
+
+    def _noting_commits(self, metas: dict[int, Meta], seen_before: list[int]) -> dict[int, Meta]:
+        for shard, meta in metas.items():
+            self._commits_seen[shard] = commits = int(meta.get(b"commits", 0))
+            self.lost_writes |= commits < seen_before[shard]
+        return metas
+
+    def audit(self) -> tuple[dict[int, Meta], list[int]]:
+        """Every shard's meta hash, and the shards that have lost a key."""
+        seen = self._commits_seen.copy()
+        replies = self._redis.run(
+            [each for keys in self._shards for each in (("HGETALL", keys.meta), ("EXISTS", keys.heads, keys.logs))]
+        )
+        metas = self._noting_commits(dict(enumerate(replies[::2])), seen)
+        damaged = [
+            shard
+            for shard, meta in metas.items()
+            if b"version" not in meta
+            or replies[2 * shard + 1] < sum(meta.get(name, b"0") != b"0" for name in (b"heads", b"chunks"))
+        ]
+        return metas, damaged
+
+    def empty_damaged_shards(self) -> None:
+        """So that `rebuild` can fill them. Tombstones and unsent messages stay."""
+        for keys in (self._shards[shard] for shard in self.audit()[1]):
+            tables = keys.heads, keys.logs, keys.timers, keys.listed, keys.search
+            self._redis.run([("UNLINK", *tables), ("HSET", keys.meta, "heads", 0, "chunks", 0)])
+
+    def raise_in_every_shard(self, fields: Mapping[Any, int]) -> None:
+        pairs = [part for pair in fields.items() for part in pair]
+        self._redis.run([_RAISE_FIELDS([shard.meta], "version", *pairs) for shard in self._shards])
+
+    def set_in_every_shard(self, fields: Mapping[Any, int]) -> None:
+        pairs = [part for pair in fields.items() for part in pair]
+        self._redis.run([("HSET", shard.meta, *pairs) for shard in self._shards])
+
+    def scan(self, shard: int, cursor: int, count: int) -> tuple[int, list[str]]:
+        cursor, page = self._redis.client.hscan(self._shards[shard].heads, cursor, count=count)
+        return cursor, [customer.decode() for customer in page]
+
+    def sample(self, most: int) -> list[str]:
+        replies = self._redis.run([("HRANDFIELD", keys.heads, most // SHARDS) for keys in self._shards])
+        return [customer.decode() for reply in replies for customer in reply]
+
+    def tombstones(self) -> Iterator[tuple[int, str, bytes]]:
+        for shard, keys in enumerate(self._shards):
+            for digest, head in self._redis.client.hscan_iter(keys.erased, count=5000):
+                yield shard, digest.decode(), head
+
+    def put_tombstone(self, shard: int, digest: str, head: bytes) -> None:
+        keys = self._shards[shard]
+        self._redis.run([("HSET", keys.erased, digest, head), ("HINCRBY", keys.meta, "commits", 1)])
+
+    def census(self, clock: int) -> Census:
+        commands = [
+            command
+            for keys in self._shards
+            for command in (
+                ("HLEN", keys.heads),
+                ("ZCARD", keys.listed),
+                ("ZCOUNT", keys.timers, "-inf", clock),
+                ("HGET", keys.meta, "unsent"),
+            )
+        ]
+        counts = [int(reply or 0) for reply in self._redis.run(commands)]
+        return Census(*np.reshape(counts, (SHARDS, -1)).sum(0).tolist())

@@ -6,18 +6,22 @@ The part in braces is a hash tag: a script touches keys of one tag only, so it r
 import hashlib
 from typing import NamedTuple
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 SHARDS = 16
+"""A customer's shard is the CRC-32 of their id, modulo this."""
 
 
 class ShardKeys(NamedTuple):
-    meta: str  # hash: format, epoch, feed, size, and `at:TOPIC:PARTITION` for each offset applied
-    customers: str  # hash: customer id -> record
+    meta: str  # hash: version, generation, counts, and the offsets that this shard has been brought up to
+    heads: str  # hash: customer id -> head
+    logs: str  # hash: a log's id and a chunk's number -> that chunk of rows
+    erased: str  # hash: `digest_of` an id -> the head that is left of its record
+    unsent: str  # stream, the outbox: the messages of one commit in each entry
     timers: str  # sorted set: customer id by next check
-    at_risk: str  # sorted set: customer id by value at risk
-    outbox: str  # stream: route, key, body
-    tombstones: str  # hash: `digest_of` an id -> the header left of its record
+    listed: str  # sorted set, the at-risk list: customer id by usual spend
+    search: str  # sorted set: the same ids in alphabetical order, forwards and backwards
     publisher: str  # string that expires: who is emptying the outbox
+    checker: str  # string that expires: who is running the timers
 
 
 def digest_of(group: str, customer: bytes) -> str:
@@ -32,6 +36,7 @@ class Keys:
         ]
         shared = f"{group}:{{control}}"
         self.control = f"{shared}:state"  # hash: the fields of `Control`
+        self.offsets = f"{shared}:offsets"  # hash: the feed time, and how far each partition has been applied
         self.cards = f"{shared}:cards"  # hash: model version -> JSON
         self.weights = f"{shared}:weights"  # hash: model version -> safetensors
         self.history = f"{shared}:history"  # list of JSON: what became of each model, oldest first

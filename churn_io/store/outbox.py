@@ -4,20 +4,26 @@ import secrets
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import msgspec
+
 from churn_io.store.connection import Connection, Script
 from churn_io.store.keys import Keys
 
 LEASE_MS = 5000
-MOST_PER_SHARD = 500
+MOST_ENTRIES = 32
+"""From each shard at a time."""
 
+OutboxMessage = tuple[str, bytes, bytes]
+"""A route (`alerts`, `holdout` or `scores`), a key and a body."""
+
+encode_messages = msgspec.msgpack.Encoder().encode
+_decode_messages = msgspec.msgpack.Decoder(list[OutboxMessage]).decode
 _CLAIM = Script("claim_outbox")
 
 
-class OutboxMessage(NamedTuple):
-    entry: bytes
-    route: str
-    key: bytes
-    body: bytes
+class OutboxEntry(NamedTuple):
+    id: bytes
+    messages: list[OutboxMessage]
 
 
 class Outbox:
@@ -27,17 +33,18 @@ class Outbox:
         self._redis, self._shards = redis, keys.shards
         self._owner = secrets.token_hex(8)
 
-    def exchange(self, sent: Mapping[int, Iterable[OutboxMessage]]) -> dict[int, list[OutboxMessage]]:
-        """For each of these shards, remove the letters sent and claim the next."""
+    def exchange(self, sent: Mapping[int, Iterable[OutboxEntry]]) -> dict[int, list[OutboxEntry]]:
+        """For each of these shards, remove the entries sent and claim the next."""
         commands = [
             _CLAIM(
-                [self._shards[shard].outbox, self._shards[shard].publisher],
-                *(self._owner, LEASE_MS, MOST_PER_SHARD, *(letter.entry for letter in letters)),
+                [self._shards[shard].meta, self._shards[shard].unsent, self._shards[shard].publisher],
+                *(self._owner, LEASE_MS, MOST_ENTRIES),
+                *(part for entry in entries for part in (entry.id, len(entry.messages))),
             )
-            for shard, letters in sent.items()
+            for shard, entries in sent.items()
         ]
         return {
-            shard: [OutboxMessage(entry, fields[1].decode(), fields[3], fields[5]) for entry, fields in entries]
+            shard: [OutboxEntry(entry, _decode_messages(fields[3])) for entry, fields in entries]
             for shard, entries in zip(sent, self._redis.run(commands), strict=True)
             if entries
         }

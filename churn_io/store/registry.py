@@ -8,13 +8,12 @@ from churn_core.errors import UserError
 from churn_core.model.bundle import Bundle, decode_card
 from churn_core.model.card import Card
 from churn_io.clock import wall_clock
-from churn_io.store.connection import Connection, Script
+from churn_io.store.connection import Connection
+from churn_io.store.control import NEXT_GENERATION, ControlStore
 from churn_io.store.keys import Keys
 
 MODELS_KEPT = 30
 DECISIONS_KEPT = 1000
-
-_GO_LIVE = Script("go_live")
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -26,8 +25,8 @@ class Decision(msgspec.Struct, frozen=True):
 
 
 class Registry:
-    def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._keys = redis, keys
+    def __init__(self, redis: Connection, keys: Keys, control: ControlStore) -> None:
+        self._redis, self._keys, self._control = redis, keys, control
 
     def add(self, bundle: Bundle) -> None:
         version = bundle.card.version
@@ -36,9 +35,12 @@ class Registry:
 
     def go_live(self, decision: Decision, *, seen_epoch: int | None = None, pinned: bool = False) -> bool:
         """False if `seen_epoch` is given and someone has published or rolled back since."""
-        seen = "" if seen_epoch is None else seen_epoch
-        arguments = (seen, wall_clock(), decision.version, int(pinned), msgspec.json.encode(decision))
-        return bool(self._redis.one(_GO_LIVE([self._keys.control, self._keys.history], *arguments)))
+        fields = {"live": decision.version, "pinned": int(pinned), "epoch": NEXT_GENERATION}
+        cards, live = self.cards(), self._control.read().model.live
+        # Another definition or horizon asks another question, which is a change of policy too.
+        if live in cards and cards[live].definition != cards[decision.version].definition:
+            fields["policy_version"] = NEXT_GENERATION
+        return self._control.new_generation(fields, seen_epoch=seen_epoch, entry=msgspec.json.encode(decision))
 
     def note(self, *decisions: Decision) -> None:
         if decisions:

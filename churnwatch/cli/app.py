@@ -8,7 +8,7 @@ import sys
 import typer
 
 from churn_core.errors import UserError
-from churnwatch.cli import backtest, live, models, offline, operating, services
+from churnwatch.cli import backtest, live, models, offline, operating, policy, services
 from churnwatch.terminal import remark
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for panel, commands in {
-    "With a file, and no services": [offline.demo, offline.train, offline.score, backtest.backtest],
+    "With a file, and no services": [offline.demo, offline.train, offline.score, offline.replay, backtest.backtest],
     "Processes": [services.worker, services.trainer, services.deliver, services.console],
     "Looking in": [live.status, live.customers, live.customer, live.alerts, live.outcomes, live.schemas],
     "Operating": [
@@ -33,6 +33,7 @@ for panel, commands in {
 }.items():
     for command in commands:
         app.command(command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(command)
+app.add_typer(policy.app, name="policy", rich_help_panel="Operating")
 app.add_typer(models.app, name="models", rich_help_panel="Operating")
 
 

@@ -11,7 +11,7 @@ import typer
 from churn_core.errors import UserError
 from churn_io.settings import Settings
 from churnwatch.cli.options import KAFKA, REDIS, Json, read_time, time_option, with_settings
-from churnwatch.terminal import show, show_table
+from churnwatch.terminal import show, show_record, show_table
 
 
 @with_settings("kafka_brokers", "alerts_topic")
@@ -37,25 +37,32 @@ def alerts(
 @with_settings(*REDIS, "device")
 def customers(
     settings: Settings,
-    at_risk: Annotated[bool, typer.Option("--at-risk", help="Only those who are marked at risk now.")] = False,
+    at_risk: Annotated[bool, typer.Option("--at-risk", help="Only those on the at-risk list.")] = False,
+    stage: Annotated[list[str] | None, typer.Option(metavar="STAGE...", help="Only these stages.")] = None,
+    more_stages: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     at: Annotated[str | None, time_option("Score from the events before this. Default: the stream clock.")] = None,
 ) -> None:
-    """Print the score table from Redis, as CSV."""
-    from churn_io.store import Store
+    """Print the score table from Redis, as CSV. Held-out customers are left out."""
+    from churn_core.alerts.scores import STAGE_NAMES
+    from churn_io.monitor.opening import open_store
 
-    moment, store = read_time(at, "--at"), Store(settings)
-    from churnwatch.score_table import riskiest_first, stored_scores, write_scores
+    stages = {name for each in (*(stage or ()), *(more_stages or ())) for name in each.split(",")}
+    if not stages <= set(STAGE_NAMES.values()) or (more_stages and not stage):
+        raise UserError(f"--stage takes some of {', '.join(STAGE_NAMES.values())}.")
+    moment, store = read_time(at, "--at"), open_store(settings)
+    from churn_io.monitor.live import LiveModel
+    from churnwatch.score_table import stored_scores, write_scores
 
-    write_scores(riskiest_first(stored_scores(store, settings, moment, at_risk=at_risk)), sys.stdout)
+    rows = stored_scores(LiveModel(store, settings), moment, at_risk=at_risk)
+    write_scores((row for row in rows if not stages or row.stage in stages), sys.stdout)
 
 
 @with_settings(*KAFKA, *REDIS)
 def status(settings: Settings, json: Json = False) -> None:
     """Show lag, the clock, the live model and what is waiting."""
-    from churnwatch.status import describe, read_status
+    from churnwatch.status import read_status
 
-    report = asyncio.run(read_status(settings))
-    show(msgspec.json.encode(report).decode() if json else describe(report))
+    show_record(msgspec.to_builtins(asyncio.run(read_status(settings))), json=json)
 
 
 @with_settings(*REDIS, "device")
@@ -63,10 +70,10 @@ def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(meta
     """Show one customer's risk, the reasons for it, their survival curve and their events."""
     from churn_io.monitor.live import LiveModel
     from churn_io.monitor.lookup import look_up
-    from churn_io.store import Store
+    from churn_io.monitor.opening import open_store
     from churnwatch.customer_text import describe
 
-    store = Store(settings)
+    store = open_store(settings)
     detail = look_up(store, LiveModel(store, settings).context(), customer_id.strip())
     if json:
         print(msgspec.json.encode(detail).decode())
@@ -77,16 +84,16 @@ def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(meta
 @with_settings(*KAFKA, *REDIS, "data_dir")
 def outcomes(settings: Settings, json: Json = False) -> None:
     """Show how the alerts turned out, and what acting on them was worth."""
-    from churn_io.store import Store
+    from churn_io.monitor.opening import open_store
     from trainer.evaluation.outcomes import measure_outcomes
     from trainer.history.archive import Archive
     from trainer.history.archiver import archive_now
 
-    store, archive = Store(settings), Archive(settings)
+    store, archive = open_store(settings), Archive(settings)
     if not archive.folder.is_dir():
         raise UserError(f"There is no archive in {settings.data_dir}. Run this beside the trainer, or give --data-dir.")
     archive_now(archive, settings)
-    result = measure_outcomes(store, archive, settings)
+    result = measure_outcomes(store, archive)
     show(msgspec.json.encode(result).decode() if json else result.summary)
     if result.calibration and not json:
         show()

@@ -27,14 +27,14 @@ def publish(settings: Settings, folder: Annotated[Path, typer.Argument(metavar="
 @with_settings(*REDIS)
 def list_(settings: Settings, json: Json = False) -> None:
     """Show what became of each model, and why. The newest comes last."""
-    from churn_io.store import Store
+    from churn_io.monitor.opening import open_store
 
-    store = Store(settings)
-    control, history = store.control.read(), store.registry.history()
+    store = open_store(settings)
+    control, history = store.control.read().model, store.registry.history()
     if json:
         print(msgspec.json.encode({"live": control.live or None, "held": control.pinned, "history": history}).decode())
         return
-    names = {"auc": "AUC", "live_auc": "Live AUC", "baseline_auc": "Baseline", "ece": "ECE", "held_out": "Held out"}
+    names = {"auc": "AUC", "live_auc": "Live AUC", "baseline_auc": "Baseline", "ece": "ECE", "held_out": "Tested on"}
     rows = [
         [
             format_iso(d.at)[:16],

@@ -30,9 +30,9 @@ def send(settings: Settings, files: Files) -> None:
 @with_settings(*REDIS, "data_dir", "threshold", *FITTING, *READING)
 def import_(settings: Settings, files: Files) -> None:
     """Load history into the archive and Redis, with no alerts. Trains a first model if there is none."""
-    from churn_io.store import Store
+    from churn_io.monitor.opening import open_store
 
-    Store(settings)
+    open_store(settings)
     log = read_events(files, settings)
     from trainer.importing import import_history
 
@@ -52,18 +52,18 @@ def rebuild(settings: Settings) -> None:
 
 
 def _census(settings: Settings) -> str:
-    from churn_io.store import Store
+    from churn_io.monitor.opening import open_store
 
-    census = Store(settings).customers.census(NEVER)
+    census = open_store(settings).customers.census(NEVER)
     return f"Redis holds {census.customers:,} customers, {census.at_risk:,} of them at risk."
 
 
 @with_settings(*REDIS)
 def pause(settings: Settings) -> None:
     """Hold alerts back. Events are still applied, and clears still sent."""
-    from churn_io.store import Store
+    from churn_io.monitor.opening import open_store
 
-    Store(settings).control.set(paused=1)
+    open_store(settings).control.set(paused=True)
     show("Alerts are held until `churnwatch resume`.")
 
 
@@ -73,15 +73,15 @@ def resume(
     relearn: Annotated[bool, typer.Option("--relearn", help="Take today's order rate as the new normal.")] = False,
 ) -> None:
     """Lift every hold. Each customer is checked again before any alert."""
-    from churn_io.store import Store
+    from churn_io.monitor.opening import open_store
     from churn_io.store.rates import KEPT
 
-    store = Store(settings)
+    store = open_store(settings)
     control = store.control.read()
     if relearn:
-        store.rates.forget_hours(range((control.clock - KEPT) // HOUR, control.clock // HOUR))
-    excused = max(control.clock, control.activity) if control.hold else control.excused
-    store.control.set(paused=0, tripped=0, outage_until=NEVER, excused=excused)
+        store.rates.forget_hours(range((control.time.clock - KEPT) // HOUR, control.time.clock // HOUR))
+    resumed_at = max(control.time.clock, control.time.activity) if control.hold else control.holds.resumed_at
+    store.control.set(paused=False, tripped=False, outage_until=NEVER, resumed_at=resumed_at)
     show(f"Lifted the hold ({control.hold})." if control.hold else "Alerts were not held.")
 
 
@@ -90,13 +90,13 @@ def forget(settings: Settings, customer_id: Annotated[str, typer.Argument(metava
     """Erase a customer from Redis and the archive. No replay brings their events back."""
     from churn_io.monitor import erasure
     from churn_io.monitor.live import LiveModel
-    from churn_io.store import Store
+    from churn_io.monitor.opening import open_store
     from stream_app.delivery import queue
     from trainer.history.archive import Archive
 
     queue.forget(settings.data_dir, customer_id.strip())
-    store, archive = Store(settings), Archive(settings)
-    known = erasure.forget(store, LiveModel(store, settings), customer_id.strip())
+    store, archive = open_store(settings), Archive(settings)
+    known = erasure.forget(LiveModel(store, settings), customer_id.strip())
     show(
         "Erased from Redis." if known else "Redis had no such customer. Any past events under this id will be refused."
     )

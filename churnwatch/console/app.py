@@ -93,10 +93,10 @@ def _add_pages(app: FastAPI, views: Views) -> None:
 
     @app.get("/customer", include_in_schema=False)
     def customer(customer_id: CustomerId) -> Response:
-        detail, overview, card = views.customer(customer_id), views.overview(), views.card()
+        detail, overview = views.customer(customer_id), views.overview()
         charts = []
         if detail.risk_history:
-            charts = [timeline_chart(detail, overview.threshold or 0), survival_chart(detail, card.churn)]
+            charts = [timeline_chart(detail, overview.threshold or 0), survival_chart(detail)]
         return render("customer", overview=overview, detail=detail, charts=charts)
 
     @app.get("/model", include_in_schema=False)

@@ -12,12 +12,13 @@ from churn_core.alerts.outcomes import Outcomes
 from churn_core.errors import UserError
 from churn_core.explain.detail import CustomerDetail
 from churn_core.model.card import Card
+from churn_core.monitor.table import Row
 from churn_core.times import format_iso
-from churn_io.monitor.listing import Filters, Listed, candidates, listed
+from churn_io.monitor.listing import Filters, Listing, with_reasons
 from churn_io.monitor.live import LiveModel
 from churn_io.monitor.lookup import look_up
+from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store import Store
 from churn_io.store.control import HOLDS
 from churn_io.store.registry import Decision
 from churnwatch.score_table import as_text
@@ -36,7 +37,7 @@ class Overview(msgspec.Struct):
 
 
 class Page(msgspec.Struct):
-    customers: list[Listed]
+    customers: list[Row]
     page: int
     more: bool
     cut_short: bool
@@ -52,7 +53,7 @@ class ModelReport(msgspec.Struct):
 
 class Views:
     def __init__(self, settings: Settings) -> None:
-        self._store = Store(settings)
+        self._store = open_store(settings)
         self._live = LiveModel(self._store, settings)
 
     def warm_up(self) -> None:
@@ -63,28 +64,24 @@ class Views:
 
     def overview(self) -> Overview:
         control = self._store.control.read()
-        context, census = self._live.context(control), self._store.customers.census(control.clock)
+        context, census = self._live.context(control), self._store.customers.census(control.time.clock)
         threshold = context.policy.threshold if context.model else None
-        clock = format_iso(control.clock) if control.clock else None
+        clock = format_iso(control.time.clock) if control.time.clock else None
         return Overview(census.customers, census.at_risk, clock, threshold, HOLDS.get(control.hold or ""))
 
     def page(self, filters: Filters, number: int) -> Page:
-        found = candidates(self._store, filters)
-        examined, skip = islice(found, MOST_EXAMINED), (number - 1) * PAGE_ROWS
-        if not filters.need_records:
-            examined, skip = islice(examined, skip, skip + PAGE_ROWS + 1), 0
-        rows = list(islice(listed(self._store, self._live.context(), examined, filters), skip, skip + PAGE_ROWS + 1))
-        more = len(rows) > PAGE_ROWS
-        return Page(rows[:PAGE_ROWS], number, more, not more and next(found, None) is not None)
+        context = self._live.context()
+        listing = Listing(self._store, context, filters, MOST_EXAMINED)
+        rows = list(islice(listing, (number - 1) * PAGE_ROWS, number * PAGE_ROWS + 1))
+        shown = with_reasons(self._store, context, rows[:PAGE_ROWS])
+        return Page(shown, number, len(rows) > PAGE_ROWS, listing.cut_short)
 
     def export(self, filters: Filters) -> Iterator[str]:
         """Fails at once where there is no model or no Redis, since a response cannot once it has begun."""
         context = self._live.context()
         context.require_model()
-        return _as_csv(listed(self._store, context, candidates(self._store, filters), filters))
-
-    def card(self) -> Card:
-        return self._live.context().require_model().card
+        rows = iter(Listing(self._store, context, filters))
+        return _as_csv(with_reasons(self._store, context, chunk) for chunk in iter(lambda: [*islice(rows, 1000)], []))
 
     def customer(self, customer: str) -> CustomerDetail:
         return look_up(self._store, self._live.context(), customer)
@@ -93,13 +90,14 @@ class Views:
         control = self._store.control.read()
         model = self._live.context(control).model
         history = self._store.registry.history()[::-1]
-        return ModelReport(model.card if model else None, control.pinned, history, self._store.control.outcomes())
+        return ModelReport(model.card if model else None, control.model.pinned, history, self._store.control.outcomes())
 
 
-def _as_csv(rows: Iterator[Listed]) -> Iterator[str]:
+def _as_csv(chunks: Iterator[list[Row]]) -> Iterator[str]:
     # The byte-order mark makes Excel read it as UTF-8.
-    yield "\ufeff" + ",".join(Listed.__struct_fields__) + "\r\n"
-    while chunk := list(islice(rows, 1000)):
+    yield "\ufeff" + ",".join(Row.__struct_fields__) + "\r\n"
+    for rows in chunks:
         text = io.StringIO()
-        csv.writer(text).writerows((as_text(row.customer_id), *msgspec.structs.astuple(row)[1:]) for row in chunk)
+        cells = (msgspec.structs.astuple(row) for row in rows)
+        csv.writer(text).writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in cells)
         yield text.getvalue()

@@ -10,12 +10,11 @@ import pyarrow.parquet as pq
 from churn_core.errors import UserError
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message
-from churn_core.times import DAY, parse_iso
+from churn_core.times import parse_iso
 from churn_io.clock import wall_clock
 from churnwatch.sending import SendQueue
 
 SPLIT = parse_iso("2017-10-01")
-HORIZON = 14 * DAY
 
 
 def require_extra(module: str) -> None:
@@ -58,6 +57,7 @@ def _messages() -> Iterator[Message]:
     # The data does not say when these were collected, so they are taken as known from the start.
     for traits in _table("demographics").to_pylist():
         yield Message(traits.pop("household_id"), "2017-01-01T00:00:00Z", "profile", traits=traits)
+    # A campaign is the shop's own mail. It is read as a contact, and never as the household's activity.
     starts = {row["campaign_id"]: row["start_date"].date() for row in _table("campaign_descriptions").to_pylist()}
     for row in _table("campaigns").to_pylist():
         campaign = row["campaign_id"]

@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store import Store
 from churnwatch.demo.processes import Child, churnwatch_command, environment_for, running
 from churnwatch.terminal import show
 
@@ -27,7 +27,7 @@ class Refresh:
         elif not self._reported and (code := self._trainer.process.poll()) is not None:
             if code:
                 self._trainer.require_running()
-            summary = Store(self._settings).control.read().refresh_summary
+            summary = open_store(self._settings).control.read().model.refresh_summary
             show(f"-- {summary}" + " The worker swaps to it with no restart." * summary.startswith("Published"))
             self._reported = True
         return self._reported or share_streamed < ENDS_BY

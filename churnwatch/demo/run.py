@@ -8,26 +8,26 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-
-from churn_core.alerts.alert import RAISED, Alert
+from churn_core.alerts.alert import Alert
+from churn_core.definitions.base import Definition
+from churn_core.definitions.choice import choose_definition
 from churn_core.errors import UserError
 from churn_core.events.log import EventLog
 from churn_core.events.span import end_of, start_of
 from churn_core.model.card import Card
-from churn_core.times import DAY, NEVER, format_date, parse_iso
+from churn_core.times import DAY, NEVER, format_date
+from churn_io.monitor.opening import open_store
 from churn_io.settings import Milliseconds, Settings
 from churn_io.sources.files.reading import read_files
-from churn_io.store import Store
 from churnwatch.demo import journey
 from churnwatch.demo.processes import Child, churnwatch_command, environment_for, free_port, running
 from churnwatch.demo.refresh import Refresh
 from churnwatch.demo.services import configured_services, own_services, private_services
-from churnwatch.demo.streaming import Replay
+from churnwatch.demo.streaming import Stream
 from churnwatch.sending import SendQueue
 from churnwatch.terminal import progress_bars, remark, show, show_table
 from trainer.evaluation.outcomes import measure_outcomes
-from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge
+from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge, Raises
 from trainer.fitting.horizon import settle_horizon
 from trainer.history.archive import Archive
 from trainer.history.archiver import archive_now
@@ -46,24 +46,27 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             # PyTorch makes this folder as soon as it trains, and would leave it behind.
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "torch")
             log, queue = _read(files, settings)
-            end = end_of(log, orders_lead=settings.churn != "cancel")
-            split, horizon = (
-                _split(log, end, settings) if files else (journey.SPLIT, settings.horizon or journey.HORIZON)
-            )
-            settings = settings.model_copy(update={"horizon": Milliseconds(horizon)})
+            choice = choose_definition(log, given=settings.churn, horizon_given=settings.horizon is not None)
+            remark(str(choice))
+            kind = choice.kind
+            end = end_of(log, orders_lead=kind.waits_for_order)
+            split, horizon = _split(log, end, kind, settings) if files else (journey.SPLIT, settings.horizon)
+            settings = settings.model_copy(update={"churn": kind.name(), "horizon": horizon})
             services = own_services if feed else configured_services if use_configured else private_services
-            staged = stack.enter_context(services(settings, folder))
+            demo_settings = stack.enter_context(services(settings, folder))
 
-            card = _prepare(log.before(split), split, staged)
-            children = {} if feed else _start(["worker", *["console"] * stay], staged, stack, folder)
+            card = _prepare(log.before(split), split, demo_settings)
+            children = {} if feed else _start(["worker", *["console"] * stay], demo_settings, stack, folder)
             later = [event for event in queue.in_order() if split <= event.at < end]
             remark(f"Streaming {len(later):,} events from {format_date(split)} on. A line shows a day's top alert.")
-            replay = Replay(staged, list(children.values()), None if feed else Refresh(staged, stack, folder))
-            asyncio.run(replay.run(later))
-            _show_scorecard(log, replay.alerts.values(), card, split, end)
+            stream = Stream(
+                demo_settings, list(children.values()), None if feed else Refresh(demo_settings, stack, folder)
+            )
+            asyncio.run(stream.run(later))
+            _show_scorecard(log, stream.alerts.values(), card, split, end)
             if stay and not feed:
-                archive_now(archive := Archive(staged), staged)
-                measure_outcomes(Store(staged), archive, staged)
+                archive_now(archive := Archive(demo_settings), demo_settings)
+                measure_outcomes(open_store(demo_settings), archive)
                 remark("\nStill running, until Ctrl-C.")
                 remark(
                     "\n".join(
@@ -72,8 +75,8 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
                     )
                 )
                 remark(
-                    f"  churnwatch customers --at-risk --group {staged.group}"
-                    + _addresses(staged) * (not use_configured)
+                    f"  churnwatch customers --at-risk --group {demo_settings.group}"
+                    + _addresses(demo_settings) * (not use_configured)
                 )
                 signal.pause()
         finally:
@@ -81,16 +84,16 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _start(names: list[str], staged: Settings, stack: ExitStack, folder: Path) -> dict[int, Child]:
+def _start(names: list[str], demo_settings: Settings, stack: ExitStack, folder: Path) -> dict[int, Child]:
     children = {}
     for name in names:
         command = churnwatch_command(name, "--http-host", "127.0.0.1", "--http-port", port := free_port())
-        children[port] = stack.enter_context(running(command, folder / f"{name}.log", environment_for(staged)))
+        children[port] = stack.enter_context(running(command, folder / f"{name}.log", environment_for(demo_settings)))
     return children
 
 
-def _addresses(staged: Settings) -> str:
-    return f" --redis-url {staged.redis_url.get_secret_value()}\nKafka is at {staged.kafka_brokers}."
+def _addresses(demo_settings: Settings) -> str:
+    return f" --redis-url {demo_settings.redis_url.get_secret_value()}\nKafka is at {demo_settings.kafka_brokers}."
 
 
 def _read(files: list[Path], settings: Settings) -> tuple[EventLog, SendQueue]:
@@ -102,12 +105,12 @@ def _read(files: list[Path], settings: Settings) -> tuple[EventLog, SendQueue]:
     return journey.read_journey()
 
 
-def _split(log: EventLog, end: int, settings: Settings) -> tuple[int, int]:
+def _split(log: EventLog, end: int, kind: type[Definition], settings: Settings) -> tuple[int, int | None]:
     """Stream the last quarter or three horizons, if time allows. The last horizon is there to judge the alerts by."""
     start = start_of(log)
     halfway = (start + end) // 2
     try:
-        chosen = settle_horizon(log.before(halfway), halfway, settings.churn or "inactivity", settings.horizon)
+        chosen = settle_horizon(log.before(halfway), halfway, kind, settings.horizon)
     except UserError as error:
         raise UserError(f"The demo learns from the first half of the events. {error}") from None
     horizon = round(chosen.days * DAY)
@@ -115,15 +118,15 @@ def _split(log: EventLog, end: int, settings: Settings) -> tuple[int, int]:
         raise UserError(f"Too little history: a demo of this horizon needs {4 * chosen.days + 4:.0f} days of events.")
     remark(f"Horizon: {chosen.days:g} days ({chosen.why}).")
     length = min(max(3 * horizon, (end - start) // 4), max(LONG_STREAM, 3 * horizon // 2))
-    return max(halfway, end - length) // DAY * DAY, horizon
+    return max(halfway, end - length) // DAY * DAY, Milliseconds(horizon)
 
 
 def _prepare(history: EventLog, split: int, settings: Settings) -> Card:
     remark(f"Importing the events before {format_date(split)}, and training on them.")
     with progress_bars() as progress:
         import_history(history, settings, progress, remark)
-    store = Store(settings)
-    live, census = store.control.read().live, store.customers.census(NEVER)
+    store = open_store(settings)
+    live, census = store.control.read().model.live, store.customers.census(NEVER)
     if not live:
         raise UserError("These events gave no model fit to serve. `churnwatch backtest` shows how far off it is.")
     remark(f"Loaded {census.customers:,} customers. The {census.at_risk:,} at risk already raise no alert.")
@@ -131,19 +134,14 @@ def _prepare(history: EventLog, split: int, settings: Settings) -> Card:
 
 
 def _show_scorecard(log: EventLog, alerts: Iterable[Alert], card: Card, split: int, end: int) -> None:
-    index = {customer: number for number, customer in enumerate(log.customers)}
-    raised = [alert for alert in alerts if alert.type == RAISED]
-    owners = np.array([index[alert.subject] for alert in raised], np.int64)
-    times = np.array([parse_iso(alert.time) for alert in raised], np.int64)
-    judge, days = Judge(log, card.churn, card.horizon, split, end), f"{card.horizon_days:g} days"
-    policies = {"churnwatch": (owners, times), f"No order for {days}": judge.rule(card.horizon_days)}
-    show(f"\nHow the alerts from {format_date(split)} to {format_date(judge.until)} turned out:\n")
-    show_table(
-        ["Policy", *SCORECARD_COLUMNS],
-        [[name, *judge.score(*alerted, card.high_spend).cells()] for name, alerted in policies.items()],
-    )
-    if card.churn == "cancel":
-        show(f"\nPrecision: alerts followed by a cancellation within {days}. In time: in the {days} before one.")
-    else:
-        show(f"\nPrecision: alerts followed by {days} with no order.")
-        show(f"Caught in time: of the times that a customer went {days} without ordering, alerted by the last of them.")
+    definition = card.definition
+    until = end - definition.trial_period
+    judge = Judge(log, definition, split, until, end)
+    cards = {"churnwatch": (ours := judge.score(Raises.of(alerts, log), card.high_spend))}
+    if definition.waits_for_order and (share := judge.own_gap_rule_as_precise(ours.precision)):
+        cards[f"Silent for {share:.0%} of their limit"] = judge.score(judge.own_gap_rule(share), card.high_spend)
+    show(f"\nHow the alerts from {format_date(split)} to {format_date(until)} turned out:\n")
+    show_table(["Policy", *SCORECARD_COLUMNS], [[name, *each.cells()] for name, each in cards.items()])
+    show(f"\nPrecision: the share of alerts whose customer then {definition.say(definition.words.churned)}.")
+    if len(cards) > 1:
+        show("The second row is the earliest rule on a customer's own gaps that is as precise.")

@@ -12,8 +12,8 @@ from pydantic import SecretStr
 from churn_core.errors import UserError
 from churn_core.times import NEVER
 from churn_io import kafka
+from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store import Store
 from churnwatch.demo.journey import require_extra
 from churnwatch.demo.processes import free_port, private_redis
 
@@ -31,17 +31,17 @@ def private_services(settings: Settings, folder: Path) -> Iterator[Settings]:
     (node,) = broker.list_topics(timeout=10).brokers.values()
     port = free_port()
     # Built from the defaults, so that no configured address or password can reach the demo.
-    staged = Settings.model_construct(
+    demo_settings = Settings.model_construct(
         kafka_brokers=f"{node.host}:{node.port}",
         redis_url=SecretStr(f"redis://127.0.0.1:{port}/0"),
         data_dir=folder / "data",
         **{name: getattr(settings, name) for name in CARRIED_OVER},
     )
-    for topic in staged.topics:
+    for topic in demo_settings.topics:
         # This cluster has no CreateTopics: a topic appears when it is first asked about.
         broker.list_topics(topic, timeout=10)
     with private_redis(folder, port):
-        yield staged
+        yield demo_settings
 
 
 @contextmanager
@@ -49,16 +49,16 @@ def configured_services(settings: Settings, folder: Path) -> Iterator[Settings]:
     """The configured services, under a group and topics that nothing else uses."""
     group = f"churnwatch-demo-{secrets.token_hex(3)}"
     topics = {name: f"{group}.{getattr(settings, name)}" for name in Settings.model_fields if name.endswith("_topic")}
-    staged = settings.model_copy(update={"group": group, "data_dir": folder / "data", **topics})
-    redis = Store(staged).redis.client
+    demo_settings = settings.model_copy(update={"group": group, "data_dir": folder / "data", **topics})
+    redis = open_store(demo_settings).redis.client
 
     async def change_topics(*, create: bool) -> None:
-        async with kafka.Topics.open(staged) as known:
-            await (known.create_missing if create else known.delete)(staged.topics)
+        async with kafka.Topics.open(demo_settings) as known:
+            await (known.create_missing if create else known.delete)(demo_settings.topics)
 
     asyncio.run(change_topics(create=True))
     try:
-        yield staged
+        yield demo_settings
     finally:
         for key in redis.scan_iter(f"{group}:*", count=1000):
             redis.delete(key)
@@ -68,6 +68,6 @@ def configured_services(settings: Settings, folder: Path) -> Iterator[Settings]:
 @contextmanager
 def own_services(settings: Settings, folder: Path) -> Iterator[Settings]:
     """The configured installation itself, which keeps what it is fed."""
-    if Store(settings).customers.census(NEVER).customers:
+    if open_store(settings).customers.census(NEVER).customers:
         raise UserError("This installation has customers already. --feed is only for an empty one.")
     yield settings

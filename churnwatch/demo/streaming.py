@@ -11,8 +11,8 @@ from aiokafka import AIOKafkaConsumer
 from churn_core.alerts.alert import RAISED, Alert, decode_alert
 from churn_core.times import DAY
 from churn_io import kafka
+from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store import Store
 from churnwatch.demo.processes import Child
 from churnwatch.demo.refresh import Refresh
 from churnwatch.following import alert_line
@@ -25,10 +25,10 @@ MOST_UNREAD = 10_000
 """The built-in broker keeps only 5 MB a partition, and drops the rest unread."""
 
 
-class Replay:
+class Stream:
     def __init__(self, settings: Settings, children: list[Child], refresh: Refresh | None) -> None:
         self._settings, self._children, self._refresh = settings, children, refresh
-        self._store = Store(settings)
+        self._store = open_store(settings)
         self.alerts: dict[str, Alert] = {}
 
     async def run(self, events: Sequence[Outgoing]) -> None:
@@ -39,7 +39,7 @@ class Replay:
             reader = kafka.new_consumer(settings, fetch_max_wait_ms=50)
             await stack.enter_async_context(kafka.started(reader, settings))
             reader.assign(await topics.partitions([settings.alerts_topic]))
-            await self._until(lambda: self._store.control.read().caught_up)
+            await self._until(lambda: self._store.control.read().time.caught_up)
             archiver, sent, archived = Archiver(Archive(settings), topics, settings), 0, 0
             # With longer strides the clock would jump, and alerts would come later than in real use.
             for _, grouped in itertools.groupby(events, lambda event: event.at // DAY):
@@ -56,10 +56,10 @@ class Replay:
                 await self._collect(reader, await topics.ends([settings.alerts_topic]))
 
     def _settled(self, ends: kafka.Offsets) -> bool:
-        applied, control = self._store.control.applied(), self._store.control.read()
-        if applied.lag(ends) or control.clock <= applied.feed:
+        applied, control = self._store.offsets.read(), self._store.control.read()
+        if applied.lag(ends) or control.time.clock <= applied.feed:
             return False
-        census = self._store.customers.census(control.clock)
+        census = self._store.customers.census(control.time.clock)
         return not ((census.timers_due and not control.hold) or census.outbox)
 
     async def _until(self, condition: Callable[[], bool]) -> None:

@@ -1,6 +1,7 @@
 """The stream clock: the instant before which every order has been read."""
 
 import asyncio
+import threading
 import time
 from dataclasses import dataclass, field, replace
 
@@ -9,15 +10,17 @@ from churn_core.times import DAY, NEVER
 from churn_io.kafka import Offsets, Topics
 from churn_io.settings import Settings
 from churn_io.store import Store
-from churn_io.store.control import Applied, Control
-from churn_io.store.customers import MayEvict, StateLost
+from churn_io.store.control import Control
+from churn_io.store.errors import MayEvict, StateLost
+from churn_io.store.offsets import Applied
 from stream_app.worker.holds import Breaker, OutageWatch
 
 CURRENT_SECONDS = 3.0
 """For how long after reaching the topics' ends a worker may raise alerts."""
 LONGEST_HANDOVER = 3 * DAY
 """Topics that run on from an import by no more than this are news, not history."""
-EVICTION_CHECK_SECONDS = 5.0
+AUDIT_SECONDS = 2.0
+"""How often to look over every shard, and at whether Redis may evict."""
 
 
 @dataclass(frozen=True)
@@ -36,64 +39,88 @@ class Clock:
         self._mark: _Mark | None = None
         self._noted = _Mark()
         self._reached_at: float | None = None
-        self._eviction: tuple[float, str | None] = (-EVICTION_CHECK_SECONDS, None)
-        self.control = Control()
-        self.applied = Applied(False, NEVER, {})
-        self.lag = self.breaker_room = 0
+        self._audited_at, self._lock = -AUDIT_SECONDS, threading.Lock()
+        self.control, self.applied = Control.of({}), Applied()
+        self.lag = self.breaker_allowance = 0
         self.fault: UserError | None = None
         """Why Redis cannot be trusted. The worker stands still until it is mended."""
+        self.healed = False
+        """Whether Redis has been compared with the topics, since we started and since it last lost anything."""
+
+    @property
+    def sound(self) -> bool:
+        return self.healed and not (self.fault or self._store.customers.lost_writes)
 
     @property
     def current(self) -> bool:
         return self._reached_at is not None and time.monotonic() - self._reached_at < CURRENT_SECONDS
 
     @property
-    def room(self) -> int:
-        """How many alerts may be raised now. With the breaker's room used up, two more will trip it."""
-        return max(self.breaker_room, 1) if self.current and not self.control.hold else 0
+    def may_raise(self) -> bool:
+        return self.current and not self.control.hold
+
+    @property
+    def capacity(self) -> int:
+        """How many alerts may be raised now."""
+        return max(self.breaker_allowance, 0) * self.may_raise
 
     @property
     def behind(self) -> bool:
         """Whether the next ticks have something to do."""
-        return self.lag > 0 or self.control.clock <= self.applied.feed != NEVER
+        return self.lag > 0 or self.control.time.clock <= self.applied.feed != NEVER
 
     async def tick(self) -> None:
         ends = await self._topics.ends(self._source)
-        await asyncio.to_thread(self._tick, ends)
+        await asyncio.to_thread(self._tick_alone, ends)
+
+    def restart(self) -> None:
+        """Begin again from what Redis holds, now that it has been healed."""
+        with self._lock:
+            self.control, self.applied = self._store.control.read(), self._store.offsets.read()
+            self._mark, self._noted, self._reached_at, self.healed = None, _Mark(), None, True
+
+    def _tick_alone(self, ends: Offsets) -> None:
+        with self._lock:
+            self._tick(ends)
 
     def _tick(self, ends: Offsets) -> None:
-        control, self.applied = self._store.control.read(), self._store.control.applied()
-        self.fault = self._fault(control)
-        if self.fault:
-            self._mark, self._noted, self._reached_at = None, _Mark(), None
+        control, applied = self._store.control.read(), self._store.offsets.read()
+        went_back = control.time.clock < self.control.time.clock or applied.feed < self.applied.feed
+        if went_back or not self.sound or time.monotonic() - self._audited_at > AUDIT_SECONDS:
+            self._audit(control, applied)
+        self.applied, self.lag = applied, applied.lag(ends)
+        if went_back or not self.sound:
+            self._reached_at, self.control, self.healed = None, control, False
             return
-        self.lag = self.applied.lag(ends)
         mark = self._mark or replace(self._noted, ends=ends)
-        self._mark = mark if self.applied.lag(mark.ends) else None
+        self._mark = mark if applied.lag(mark.ends) else None
         if self._mark is None:
             control = self._reach(mark, control)
-        self.breaker_room = self._breaker.room(control)
+        self.breaker_allowance = self._breaker.allowance(control)
         self.control = control
         if self._mark is None:
             self._reached_at = time.monotonic()
-        self._noted = _Mark(self.applied.feed, control.activity, self._reached_at is not None)
+        self._noted = _Mark(applied.feed, control.time.activity, self._reached_at is not None)
 
-    def _fault(self, control: Control) -> UserError | None:
-        if time.monotonic() - self._eviction[0] > EVICTION_CHECK_SECONDS:
-            self._eviction = time.monotonic(), self._store.redis.eviction_policy()
-        if self._eviction[1]:
-            return MayEvict(self._eviction[1])
-        return StateLost() if control.rebuilding or not (control.format and self.applied.intact) else None
+    def _audit(self, control: Control, applied: Applied) -> None:
+        metas, damaged = self._store.customers.audit()
+        lost = damaged or control.upkeep.rebuilding or not control.upkeep.format
+        policy = self._store.redis.eviction_policy()
+        self.fault = MayEvict(policy) if policy else StateLost() if lost else None
+        self._store.customers.lost_writes |= bool(applied.lost_by(metas))
+        self._audited_at = time.monotonic()
 
     def _reach(self, mark: _Mark, control: Control) -> Control:
         if mark.feed == NEVER or not mark.after_history:
             return control
-        clock = max(mark.feed + 1, control.clock)
+        now = control.time
+        clock = max(mark.feed + 1, now.clock)
         # The hold is set in the same step as the clock, so no worker sees the one without the other.
         wanted = {"clock": clock, "outage_until": self._outages.hold_until(control, clock, mark.activity)}
-        if control.live and not control.caught_up:
-            wanted |= {"caught_up": 1, "since": clock if clock - control.since > LONGEST_HANDOVER else NEVER}
-        if not any(value > getattr(control, name) for name, value in wanted.items()):
+        if control.model.live and not now.caught_up:
+            wanted |= {"caught_up": 1, "since": clock if clock - now.since > LONGEST_HANDOVER else NEVER}
+        fields = control.fields()
+        if not any(value > fields[name] for name, value in wanted.items()):
             return control
-        self._store.control.advance(**wanted)
+        self._store.control.raise_to(**wanted)
         return self._store.control.read()

@@ -3,13 +3,13 @@
 import asyncio
 from functools import partial
 
-from aiokafka import AIOKafkaProducer, ConsumerRecord
+from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError
 
-from churn_core.errors import BadEvent
 from churn_io import kafka
 from churn_io.process import with_retries
 from churn_io.settings import Settings
+from churn_io.sources.topics import Rejected
 
 TRUNCATED_BYTES = 16 * 1024
 
@@ -28,16 +28,17 @@ class DeadLetters:
     def __init__(self, producer: AIOKafkaProducer, settings: Settings) -> None:
         self._producer, self._topic = producer, settings.dead_letter_topic
 
-    async def send(self, rejected: list[tuple[ConsumerRecord, BadEvent]]) -> None:
+    async def send(self, rejected: list[Rejected]) -> None:
         """Returns once the broker has them all."""
-        await asyncio.gather(*(with_retries(partial(self._send, *letter)) for letter in rejected))
+        await asyncio.gather(*(with_retries(partial(self._send, letter)) for letter in rejected))
 
-    async def _send(self, record: ConsumerRecord, error: BadEvent) -> None:
+    async def _send(self, letter: Rejected) -> None:
+        source, record, error = letter
         facts = {
             "reason": error.reason,
             "detail": str(error)[:500],
-            "topic": record.topic,
-            "partition": record.partition,
+            "topic": source.topic,
+            "partition": source.partition,
             "offset": record.offset,
         }
         headers = [(name, str(value).encode(errors="replace")) for name, value in facts.items()]

@@ -1,84 +1,105 @@
 """The worker's scoring work. It runs on one thread of its own, so the event loop stays responsive."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
 
 from churn_core.alerts.alert import RAISED
-from churn_core.arrays import Ints, Structs
-from churn_core.errors import BadEvent
-from churn_core.events.feed import FeedTime, evidence
+from churn_core.arrays import Structs
+from churn_core.events.feed import FeedTime, feed_rows
 from churn_core.events.log import EventLog
-from churn_core.monitor.checks import check_due
+from churn_core.monitor.advance import NO_EVENTS
 from churn_core.monitor.context import Context
-from churn_core.monitor.customers import Records
-from churn_core.monitor.ingest import ingest
 from churn_core.times import DAY, HOUR, NEVER
 from churn_io.clock import wall_clock
-from churn_io.monitor.live import LiveModel
+from churn_io.monitor.live import LiveModel, applying
 from churn_io.monitor.transaction import Receipt
+from churn_io.process import with_retries
 from churn_io.settings import Settings
-from churn_io.sources.topics import read_records
-from churn_io.store import Store
+from churn_io.sources.topics import Rejected, TopicReader
 from churn_io.store.control import MAX_NAMES
-from churn_io.store.customers import Advance, Partition
+from churn_io.store.errors import StateLost, WritesLost
+from churn_io.store.offsets import Consumed, Partition
 from stream_app.worker.clock import Clock
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
 ACTIVITY_ROWS = 50
+FAULT_WAIT_SECONDS = 0.25
 
 
 class Engine:
-    def __init__(self, store: Store, clock: Clock, settings: Settings) -> None:
-        self._store, self._clock, self._settings = store, clock, settings
-        self._live = LiveModel(store, settings)
+    def __init__(self, live: LiveModel, clock: Clock, settings: Settings) -> None:
+        self._live, self._store, self._clock = live, live.store, clock
+        self._reader, self._thread = TopicReader(settings), ThreadPoolExecutor(1, "engine")
         self._feed_time, self._feed = FeedTime(), NEVER
         self._activity_time, self._active_hour = FeedTime(), 0
         self._named: set[int] = set()
+        self.batches = 0
+
+    def on_thread(self, job: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, job, *arguments)
+
+    async def run(self, job: Callable[..., T], *arguments: Any) -> T:
+        """Run a job on the engine's thread, waiting out any outage of Redis, or loss in it."""
+        while True:
+            if self._clock.fault:
+                log.error("%s", self._clock.fault)
+            else:
+                with contextlib.suppress(StateLost, WritesLost):
+                    return await with_retries(lambda: self.on_thread(partial(self._when_sound, job, arguments)))
+            await asyncio.sleep(FAULT_WAIT_SECONDS)
+
+    def _when_sound(self, job: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        if not self._clock.sound:
+            raise WritesLost
+        return job(*arguments)
+
+    def start_afresh(self) -> None:
+        """Drop what was remembered of a Redis that has since gone back in time."""
+        self._feed, self._active_hour, self._named = NEVER, 0, set()
 
     def context(self) -> Context:
-        return self._live.context(self._clock.control, room=self._clock.room)
+        return self._live.context(self._clock.control, capacity=self._clock.capacity)
 
-    def decode(self, records: Mapping[Any, Sequence[Any]]) -> tuple[EventLog, list[tuple[Any, BadEvent]]]:
-        return read_records(records, self._settings, wall_clock())
+    def decode(self, records: Mapping[Any, Sequence[Any]]) -> tuple[EventLog, list[Rejected]]:
+        return self._reader.read(records, wall_clock())
 
-    def apply(self, log: EventLog, spans: dict[Partition, tuple[int, int]]) -> Receipt:
-        """Load the customers, step them, and commit them together with the offsets."""
-        self._remember_names(log)
+    def apply(self, events: EventLog, spans: dict[Partition, tuple[int, int]]) -> Receipt:
+        """Load the customers, advance them, commit them, and record the offsets."""
+        self._remember_names(events)
         context = self.context()
-        model = context.model
-        rows = evidence(log, model.card.churn if model else self._settings.churn or "inactivity")
-        feed = self._feed_time.advance(max(self._feed, self._clock.applied.feed), rows, wall_clock())
-        self._note_pace(log, rows, feed)
-
-        def change(records: Records, chosen: Ints, context: Context) -> None:
-            ingest(records, log if len(chosen) == len(log.customers) else log.of(chosen), context)
-
-        receipt = self._live.transact(log.customers, change, context, Advance(spans, feed))
-        self._feed = feed
+        rows = feed_rows(events, orders_only=self._live.orders_move_the_clock(context))
+        feed = self._feed_time.after(max(self._feed, self._clock.applied.feed), rows, wall_clock())
+        self._note_pace(events, rows, feed)
+        receipt = self._live.transact(events.customers, applying(events), context, Consumed(spans, feed))
+        self._feed, self.batches = feed, self.batches + bool(len(events))
         return self._count(receipt)
 
-    def check(self, customers: list[str]) -> Receipt:
-        return self._count(
-            self._live.transact(customers, lambda records, _, now: check_due(records, now), self.context())
-        )
+    def check(self, customers: list[str], context: Context) -> Receipt:
+        return self._count(self._live.transact(customers, applying(NO_EVENTS), context))
 
-    def _note_pace(self, log: EventLog, feed_rows: Structs, feed: int) -> None:
+    def _note_pace(self, events: EventLog, orders: Structs, feed: int) -> None:
         """Before the commit, so that the outage watch never knows less than the clock does."""
-        self._store.rates.add_orders(feed_rows, feed)
-        activity = self._activity_time.advance(NEVER, evidence(log, "cancel")[-ACTIVITY_ROWS:], wall_clock())
+        self._store.rates.add_orders(orders, feed)
+        activity = self._activity_time.after(NEVER, feed_rows(events, orders_only=False)[-ACTIVITY_ROWS:], wall_clock())
         if activity != NEVER and activity // HOUR != self._active_hour:
             self._store.control.set(activity=activity)
             self._active_hour = activity // HOUR
 
     def _count(self, receipt: Receipt) -> Receipt:
         if raised := sum(alert.type == RAISED for alert in receipt.alerts):
-            self._clock.breaker_room -= raised
-            self._store.rates.add_raises(self._clock.control.clock // DAY, raised)
-        if receipt.wave:
-            self._store.control.set(tripped=1)
-            self._clock.control = self._store.control.read()
+            self._clock.breaker_allowance -= raised
+            self._store.rates.add_raises(self._clock.control.time.clock // DAY, raised)
         return receipt
 
-    def _remember_names(self, log: EventLog) -> None:
-        if len(self._named) < MAX_NAMES and (new := log.names.keys() - self._named):
-            self._store.control.remember_names({code: log.names[code] for code in new})
+    def _remember_names(self, events: EventLog) -> None:
+        if len(self._named) < MAX_NAMES and (new := events.names.keys() - self._named):
+            self._store.control.remember_names({code: events.names[code] for code in new})
             self._named |= new

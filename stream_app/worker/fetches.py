@@ -1,9 +1,10 @@
 """Makes Faust hand the agent one event per Kafka fetch, where it would spend four tasks on each message.
 
-Every private name of Faust and aiokafka that churnwatch relies on is in this module.
+It relies on private names of Faust and aiokafka, which are pinned for that reason.
 """
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from typing import Any
 import faust
 import mode
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.errors import CommitFailedError, IllegalStateError
 from faust.app.base import BootStrategy
@@ -25,11 +27,9 @@ from churn_io.settings import Settings
 
 log = logging.getLogger(__name__)
 
-MOST_RECORDS = 10_000
-"""In a backlog, a larger batch loads each busy customer's long window less often, but takes more memory."""
+MOST_RECORDS = 20_000
+"""In a backlog, a larger batch loads each busy customer less often, but takes more memory."""
 FETCH_WAIT_MS = 250
-TOP_UP_MS = 30
-"""How long a batch that is not full waits for one fresh fetch."""
 SESSION_SECONDS = 10
 REPORT_SECONDS = 3.0
 """How often a fetch lists the quiet partitions too, so that Redis's offsets for them are checked."""
@@ -39,7 +39,10 @@ Spans = dict[tuple[str, int], tuple[int, int]]
 
 @dataclass
 class Fetch:
-    """One fetch's records. The agent ends it with `acknowledge` or `rewind`."""
+    """One fetch's records. The agent ends it with `acknowledge` or `rewind`.
+
+    Records have a key, a value, headers, an offset and a timestamp, but no topic or partition.
+    """
 
     records: dict[TopicPartition, list[ConsumerRecord]]
     spans: Spans
@@ -75,6 +78,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._log_starts: kafka.Offsets = {}
+        self._records: dict[TopicPartition, list[ConsumerRecord]] = {}
+        self._spans: Spans = {}
+        self._reading: asyncio.Task[None] | None = None
+        self._arrived, self._taken = asyncio.Event(), asyncio.Event()
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         return kafka.new_consumer(
@@ -87,31 +94,59 @@ class _Thread(driver.AIOKafkaConsumerThread):
         )
 
     async def fetch(self) -> tuple[dict[TopicPartition, list[ConsumerRecord]], Spans]:
-        before = self._positions()
-        records = await self._newest_records()
-        now = asyncio.get_running_loop().time()
-        report_all = now - self._reported_at >= REPORT_SECONDS
-        self._reported_at = now if report_all else self._reported_at
-        spans: Spans = {}
-        for partition, end in self._positions().items():
-            # A rebalance during the wait may have moved the position back.
-            start = min(before.get(partition, end), end, *(record.offset for record in records.get(partition, [])[:1]))
-            if start != end or report_all:
-                spans[partition] = (0 if start <= self._log_starts.get(partition, 0) else start, end)
-        return records, spans
+        """All that has arrived since the last call. It waits only if nothing has."""
+        if self._reading is None:
+            self._reading = asyncio.create_task(self._keep_reading())
+            self._reading.add_done_callback(lambda _: self._arrived.set())
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(REPORT_SECONDS):
+                await self._arrived.wait()
+        if self._reading.done():
+            failed, self._reading = self._reading, None
+            failed.result()
+        fetched, self._records, self._spans = (self._records, self._spans), {}, {}
+        self._arrived.clear()
+        self._taken.set()
+        return fetched
 
-    async def _newest_records(self) -> dict[TopicPartition, list[ConsumerRecord]]:
-        consumer = self._ensure_consumer()
-        records: dict[TopicPartition, list[ConsumerRecord]] = await consumer.getmany(max_records=MOST_RECORDS)
-        # Those were fetched as the last batch began. Whatever came since would wait out this batch too.
-        if (room := MOST_RECORDS - sum(map(len, records.values()))) > 0:
-            newer = await consumer.getmany(timeout_ms=TOP_UP_MS if records else FETCH_WAIT_MS, max_records=room)
-            for partition, more in newer.items():
-                records.setdefault(partition, []).extend(more)
-        return records
+    async def _keep_reading(self) -> None:
+        """Gather the next batch while the agent works on the last."""
+        consumer, loop = self._ensure_consumer(), asyncio.get_running_loop()
+        while True:
+            if (space := MOST_RECORDS - sum(map(len, self._records.values()))) <= 0:
+                self._taken.clear()
+                await self._taken.wait()
+                continue
+            before = self._positions()
+            records = await consumer.getmany(timeout_ms=FETCH_WAIT_MS, max_records=space)
+            report_all = loop.time() - self._reported_at >= REPORT_SECONDS
+            self._reported_at = loop.time() if report_all else self._reported_at
+            for partition, end in self._positions().items():
+                # A rebalance during the wait may have moved the position back.
+                start = min(before.get(partition, end), end, *(each.offset for each in records.get(partition, [])[:1]))
+                if start != end or report_all:
+                    self._gather(partition, start, end, records.get(partition, []))
+
+    def _gather(self, partition: TopicPartition, start: int, end: int, records: list[ConsumerRecord]) -> None:
+        first, reached = self._spans.get(partition, (start, None))
+        if reached != start:
+            # Whatever was gathered does not lead up to this. Redis will say if that leaves a gap.
+            self._records.pop(partition, None)
+            first = 0 if start <= self._log_starts.get(partition, 0) else start
+        self._spans[partition] = first, end
+        if records:
+            self._records.setdefault(partition, []).extend(records)
+        self._arrived.set()
+
+    async def stop_reading(self) -> None:
+        if self._reading is not None:
+            reading, self._reading = self._reading, None
+            reading.cancel()
+            await asyncio.wait([reading])
 
     async def rewind(self, offsets: Mapping[tuple[str, int], int]) -> None:
         consumer = self._ensure_consumer()
+        await self.stop_reading()
         starts = await consumer.beginning_offsets([TopicPartition(*partition) for partition in offsets])
         self._log_starts.update(starts)
         for partition, start in starts.items():
@@ -120,6 +155,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
                     "Offsets %d to %d of %s[%d] left Kafka before they reached Redis. If the trainer "
                     "archived them, run `churnwatch rebuild`.", offsets[partition], start - 1, *partition,
                 )  # fmt: skip
+            self._records.pop(partition, None)
+            self._spans.pop(partition, None)
             if partition in consumer.assignment():
                 consumer.seek(partition, max(offsets[partition], start))
 
@@ -180,6 +217,10 @@ class _Consumer(driver.Consumer):
             fetch.rewind({})
         return await fetch.ended
 
+    async def on_stop(self) -> None:
+        await self._thread.call_thread(self._thread.stop_reading)
+        await super().on_stop()
+
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         self._applied.clear()
         await super().on_partitions_assigned(assigned, generation_id)
@@ -233,6 +274,9 @@ class FetchingApp(faust.App):
             loop=asyncio.get_running_loop(),
         )
         self.finalize()
+        # aiokafka would copy each record into a larger object, which costs more than reading it from the wire.
+        PartitionRecords._consumer_record = staticmethod(lambda _, record: record)
+        PartitionRecords.__iter__ = lambda records: records._records_iterator
         self.transport.Consumer = type("Consumer", (_Consumer,), {"settings": settings})  # type: ignore[misc]
 
     def _create_directories(self) -> None:

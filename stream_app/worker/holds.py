@@ -30,19 +30,19 @@ class OutageWatch:
         filling the gap does not mean that all of them are in.
         """
         hour = max(clock, activity) // HOUR
-        if control.clock == NEVER or self._judged == (clock // HOUR, hour):
+        if control.time.clock == NEVER or self._judged == (clock // HOUR, hour):
             return NEVER
         rates = self._store.rates
-        usual_end = control.clock // HOUR - 24
+        usual_end = control.time.clock // HOUR - 24
         usual_start = usual_end - USUAL_WEEKS * WEEK_HOURS
         usual = usual_week(rates.orders(usual_start, usual_end), usual_start)
-        first = max(hour - WEEK_HOURS, control.excused // HOUR + 1)
+        first = max(hour - WEEK_HOURS, control.holds.resumed_at // HOUR + 1)
         end = gap_end(rates.orders(first, hour), first, usual) if first < hour else None
-        oldest = (control.clock - KEPT) // HOUR
+        oldest = (control.time.clock - KEPT) // HOUR
         rates.forget_hours(range(oldest, min((clock - KEPT) // HOUR, oldest + 2 * KEPT // HOUR)))
         self._judged = (clock // HOUR, hour)
         until = min(end * HOUR, clock) + self._grace if end else NEVER
-        if until > clock and control.outage_until <= control.clock:
+        if until > clock and control.holds.outage_until <= control.time.clock:
             log.warning("The orders feed is far below its usual rate. Alerts are held until %s", format_iso(until))
         return until
 
@@ -52,12 +52,12 @@ class Breaker:
         self._store = store
         self._customers = (NEVER, 0)
 
-    def room(self, control: Control) -> int:
+    def allowance(self, control: Control) -> int:
         """How many more alerts may be raised today before they count as a wave."""
-        if control.since == NEVER or control.clock < control.excused + DAY:
+        if control.time.since == NEVER or control.time.clock < control.holds.resumed_at + DAY:
             return FOREVER
-        today = control.clock // DAY
-        first_day = max(today - USUAL_DAYS, control.since // DAY)
+        today = control.time.clock // DAY
+        first_day = max(today - USUAL_DAYS, control.time.since // DAY)
         raised = self._store.rates.raises(first_day)
         so_far = raised.pop(today, 0)
         # After a hold or an outage of ours, several days' alerts fall due together.

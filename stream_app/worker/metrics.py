@@ -1,17 +1,20 @@
 """The worker's Prometheus metrics. They are counted per batch, and no label holds users' text."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from churn_core.alerts.alert import TRIGGERS, kind_of
 from churn_core.arrays import Floats
-from churn_core.errors import REASONS, BadEvent
+from churn_core.errors import REASONS
 from churn_core.model.card import Card
 from churn_core.times import SECOND, parse_iso
 from churn_io.monitor.transaction import Receipt
 from churn_io.probes import Instruments
+from churn_io.sources.topics import Rejected
 from churn_io.store.customers import Census
 from stream_app.worker.clock import Clock
 from stream_app.worker.survey import drift
@@ -25,6 +28,7 @@ class Metrics(Instruments):
         self.events = counter("events_total", "Messages read, duplicates and dead letters included.", "topic")
         self.dead_letters = counter("dead_letters_total", "Messages that were not usable events.", "reason")
         self.alerts = counter("alerts_total", "Alerts decided by this worker.", "kind", "trigger")
+        self.checks = counter("checks_total", "Customers checked with no event, by why.", "cause")
         self.conflicts = counter("conflicts_total", "Commits retried because another process came first.")
         self.rewinds = counter("rewinds_total", "Times that Redis lacked events and they were read again.")
         self.batch = histogram("batch_duration_seconds", "From a fetch to its commit in Redis.")
@@ -43,29 +47,26 @@ class Metrics(Instruments):
         self.risk = gauge("risk_share_ratio", "The share of sampled active customers in each tenth of risk.", "decile")
         self.drift = gauge("risk_drift", "Population stability index of risk, against the end of training.")
         self.trained_until = gauge("model_data_timestamp_seconds", "Where the live model's training data ends.")
-        self.quality = gauge("model_quality", "The live model's figures on held-out customers.", "measure")
-        for kind, triggers in (
-            ("raised", ("silence", "event", "overdue")),
-            ("cleared", ("order", "cancel", "recovered")),
-        ):
-            for trigger in triggers:
-                self.alerts.labels(kind, trigger)
+        self.quality = gauge(
+            "model_quality", "The live model's figures on the period that it was tested on.", "measure"
+        )
+        self._alerts_by = {
+            each: self.alerts.labels(kind_of(each).rpartition(".")[2], each) for each in TRIGGERS.values()
+        }
         for reason in REASONS:
             self.dead_letters.labels(reason)
 
     def count(self, receipt: Receipt) -> None:
         self.conflicts.inc(receipt.conflicts)
-        for alert in receipt.alerts:
-            self.alerts.labels(alert.type.rpartition(".")[2], alert.data.trigger).inc()
+        for trigger, count in Counter(alert.data.trigger for alert in receipt.alerts).items():
+            self._alerts_by[trigger].inc(count)
 
-    def count_batch(
-        self, records: Mapping[Any, Sequence[Any]], rejected: list[tuple[Any, BadEvent]], seconds: float
-    ) -> None:
+    def count_batch(self, records: Mapping[Any, Sequence[Any]], rejected: list[Rejected], seconds: float) -> None:
         self.batch.observe(seconds)
         for partition, read in records.items():
             self.events.labels(partition.topic).inc(len(read))
             self.latency.observe(max(time.time() - read[0].timestamp / SECOND, 0))
-        for _, error in rejected:
+        for *_, error in rejected:
             self.dead_letters.labels(error.reason).inc()
 
     def show_census(self, census: Census, *, held: bool) -> None:
@@ -87,11 +88,11 @@ class Metrics(Instruments):
         self.lag.set(clock.lag)
         self.state_lost.set(bool(clock.fault))
         self.feed_age.set(time.time() - clock.applied.feed / SECOND if clock.applied.feed else np.nan)
-        for reason, holding in control.holds.items():
+        for reason, holding in control.holding.items():
             self.held.labels(reason).set(holding)
-        self.clock.set(control.clock / SECOND)
-        if control.live != self._version:
-            self._version = control.live
-            self.model_loaded.set(bool(control.live))
+        self.clock.set(control.time.clock / SECOND)
+        if control.model.live != self._version:
+            self._version = control.model.live
+            self.model_loaded.set(bool(control.model.live))
             self.model.clear()
-            self.model.labels(control.live).set(1)
+            self.model.labels(control.model.live).set(1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 import zlib
 from collections import defaultdict, deque
 from functools import partial
@@ -13,7 +14,7 @@ from churn_io.clock import wall_clock
 from churn_io.process import with_retries
 from churn_io.settings import Settings
 from churn_io.store.keys import SHARDS
-from churn_io.store.outbox import Outbox, OutboxMessage
+from churn_io.store.outbox import Outbox, OutboxEntry, OutboxMessage
 
 POLL_SECONDS = 1.0
 """Messages that this worker commits go at once. Polling finds those that another process left."""
@@ -27,42 +28,47 @@ class Publisher:
             "holdout": settings.holdout_topic,
             "scores": settings.scores_topic,
         }
-        self._wanted = asyncio.Event()
+        self._wanted, self._shards = asyncio.Event(), set[int]()
 
-    def wake(self) -> None:
-        self._wanted.set()
+    def wake(self, shards: set[int]) -> None:
+        if shards:
+            self._shards |= shards
+            self._wanted.set()
 
     async def run(self) -> None:
+        polled_at = -POLL_SECONDS
         while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), POLL_SECONDS)
-            self._wanted.clear()
+            if time.monotonic() - polled_at >= POLL_SECONDS:
+                self._shards, polled_at = set(range(SHARDS)), time.monotonic()
             await self.drain()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._wanted.wait()
 
     async def drain(self) -> None:
-        sent: dict[int, list[OutboxMessage]] = {shard: [] for shard in range(SHARDS)}
-        while sent := await with_retries(partial(asyncio.to_thread, self._outbox.exchange, sent)):
-            await with_retries(partial(self._send, [letter for letters in sent.values() for letter in letters]))
+        sent: dict[int, list[OutboxEntry]] = {}
+        while sent := {shard: [] for shard in self._shards} | sent:
+            self._wanted.clear()
+            self._shards = set()
+            sent = await with_retries(partial(asyncio.to_thread, self._outbox.exchange, sent))
+            messages = [message for entries in sent.values() for entry in entries for message in entry.messages]
+            await with_retries(partial(self._send, messages))
 
-    async def _send(self, letters: list[OutboxMessage]) -> None:
+    async def _send(self, messages: list[OutboxMessage]) -> None:
+        routes = {route for route, _, _ in messages}
+        counts = {route: len(await self._producer.partitions_for(self._topics[route])) for route in routes}
         by_partition = defaultdict(list)
-        for route in {letter.route for letter in letters}:
-            topic = self._topics[route]
-            count = len(await self._producer.partitions_for(topic))
-            for letter in letters:
-                # A customer's messages share a partition, as librdkafka's default partitioner would have it.
-                if letter.route == route:
-                    by_partition[topic, zlib.crc32(letter.key) % count].append(letter)
+        for route, key, body in messages:
+            # A customer's messages share a partition, as librdkafka's default partitioner would have it.
+            by_partition[route, zlib.crc32(key) % counts[route]].append((key, body or None))
         await asyncio.gather(*(self._send_in_order(*place, theirs) for place, theirs in by_partition.items()))
 
-    async def _send_in_order(self, topic: str, partition: int, letters: list[OutboxMessage]) -> None:
+    async def _send_in_order(self, route: str, partition: int, messages: list[tuple[bytes, bytes | None]]) -> None:
         """Whole batches cost a fraction of what `send` does for each message."""
-        headers = [] if letters[0].route == "scores" else [("content-type", CONTENT_TYPE)]
-        waiting, now = deque(letters), wall_clock()
+        headers = [] if route == "scores" else [("content-type", CONTENT_TYPE)]
+        waiting, now = deque(messages), wall_clock()
         while waiting:
             batch = self._producer.create_batch()
-            while waiting and batch.append(
-                timestamp=now, key=waiting[0].key, value=waiting[0].body or None, headers=headers
-            ):
+            while waiting and batch.append(timestamp=now, key=waiting[0][0], value=waiting[0][1], headers=headers):
                 waiting.popleft()
-            await (await self._producer.send_batch(batch, topic, partition=partition))
+            await (await self._producer.send_batch(batch, self._topics[route], partition=partition))

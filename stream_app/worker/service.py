@@ -4,41 +4,37 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, TypeVar
-
-import torch
 
 from churn_io import kafka
+from churn_io.monitor.live import LiveModel
+from churn_io.monitor.opening import open_store
 from churn_io.monitor.transaction import Receipt
 from churn_io.probes import serving_probes
 from churn_io.process import run_until_stopped, tune_memory_for_batches, with_retries
 from churn_io.settings import Settings
 from churn_io.store import Store
-from churn_io.store.control import HOLDS
-from churn_io.store.customers import MayEvict, OffsetGap, StateLost
+from churn_io.store.errors import MayEvict, OffsetGap, StateLost, WritesLost
 from stream_app.worker import dead_letters
 from stream_app.worker.clock import Clock
-from stream_app.worker.engine import Engine
+from stream_app.worker.engine import FAULT_WAIT_SECONDS, Engine
 from stream_app.worker.fetches import Fetch, FetchingApp, WholeFetch
+from stream_app.worker.healing import Healer
 from stream_app.worker.metrics import Metrics
 from stream_app.worker.publisher import Publisher
+from stream_app.worker.scheduler import Scheduler
 from stream_app.worker.survey import sample_risks
-from stream_app.worker.timers import CHECKS_AT_ONCE, Sweep
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 DEFAULT_PORT = 9464
 BUSY_TICK_SECONDS = 0.1
 IDLE_TICK_SECONDS = 1.0
 DRAIN_SECONDS = 5.0
 PROGRESS_SECONDS = 5.0
-CENSUS_SECONDS, SURVEY_SECONDS = 5.0, 60.0
+CENSUS_SECONDS, SURVEY_SECONDS, COMPARE_SECONDS = 5.0, 60.0, 60.0
 
 
 class Worker:
@@ -46,14 +42,15 @@ class Worker:
         self,
         settings: Settings,
         store: Store,
-        clock: Clock,
+        topics: kafka.Topics,
         publisher: Publisher,
         rejects: dead_letters.DeadLetters,
     ) -> None:
-        self._store, self._clock, self._publisher, self._rejects = store, clock, publisher, rejects
-        self.metrics = Metrics()
-        self._engine, self._sweep = Engine(store, clock, settings), Sweep(store)
-        self._thread = ThreadPoolExecutor(1, "engine", initializer=torch.set_num_threads, initargs=(1,))
+        self._store, self._publisher, self._rejects, self.metrics = store, publisher, rejects, Metrics()
+        live, self._clock = LiveModel(store, settings), Clock(store, topics, settings)
+        self._engine = Engine(live, self._clock, settings)
+        self._scheduler = Scheduler(store, self._clock, self._engine)
+        self._healer = Healer(live, self._engine, topics, settings)
         self._news, self._ticked = asyncio.Event(), asyncio.Event()
         self._failure: asyncio.Future[None] = asyncio.Future()
         self._applied_at = -PROGRESS_SECONDS
@@ -74,14 +71,14 @@ class Worker:
     async def _handle(self, fetch: Fetch) -> None:
         started = time.perf_counter()
         # 1. Decode. What is not an event is safe in the dead-letter topic before its offset counts.
-        events, rejected = await self._compute(self._engine.decode, fetch.records)
+        events, rejected = await self._engine.run(self._engine.decode, fetch.records)
         if rejected:
             await self._rejects.send(rejected)
         try:
-            # 2. Load the customers, step the network, and commit states, timers, alerts and offsets.
-            receipt = await self._compute(self._engine.apply, events, fetch.spans)
+            # 2. Load the customers, advance them, and commit their records, timers and alerts, and then the offsets.
+            receipt = await self._engine.run(self._engine.apply, events, fetch.spans)
         except OffsetGap:
-            applied = await self._compute(self._store.control.applied)
+            applied = await self._engine.run(self._store.offsets.read)
             log.warning("Redis has applied less than this worker has read; reading the difference again")
             self.metrics.rewinds.inc()
             fetch.rewind({partition: applied.offsets.get(partition, 0) for partition in fetch.spans})
@@ -106,48 +103,46 @@ class Worker:
                     await asyncio.wait_for(self._news.wait(), IDLE_TICK_SECONDS - BUSY_TICK_SECONDS)
 
     async def _check_silence(self) -> None:
-        """Each round queues behind the batch in hand, so checks and live events take turns."""
         while True:
             await self._ticked.wait()
-            context = await self._compute(self._engine.context)
-            due = page = None
-            if context.monitoring:
-                if context.room:
-                    due = await self._compute(self._store.customers.due, context.clock, CHECKS_AT_ONCE)
-                page = await self._compute(self._sweep.next_page, self._clock.control)
-            for customers in filter(None, (due, page)):
-                self._follow(await self._compute(self._engine.check, customers))
-            if not due and page is None:
-                self._ticked.clear()
+            self._ticked.clear()
+            for cause, job in (("timer", self._scheduler.check_timers), ("sweep", self._scheduler.sweep)):
+                if done := await self._engine.run(job):
+                    self.metrics.checks.labels(cause).inc(done[0])
+                    self._follow(done[1])
+                    self._ticked.set()
+
+    async def _keep_healing(self) -> None:
+        """At the start, after any loss, and now and then for a loss that only another worker could have seen."""
+        clock, healed_at = self._clock, 0.0
+        while True:
+            if not clock.fault and (not clock.sound or time.monotonic() - healed_at > COMPARE_SECONDS):
+                if not clock.sound:
+                    clock.healed = False
+                    await self._engine.on_thread(self._engine.start_afresh)
+                with contextlib.suppress(StateLost, WritesLost):
+                    await with_retries(self._healer.heal)
+                    if not clock.healed:
+                        await with_retries(partial(asyncio.to_thread, clock.restart))
+                        self._news.set()
+                    healed_at = time.monotonic()
+            await asyncio.sleep(FAULT_WAIT_SECONDS)
 
     async def _take_stock(self) -> None:
         surveyed = -SURVEY_SECONDS, 0
         while True:
-            context = await self._compute(self._engine.context)
-            census = await self._compute(self._store.customers.census, context.clock)
+            context = await self._engine.run(self._engine.context)
+            census = await self._engine.run(self._store.customers.census, context.clock)
             self.metrics.show_census(census, held=bool(self._clock.control.hold))
             if context.monitoring and (time.monotonic() - surveyed[0] > SURVEY_SECONDS or surveyed[1] != context.epoch):
-                risks = await self._compute(sample_risks, self._store, context)
+                risks = await self._engine.run(sample_risks, self._store, context)
                 self.metrics.show_model(context.require_model().card, risks)
                 surveyed = time.monotonic(), context.epoch
             await asyncio.sleep(CENSUS_SECONDS)
 
-    async def _compute(self, job: Callable[..., T], *arguments: Any) -> T:
-        """Run a job on the engine's thread, waiting out any outage or loss of Redis."""
-        attempt = partial(asyncio.get_running_loop().run_in_executor, self._thread, job, *arguments)
-        while True:
-            if not self._clock.fault:
-                with contextlib.suppress(StateLost):
-                    return await with_retries(attempt)
-            log.error("%s", self._clock.fault or StateLost())
-            await asyncio.sleep(2 * IDLE_TICK_SECONDS)
-
     def _follow(self, receipt: Receipt) -> None:
         self.metrics.count(receipt)
-        if receipt.wave:
-            log.warning("Alerts are held: %s", HOLDS["breaker"])
-        if receipt.posted:
-            self._publisher.wake()
+        self._publisher.wake(receipt.posted)
 
     async def _run_faust(self) -> None:
         await self._app.start()
@@ -160,6 +155,8 @@ class Worker:
     def blocked_reason(self) -> str | None:
         if self._clock.fault:
             return str(self._clock.fault)
+        if not self._clock.sound:
+            return "comparing Redis with the alert topics"
         if not self._app.reading:
             return "joining the consumer group"
         working = self._clock.current or time.monotonic() - self._applied_at < PROGRESS_SECONDS
@@ -168,12 +165,11 @@ class Worker:
     async def run(self) -> None:
         await self._clock.tick()
         if not self._clock.fault:
-            await self._compute(self._engine.context)
+            await self._engine.on_thread(self._engine.context)
         tune_memory_for_batches()
+        jobs = self._keep_time, self._keep_healing, self._check_silence, self._take_stock
         try:
-            await run_until_stopped(
-                [self._run_faust(), self._keep_time(), self._check_silence(), self._take_stock(), self._publisher.run()]
-            )
+            await run_until_stopped([job() for job in (self._run_faust, *jobs, self._publisher.run)])
         finally:
             # Whatever is not done by then is still in Kafka or the outbox, for the next worker.
             leaving = [asyncio.create_task(job) for job in (self._app.stop(), self._publisher.drain())]
@@ -184,16 +180,16 @@ async def _prepare(settings: Settings, store: Store, topics: kafka.Topics) -> No
     if policy := store.redis.eviction_policy():
         raise MayEvict(policy)
     await topics.create_missing(settings.topics)
-    if not store.control.read().format:
+    if not store.control.read().upkeep.format:
         # The group has read before, so an empty Redis would make veterans look like newcomers.
-        if await topics.committed(settings.group, settings.source_topics) and not store.control.read().format:
+        if await topics.committed(settings.group, settings.source_topics) and not store.control.read().upkeep.format:
             raise StateLost
         store.control.create()
-    store.control.adopt_policy(settings.threshold, settings.holdout_share)
+    store.control.adopt_settings(settings.threshold, settings.holdout_share)
 
 
 async def serve(settings: Settings) -> None:
-    store = Store(settings)
+    store = open_store(settings)
     async with AsyncExitStack() as stack:
         topics = await stack.enter_async_context(kafka.Topics.open(settings))
         await _prepare(settings, store, topics)
@@ -204,7 +200,7 @@ async def serve(settings: Settings) -> None:
         worker = Worker(
             settings,
             store,
-            Clock(store, topics, settings),
+            topics,
             Publisher(store.outbox, alerts, settings),
             dead_letters.DeadLetters(rejects, settings),
         )

@@ -3,8 +3,8 @@
 import numpy as np
 
 from churn_core.arrays import Floats
-from churn_core.events.facts import facts_of, is_active
 from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Customers
 from churn_io.monitor.transaction import read
 from churn_io.store import Store
 
@@ -15,10 +15,12 @@ FEWEST = 100
 
 def sample_risks(store: Store, context: Context) -> Floats:
     model, clock = context.require_model(), context.clock
-    records = read(store.customers, store.customers.sample(SAMPLE), context)
-    facts = facts_of(records.windows, model.card.horizon)
-    active = np.flatnonzero(is_active(facts, model.card.churn, clock - model.card.horizon))
-    return records.snapshot(model, active, np.full(len(active), clock)).risk(clock)
+
+    def look(customers: Customers) -> Floats:
+        active = np.flatnonzero(model.definition.can_be_kept(customers.facts, clock))
+        return customers.snapshot(model, active, np.full(len(active), clock)).risk(clock)
+
+    return read(store, store.customers.sample(SAMPLE), context, look)
 
 
 def drift(risks: Floats, percentiles: list[float]) -> float:

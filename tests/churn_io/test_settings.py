@@ -12,7 +12,7 @@ def test_flags_beat_variables_which_beat_the_file(monkeypatch):
     monkeypatch.setenv("CHURNWATCH_GROUP", "variable")
     monkeypatch.setenv("CHURNWATCH_THRESHOLD", "auto")
     settings = load_settings(group="flag", horizon=None)
-    assert (settings.group, settings.threshold, settings.horizon) == ("flag", None, 90 * DAY)
+    assert (settings.group, settings.threshold, settings.horizon) == ("flag", "auto", 90 * DAY)
     assert load_settings(horizon="36h").horizon == 36 * HOUR
 
 

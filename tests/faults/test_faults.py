@@ -1,6 +1,5 @@
 """A seeded storm of faults on real processes. `make faults` runs a hundred; the suite runs each kind once."""
 
-import copy
 import os
 import random
 import signal
@@ -11,18 +10,19 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from churn_core.alerts.policy import is_raise
 from churn_core.model.bundle import Bundle
+from churn_core.monitor.checks import ModelEvidence
 from churn_core.times import DAY
+from churn_io.bundles import read_bundle, write_bundle
 from churn_io.clock import wall_clock
 from churn_io.monitor.live import LiveModel
-from churn_io.monitor.transaction import read_all
+from churn_io.monitor.transaction import pages_of_ids, read
 from churnwatch.demo.processes import free_port, private_redis
 from stream_app.worker.fetches import SESSION_SECONDS
 from tests.faults.cutting_proxy import CuttingProxy
 from tests.harness.broker import Broker, why_no_kafka
-from tests.harness.events import HORIZON_DAYS, day, event, log_of, shop, when
-from tests.harness.installation import Installation, time_of, wait_for
+from tests.harness.events import day, event, log_of, shop, when
+from tests.harness.installation import Installation, wait_for
 from tests.harness.tools import require
 from trainer.history.archive import Archive
 
@@ -120,11 +120,11 @@ class Storm(ExitStack):
 
 
 @pytest.mark.timeout(240 + 40 * FAULTS)
-def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model, model_dir, tmp_path):
+def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_path):
     require(why_no_kafka())
-    other = copy.deepcopy(model)
-    other.network.head[-1].bias.data -= 0.2
-    Bundle.of(other, 0).write(tmp_path / "other")
+    other = read_bundle(model_dir).load()
+    other.weights["head.4.bias"] = other.weights["head.4.bias"] - 0.2
+    write_bundle(Bundle.of(other, 0), tmp_path / "other")
     events = shop(600 + 20 * FAULTS, days=100 + 2 * FAULTS, seed=SEED, prefix="shopper")
     with Storm(tmp_path, [model_dir, tmp_path / "other"]) as storm:
         site = storm.site
@@ -149,7 +149,7 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model, model_dir, 
         copies = len(alerts) - len({alert["id"] for alert in alerts})
         print(f"{dict(Counter(faults))}: {len(events):,} events, {len(alerts):,} alerts of which {copies} were repeats")
         offsets = [(m.partition(), m.offset()) for m in site.messages(site.settings.orders_topic)]
-        assert len(offsets) < sum(site.store.control.applied().offsets[site.settings.orders_topic, p] for p in range(4))
+        assert len(offsets) < sum(site.store.offsets.read().offsets[site.settings.orders_topic, p] for p in range(4))
 
 
 def assert_alerts_are_whole(alerts, site):
@@ -161,17 +161,23 @@ def assert_alerts_are_whole(alerts, site):
     assert {len(each) for each in ids.values()} == {1}
 
     context = LiveModel(site.store, site.settings).context()
-    for records in read_all(site.store.customers, context):
-        for customer, status in zip(records.customers, records.status, strict=True):
+
+    def verify(customers):
+        for customer, status in zip(customers.ids, customers.status, strict=True):
             theirs = by_customer.pop(customer, {})
-            # Every alert that was decided is on the topic: raises and clears by turns, a cool-down apart.
+            # Every alert that was decided is on the topic: raises and clears by turns, and one raise in a silence.
             assert sorted(theirs) == list(range(1, status["sequence"] + 1))
             assert all(alert["type"].endswith("raised") == number % 2 for number, alert in theirs.items())
-            raises = [time_of(theirs[number]) for number in sorted(theirs)[::2]]
-            assert (np.diff(raises) >= HORIZON_DAYS * DAY).all()
+            silences = [theirs[number]["data"]["last_order_at"] for number in sorted(theirs)[::2]]
+            assert len(set(silences)) == len(silences)
         # And nobody who met the policy a day ago is still waiting for theirs.
-        everyone, then = np.arange(len(records.customers)), np.full(len(records.customers), context.clock - DAY)
-        snapshot, now = (records.snapshot(context.model, everyone, at) for at in (then, then + DAY))
-        risk = np.minimum(snapshot.risk(then), now.risk(then + DAY))
-        assert not is_raise(context.policy.decide(records.status, now.facts, risk, then)).any()
+        everyone, now = np.arange(len(customers)), np.full(len(customers), context.clock)
+        earned = [
+            context.policy.raises(ModelEvidence.gather(customers, everyone, at, context.model).cases()) != 0
+            for at in (now - DAY, now)
+        ]
+        assert not (earned[0] & earned[1] & (customers.status["not_before"] <= context.clock)).any()
+
+    for ids in pages_of_ids(site.store):
+        read(site.store, ids, context, verify)
     assert not by_customer

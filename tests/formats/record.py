@@ -35,10 +35,10 @@ def record(folder):
         store.registry.add(bundle)
         store.registry.go_live(Decision(bundle.card.version, "published", "by hand."))
         import_history(log_of(shop(12, days=100) + plans[:12] + regular("forgotten", 99)), settings, unwatched, print)
-        erasure.forget(store, live, "forgotten")
+        erasure.forget(live, "forgotten")
         archive.erase(erasure.tombstones_in(store))
-        store.control.advance(clock=day(119))
-        monitor.context = live.context(room=100)
+        store.control.raise_to(clock=day(119))
+        monitor.context = live.context(capacity=100)
         monitor.tick(119)
         archive.add_alerts(monitor.alerts)
         archive.set_offsets({("orders", 0): 7})
@@ -48,8 +48,8 @@ def record(folder):
         )
         database.close()
         expected = {
-            "risks": {score.customer_id: score.risk for score in stored_scores(store, settings, None, at_risk=False)},
-            "at_risk": list(store.customers.by_value()),
+            "risks": {score.customer_id: score.risk for score in stored_scores(live, None, at_risk=False)},
+            "at_risk": list(dict(store.at_risk.by_spend())),
             "alerted": monitor.alerts[0].subject,
             "alert_id": monitor.alerts[0].id,
         }

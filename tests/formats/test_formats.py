@@ -3,17 +3,23 @@
 Each folder here was written by `python -m tests.formats.record FOLDER`, and is never written again.
 """
 
+import contextlib
+import itertools
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+import redis
 
-from churn_core.model.bundle import Bundle
+from churn_core.alerts.alert import decode_alert
 from churn_core.model.snapshot import Snapshot
+from churn_io.bundles import read_bundle
+from churn_io.monitor.erasure import tombstones_in
 from churn_io.monitor.live import LiveModel
+from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store import Store
+from churn_io.store.keys import SHARDS
 from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.score_table import stored_scores
 from stream_app.delivery.queue import Queue, connect
@@ -39,10 +45,10 @@ def test_there_is_a_release_to_open():
 
 def test_redis_state_gives_the_same_risks_and_takes_new_events(release):
     settings, expected = release
-    store = Store(settings)
-    scores = stored_scores(store, settings, None, at_risk=False)
+    store = open_store(settings)
+    scores = stored_scores(LiveModel(store, settings), None, at_risk=False)
     assert {score.customer_id: score.risk for score in scores} == pytest.approx(expected["risks"], abs=1e-4)
-    assert list(store.customers.by_value()) == expected["at_risk"]
+    assert sorted(dict(store.at_risk.by_spend())) == sorted(expected["at_risk"])
 
     monitor = Monitor(settings, None)
     monitor.context = LiveModel(store, settings).context()
@@ -50,18 +56,62 @@ def test_redis_state_gives_the_same_risks_and_takes_new_events(release):
     assert [(alert.subject, alert.data.alert_id) for alert in monitor.alerts] == [
         (expected["alerted"], expected["alert_id"])
     ]
-    assert not monitor.records(["forgotten"]).exists
+    assert monitor.exists("forgotten") == [False]
 
 
 def test_the_archive_the_bundle_and_the_delivery_queue_open(release):
     settings, expected = release
-    control, archive = Checkpoints(settings.data_dir).checkpoint().control, Archive(settings)
-    log, model = archive.events(), Bundle.read(settings.data_dir / "models" / control.live).load()
-    snapshot = Snapshot.at(model, log, control.clock)
-    assert dict(zip(log.customers, snapshot.risk(control.clock), strict=True)) == pytest.approx(
+    control, archive = Checkpoints(settings.data_dir).read().control, Archive(settings)
+    log, model = archive.events(), read_bundle(settings.data_dir / "models" / control.model.live).load()
+    snapshot = Snapshot.at(model, log, control.time.clock)
+    assert dict(zip(log.customers, snapshot.risk(control.time.clock), strict=True)) == pytest.approx(
         expected["risks"], abs=1e-4
     )
     assert expected["alert_id"] in [alert.id for alert in archive.alerts()]
     assert (archive.offsets(), len(archive.tombstones().entries)) == ({("orders", 0): 7}, 1)
     queue = Queue(connect(settings.data_dir), "webhook", budget=None, drops_cleared=False)
     assert expected["alert_id"] in [item.id for item in queue.due(0, 100)]
+
+
+def test_a_migration_that_is_cut_off_at_any_step_ends_as_one_that_was_not(release, monkeypatch):
+    settings, expected = release
+    connection, countdown = redis.connection.AbstractConnection, [0]
+    send = connection.send_packed_command
+
+    def send_until_cut_off(*arguments, **options):
+        countdown[0] -= 1
+        if countdown[0] == 0:
+            raise redis.ConnectionError
+        return send(*arguments, **options)
+
+    monkeypatch.setattr(connection, "send_packed_command", send_until_cut_off)
+    # Each life gets a little further than the last.
+    for life in itertools.count(1):
+        countdown[0] = life
+        with contextlib.suppress(redis.ConnectionError):
+            store = open_store(settings)
+            break
+    countdown[0] = 0
+    assert life > 50
+    scores = stored_scores(LiveModel(store, settings), None, at_risk=False)
+    assert {score.customer_id: score.risk for score in scores} == pytest.approx(expected["risks"], abs=1e-4)
+    waiting = store.outbox.exchange({shard: [] for shard in range(SHARDS)}).values()
+    bodies = [
+        body for entries in waiting for entry in entries for route, _, body in entry.messages if route == "alerts"
+    ]
+    assert expected["alert_id"] in [decode_alert(body).id for body in bodies]
+    assert len(tombstones_in(store)) == 1
+    # A worker of version 0.1 commits only to a shard that has a `format` field.
+    assert not [meta for meta in store.customers.audit()[0].values() if b"format" in meta]
+    kinds = {key.rpartition(b":")[2] for key in store.redis.client.scan_iter()}
+    assert not kinds & {b"customers", b"tombstones", b"outbox", b"at_risk"}
+
+
+def test_nobody_is_alerted_or_cleared_by_the_upgrade_and_the_policy_stands(release):
+    settings, expected = release
+    monitor = Monitor(settings, None)
+    monitor.store.control.adopt_settings(None, None)
+    monitor.context = LiveModel(monitor.store, settings).context(capacity=100)
+    assert monitor.tick(119) == len(expected["risks"])
+    assert (monitor.alerts, monitor.context.policy.threshold) == ([], 0.5)
+    assert sorted(dict(monitor.store.at_risk.by_spend())) == sorted(expected["at_risk"])

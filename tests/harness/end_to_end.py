@@ -10,8 +10,6 @@ def end_to_end(site, model_dir):
     site.settle()
     site.send(later)
     site.settle()
-    said.append(site.run("resume"))
-    site.settle()
     (alert,) = site.alerts("ann")
     assert alert["data"]["reasons"][0]["fact"] == "silence"
     site.assert_risks_match_score(history + later, model_dir)

@@ -18,8 +18,8 @@ from confluent_kafka.admin import NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
 from churn_core.times import format_iso, parse_iso
+from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store import Store
 from churn_io.store.connection import OUTAGES
 from churnwatch.demo.processes import churnwatch_command, environment_for, free_port, running
 from churnwatch.status import read_status
@@ -96,7 +96,7 @@ class Installation(ExitStack):
             "data_dir": folder / "data",
         }
         self.settings = Settings(**{**defaults, "redis_url": redis_url, **topics, **settings})
-        self.store = Store(self.settings)
+        self.store = open_store(self.settings)
         self.producer = self.new_producer()
 
     def new_producer(self, **options):
@@ -155,14 +155,14 @@ class Installation(ExitStack):
             return self.store.control.read()
 
     def clock(self):
-        return self.store.control.read().clock
+        return self.store.control.read().time.clock
 
     def settle(self, seconds=90):
         """Wait until everything sent has been read, the clock has caught up, and every alert is out."""
 
         def settled():
             status = self.status()
-            caught_up = self.clock() > (feed := self.store.control.applied().feed) or not feed
+            caught_up = self.clock() > (feed := self.store.offsets.read().feed) or not feed
             idle = not (status.lag or status.timers_due or status.outbox or (status.swap_pending and feed))
             return idle and caught_up and status.clock == self.status().clock == iso_or_none(self.clock())
 

@@ -4,45 +4,57 @@ from dataclasses import replace
 
 import numpy as np
 
-from churn_core.monitor.checks import check_due
+from churn_core.alerts.policy import PolicyChoices
+from churn_core.monitor.advance import NO_EVENTS
 from churn_core.monitor.context import Context
-from churn_core.monitor.ingest import ingest
+from churn_core.monitor.customers import READY
+from churn_io.monitor.live import applying
+from churn_io.monitor.opening import open_store
 from churn_io.monitor.transaction import read, transact
-from churn_io.store import Store
+from churn_io.store.keys import SHARDS
 from tests.harness.events import day, log_of
 
 
 class Monitor:
     def __init__(self, settings, model, since=0, threshold=0.5):
-        self.store = Store(settings)
+        self.store = open_store(settings)
         self.store.control.create()
-        self.context = Context(settings.group, model, 1, threshold, day(since), day(since), room=10_000)
+        self.context = Context(settings.group, model, PolicyChoices(threshold), day(since), day(since), 10_000, epoch=1)
         self.alerts = []
 
     def set(self, **changes):
         self.context = replace(self.context, **changes)
 
-    def transact(self, customers, change, advance=None):
-        receipt = transact(self.store.customers, customers, self.context, change, advance)
+    def transact(self, customers, change, batch=None):
+        receipt = transact(self.store, customers, self.context, change, batch)
         self.alerts += receipt.alerts
         return receipt
 
-    def ingest(self, events, advance=None):
+    def ingest(self, events, batch=None):
         log = log_of(events)
-        return self.transact(log.customers, lambda records, chosen, now: ingest(records, log.of(chosen), now), advance)
+        return self.transact(log.customers, applying(log), batch)
 
     def check(self, customers):
-        self.transact(customers, lambda records, _, now: check_due(records, now))
+        self.transact(customers, applying(NO_EVENTS))
 
     def tick(self, on_day):
         """Move the clock, run the timers, and say how many were due."""
         self.set(clock=day(on_day))
-        self.check(due := self.store.customers.due(day(on_day), 100_000))
+        with self.store.timers.claimed(dict.fromkeys(range(SHARDS), 100_000), READY, day(on_day)) as due:
+            self.check(due)
         return len(due)
 
-    def records(self, customers):
-        return read(self.store.customers, customers, self.context)
+    def look(self, ids, column):
+        """`column` gives a value for each of some `Customers`. They come back in the order of `ids`."""
+        by_id = read(self.store, ids, self.context, lambda found: dict(zip(found.ids, column(found), strict=True)))
+        return np.array([by_id[customer] for customer in ids])
 
-    def risks(self, customers, on_day):
-        at = np.full(len(customers), day(on_day))
-        return self.records(customers).snapshot(self.context.model, np.arange(len(at)), at).risk(at)
+    def exists(self, *ids):
+        return self.look(list(ids), lambda found: found.exists).tolist()
+
+    def window_lengths(self, *ids):
+        return self.look(list(ids), lambda found: found.windows(np.arange(len(found))).lengths).tolist()
+
+    def risks(self, ids, on_day):
+        at = np.full(len(ids), day(on_day))
+        return self.look(ids, lambda found: found.snapshot(self.context.model, np.arange(len(at)), at).risk(at))

@@ -4,8 +4,9 @@ import json
 import subprocess
 import sys
 
-from churn_core.model.bundle import Bundle
 from churn_core.times import DAY, format_iso
+from churn_io.bundles import read_bundle
+from churn_io.clock import wall_clock
 from tests.harness.events import event, log_of, shop, when
 from tests.harness.installation import wait_for
 from trainer.history.archive import Archive
@@ -31,8 +32,8 @@ def test_a_fresh_install_gets_a_model_follows_a_shift_and_rolls_back(site):
 
         def live():
             trainer.child.require_running()
-            folder = site.settings.data_dir / "models" / site.store.control.read().live
-            return (folder / "model.json").exists() and Bundle.read(folder).card.trained_until == until and folder
+            folder = site.settings.data_dir / "models" / site.store.control.read().model.live
+            return (folder / "model.json").exists() and read_bundle(folder).card.trained_until == until and folder
 
         folder = wait_for(live, lambda: trainer.log, 200)
         site.settle()
@@ -47,7 +48,7 @@ def test_a_fresh_install_gets_a_model_follows_a_shift_and_rolls_back(site):
     decision = json.loads(site.run("models", "list", "--json").stdout)["history"][-1]
     assert (decision["version"], decision["outcome"]) == (second.name, "published")
     assert "live_auc" in decision["figures"]
-    assert "late_parcel" in Bundle.read(second).card.vocabulary.types
+    assert "late_parcel" in read_bundle(second).card.vocabulary.types
 
     # The rollback comes while events flow, and holds though the trainer has news to learn from.
     more = [event(f"n{n % 500}", 320 + n / 1000) for n in range(2000)]
@@ -98,7 +99,7 @@ def test_a_trainer_killed_at_each_write_in_turn_loses_no_event_and_leaves_no_hal
         result = subprocess.run(command, env=site.environment({}), capture_output=True, text=True)
         Archive(site.settings).events()
         for card in site.settings.data_dir.glob("models/*/model.json"):
-            Bundle.read(card.parent).load()
+            read_bundle(card.parent).load()
         if result.returncode == 0:
             break
         assert result.returncode == -9, result.stderr
@@ -107,3 +108,13 @@ def test_a_trainer_killed_at_each_write_in_turn_loses_no_event_and_leaves_no_hal
     assert not list(site.settings.data_dir.glob("archive/events/.*.partial"))
     committed = site.broker.committed(f"{site.settings.group}-trainer")
     assert sum(committed.values()) == len(sent)
+
+
+def test_a_horizon_that_the_history_is_too_short_for_is_said_at_once(site, model_dir):
+    site.create_topics()
+    site.publish(model_dir)
+    site.send(shop(100, days=100))
+    site.store.control.set(refreshed_at=wall_clock())
+    trainer = site.start("trainer", "--horizon", "90d")
+    wait_for(lambda: "a horizon of 90 days needs at least 135 days" in trainer.log, lambda: trainer.log)
+    assert "Too little history" in site.status().last_refresh

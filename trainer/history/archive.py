@@ -54,22 +54,22 @@ class Archive:
             if forgotten.items() <= tombstones.entries.items():
                 return 0
             tombstones.entries |= forgotten
-            removed = sum(shelf.remove(tombstones.erased) for shelf in (self.event_files, self.alert_files))
+            removed = sum(files.remove(tombstones.erased) for files in (self.event_files, self.alert_files))
             tombstones.save()
             return removed
 
     def expire(self, before: int) -> None:
-        for shelf in (self.event_files, self.alert_files):
-            shelf.remove(lambda table: pc.less(table["timestamp"].cast(pa.int64()), before))
+        for files in (self.event_files, self.alert_files):
+            files.remove(lambda table: pc.less(table["timestamp"].cast(pa.int64()), before))
 
     def events(self, low: float = 0.0, high: float = 1.0) -> EventLog:
-        """The events of the customers whose lot lies in [low, high). Windows count repeated rows once."""
+        """The events of the customers whose stable fraction lies in [low, high). Windows count repeated rows once."""
 
         def parts() -> Iterator[EventLog]:
             for table in self.event_files.tables():
                 log = events_in(table)
-                lot = stable_fractions(log.customers, "sample")
-                yield log.of(np.flatnonzero((lot >= low) & (lot < high)))
+                fraction = stable_fractions(log.customers, "sample")
+                yield log.of(np.flatnonzero((fraction >= low) & (fraction < high)))
 
         return EventLog.join(parts())
 
@@ -78,7 +78,7 @@ class Archive:
         return self.events(high=most_rows / max(self.event_files.rows(), 1))
 
     def passes(self, most_rows: int) -> list[tuple[float, float]]:
-        """Ranges of stable_fractions that cover everyone, each with about this many rows at most."""
+        """Ranges of stable fractions that cover everyone, each with about this many rows at most."""
         edges = np.linspace(0, 1, 2 + self.event_files.rows() // most_rows).tolist()
         return list(pairwise(edges))
 

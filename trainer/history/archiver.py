@@ -14,7 +14,7 @@ from churn_core.events.log import EventLog
 from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
-from churn_io.sources.topics import read_records
+from churn_io.sources.topics import TopicReader
 from trainer.history.archive import Archive
 from trainer.history.parquet_store import locked
 
@@ -39,6 +39,7 @@ class Archiver:
 
     def __init__(self, archive: Archive, topics: kafka.Topics, settings: Settings) -> None:
         self._archive, self._topics, self._settings = archive, topics, settings
+        self._reader = TopicReader(settings)
 
     async def catch_up(self) -> int:
         """Archive all that the topics hold now, and say how many records that was."""
@@ -84,7 +85,7 @@ class Archiver:
             for partition in [p for p in fetched if p.topic in self._settings.alert_topics]:
                 load.alerts += alerts_among(fetched.pop(partition))
             # The worker sends the rejects to the dead-letter topic.
-            load.events.append(read_records(fetched, self._settings, wall_clock())[0])
+            load.events.append(self._reader.read(fetched, wall_clock())[0])
         return load
 
     def _write(self, load: _Load, offsets: kafka.Offsets) -> None:

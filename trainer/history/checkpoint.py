@@ -2,66 +2,78 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from churn_core.model.bundle import CARD_FILE, Bundle
+from churn_core.errors import UserError
+from churn_core.model.bundle import CARD_FILE
 from churn_core.times import DAY, NEVER
+from churn_io.bundles import read_bundle, write_bundle
 from churn_io.disk import write_whole
 from churn_io.store import Store
 from churn_io.store.control import Control
-from churn_io.store.customers import StateLost
+from churn_io.store.errors import StateLost
 from churn_io.store.registry import Decision
 from trainer.history.parquet_store import ARCHIVE_FORMAT, locked
 
 
 class Checkpoint(msgspec.Struct):
     format: int = ARCHIVE_FORMAT
-    control: Control = Control()
+    fields: dict[str, Any] = msgspec.field(default_factory=dict, name="control")
     history: list[Decision] = []
     settled: int = NEVER
     """Whoever was at risk by this stream time has been alerted, or was meant not to be."""
+
+    @property
+    def control(self) -> Control:
+        return Control.of(self.fields)
 
 
 class Checkpoints:
     def __init__(self, data_dir: Path) -> None:
         self._models, self._file, self._lock = data_dir / "models", data_dir / "checkpoint.json", data_dir / ".mirror"
 
-    def checkpoint(self) -> Checkpoint:
-        return msgspec.json.decode(self._file.read_bytes(), type=Checkpoint) if self._file.exists() else Checkpoint()
+    def read(self) -> Checkpoint:
+        try:
+            return (
+                msgspec.json.decode(self._file.read_bytes(), type=Checkpoint) if self._file.exists() else Checkpoint()
+            )
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise UserError(f"{self._file} is damaged ({error}). Restore it from a backup, or remove it.") from None
 
     def require_state(self, store: Store) -> Control:
         """An empty Redis is a fresh install, unless we have seen it full."""
         control = store.control.read()
-        lost = not store.control.applied().intact if control.format else self.checkpoint().control.format
-        if lost or control.rebuilding:
+        lost = store.customers.audit()[1] if control.upkeep.format else self.read().control.upkeep.format
+        if lost or control.upkeep.rebuilding:
             raise StateLost
         return control
 
     def update(self, store: Store) -> None:
         with locked(self._lock):
             control = self.require_state(store)
-            settled = max(self.checkpoint().settled, control.since, control.imported)
+            settled = max(self.read().settled, control.time.since, control.time.imported)
             if not store.customers.census(NEVER).outbox:
                 # A timer may be set up to a day after the policy is met.
-                settled = max(settled, min(control.clock, store.customers.first_due()) - DAY)
+                settled = max(settled, min(control.time.clock, store.timers.first_due()) - DAY)
             versions, history = store.registry.cards(), store.registry.history()
             # Redis may have been emptied while we read.
-            if self.require_state(store).format != control.format or control.live not in {"", *versions}:
+            emptied = self.require_state(store).upkeep.format != control.upkeep.format
+            if emptied or control.model.live not in {"", *versions}:
                 return
             for version in versions:
                 if not (self._models / version / CARD_FILE).exists():
-                    store.registry.bundle(version).write(self._models / version)
-            write_whole(self._file, msgspec.json.encode(Checkpoint(ARCHIVE_FORMAT, control, history, settled)))
+                    write_bundle(store.registry.bundle(version), self._models / version)
+            write_whole(self._file, msgspec.json.encode(Checkpoint(ARCHIVE_FORMAT, control.fields(), history, settled)))
             for card in self._models.glob(f"*/{CARD_FILE}"):
                 if versions and card.parent.name not in versions:
                     shutil.rmtree(card.parent)
 
     def restore_models(self, store: Store) -> None:
-        checkpoint = self.checkpoint()
+        checkpoint = self.read()
         for card in self._models.glob(f"*/{CARD_FILE}"):
-            store.registry.add(Bundle.read(card.parent))
-        if checkpoint.control.live and not store.control.read().live:
+            store.registry.add(read_bundle(card.parent))
+        if (saved := checkpoint.control.model).live and not store.control.read().model.live:
             store.registry.note(*checkpoint.history[len(store.registry.history()) :])
-            restored = Decision(checkpoint.control.live, "restored", "by `rebuild`")
-            store.registry.go_live(restored, pinned=checkpoint.control.pinned)
+            store.registry.go_live(Decision(saved.live, "restored", "by `rebuild`"), pinned=saved.pinned)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from churn_core.alerts.alert import Alert, decode_alert, encode_alert
 from churn_core.events.log import EventLog
-from churn_core.events.rows import ROW, TRAIT
+from churn_core.events.rows import ROW, TRAIT, with_contacts
 from churn_core.times import parse_iso
 
 TIME = pa.timestamp("ms", "UTC")
@@ -39,14 +39,14 @@ def events_in(table: pa.Table) -> EventLog:
     for field in _PLAIN:
         rows[field] = table[field].to_numpy()
     customers = table["customer_id"].combine_chunks().dictionary_encode()
-    names = table.group_by(["name_code", "name"]).aggregate([]).to_pylist()
+    names = {row["name_code"]: row["name"] for row in table.group_by(["name_code", "name"]).aggregate([]).to_pylist()}
     traits = table.filter(pc.is_valid(table["trait_value"]))
     values = traits.group_by(["name_code", "quantity", "trait_value"]).aggregate([]).to_pylist()
     return EventLog(
         customers.dictionary.to_pylist(),
         customers.indices.to_numpy().astype(np.int64),
-        rows,
-        {row["name_code"]: row["name"] for row in names},
+        with_contacts(rows, names),
+        names,
         {(row["name_code"], abs(int(row["quantity"]))): row["trait_value"] for row in values},
     )
 

@@ -1,15 +1,17 @@
 -- Remove the outbox entries that have been sent, and hand the next ones to one publisher at a time.
-local outbox, publisher = KEYS[1], KEYS[2]
-local owner, lease_ms, most = ARGV[1], ARGV[2], ARGV[3] -- then the ids of the entries sent
+local meta, unsent, publisher = unpack(KEYS)
+local owner, lease_ms, most = ARGV[1], ARGV[2], ARGV[3] -- then the id and the message count of each entry sent
 
-if #ARGV > 3 then
-  redis.call("XDEL", outbox, unpack(ARGV, 4))
+for i = 4, #ARGV, 2 do
+  if redis.call("XDEL", unsent, ARGV[i]) == 1 then
+    redis.call("HINCRBY", meta, "unsent", -ARGV[i + 1])
+  end
 end
 local holder = redis.call("GET", publisher)
 if holder and holder ~= owner then
   return {}
 end
-local entries = redis.call("XRANGE", outbox, "-", "+", "COUNT", most)
+local entries = redis.call("XRANGE", unsent, "-", "+", "COUNT", most)
 if #entries > 0 then
   redis.call("SET", publisher, owner, "PX", lease_ms)
 elseif holder then

@@ -1,98 +1,59 @@
--- Commit one shard's records, each only if its revision still stands.
--- Replies {"ok", number of each entry that conflicted...}, or a refusal, in which case nothing was written.
-local meta, customers, timers, at_risk, outbox, tombstones = unpack(KEYS)
-local epoch, feed, spans, entries = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
-local ids, heads, tails = ARGV[5], ARGV[6], ARGV[7] -- ids and tails lie back to back, and heads at even steps
-local group = ARGV[8]
-local FIRST_MESSAGE = 9 -- then, for each message: its entry's number, route, key and body
-local FOREVER = 2 ^ 52
+-- Run some writes on one shard, all or none: only if the revisions of their customers still stand.
+-- Replies {"ok", the shard's count of commits}, {"conflict", number of each customer who changed...}, or a refusal.
+local meta, heads, logs, erased, unsent = unpack(KEYS)
+local generation, commits_at_load, group = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
+local revisions, ids = ARGV[4], ARGV[5] -- for each customer, 8 bytes of revision and the length of their id
+local message_count, messages = ARGV[6], ARGV[7]
+local FIRST_WRITE = 8 -- each is a command, a key's number, a count, and that many arguments
+local MOST_ARGUMENTS = 4000 -- Lua's stack has a limit
 local ABSENT = string.rep("\0", 8)
 
-local format, shard_epoch, shard_feed, size = unpack(redis.call("HMGET", meta, "format", "epoch", "feed", "size"))
-if not format or (size ~= "0" and redis.call("EXISTS", customers) == 0) then
+local version, shard_generation, commits, head_count, chunk_count =
+  unpack(redis.call("HMGET", meta, "version", "generation", "commits", "heads", "chunks"))
+local function missing(key, count)
+  return count and count ~= "0" and redis.call("EXISTS", key) == 0
+end
+if not version or missing(heads, head_count) or missing(logs, chunk_count) then
   return { "lost" }
 end
-shard_epoch = tonumber(shard_epoch) or 0
-if epoch < shard_epoch then
-  return { "outdated", shard_epoch }
+commits = tonumber(commits) or 0
+if commits < commits_at_load then
+  return { "behind" }
+end
+if generation < (tonumber(shard_generation) or 0) then
+  return { "outdated", tonumber(shard_generation) }
 end
 
--- Each span of offsets must join on to what this shard has applied, or some events would be skipped.
-local updates, at = {}, 1
-while at <= #spans do
-  local field, from, to
-  field, from, to, at = struct.unpack("<Hc0dd", spans, at)
-  if from > (tonumber(redis.call("HGET", meta, field)) or 0) then
-    return { "gap" }
-  end
-  updates[#updates + 1] = field
-  updates[#updates + 1] = to
-end
-
-local function digest(id)
-  return redis.sha1hex(group .. ":" .. id)
-end
-
-local ENTRY = "<c8ddBBBBHI4I4I4I4"
-local count = #entries / struct.size(ENTRY)
-local reply, conflicted, id_at, tail_at = { "ok" }, {}, 1, 1
-at = 1
-for number = 0, count - 1 do
-  local revision, due, value_at_risk, rearm, reindex, is_at_risk, remove
-  local id_size, head_size, tail_size, kept_from, kept_size
-  revision, due, value_at_risk, rearm, reindex, is_at_risk, remove,
-    id_size, head_size, tail_size, kept_from, kept_size, at = struct.unpack(ENTRY, entries, at)
-  local id = string.sub(ids, id_at, id_at + id_size - 1)
-  local stored = redis.call("HGET", customers, id)
-  local current = stored or redis.call("HGET", tombstones, digest(id))
-  local head_at = 1 + number * (#heads / count)
-  local head = string.sub(heads, head_at, head_at + head_size - 1)
-  if (current and string.sub(current, 2, 9) or ABSENT) ~= revision then
-    conflicted[number] = true
-    reply[#reply + 1] = number
-  elseif remove == 1 then
-    if head_size > 0 then
-      redis.call("HSET", tombstones, digest(id), head)
+-- If nothing has been committed since the customers were loaded, none of them can have changed.
+if commits ~= commits_at_load then
+  local reply, id_at = { "conflict" }, 1
+  for number = 0, #revisions / 10 - 1 do
+    local revision, length = struct.unpack("<c8H", revisions, 1 + 10 * number)
+    local id = string.sub(ids, id_at, id_at + length - 1)
+    local head = redis.call("HGET", heads, id) or redis.call("HGET", erased, redis.sha1hex(group .. ":" .. id))
+    if (head and string.sub(head, 1, 8) or ABSENT) ~= revision then
+      reply[#reply + 1] = number
     end
-    redis.call("HDEL", customers, id)
-    redis.call("ZREM", timers, id)
-    redis.call("ZREM", at_risk, id)
-  else
-    local kept = stored and string.sub(stored, kept_from + 1, kept_from + kept_size) or ""
-    redis.call("HSET", customers, id, head .. kept .. string.sub(tails, tail_at, tail_at + tail_size - 1))
-    if rearm == 1 and due < FOREVER then
-      redis.call("ZADD", timers, due, id)
-    elseif rearm == 1 then
-      redis.call("ZREM", timers, id)
-    end
-    if reindex == 1 and is_at_risk == 1 then
-      redis.call("ZADD", at_risk, value_at_risk, id)
-    elseif reindex == 1 then
-      redis.call("ZREM", at_risk, id)
-    end
+    id_at = id_at + length
   end
-  id_at, tail_at = id_at + id_size, tail_at + tail_size
-end
-
-for i = FIRST_MESSAGE, #ARGV, 4 do
-  if not conflicted[tonumber(ARGV[i])] then
-    redis.call("XADD", outbox, "*", "route", ARGV[i + 1], "key", ARGV[i + 2], "body", ARGV[i + 3])
+  if #reply > 1 then
+    return reply
   end
 end
 
-if count > 0 then
-  redis.call("HSET", meta, "size", redis.call("HLEN", customers))
-end
-if epoch > shard_epoch then
-  redis.call("HSET", meta, "epoch", ARGV[1])
-end
--- The offsets count as applied only once every record of the batch is in.
-if #reply == 1 then
-  if feed > (tonumber(shard_feed) or 0) then
-    redis.call("HSET", meta, "feed", ARGV[2])
+-- A full Redis refuses a script only at its first write, so that write must be one that can be refused.
+redis.call("HSET", meta, "commits", commits + 1, "generation", ARGV[1])
+local at = FIRST_WRITE
+while at <= #ARGV do
+  local last = at + 2 + ARGV[at + 2]
+  for first = at + 3, last, MOST_ARGUMENTS do
+    redis.call(ARGV[at], KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, first, math.min(first + MOST_ARGUMENTS - 1, last)))
   end
-  for i = 1, #updates, 1000 do
-    redis.call("HSET", meta, unpack(updates, i, math.min(i + 999, #updates)))
-  end
+  at = last + 1
 end
-return reply
+if message_count ~= "0" then
+  redis.call("XADD", unsent, "*", "count", message_count, "messages", messages)
+  redis.call("HINCRBY", meta, "unsent", message_count)
+end
+redis.call("HSET", meta, "heads", redis.call("HLEN", heads), "chunks", redis.call("HLEN", logs))
+return { "ok", commits + 1 }

@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 
 from churn_core.alerts.alert import RAISED
 from churn_core.model.snapshot import Snapshot
-from churn_core.monitor.ingest import ingest
+from churn_core.monitor.checks import ModelEvidence
+from churn_core.monitor.replay import customers_at
 from churn_core.times import DAY, parse_iso
-from churn_io.store.customers import Advance, OffsetGap, Outdated, StateLost
+from churn_io.monitor.live import applying
+from churn_io.store.errors import OffsetGap, Outdated, StateLost
+from churn_io.store.offsets import Consumed
 from tests.harness.events import day, event, log_of, regular, shop, when
 from tests.harness.monitor import Monitor
 
@@ -19,6 +22,10 @@ from tests.harness.monitor import Monitor
 @pytest.fixture
 def monitor(settings, model):
     return Monitor(settings, model)
+
+
+def is_fresh(monitor, customer):
+    return monitor.look([customer], lambda found: found.fresh)[0]
 
 
 @examples(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -39,34 +46,33 @@ def test_any_arrival_gives_the_offline_risk(settings, model, seed, lateness_days
 def test_events_in_order_keep_the_state_fresh_and_a_duplicate_writes_nothing(monitor):
     events = regular("ann", 400, orders=80)
     for one in events:
+        monitor.set(clock=when(one))
         monitor.ingest([one])
-    before = monitor.records(["ann"])
-    assert before.fresh
+    before = monitor.store.customers.audit()
+    assert is_fresh(monitor, "ann")
     monitor.ingest(events[3:5])
-    assert monitor.records(["ann"]).header == before.header
+    assert monitor.store.customers.audit() == before
+    monitor.set(since=0)
     monitor.ingest([event("ann", 9.5)])
-    assert not monitor.records(["ann"]).fresh
+    assert not is_fresh(monitor, "ann")
 
 
 def test_timers_raise_everyone_within_a_day_of_the_policy_and_check_few_others(monitor, model):
     events = shop(150, days=60, seed=7)
+    monitor.set(since=day(60), clock=day(60))
     monitor.ingest(events)
-    monitor.set(since=day(60))
-    monitor.tick(60)
-    log = log_of(events)
-    snapshot, policy = Snapshot.at(model, log, day(60)), monitor.context.policy
-    status = monitor.records(log.customers).status
-    expected, checks = {}, 0
+    log, expected, checks = log_of(events), {}, 0
+    everyone, untouched = np.arange(len(log.customers)), customers_at(log, monitor.context, day(60))
     for quarter in range(241, 400):
         checks += monitor.tick(quarter / 4)
-        now = np.full(len(status), day(quarter / 4))
-        raising = np.isin(policy.decide(status, snapshot.facts, snapshot.risk(now), now), (1, 2))
+        now = np.full(len(everyone), day(quarter / 4))
+        raising = monitor.context.policy.raises(ModelEvidence.gather(untouched, everyone, now, model).cases())
         expected = {log.customers[index]: now[0] for index in np.flatnonzero(raising)} | expected
     raised = {alert.subject: parse_iso(alert.time) for alert in monitor.alerts if alert.type == RAISED}
     assert len(raised) > 50
     assert raised.keys() == expected.keys()
     assert all(0 <= raised[customer] - at <= DAY // 2 for customer, at in expected.items())
-    assert checks < 6 * len(log.customers)
+    assert checks < 4 * len(log.customers)
 
 
 def test_a_customer_who_browses_ahead_of_the_clock_is_still_raised(monitor):
@@ -79,11 +85,11 @@ def test_a_customer_who_browses_ahead_of_the_clock_is_still_raised(monitor):
 
 def test_a_raise_that_is_held_is_checked_again_and_dropped_if_the_order_arrives(monitor):
     monitor.ingest(regular("ann", 100) + regular("bob", 100))
-    monitor.set(room=0)
+    monitor.set(capacity=0)
     monitor.tick(120)
     assert monitor.alerts == []
     monitor.ingest([event("ann", 119)])
-    monitor.set(room=10)
+    monitor.set(capacity=10)
     monitor.tick(120)
     assert [alert.subject for alert in monitor.alerts] == ["bob"]
 
@@ -91,9 +97,9 @@ def test_a_raise_that_is_held_is_checked_again_and_dropped_if_the_order_arrives(
 def test_a_visitor_expires_and_a_customer_does_not(monitor):
     monitor.ingest([event("visitor", 1, "page_view"), event("buyer", 1)])
     monitor.tick(90)
-    assert monitor.records(["visitor", "buyer"]).exists.tolist() == [True, True]
+    assert monitor.exists("visitor", "buyer") == [True, True]
     monitor.tick(100)
-    assert monitor.records(["visitor", "buyer"]).exists.tolist() == [False, True]
+    assert monitor.exists("visitor", "buyer") == [False, True]
 
 
 def test_only_the_customer_who_conflicted_is_retried_and_neither_event_is_lost(monitor):
@@ -102,18 +108,20 @@ def test_only_the_customer_who_conflicted_is_retried_and_neither_event_is_lost(m
     def overtaken(records, chosen, context):
         if not attempts:
             monitor.ingest([event("ann", 2)])
-        attempts.append(records.customers)
-        ingest(records, log.of(chosen), context)
+        attempts.append(sorted(records.customers.ids))
+        applying(log)(records, chosen, context)
 
     assert monitor.transact(log.customers, overtaken).conflicts == 1
     assert attempts == [["ann", "bob"], ["ann"]]
-    assert monitor.records(["ann", "bob"]).windows.lengths.tolist() == [2, 1]
+    assert monitor.window_lengths("ann", "bob") == [2, 1]
 
 
 def test_new_weights_never_read_an_old_state_and_old_weights_may_not_write(monitor):
     monitor.ingest(regular("ann", 100))
+    monitor.tick(100.1)
+    assert is_fresh(monitor, "ann")
     monitor.set(epoch=2)
-    assert not monitor.records(["ann"]).fresh
+    assert not is_fresh(monitor, "ann")
     monitor.ingest([event("ann", 101)])
     monitor.set(epoch=1)
     with pytest.raises(Outdated):
@@ -121,12 +129,12 @@ def test_new_weights_never_read_an_old_state_and_old_weights_may_not_write(monit
 
 
 def test_a_batch_that_would_skip_offsets_is_refused(monitor):
-    monitor.ingest([event("ann", 1)], Advance({("orders", 0): (0, 10)}, day(1)))
+    monitor.ingest([event("ann", 1)], Consumed({("orders", 0): (0, 10)}, day(1)))
     with pytest.raises(OffsetGap):
-        monitor.ingest([event("ann", 2)], Advance({("orders", 0): (11, 20)}, day(2)))
-    applied = monitor.store.control.applied()
+        monitor.ingest([event("ann", 2)], Consumed({("orders", 0): (11, 20)}, day(2)))
+    applied = monitor.store.offsets.read()
     assert (applied.offsets, applied.feed) == ({("orders", 0): 10}, day(1))
-    assert monitor.records(["ann"]).windows.lengths == 1
+    assert monitor.window_lengths("ann") == [1]
 
 
 def test_an_emptied_redis_takes_no_more_events(monitor, settings):

@@ -1,19 +1,21 @@
 from collections import Counter
 
 from churn_core.alerts.alert import RAISED
+from churn_core.alerts.policy import PolicyChoices
 from churn_core.times import DAY, parse_iso
 from tests.harness.events import day, regular
 from tests.harness.monitor import Monitor
 
 
-def test_a_swap_repeats_no_alert_and_spreads_those_that_only_it_brings(settings, model):
-    monitor = Monitor(settings, model, threshold=0.9)
+def test_a_swap_repeats_no_alert_and_spreads_those_that_only_it_brings(settings, inactivity_model):
+    monitor = Monitor(settings, inactivity_model, threshold=0.9)
     newly = [f"c{number}" for number in range(200)]
-    monitor.ingest([e for customer in newly for e in regular(customer, 100, every=12)] + regular("gone", 70))
+    monitor.ingest([e for customer in newly for e in regular(customer, 100, every=4.9)] + regular("gone", 70))
     monitor.tick(105)
     assert [alert.subject for alert in monitor.alerts] == ["gone"]
 
-    monitor.set(epoch=2, threshold=0.001)
+    # With the policy's version unchanged, this stands for new weights that put everyone over the threshold.
+    monitor.set(epoch=2, choices=PolicyChoices(0.001))
     monitor.check([*newly, "gone"])
     assert len(monitor.alerts) == 1
     for today in range(106, 116):

@@ -1,10 +1,11 @@
 from churn_core.model.bundle import Bundle
+from churn_io.bundles import write_bundle
 from tests.harness.events import day, event, when
 from tests.harness.subscribers import subscribers
 
 
 def test_a_subscriber_whose_new_card_fails_is_raised_and_cleared_when_they_cancel(site, subscription_model):
-    Bundle.of(subscription_model, 0).write(site.folder / "model")
+    write_bundle(Bundle.of(subscription_model, 0), site.folder / "model")
     site.publish(site.folder / "model")
     others = subscribers(60, days=106, seed=5).events
     events = [e for e in others if when(e) < day(100)]

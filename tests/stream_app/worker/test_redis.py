@@ -1,12 +1,13 @@
 """Redis as ops really run it, and as it really fails."""
 
 import subprocess
+import zlib
 from contextlib import ExitStack
 
 import redis
 
-from churn_core.events.window import MAX_INTERACTIONS, MAX_ORDERS
-from churn_io.store.keys import Keys
+from churn_core.events.window_rules import MAX_OF_ALL_TYPES, MAX_ORDERS
+from churn_io.store.keys import SHARDS, Keys
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.end_to_end import end_to_end
 from tests.harness.events import event, shop, till
@@ -38,7 +39,7 @@ def test_lost_writes_are_read_again_and_an_evicting_redis_stops_the_worker(broke
         client.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
         wait_for(lambda: "Set it to noeviction" in worker.get("/readyz")[1], "the worker to hold")
         assert "Set it to noeviction" in site.run("worker", check=False).stderr
-        client.delete(Keys(site.settings.group).shards[3].customers)
+        client.delete(Keys(site.settings.group).shards[3].heads)
         client.config_set("maxmemory-policy", "noeviction")
         wait_for(lambda: "churnwatch rebuild" in worker.get("/readyz")[1], "the worker to miss the evicted key")
         site.run("rebuild")
@@ -69,6 +70,7 @@ def test_a_customer_who_sends_a_hundred_thousand_events_keeps_a_bounded_record(s
     flood = [event("bot", n / 1000, "order" if n % 4 == 0 else f"view{n % 7}", event_id=n) for n in range(100_000)]
     site.send([*flood, *(others := shop(40, days=100) + till(100, 101))])
     site.settle()
-    records = [site.store.redis.client.hget(shard.customers, "bot") for shard in Keys(site.settings.group).shards]
-    assert len(next(filter(None, records))) < 1000 + 30 * (MAX_ORDERS + MAX_INTERACTIONS)
+    keys, client = Keys(site.settings.group).shards[zlib.crc32(b"bot") % SHARDS], site.store.redis.client
+    stored = len(client.hget(keys.heads, "bot")) + sum(map(len, client.hvals(keys.logs)))
+    assert 10_000 < stored < 1000 + 20 * (MAX_ORDERS + MAX_OF_ALL_TYPES)
     site.assert_risks_match_score(flood + others, model_dir)

@@ -14,10 +14,10 @@ from tests.harness.installation import risks_in, time_of, wait_for
 
 
 @pytest.fixture
-def watching(site, model_dir):
+def watching(request, site):
     """A worker that has read history up to day 100, when Ann last ordered. Gone left long before."""
     site.create_topics()
-    site.publish(model_dir)
+    site.publish(request.getfixturevalue(getattr(request, "param", "model_dir")))
     site.send(regular("ann", 100) + regular("gone", 60) + till(90, 100))
     worker = site.worker(threshold=0.5)
     site.settle()
@@ -30,6 +30,7 @@ def pass_days(site, first, last):
         site.settle()
 
 
+@pytest.mark.parametrize("watching", ["inactivity_dir"], indirect=True)
 def test_a_silent_regular_is_raised_once_then_cleared_and_raised_again_when_the_cool_down_ends(site, watching):
     pass_days(site, 101, 116)
     (raised,) = site.alerts()
@@ -68,7 +69,13 @@ def test_the_cloudevents_sdk_and_the_alerts_command_read_an_alert(site, watching
         "ann",
         b"ann",
     )
-    assert parsed.get_data()["value_at_risk"] == pytest.approx(20 * parsed.get_data()["risk"], abs=0.01)
+    # Twelve orders of 5 in 55 days, and a horizon on top: 60 in 75 days is 16 in a horizon.
+    assert parsed.get_data()["value_at_risk"] == pytest.approx(16 * parsed.get_data()["risk"], abs=0.01)
+    assert [parsed.get_data()[key] for key in ("churn", "stage", "lapses_at")] == [
+        "lapse",
+        "at_risk",
+        format_iso(day(130)),
+    ]
 
     command = churnwatch_command("alerts", "--from-start", "--json")
     with subprocess.Popen(command, env=site.environment({}), stdout=subprocess.PIPE) as follower:
@@ -100,7 +107,7 @@ def test_one_lagging_orders_partition_stops_the_clock(site, watching):
     site.send([event("till", 100.1)], producer=blocker, partition=1)
     site.send(regular("ann", 130, orders=6), partition=1)
     site.send(till(100, 130), partition=0)
-    wait_for(lambda: site.store.control.applied().feed == day(130), "the other partition to be read")
+    wait_for(lambda: site.store.offsets.read().feed == day(130), "the other partition to be read")
     wait_for(lambda: watching.get("/readyz")[0] == 503, "the worker to see that it is behind")
     assert site.clock() == day(100) + 1
 
@@ -127,7 +134,7 @@ def test_a_complaint_raises_at_once_when_it_is_level_with_the_clock(site, watchi
 
 def test_with_no_model_the_worker_keeps_windows_and_the_first_model_alerts_nobody(site, model_dir):
     worker = site.worker()
-    site.send(regular("ann", 60) + till(90, 100))
+    site.send(regular("ann", 80) + till(90, 100))
     site.settle()
     assert "model" in json.loads(site.run("status", "--json").stdout)["waiting_for"]
     assert worker.metric("churnwatch_model_loaded") == 0

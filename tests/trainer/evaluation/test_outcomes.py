@@ -10,14 +10,14 @@ EVENTS = [event(f"c{n}", day) for n, returns in enumerate(RETURNS) for day in (9
 
 
 def test_it_is_too_early_until_a_horizon_has_passed():
-    outcomes = judge_alerts(ALERTS, log_of(EVENTS[::2] + till(100, 119)), "inactivity")
+    outcomes = judge_alerts(ALERTS, log_of(EVENTS[::2] + till(100, 119)))
     assert (outcomes.precision, outcomes.judged) == (None, 0)
     assert outcomes.summary.startswith("It is too early")
     assert "2024-04-30" in outcomes.summary
 
 
 def test_precision_calibration_and_lift_worked_out_by_hand():
-    outcomes = judge_alerts(ALERTS + ALERTS[:9], log_of(EVENTS + till(100, 125)), "inactivity")
+    outcomes = judge_alerts(ALERTS + ALERTS[:9], log_of(EVENTS + till(100, 125)))
     assert (outcomes.judged, outcomes.precision.value, outcomes.ece) == (160, 0.35, pytest.approx(0.1))
     assert (outcomes.alerted_return.value, outcomes.held_out_return.value) == (0.7, 0.6)
     assert (outcomes.lift.low, outcomes.lift.high) == pytest.approx((-0.047, 0.241), abs=0.002)

@@ -1,8 +1,7 @@
-from churn_core.monitor.ingest import ingest
 from churn_core.times import DAY, format_iso
 from churn_io.clock import wall_clock
 from churn_io.monitor import erasure
-from churn_io.monitor.live import LiveModel
+from churn_io.monitor.live import LiveModel, applying
 from tests.harness.events import day, event, log_of, regular, till, write_jsonl
 from tests.harness.monitor import Monitor
 from trainer.history.archive import Archive
@@ -49,11 +48,11 @@ def test_a_batch_in_flight_cannot_bring_back_someone_whom_redis_had_yet_to_meet(
     monitor, log, forgotten = Monitor(settings, None), log_of([event(ANN, 1)]), []
 
     def overtaken(records, chosen, context):
-        ingest(records, log, context)
-        forgotten.append(forgotten or erasure.forget(monitor.store, LiveModel(monitor.store, settings), ANN))
+        applying(log)(records, chosen, context)
+        forgotten.append(forgotten or erasure.forget(LiveModel(monitor.store, settings), ANN))
 
     assert monitor.transact([ANN], overtaken).conflicts == 1
-    assert not monitor.records([ANN]).exists
+    assert monitor.exists(ANN) == [False]
 
 
 def test_a_dormant_customer_expires_and_their_next_alert_has_a_new_id(settings, model):
@@ -62,7 +61,7 @@ def test_a_dormant_customer_expires_and_their_next_alert_has_a_new_id(settings, 
     monitor.ingest(first_life := regular(ANN, 100))
     for today in (120, 150, 199):
         monitor.tick(today)
-    assert monitor.records([ANN]).exists
+    assert monitor.exists(ANN) == [True]
     monitor.tick(201)
     monitor.ingest(first_life)
     assert monitor.store.customers.census(0).customers == monitor.store.customers.census(0).at_risk == 0

@@ -1,0 +1,72 @@
+"""Customers as rows: what the score table and the at-risk list say about each."""
+
+import msgspec
+import numpy as np
+
+from churn_core.alerts.alert import describe_silence, standings
+from churn_core.alerts.scores import AT_RISK, LAPSED, SLIPPING, STAGE_NAMES, Stage
+from churn_core.arrays import Ints, Structs
+from churn_core.events.facts import has_joined
+from churn_core.explain.reasons import explain
+from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Customers
+from churn_core.times import DAY, NEVER, format_times
+
+
+class Row(msgspec.Struct, kw_only=True, gc=False):
+    customer_id: str
+    risk: float
+    value_at_risk: float
+    usual_spend: float
+    orders: int
+    days_since_last_order: int | None
+    usual_gap_days: int | None
+    alerted_at: str | None
+    """When their open alert was raised. None if there is none, or they were marked silently."""
+    stage: Stage
+    lapses_at: str | None
+    last_order_at: str | None
+    reason: str = ""
+    """The strongest one. Empty for those who are new or active."""
+
+
+def latest_moments(facts: Structs, clock: int) -> Ints:
+    """When to score customers for people. Events just ahead of the clock count: whoever asks has often sent one."""
+    after_events: Ints = facts["last_row"] + 1
+    return after_events if clock == NEVER else after_events.clip(clock, clock + DAY)
+
+
+def rows_of(
+    customers: Customers, context: Context, at: Ints | int, *, only_listed: bool = False, with_reasons: bool = True
+) -> list[Row]:
+    """Everyone who has a risk, from the events before `at`. The control group is left out."""
+    policy, now = context.policy, np.zeros(len(customers), np.int64) + at
+    wanted = has_joined(customers.facts) & ~policy.hidden(customers.ids, customers.status)
+    if only_listed:
+        wanted &= policy.on_the_list(customers.status, customers.facts, now)
+    chosen = np.flatnonzero(wanted)
+    snapshot = customers.snapshot(context.require_model(), chosen, now[chosen])
+    chosen, snapshot = chosen[snapshot.scored], snapshot.take(np.flatnonzero(snapshot.scored))
+    now, status = now[chosen], customers.status.take(chosen)
+    risk = snapshot.risk(now)
+    stages = policy.stages(status, snapshot.facts, risk, now)
+    columns = (each.tolist() for each in (chosen, risk.round(6), stages, status["at_risk"] & ~status["silent"]))
+    rows = [
+        Row(
+            customer_id=customers.ids[index],
+            risk=value,
+            value_at_risk=round(value * standing.usual_spend, 2),
+            alerted_at=raised_at if alerted else None,
+            stage=STAGE_NAMES[stage],
+            reason=describe_silence(standing.days_since_last_order, standing.usual_gap_days) if stage == LAPSED else "",
+            **standing._asdict(),
+        )
+        for index, value, stage, alerted, standing, raised_at in zip(
+            *columns, standings(policy.definition, snapshot.facts, now), format_times(status["raised_at"]), strict=True
+        )
+    ]
+    if with_reasons and len(some := np.flatnonzero((stages == SLIPPING) | (stages == AT_RISK))):
+        explanations = explain(snapshot.take(some), customers.windows(chosen[some]), now[some])
+        for place, explanation in zip(some.tolist(), explanations, strict=True):
+            rows[place].reason = explanation.reasons[0].text
+    return rows

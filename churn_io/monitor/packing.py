@@ -1,0 +1,107 @@
+"""Byte-level loops for records: rows in their stored form, and copying between runs of bytes."""
+
+from typing import Any
+
+import numpy as np
+
+from churn_core.arrays import Ints, Structs, bounds_of
+from churn_core.compiled import compiled
+from churn_core.events.rows import ORDER, ROW, type_code
+from churn_core.events.window import Windows
+
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+
+# A stored row is a byte of flags, 6 bytes of time and 8 of id. Then come whichever of the rest its flags name.
+_KIND, _IGNORED, _NAME, _AMOUNT, _QUANTITY, _SMALL_QUANTITY = 7, 8, 16, 32, 64, 128
+_SHORTEST_ROW, _LONGEST_ROW = 15, 27
+_ORDER_NAME = type_code("order")
+
+
+def joined(values: list[bytes]) -> tuple[Bytes, Ints]:
+    lengths = np.fromiter(map(len, values), np.int64, len(values))
+    return np.frombuffer(bytearray().join(values), np.uint8), bounds_of(lengths)
+
+
+def split(data: Bytes, bounds: Ints) -> list[bytes]:
+    whole, edges = data.tobytes(), bounds.tolist()
+    return [whole[start:end] for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+
+
+def pack_rows(windows: Windows) -> tuple[Bytes, Ints]:
+    """The bytes, and where each customer's begin."""
+    out, bounds = np.empty(len(windows.rows) * _LONGEST_ROW, np.uint8), np.zeros(len(windows) + 1, np.int64)
+    _pack_rows(windows.rows, windows.bounds, out, bounds)
+    return out[: bounds[-1]], bounds
+
+
+def unpack_rows(data: Bytes, bounds: Ints, joined_at: Ints) -> Windows:
+    rows, row_bounds = np.empty(len(data) // _SHORTEST_ROW, ROW), np.zeros(len(bounds), np.int64)
+    _unpack_rows(data, bounds, rows, row_bounds)
+    return Windows(rows[: row_bounds[-1]], row_bounds, joined_at)
+
+
+@compiled
+def copy_bytes(source: Bytes, starts: Ints, lengths: Ints, target: Bytes, places: Ints) -> None:
+    """Copy each run to its place, and move the place on past it."""
+    for run in range(len(starts)):
+        piece, room = source[starts[run] : starts[run] + lengths[run]], target[places[run] :]
+        for i in range(len(piece)):
+            room[i] = piece[i]
+        places[run] += len(piece)
+
+
+@compiled
+def _pack_rows(rows: Structs, bounds: Ints, out: Bytes, out_bounds: Ints) -> None:
+    at = 0
+    for c in range(len(bounds) - 1):
+        for row in rows[bounds[c] : bounds[c + 1]]:
+            start, quantity = at, row["quantity"]
+            flags = row["kind"] | _IGNORED * row["ignored"]
+            at = _put(out, _put(out, at + 1, row["time"], 6), row["id"], 8)
+            if row["kind"] != ORDER or row["name"] != _ORDER_NAME:
+                flags, at = flags | _NAME, _put(out, at, row["name"], 4)
+            if row["amount"] != 0:
+                flags, at = flags | _AMOUNT, _put(out, at, np.float32(row["amount"]).view(np.uint32), 4)
+            if 0 < quantity < 256 and quantity == int(quantity):
+                flags, at = flags | _SMALL_QUANTITY, _put(out, at, int(quantity), 1)
+            elif quantity != 0:
+                flags, at = flags | _QUANTITY, _put(out, at, np.float32(quantity).view(np.uint32), 4)
+            out[start] = flags
+        out_bounds[c + 1] = at
+
+
+@compiled
+def _unpack_rows(data: Bytes, bounds: Ints, rows: Structs, row_bounds: Ints) -> None:
+    count = 0
+    for c in range(len(bounds) - 1):
+        at = bounds[c]
+        while at < bounds[c + 1]:
+            row, flags = rows[count], data[at]
+            row["kind"], row["ignored"] = flags & _KIND, flags & _IGNORED != 0
+            row["time"], row["id"] = _get(data, at + 1, 6), _get(data, at + 7, 8)
+            row["name"], row["amount"], row["quantity"] = _ORDER_NAME, 0, 0
+            at, count = at + _SHORTEST_ROW, count + 1
+            if flags & _NAME:
+                row["name"], at = _get(data, at, 4), at + 4
+            if flags & _AMOUNT:
+                row["amount"], at = np.uint32(_get(data, at, 4)).view(np.float32), at + 4
+            if flags & _SMALL_QUANTITY:
+                row["quantity"], at = data[at], at + 1
+            elif flags & _QUANTITY:
+                row["quantity"], at = np.uint32(_get(data, at, 4)).view(np.float32), at + 4
+        row_bounds[c + 1] = count
+
+
+@compiled
+def _put(out: Bytes, at: int, value: Any, size: int) -> int:
+    for i in range(size):
+        out[np.uint64(at + i)] = np.uint64(value) >> np.uint64(8 * i)
+    return at + size
+
+
+@compiled
+def _get(data: Bytes, at: int, size: int) -> Any:
+    value = np.uint64(0)
+    for i in range(size):
+        value |= np.uint64(data[np.uint64(at + i)]) << np.uint64(8 * i)
+    return value

@@ -1,0 +1,53 @@
+"""The alert policy as people write it and read it."""
+
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import Field, TypeAdapter, ValidationError
+
+from churn_core.alerts.policy import Policy, PolicyChoices
+from churn_core.errors import UserError
+from churn_core.model.card import Card
+from churn_io.settings import HoldoutShare, Threshold
+
+_KINDS: dict[str, Any] = {
+    "threshold": Threshold,
+    "holdout_share": HoldoutShare,
+    "first_time_buyers": bool,
+    "min_value": Annotated[float, Field(ge=0, le=1e15)],
+}
+
+
+class PolicyInForce(msgspec.Struct):
+    threshold: float | str
+    holdout_share: float
+    first_time_buyers: bool | str
+    min_value: float
+    effective_threshold: float | None
+    """What the threshold comes to under the live model. None if it is `auto` and there is no model."""
+
+
+def read_changes(pairs: list[str]) -> dict[str, Any]:
+    """From KEY=VALUE to fields of `StoredPolicy`."""
+    changes: dict[str, Any] = {}
+    for key, equals, text in (pair.partition("=") for pair in pairs):
+        name, text = key.strip().lower().replace("-", "_"), text.strip().lower()
+        if name not in _KINDS or not equals:
+            raise UserError(f"{key!r} is not KEY=VALUE with a key among {', '.join(_KINDS)}.")
+        if name == "first_time_buyers" and text == "auto":
+            changes[name] = -1
+            continue
+        try:
+            value = TypeAdapter(_KINDS[name]).validate_python(text)
+        except ValidationError as error:
+            raise UserError(f"{name}: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
+        changes[name] = 0.0 if value == "auto" else int(value) if isinstance(value, bool) else value
+    return changes
+
+
+def in_force(choices: PolicyChoices, card: Card | None) -> PolicyInForce:
+    policy = Policy.of(card, choices) if card else choices
+    first_time = "auto" if policy.first_time_buyers is None else policy.first_time_buyers
+    return PolicyInForce(
+        choices.threshold or "auto", choices.holdout_share, first_time, choices.min_value, policy.threshold
+    )

@@ -1,0 +1,99 @@
+"""Checks with no event: the timers that are due, and after a change of model or policy, everyone once.
+
+Both go in slices, each of which queues behind the batch in hand, so that events go first.
+"""
+
+import logging
+import random
+import secrets
+from dataclasses import replace
+
+from churn_core.monitor.context import Context
+from churn_core.monitor.customers import READY
+from churn_core.times import NEVER
+from churn_io.monitor.transaction import Receipt
+from churn_io.store import Store
+from churn_io.store.control import HOLDS
+from churn_io.store.keys import SHARDS
+from stream_app.worker.clock import Clock
+from stream_app.worker.engine import Engine
+
+log = logging.getLogger(__name__)
+
+SMALLEST_SLICE, LARGEST_SLICE = 128, 2048
+"""In customers. A slice doubles each time that no event has come since the last."""
+_SWEEP_LEASE_SECONDS = 15
+
+
+class Scheduler:
+    def __init__(self, store: Store, clock: Clock, engine: Engine) -> None:
+        self._store, self._clock, self._engine, self._owner = store, clock, engine, secrets.token_hex(8)
+        self._size, self._batches_seen = SMALLEST_SLICE, 0
+        self._due: dict[int, int] = {}
+        """How many timers each shard had due when they were last counted."""
+        self._suspect_wave = False
+        self._generation = self._shard = self._cursor = 0
+
+    def check_timers(self) -> tuple[int, Receipt] | None:
+        """Run one slice, and say how many it checked. None if there is nothing to do."""
+        context = self._engine.context()
+        if not context.monitoring or not self._clock.may_raise:
+            self._due = {}
+            return None
+        if not (self._due or self._count_due(context)):
+            return None
+        most, wanted = {}, self._next_size()
+        while self._due and wanted:
+            shard, count = self._due.popitem()
+            most[shard] = min(count, wanted)
+            wanted -= most[shard]
+            self._due |= {shard: count - most[shard]} if count > most[shard] else {}
+        # In what may be a wave, whoever earns a raise is only noted as READY, until they have all been counted.
+        earliest = NEVER if self._suspect_wave else READY
+        with self._store.timers.claimed(most, earliest, context.clock) as customers:
+            receipt = self._engine.check(customers, replace(context, capacity=0) if self._suspect_wave else context)
+        if not customers:
+            # Another worker has those shards.
+            self._due = {shard: count for shard, count in self._due.items() if shard not in most}
+        return (len(customers), receipt) if customers or self._due else None
+
+    def _count_due(self, context: Context) -> bool:
+        timers = self._store.timers
+        due = timers.count(READY, context.clock)
+        self._suspect_wave = sum(due.values()) > context.capacity
+        if self._suspect_wave:
+            unchecked = timers.count(NEVER, context.clock)
+            if sum(due.values()) - sum(unchecked.values()) > context.capacity:
+                log.warning("Alerts are held: %s", HOLDS["breaker"])
+                self._store.control.set(tripped=True)
+                self._clock.control, unchecked = self._store.control.read(), {}
+            due = unchecked
+        # Workers take the shards in different orders, so that they seldom want the same one.
+        self._due = dict(random.sample(list(due.items()), len(due)))
+        return bool(due)
+
+    def sweep(self) -> tuple[int, Receipt] | None:
+        """One worker makes the pass. If that one dies, another starts again."""
+        store, control, context = self._store, self._clock.control, self._engine.context()
+        if not context.monitoring or control.model.swept >= control.generation:
+            return None
+        if not store.control.lease("sweep", self._owner, _SWEEP_LEASE_SECONDS):
+            return None
+        if self._generation != control.generation:
+            # From here on no worker can slip in a record of the old generation behind us.
+            store.customers.raise_in_every_shard({"generation": control.generation})
+            self._generation, self._shard, self._cursor = control.generation, 0, 0
+        if self._shard == SHARDS:
+            store.control.raise_to(swept=self._generation)
+            store.control.lease("sweep", self._owner, 0)
+            self._shard, self._clock.control = 0, store.control.read()
+            return None
+        cursor, customers = store.customers.scan(self._shard, self._cursor, self._next_size())
+        receipt = self._engine.check(customers, replace(context, capacity=0))
+        self._cursor, self._shard = cursor, self._shard + (cursor == 0)
+        return len(customers), receipt
+
+    def _next_size(self) -> int:
+        idle, self._batches_seen = self._engine.batches == self._batches_seen, self._engine.batches
+        self._size = min(2 * self._size, LARGEST_SLICE) if idle else max(self._size // 4, SMALLEST_SLICE)
+        return self._size
