@@ -41,9 +41,9 @@ def advance(customers: Customers, events: EventLog, context: Context) -> None:
     _check_news_and_timers(customers, newest, context)
 
     # 4. Drop the records that have expired.
-    expires = _expiry(customers.facts, context.dormant_after)
-    tracking["due"] = np.where(customers.changed, np.minimum(tracking["due"], expires), tracking["due"])
-    if len(gone := np.flatnonzero(customers.changed & customers.exists & (expires <= context.clock))):
+    expires = np.where(customers.changed & customers.exists, _expiry(customers.facts, context.dormant_after), FOREVER)
+    tracking["due"] = np.minimum(tracking["due"], expires)
+    if len(gone := np.flatnonzero(expires <= context.clock)):
         facts = customers.facts.take(gone)
         customers.erase(gone, np.where(facts["more_than_visits"], facts["last_row"] + 1, NEVER))
 

@@ -26,7 +26,7 @@ def load_silently(customers: Customers, events: EventLog, context: Context, at: 
 def mark_silently(customers: Customers, context: Context, at: int) -> None:
     """Check those who have changed as if monitoring began at `at`. The others' timers are left to a worker."""
     due = customers.tracking["due"].copy()
-    customers.tracking["due"] = np.where(customers.changed, NEVER, FOREVER)
+    customers.tracking["due"] = np.where(customers.changed & customers.exists, NEVER, FOREVER)
     advance(customers, NO_EVENTS, replace(context, clock=at, since=at, capacity=0))
     checked = customers.changed & (context.model is not None and at != NEVER)
     customers.tracking["due"] = np.where(checked, customers.tracking["due"], due)

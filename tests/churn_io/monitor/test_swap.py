@@ -9,10 +9,14 @@ from tests.harness.monitor import Monitor
 
 def test_a_swap_repeats_no_alert_and_spreads_those_that_only_it_brings(settings, inactivity_model):
     monitor = Monitor(settings, inactivity_model, threshold=0.9)
-    newly = [f"c{number}" for number in range(200)]
-    monitor.ingest([e for customer in newly for e in regular(customer, 100, every=4.9)] + regular("gone", 70))
-    monitor.tick(105)
+    monitor.ingest(regular("gone", 70))
+    monitor.tick(104)
     assert [alert.subject for alert in monitor.alerts] == ["gone"]
+    # Under these weights the others are in the medium band, and nothing is due for them before day 112.
+    newly = [f"c{number}" for number in range(200)]
+    monitor.set(choices=PolicyChoices(0.9999))
+    monitor.ingest([e for customer in newly for e in regular(customer, 92.5)])
+    monitor.tick(105)
 
     # With the policy's version unchanged, this stands for new weights that put everyone over the threshold.
     monitor.set(epoch=2, choices=PolicyChoices(0.001))

@@ -42,14 +42,16 @@ def test_any_split_of_a_log(settings, model_dir, inactivity_dir, seed, imported,
     import_history(log_of([e for e in events if when(e) <= day(imported)]), settings, unwatched, print)
     began = live.context().since
 
+    def run_timers(today):
+        assert 0 in [monitor.tick(today + 1 / DAY) for _ in range(3)]
+
     def stream(first, last):
         for today in range(first, last):
             monitor.context = live.context(capacity=1000)
             monitor.ingest(news := [e for e in events if 0 < when(e) - day(today) <= DAY])
             archive.add_events(log_of(news))
             monitor.store.control.raise_to(clock=day(today + 1) + 1)
-            while monitor.tick(today + 1 + 1 / DAY):
-                pass
+            run_timers(today + 1)
 
     def statuses():
         ids = [each for each in log_of(events).customers if monitor.exists(each)[0] and each != "browser"]
@@ -72,8 +74,7 @@ def test_any_split_of_a_log(settings, model_dir, inactivity_dir, seed, imported,
 
     monitor.store.customers.audit()
     monitor.store.customers.lost_writes, monitor.context = False, live.context(capacity=1000)
-    while monitor.tick(imported + streamed + 1 / DAY):
-        pass
+    run_timers(imported + streamed)
     assert (statuses(), len(monitor.alerts), live.context().since) == (before, sent, began)
     assert_risks_are_those_of_score()
     stream(imported + streamed, LAST_DAY)
