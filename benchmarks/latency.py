@@ -3,53 +3,59 @@
 import json
 import time
 from collections.abc import Iterator
+from itertools import chain
 
 import msgspec
 import numpy as np
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
 from benchmarks.rig import cpu_seconds, loaded_site, note, produce
-from benchmarks.workload import messages, synthetic
+from benchmarks.workload import COMPLAINT, messages, synthetic
 from churn_core.events.message import Message
 from churn_core.times import SECOND
+from churn_io.monitor.live import LiveModel
+from churnwatch.score_table import stored_scores
 from churnwatch.sending import Outgoing
 from churnwatch.terminal import show_table
 from tests.harness.installation import Installation
 
 CUSTOMERS, SECONDS = 100_000, 20
 PROBE_EVERY = 100
-"""One event in this many is an order from an alerted customer. The time to its clear is the latency."""
+"""One event in this many is a probe: by turns an order from an alerted customer, and a complaint from a calm one."""
 LOADS = [(1000, 0), (5000, 0), (5000, 100_000)]
 """Events a second, and a flood that one customer sends at the start."""
 
 
-def under_load(site: Installation, alerted: Iterator[str], seed: int, rate: int, flood: int) -> list[float]:
+def under_load(
+    site: Installation, probes: Iterator[tuple[str, str]], seed: int, rate: int, flood: int
+) -> dict[str, list[float]]:
     settings, start = site.settings, site.clock()
     reader = Consumer({"bootstrap.servers": site.broker.address, "group.id": "probe", "fetch.wait.max.ms": 10})
     reader.assign([TopicPartition(settings.alerts_topic, p, OFFSET_END) for p in range(settings.partitions)])
     reader.poll(1)
     producer, plan = site.new_producer(**{"linger.ms": 2}), []
     for number, (at, message) in enumerate(messages(CUSTOMERS, rate * SECONDS, start, SECONDS * SECOND, seed)):
-        probe = next(alerted) if number % PROBE_EVERY == 0 else None
-        message = Message(probe, at, "order", f"probe-{number}", 30.0) if probe else message
+        probe, kind = next(probes) if number % PROBE_EVERY == 0 else (None, None)
+        message = Message(probe, at, kind, f"probe-{seed}-{number}", 30.0 * (kind == "order")) if probe else message
         topic = settings.source_topics[message.type != "order"]
         plan.append(((at - start) / SECOND, topic, message.customer_id, msgspec.json.encode(message), probe))
     noise = [msgspec.json.encode(Message("bot", start + n // 10, "page_view", n)) for n in range(flood)]
     produce(site, [Outgoing(start, False, b"bot", value) for value in noise])
 
-    sent, latencies, began, done = {}, [], time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - began) < SECONDS + 10 and (done < len(plan) or sent):
+    sent, latencies, began, done = {}, {"raised": [], "cleared": []}, time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - began) < SECONDS + 5 and (done < len(plan) or sent):
         while done < len(plan) and plan[done][0] <= elapsed:
             _, topic, key, value, probe = plan[done]
             producer.produce(topic, value, key)
             sent |= {probe: time.perf_counter()} if probe else {}
             done += 1
         for message in reader.consume(100, 0.002):
-            if (at := sent.pop(json.loads(message.value())["subject"], None)) is not None:
-                latencies.append(time.perf_counter() - at)
+            alert = json.loads(message.value())
+            if (at := sent.pop(alert["subject"], None)) is not None:
+                latencies[alert["type"].rpartition(".")[2]].append(time.perf_counter() - at)
     reader.close()
     site.settle()
-    note(f"{len(sent)} probes had been cleared by an earlier order")
+    note(f"{len(sent)} probes brought no alert: an earlier order had cleared them, or their risk stayed low")
     return latencies
 
 
@@ -61,12 +67,18 @@ def main() -> None:
             produce(site, workload.stream[start : start + 25_000])
             site.settle()
         latest = {alert["subject"]: alert["type"] for alert in site.alerts()}
-        alerted = iter([customer for customer, kind in latest.items() if kind.endswith("raised")])
+        alerted = [customer for customer, kind in latest.items() if kind.endswith("raised")]
+        scores = stored_scores(LiveModel(site.store, site.settings), None, at_risk=False)
+        calm = [row.customer_id for row in scores if row.stage == "active" and 1 < row.days_since_last_order < 5]
+        probes = chain.from_iterable(
+            ((one, "order"), (other, COMPLAINT)) for one, other in zip(alerted, calm, strict=False)
+        )
         rows = []
         for seed, (rate, flood) in enumerate(LOADS, 10):
-            latencies = 1000 * np.array(under_load(site, alerted, seed, rate, flood))
-            rows.append([rate, flood, len(latencies), *(f"{ms:.0f}" for ms in np.percentile(latencies, [50, 99, 100]))])
-        show_table(["Events a second", "Flood", "Alerts timed", "Median ms", "p99", "Worst"], rows)
+            for kind, seconds in under_load(site, probes, seed, rate, flood).items():
+                figures = (f"{1000 * each:.0f}" for each in np.percentile(seconds, [50, 99, 100]))
+                rows.append([rate, flood, kind, len(seconds), *figures])
+        show_table(["Events a second", "Flood", "Kind", "Alerts timed", "Median ms", "p99", "Worst"], rows)
         before = cpu_seconds(worker.process.pid)
         time.sleep(SECONDS)
         print(f"\nAn idle worker uses {(cpu_seconds(worker.process.pid) - before) / SECONDS:.1%} of a core.")

@@ -18,7 +18,7 @@ TYPES = {"order": 0.3, "page_view": 0.45, "search": 0.15, "add_to_cart": 0.1}
 DUPLICATES, LATE = 0.01, 0.03
 HISTORY_DAYS, HORIZON_DAYS = 60, 14
 STREAM_START = parse_iso("2025-06-01")
-MEAN_STAY = 200 * DAY
+MEAN_STAY = 365 * DAY
 LOYAL_SHARE = 0.005
 """The busiest customers never leave, so that the skew stays as it is."""
 COMPLAINT, COMPLAINING_SHARE = "complaint", 0.5

@@ -16,7 +16,7 @@ Structs: TypeAlias = NDArray[Any]
 def bounds_of(lengths: Ints) -> Ints:
     """Where each of some back-to-back runs starts, and then where the last one ends."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=bounds[1:])
+    np.add.accumulate(lengths, out=bounds[1:], dtype=np.int64)
     return bounds
 
 

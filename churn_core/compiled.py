@@ -14,6 +14,9 @@ def compiled(function: F) -> F:
 
 
 def vectorised(function: F) -> F:
-    """The same, but free to reorder floating-point sums, so that loops can use the CPU's vector units."""
+    """The same, but free to reorder floating-point sums, so that loops can use the CPU's vector units.
+
+    It counts no references, which would cost more than a small layer does. So it cannot make arrays.
+    """
     options = {"reassoc", "contract", "nsz", "arcp"}
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=options)(function))
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=options, _nrt=False)(function))

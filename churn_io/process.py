@@ -15,7 +15,7 @@ from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
 
 from churn_core.times import format_iso
 from churn_io.kafka import KafkaUnreachable
-from churn_io.store.connection import OUTAGES
+from churn_io.store.connection import is_outage
 
 log = logging.getLogger(__name__)
 
@@ -76,14 +76,16 @@ async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await attempt()
-        except OUTAGES as error:
-            log.warning("Redis is unavailable (%s); trying again", error)
         except KafkaUnreachable as error:
             log.warning("%s Trying again", error)
         except KafkaError as error:
             if not error.retriable and not isinstance(error, KafkaTimeoutError | KafkaUnavailableError):
                 raise
             log.warning("Kafka is unavailable (%r); trying again", error)
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            log.warning("Redis is unavailable (%s); trying again", error)
         await asyncio.sleep(pause)
         pause = min(2 * pause, LONGEST_BACKOFF_SECONDS)
 

@@ -24,9 +24,7 @@ class Lapse(Definition):
 
     def hazard_unit(self, facts: Structs) -> Ints:
         """The customer's limit. Their gaps are averaged with one made-up gap of a third of the horizon."""
-        total = LIMIT_IN_GAPS * DAY * facts["gap_total"].astype(np.int64) + self.horizon
-        limit: Ints = np.maximum(total // np.maximum(np.minimum(facts["order_days"], GAPS + 1), 1), SHORTEST_LIMIT)
-        return limit
+        return _limits(facts, self.horizon)
 
     def lapses_at(self, facts: Structs) -> Ints:
         lapses_at: Ints = facts["last_order"] + self.hazard_unit(facts)
@@ -61,6 +59,15 @@ class Lapse(Definition):
 
     def raises_until(self, facts: Structs) -> Ints:
         return self.lapses_at(facts)
+
+
+@compiled
+def _limits(facts: Structs, horizon: int) -> Ints:
+    limits = np.empty(len(facts), np.int64)
+    for c in range(len(facts)):
+        total = LIMIT_IN_GAPS * DAY * facts[c]["gap_total"] + horizon
+        limits[c] = max(total // max(min(facts[c]["order_days"], GAPS + 1), 1), SHORTEST_LIMIT)
+    return limits
 
 
 @compiled

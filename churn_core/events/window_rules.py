@@ -26,12 +26,14 @@ MAX_TRAIT_ROWS = 256
 VISITOR_MEMORY = 90 * DAY
 """A pause this long erases the visits that someone made before they first ordered or signed up."""
 
+_MOST_ID_BYTES = 512
 SUMMARY = np.dtype(
     [
         ("joined_at", "<i8"),
         ("spare", "u1"),  # how many rows of any type can be added before a limit could matter
         ("last_day_rows", "u1"),
-        ("ids", "u1", 48),  # a Bloom filter
+        ("id_bytes", "<u2"),  # how much of `ids` is in use: more for a longer window
+        ("ids", "u1", _MOST_ID_BYTES),  # a Bloom filter
     ]
 )
 """Enough about a window to tell, without reading it, that new events can simply be appended."""
@@ -119,7 +121,8 @@ def summarise(rows: Structs, bounds: Ints, joined_at: Ints, chosen: Ints, summar
     )
     for c in range(len(chosen)):
         window, summary = rows[bounds[c] : bounds[c + 1]], summaries[chosen[c]]
-        type_count, ids, last_day_rows = _assign_lanes(window, types, lanes), summary["ids"], 0
+        summary["id_bytes"] = min(16 + 3 * len(window) // 2, _MOST_ID_BYTES)
+        type_count, ids, last_day_rows = _assign_lanes(window, types, lanes), summary["ids"][: summary["id_bytes"]], 0
         ids[:], counts[:type_count], counts[_ORDERS] = 0, 0, 0
         for i in range(len(window)):
             _remember(ids, window[i]["id"])
@@ -155,7 +158,7 @@ def try_append(new: Structs, bounds: Ints, last_rows: Ints, summaries: Structs) 
                 or SIGNUP <= kind <= TRAIT
                 or summary["spare"] == 0
                 or day_rows > DAILY_OF_ONE_TYPE
-                or _remember(summary["ids"], new[i]["id"])
+                or _remember(summary["ids"][: summary["id_bytes"]], new[i]["id"])
             ):
                 appended[c] = False
                 break

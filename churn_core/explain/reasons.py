@@ -15,7 +15,7 @@ from churn_core.events.window import Windows
 from churn_core.explain.counterfactuals import counterfactuals
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
-from churn_core.times import format_iso
+from churn_core.times import format_times
 
 MOST_SHOWN = 3
 """Of reasons, and of attended events."""
@@ -83,7 +83,7 @@ def _most_attended(model: Model, windows: Windows) -> list[list[Attended]]:
     top = order[(np.arange(len(order)) - windows.bounds[owners] < MOST_SHOWN) & (weights[order] > 0)]
     names = {type_code(name): name for name in model.card.vocabulary.types}
     attended: list[list[Attended]] = [[] for _ in range(len(windows))]
-    rows = windows.rows[["time", "name"]][top].tolist()
+    rows = zip(format_times(windows.rows["time"][top]), windows.rows["name"][top].tolist(), strict=True)
     for owner, (at, name), weight in zip(owners[top].tolist(), rows, weights[top].tolist(), strict=True):
-        attended[owner].append(Attended(names[name], format_iso(at), round(weight, 4)))
+        attended[owner].append(Attended(names[name], at, round(weight, 4)))
     return attended

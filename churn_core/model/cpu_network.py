@@ -12,6 +12,7 @@ from churn_core.arrays import Floats, Ints
 from churn_core.compiled import vectorised
 from churn_core.model.card import BIN_EDGES, MAX_ATTENTION_SCORE, MAX_DEVIATIONS, MAX_LOG_HAZARD, YEAR_DAYS, Card
 from churn_core.model.features import NO_STEP, RunningFeatures, Trace, pass_time
+from churn_core.model.matrices import BLOCK, affine, as_layer
 
 _CELLS, _GATES = ("gru", "lstm", "tanh"), (3, 4, 1)
 _GRU, _LSTM = 0, 1
@@ -19,8 +20,6 @@ _HALF, _ONE = np.float32(0.5), np.float32(1)
 
 
 class CpuNetwork:
-    """Each layer is one matrix: a row for each input, and a last row for the bias."""
-
     def __init__(self, card: Card, features: RunningFeatures, weights: Mapping[str, Floats]) -> None:
         """Raises KeyError or ValueError if the weights do not fit the card, as the loops check no index."""
         shape, inputs = card.architecture, card.definition.input_count
@@ -29,10 +28,9 @@ class CpuNetwork:
         self._traits = np.array(card.vocabulary.trait_inputs, np.float32).reshape(-1, 3)
 
         def layer(weight: str, rows: int, columns: int | None = None) -> Floats:
-            matrix = np.vstack([weights[weight].T, weights[weight.replace("weight", "bias")]])
-            if matrix.shape != (rows + 1, columns or matrix.shape[1]):
+            if weights[weight].shape != (columns or len(weights[weight]), rows):
                 raise ValueError(weight)
-            return np.ascontiguousarray(matrix, np.float32)
+            return as_layer(weights[weight], weights[weight.replace("weight", "bias")])
 
         def scale(*widths: tuple[str, int]) -> Floats:
             parts = [np.stack([weights[f"{name}.mean"], weights[f"{name}.gain"]])[:, :n] for name, n in widths if n]
@@ -57,42 +55,49 @@ class CpuNetwork:
                 for number, width in enumerate(widths)
                 for side, rows in (("ih", width), ("hh", shape.units))
             )
-            self._score = np.zeros((0, 0), np.float32), np.zeros((0, 0), np.float32)
+            self._score = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
             if shape.attention:
-                self._score = (
-                    (first := layer("score.0.weight", shape.units)),
-                    layer("score.2.weight", first.shape[1], 1),
-                )
+                last = layer("score.2.weight", len(weights["score.0.bias"]), 1)[:, 0].copy()
+                self._score = layer("score.0.weight", shape.units), last
 
     def step(self, trace: Trace, bounds: Ints, states: Floats) -> Floats:
         """Step each customer's carry, in place, over their rows. Gives each row's unnormalised attention weight."""
         logs = np.log(np.hstack([trace.events, trace.sums[:, : self._running]]) + _ONE)
         weights, carries = np.zeros(len(logs), np.float32), self._features.width
-        _step(trace.types, logs, bounds, self._step_scale, self._embedding, self._cell, self._layers, *self._score, states, carries, weights)  # fmt: skip
+        layers = self._step_scale, self._embedding, self._cell, self._layers, *self._score
+        _step(
+            trace.types, logs, bounds, *layers, states, carries, self._scratch((*self._layers, self._score[0])), weights
+        )
         return weights
 
     def hazards(self, states: Floats, chosen: Ints, days: Floats, from_definition: Floats) -> Floats:
         """The hazard in each bin. `days` holds each chosen customer's silence, and the date, in days."""
         features, shape = self._features, self._shape
-        aged = _aged(states, chosen, days, features.rates)
+        aged = np.empty((len(chosen), len(features.rates)), np.float32)
+        _age(states, chosen, days, features.rates, aged)
         logs = np.log(np.hstack([aged[:, : max(self._running, 1)], from_definition]) + _ONE)
         output_at = features.width + shape.units * (shape.layers - 1)
         places = (len(features.rates), output_at, features.width + shape.cell_width, shape.units * shape.recurrent)
         out = np.empty((len(chosen), len(BIN_EDGES) - 1), np.float32)
-        _head(states, chosen, days, logs, self._head_scale, from_definition.shape[1], places, shape.memory_width, self._traits, shape.seasonal, *self._head, out)  # fmt: skip
+        layout = from_definition.shape[1], places, shape.memory_width, self._traits, shape.seasonal
+        _head(states, chosen, days, logs, self._head_scale, *layout, *self._head, self._scratch(self._head), out)
         hazards: Floats = np.exp(np.minimum(out, np.float32(MAX_LOG_HAZARD)))
         return hazards
+
+    @staticmethod
+    def _scratch(layers: tuple[Floats, ...]) -> Floats:
+        return np.empty((5, max(BLOCK, *(max(layer.shape) for layer in layers))), np.float32)
 
 
 @vectorised
 def _step(
     types: Ints, logs: Floats, bounds: Ints, scale: Floats, embedding: Floats, cell: int, layers: tuple[Floats, ...],
-    score_in: Floats, score_out: Floats, states: Floats, carry_at: int, weights: Floats,
+    score_in: Floats, score_out: Floats, states: Floats, carry_at: int, scratch: Floats, weights: Floats,
 ) -> None:  # fmt: skip
     depth, units, embedded = len(layers) // 2, len(layers[1]) - 1, embedding.shape[1]
-    x, scores = np.empty(max(len(layers[0]), units), np.float32), np.empty(score_in.shape[1], np.float32)
-    a, b = np.empty(layers[0].shape[1], np.float32), np.empty(layers[0].shape[1], np.float32)
-    h, pooled_at = np.empty(units, np.float32), carry_at + units * depth * (2 if cell == _LSTM else 1)
+    x, a, b, h, scores = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    pooled_at = carry_at + units * depth * (2 if cell == _LSTM else 1)
+    x_features, keep, new, recalled = x[embedded:], a[units:], a[2 * units :], b[2 * units :]
     for c in range(len(states)):
         state = states[c]
         for i in range(bounds[c], bounds[c + 1]):
@@ -101,33 +106,34 @@ def _step(
             for k in range(embedded):
                 x[k] = embedding[types[i], k]
             for k in range(scale.shape[1]):
-                x[embedded + k] = _standard(logs[i, k], scale[0, k], scale[1, k])
+                x_features[k] = _standard(logs[i, k], scale[0, k], scale[1, k])
             for layer in range(depth):
                 stored = state[carry_at + layer * units :]
-                _affine(x, layers[2 * layer], a)
-                _affine(stored, layers[2 * layer + 1], b)
+                affine(x, layers[2 * layer], a)
+                affine(stored, layers[2 * layer + 1], b)
                 if cell == _GRU:
                     for k in range(2 * units):
                         a[k] = _sigmoid(a[k] + b[k])
-                    keep, new, recalled = a[units:], a[2 * units :], b[2 * units :]
                     for k in range(units):
                         candidate = _tanh(new[k] + a[k] * recalled[k])
                         h[k] = candidate + keep[k] * (stored[k] - candidate)
                 elif cell == _LSTM:
-                    cells, gates = stored[depth * units :], (a + b).reshape(4, units)
+                    cells = stored[depth * units :]
+                    for k in range(4 * units):
+                        a[k] += b[k]
                     for k in range(units):
-                        cells[k] = _sigmoid(gates[1, k]) * cells[k] + _sigmoid(gates[0, k]) * _tanh(gates[2, k])
-                        h[k] = _sigmoid(gates[3, k]) * _tanh(cells[k])
+                        cells[k] = _sigmoid(keep[k]) * cells[k] + _sigmoid(a[k]) * _tanh(new[k])
+                        h[k] = _sigmoid(new[units + k]) * _tanh(cells[k])
                 else:
                     for k in range(units):
                         h[k] = _tanh(a[k] + b[k])
                 for k in range(units):
                     stored[k] = x[k] = h[k]
-            if len(scores):
-                _affine(h, score_in, scores)
-                total, pooled = score_out[-1, 0], state[pooled_at:]
-                for k in range(len(scores)):
-                    total += _tanh(scores[k]) * score_out[k, 0]
+            if len(score_out):
+                affine(h, score_in, scores)
+                total, pooled = score_out[-1], state[pooled_at:]
+                for k in range(len(score_out) - 1):
+                    total += _tanh(scores[k]) * score_out[k]
                 weights[i] = weight = np.exp(np.float32(MAX_ATTENTION_SCORE) * _tanh(total))
                 for k in range(units):
                     pooled[k] += weight * h[k]
@@ -135,34 +141,40 @@ def _step(
 
 
 @vectorised
-def _aged(states: Floats, chosen: Ints, days: Floats, rates: Floats) -> Floats:
-    aged = np.empty((len(chosen), len(rates)), np.float32)
+def _age(states: Floats, chosen: Ints, days: Floats, rates: Floats, aged: Floats) -> None:
     for i in range(len(chosen)):
         for k in range(len(rates)):
             aged[i, k] = states[chosen[i], k]
         pass_time(aged[i], rates, days[i, 0])
-    return aged
 
 
 @vectorised
 def _head(
     states: Floats, chosen: Ints, days: Floats, logs: Floats, scale: Floats, definition_inputs: int,
     places: tuple[int, int, int, int], memory: int, traits: Floats, seasonal: bool,
-    first: Floats, second: Floats, third: Floats, out: Floats,
+    first: Floats, second: Floats, third: Floats, scratch: Floats, out: Floats,
 ) -> None:  # fmt: skip
     traits_at, output_at, pooled_at, units = places
-    x, running = np.empty(len(first) - 1, np.float32), scale.shape[1] - definition_inputs
-    hidden, deeper, last = np.empty(len(second) - 1, np.float32), np.empty(len(third) - 1, np.float32), third.T.copy()
+    x, running = scratch[0, : len(first) - 1], scale.shape[1] - definition_inputs
+    hidden, deeper = scratch[1, : len(second) - 1], scratch[2, : len(third) - 1]
+    last, standard = scratch[3], scratch[4, : scale.shape[1]]
+    # Indexes that start at zero let these loops vectorise.
+    x_context, x_running, x_definition = x[units:], x[memory:], x[len(x) - definition_inputs :]
+    standard_definition = standard[running:]
     for i in range(len(chosen)):
         state = states[chosen[i]]
+        output, pooled = state[output_at:], state[pooled_at:]
         for k in range(units):
-            x[k] = state[output_at + k]
+            x[k] = output[k]
+        share = _ONE / max(pooled[units], np.float32(1e-6)) if memory > units else _ONE
         for k in range(memory - units):
-            x[units + k] = state[pooled_at + k] / max(state[pooled_at + units], np.float32(1e-6))
-        for k in range(scale.shape[1]):
-            x[memory + k if k < running else len(x) - scale.shape[1] + k] = _standard(
-                logs[i, k], scale[0, k], scale[1, k]
-            )
+            x_context[k] = pooled[k] * share
+        for k in range(len(standard)):
+            standard[k] = _standard(logs[i, k], scale[0, k], scale[1, k])
+        for k in range(running):
+            x_running[k] = standard[k]
+        for k in range(definition_inputs):
+            x_definition[k] = standard_definition[k]
         at = memory + running
         for k in range(len(traits)):
             above, span = state[traits_at + int(traits[k, 0])] - traits[k, 1], traits[k, 2]
@@ -170,39 +182,20 @@ def _head(
         if seasonal:
             at, angle = at + len(traits), days[i, 1] * np.float32(2 * np.pi / YEAR_DAYS)
             x[at], x[at + 1], x[at + 2], x[at + 3] = np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle)
-        _affine(x, first, hidden)
+        affine(x, first, hidden)
         for k in range(len(hidden)):
             hidden[k] *= _sigmoid(hidden[k])
-        _affine(hidden, second, deeper)
+        affine(hidden, second, deeper)
         for k in range(len(deeper)):
             deeper[k] *= _sigmoid(deeper[k])
-        for stretch in range(len(last)):
-            total = last[stretch, -1]
-            for k in range(len(deeper)):
-                total += last[stretch, k] * deeper[k]
-            out[i, stretch] = total
-
-
-@vectorised
-def _affine(x: Floats, layer: Floats, out: Floats) -> None:
-    inputs, width = len(layer) - 1, layer.shape[1]
-    for k in range(width):
-        out[k] = layer[inputs, k]
-    # Eight rows at a time, so that `out` is loaded and stored an eighth as often.
-    for j in range(0, inputs - 7, 8):
-        x0, x1, x2, x3, x4, x5, x6, x7 = x[j], x[j + 1], x[j + 2], x[j + 3], x[j + 4], x[j + 5], x[j + 6], x[j + 7]
-        for k in range(width):
-            near = x0 * layer[j, k] + x1 * layer[j + 1, k] + x2 * layer[j + 2, k] + x3 * layer[j + 3, k]
-            out[k] += near + x4 * layer[j + 4, k] + x5 * layer[j + 5, k] + x6 * layer[j + 6, k] + x7 * layer[j + 7, k]
-    for j in range(inputs - inputs % 8, inputs):
-        x0 = x[j]
-        for k in range(width):
-            out[k] += x0 * layer[j, k]
+        affine(deeper, third, last)
+        for k in range(out.shape[1]):
+            out[i, k] = last[k]
 
 
 @vectorised
 def _standard(value: float, mean: float, gain: float) -> float:
-    return min(max((value - mean) * gain, np.float32(-MAX_DEVIATIONS)), np.float32(MAX_DEVIATIONS))  # type: ignore[return-value,call-overload,no-any-return]
+    return min(max((value - mean) * gain, np.float32(-MAX_DEVIATIONS)), np.float32(MAX_DEVIATIONS))  # type: ignore[return-value]
 
 
 @vectorised

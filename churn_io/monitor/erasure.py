@@ -55,7 +55,7 @@ def restore_tombstones(live: LiveModel, tombstones: Mapping[str, Tombstone]) -> 
 
     def erase(records: Records, chosen: Ints, context: Context) -> None:
         customers = records.customers
-        theirs = [lost[digest_of(store.keys.group, customer)] for customer in records.loaded.ids]
+        theirs = [lost[digest_of(store.keys.group, customer.encode())] for customer in customers.ids]
         customers.erase(np.arange(len(theirs)), np.array([each.before for each in theirs]))
         customers.tracking["forgotten"] = True
         customers.status["sequence"] = np.maximum(customers.status["sequence"], [each.sequence for each in theirs])

@@ -1,15 +1,14 @@
-"""Byte-level loops for records: rows in their stored form, and copying between runs of bytes."""
+"""Rows in their stored form, at 15 to 27 bytes each."""
 
 from typing import Any
 
 import numpy as np
 
-from churn_core.arrays import Ints, Structs, bounds_of
+from churn_core.arrays import Ints, Structs
 from churn_core.compiled import compiled
 from churn_core.events.rows import ORDER, ROW, type_code
 from churn_core.events.window import Windows
-
-Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+from churn_io.store.arguments import Bytes, Runs
 
 # A stored row is a byte of flags, 6 bytes of time and 8 of id. Then come whichever of the rest its flags name.
 _KIND, _IGNORED, _NAME, _AMOUNT, _QUANTITY, _SMALL_QUANTITY = 7, 8, 16, 32, 64, 128
@@ -17,37 +16,16 @@ _SHORTEST_ROW, _LONGEST_ROW = 15, 27
 _ORDER_NAME = type_code("order")
 
 
-def joined(values: list[bytes]) -> tuple[Bytes, Ints]:
-    lengths = np.fromiter(map(len, values), np.int64, len(values))
-    return np.frombuffer(bytearray().join(values), np.uint8), bounds_of(lengths)
-
-
-def split(data: Bytes, bounds: Ints) -> list[bytes]:
-    whole, edges = data.tobytes(), bounds.tolist()
-    return [whole[start:end] for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
-
-
-def pack_rows(windows: Windows) -> tuple[Bytes, Ints]:
-    """The bytes, and where each customer's begin."""
+def pack_rows(windows: Windows) -> Runs:
     out, bounds = np.empty(len(windows.rows) * _LONGEST_ROW, np.uint8), np.zeros(len(windows) + 1, np.int64)
     _pack_rows(windows.rows, windows.bounds, out, bounds)
-    return out[: bounds[-1]], bounds
+    return Runs(out, bounds[:-1], np.diff(bounds))
 
 
-def unpack_rows(data: Bytes, bounds: Ints, joined_at: Ints) -> Windows:
-    rows, row_bounds = np.empty(len(data) // _SHORTEST_ROW, ROW), np.zeros(len(bounds), np.int64)
-    _unpack_rows(data, bounds, rows, row_bounds)
-    return Windows(rows[: row_bounds[-1]], row_bounds, joined_at)
-
-
-@compiled
-def copy_bytes(source: Bytes, starts: Ints, lengths: Ints, target: Bytes, places: Ints) -> None:
-    """Copy each run to its place, and move the place on past it."""
-    for run in range(len(starts)):
-        piece, room = source[starts[run] : starts[run] + lengths[run]], target[places[run] :]
-        for i in range(len(piece)):
-            room[i] = piece[i]
-        places[run] += len(piece)
+def unpack_rows(packed: Runs, joined_at: Ints) -> Windows:
+    rows, bounds = np.empty(packed.lengths.sum() // _SHORTEST_ROW, ROW), np.zeros(len(joined_at) + 1, np.int64)
+    _unpack_rows(*packed, rows, bounds)
+    return Windows(rows[: bounds[-1]], bounds, joined_at)
 
 
 @compiled
@@ -71,11 +49,11 @@ def _pack_rows(rows: Structs, bounds: Ints, out: Bytes, out_bounds: Ints) -> Non
 
 
 @compiled
-def _unpack_rows(data: Bytes, bounds: Ints, rows: Structs, row_bounds: Ints) -> None:
+def _unpack_rows(data: Bytes, starts: Ints, lengths: Ints, rows: Structs, row_bounds: Ints) -> None:
     count = 0
-    for c in range(len(bounds) - 1):
-        at = bounds[c]
-        while at < bounds[c + 1]:
+    for c in range(len(starts)):
+        at, end = starts[c], starts[c] + lengths[c]
+        while at < end:
             row, flags = rows[count], data[at]
             row["kind"], row["ignored"] = flags & _KIND, flags & _IGNORED != 0
             row["time"], row["id"] = _get(data, at + 1, 6), _get(data, at + 7, 8)

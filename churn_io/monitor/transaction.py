@@ -13,6 +13,7 @@ from churn_core.monitor.context import Context
 from churn_core.monitor.customers import Customers
 from churn_io.monitor.records import LogReplaced, Records
 from churn_io.store import Store
+from churn_io.store.arguments import Runs
 from churn_io.store.errors import WritesLost
 from churn_io.store.keys import SHARDS
 from churn_io.store.offsets import Applied, Consumed, offset_field
@@ -50,13 +51,11 @@ def transact(store: Store, ids: list[str], context: Context, change: Change, bat
         except LogReplaced:
             continue
         # 3. Commit each one whose revision still stands, with their timer, place on the list, and messages.
-        writes = records.writes()
-        conflicted, done = store.customers.commit(
-            records.loaded, records.revisions(), writes, context.generation, marks
-        )
+        changes = records.changes()
+        conflicted, done = store.customers.commit(records.loaded, changes, context.generation, marks)
         complete |= done
         receipt.alerts += [alert for index, alert in records.customers.alerts if not conflicted[index]]
-        receipt.posted.update(np.unique(records.loaded.shards[writes[1].owners]).tolist())
+        receipt.posted.update(records.loaded.shards[[index for index, _ in changes.messages]].tolist())
         receipt.conflicts += int(conflicted.sum())
         # 4. Go again for those that another process changed meanwhile.
         pending = pending[conflicted]
@@ -92,6 +91,6 @@ def _load(store: Store, ids: list[str], chosen: Ints, context: Context) -> tuple
     chosen = np.arange(len(ids)) if len(chosen) == len(ids) else chosen
     shards = np.fromiter(map(zlib.crc32, encoded), np.int64, len(encoded)) % SHARDS
     order = np.argsort(shards.astype(np.uint8), kind="stable")
-    loaded = store.customers.load(list(map(encoded.__getitem__, order.tolist())), shards[order])
+    loaded = store.customers.load(Runs.of(encoded).take(order), shards[order])
     chosen = chosen[order]
     return Records(store.customers, loaded, list(map(ids.__getitem__, chosen.tolist())), context), chosen

@@ -1,9 +1,11 @@
-"""Reaching Redis, and running our Lua scripts on it."""
+"""Reaching Redis, and running pipelines and our Lua scripts on it."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import redis
@@ -14,17 +16,34 @@ from redis.retry import Retry
 from churn_core.errors import UserError
 
 Command = Sequence[Any]
+"""Its first key comes second, or fourth for a script."""
 
-OUTAGES = (
-    exceptions.ConnectionError,
-    exceptions.TimeoutError,
-    exceptions.ReadOnlyError,
-    exceptions.OutOfMemoryError,
-    exceptions.ClusterError,
-    exceptions.TryAgainError,
-    exceptions.RedisClusterException,
+_REDIRECTS = (exceptions.MovedError, exceptions.AskError)
+_OUTAGES = (
+    *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, exceptions.OutOfMemoryError),
+    *(exceptions.ClusterError, exceptions.TryAgainError, exceptions.RedisClusterException, *_REDIRECTS),
 )
-"""Errors that waiting may cure."""
+_OUTAGE_CODES = ("NOREPLICAS", "MASTERDOWN", "MISCONF", "BUSY ")
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether waiting may cure it."""
+    refused = isinstance(error, exceptions.ResponseError) and str(error).startswith(_OUTAGE_CODES)
+    return refused or isinstance(error, _OUTAGES)
+
+
+class Encoded(NamedTuple):
+    """Several arguments, already in Redis's protocol."""
+
+    arguments: int
+    data: bytes | memoryview
+
+
+def encode(*arguments: Any) -> Encoded:
+    """For arguments that many commands share."""
+    parts: list[bytes | memoryview] = []
+    _encode(arguments, parts)
+    return Encoded(len(arguments), b"".join(parts[1:]))
 
 
 class Script:
@@ -46,52 +65,117 @@ def address_of(url: str) -> str:
     return parts.netloc.rpartition("@")[2] or parts.path
 
 
+def as_dict(reply: list[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(reply[::2], reply[1::2], strict=True))
+
+
+def _encode(command: Command, parts: list[bytes | memoryview]) -> None:
+    start, count = len(parts), len(command)
+    parts.append(b"")
+    for argument in command:
+        if type(argument) is Encoded:
+            count += argument.arguments - 1
+            parts.append(argument.data)
+        else:
+            data = argument if type(argument) is bytes else str(argument).encode()
+            parts.append(b"$%d\r\n%b\r\n" % (len(data), data))
+    parts[start] = b"*%d\r\n" % count
+
+
 class Connection:
     def __init__(self, url: str) -> None:
-        # The client must not resend by itself: callers know which commands are safe to repeat.
+        # The client must not resend by itself: callers know which commands are safe to repeat. But after a failover,
+        # READONLY must close the connection, so that the next one finds the new primary.
         options: dict[str, Any] = {
             "socket_timeout": 15,
             "socket_connect_timeout": 5,
-            "socket_keepalive": True,
+            "socket_read_size": 2**18,
             "retry": Retry(NoBackoff(), 0),
             "protocol": 2,
+            **({} if url.startswith("unix:") else {"socket_keepalive": True}),
         }
         try:
-            self.client: Any = redis.Redis.from_url(url, **options)
+            self.client: Any = redis.Redis.from_url(url, retry_on_error=[exceptions.ReadOnlyError], **options)
         except ValueError:
             raise UserError(
                 "REDIS_URL is not like redis://:PASSWORD@HOST:6379/0. Percent-encode any symbols in a password."
             ) from None
         try:
-            if self.client.info("cluster").get("cluster_enabled"):
-                self.client.close()
-                self.client = redis.RedisCluster.from_url(url, **options)
+            self._clustered = bool(self.client.info("cluster").get("cluster_enabled"))
         except exceptions.AuthenticationError:
             raise UserError(f"Redis at {address_of(url)} refused the login. Check the password in REDIS_URL.") from None
+        if self._clustered:
+            self.client.close()
+            self.client = redis.RedisCluster.from_url(url, **options)
 
     def run(self, commands: Sequence[Command]) -> list[Any]:
-        """Send commands in one round trip to each node, and give their replies."""
-        pipeline = self.client.pipeline(transaction=False)
-        for command in commands:
-            pipeline.execute_command(*command)
-        replies: list[Any] = pipeline.execute(raise_on_error=False)
+        """Send commands in one round trip to each node, and give their raw replies.
+
+        The client's own pipeline would encode each argument again, which costs more than all our scoring.
+        """
+        replies = self._exchange(commands)
         for index, reply in enumerate(replies):
+            if isinstance(reply, _REDIRECTS):
+                reply = replies[index] = self._exchange([commands[index]])[0]
             if isinstance(reply, exceptions.NoScriptError):
                 _, sha, *rest = commands[index]
-                replies[index] = self.client.execute_command("EVAL", _SCRIPTS[sha].source, *rest)
-            elif isinstance(reply, Exception):
+                reply = replies[index] = self._exchange([("EVAL", _SCRIPTS[sha].source, *rest)])[0]
+            if isinstance(reply, Exception):
                 raise reply
         return replies
+
+    def _exchange(self, commands: Sequence[Command]) -> list[Any]:
+        by_node, replies = defaultdict(list), [None] * len(commands)
+        for index, command in enumerate(commands):
+            by_node[self._pool_for(command)].append(index)
+        with ExitStack() as stack, ExitStack() as unless_done:
+            unless_done.callback(self._find_nodes_again)
+            connections = []
+            for pool, indexes in by_node.items():
+                connections.append(connection := pool.get_connection())
+                stack.callback(pool.release, connection)
+                unless_done.callback(connection.disconnect)
+                parts: list[bytes | memoryview] = []
+                for index in indexes:
+                    _encode(commands[index], parts)
+                connection.send_packed_command([b"".join(parts)], check_health=False)
+            for connection, indexes in zip(connections, by_node.values(), strict=True):
+                for index in indexes:
+                    replies[index] = _read(connection)
+            if not any(isinstance(reply, (exceptions.ReadOnlyError, *_REDIRECTS)) for reply in replies):
+                unless_done.pop_all()
+        return replies
+
+    def _pool_for(self, command: Command) -> Any:
+        if not self._clustered:
+            return self.client.connection_pool
+        node = self.client.get_node_from_key(command[3 if command[0].startswith("EVAL") else 1])
+        return self.client.get_redis_connection(node).connection_pool
+
+    def _find_nodes_again(self) -> None:
+        if self._clustered:
+            with suppress(*_OUTAGES):
+                self.client.nodes_manager.initialize()
 
     def one(self, command: Command) -> Any:
         return self.run([command])[0]
 
+    def _memories(self) -> list[dict[str, Any]]:
+        nodes = [node.redis_connection for node in self.client.get_primaries()] if self._clustered else [self.client]
+        return [memory for node in nodes if node and (memory := node.info("memory")).get("maxmemory")]
+
     def eviction_policy(self) -> str | None:
-        """The policy by which some node may evict our keys, if any may. The `volatile` ones cannot."""
-        if isinstance(self.client, redis.RedisCluster):
-            nodes = [node.redis_connection for node in self.client.get_primaries()]
-        else:
-            nodes = [self.client]
-        memories = [node.info("memory") for node in nodes if node]
-        policies = [memory.get("maxmemory_policy", "") for memory in memories if memory.get("maxmemory")]
+        """The policy by which some node may evict our keys, if any may. The `volatile` ones take only leases."""
+        policies = [memory.get("maxmemory_policy", "") for memory in self._memories()]
         return next((policy for policy in policies if policy.startswith("allkeys")), None)
+
+    def is_full(self) -> bool:
+        """A batch's buffers count too, so writes are refused a little before the limit."""
+        return any(memory["used_memory"] >= 0.95 * memory["maxmemory"] for memory in self._memories())
+
+
+def _read(connection: Any) -> Any:
+    try:
+        return connection.read_response()
+    except exceptions.ResponseError as error:
+        return error

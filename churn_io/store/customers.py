@@ -1,14 +1,15 @@
 """Customers' heads and logs in Redis, as bytes. `churn_io.monitor.records` says what is in them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import compress
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from churn_core.arrays import Ints, Mask, Structs
-from churn_io.store.connection import Command, Connection, Script
+from churn_io.store.arguments import Runs, concatenated, encoded
+from churn_io.store.connection import Command, Connection, Script, as_dict, encode
 from churn_io.store.errors import Outdated, StateLost, WritesLost
 from churn_io.store.keys import SHARDS, Keys, ShardKeys, digest_of
 from churn_io.store.offsets import Meta
@@ -19,41 +20,48 @@ REVISION = np.dtype([("revision", "<u8"), ("id_length", "<u2")])
 
 _COMMIT, _RAISE_FIELDS = Script("commit"), Script("raise_fields")
 _SHARD_EDGES = np.arange(SHARDS + 1)
+_KEY_NUMBERS = {name: number for number, name in enumerate(ShardKeys._fields, 1)}
 _COMMIT_KEYS = ShardKeys._fields.index("publisher")
 
 
 class Write(NamedTuple):
-    """One Redis command for many customers. Each of `owners`, in ascending order, has as many of the arguments."""
+    """One Redis command for many customers. `owners` ascends, and each has an argument in every column."""
 
     command: str
     table: str
     owners: Ints
-    arguments: list[Any]
+    columns: Sequence[Sequence[Runs]]
 
     def without(self, dropped: Mask) -> "Write":
         keep = ~dropped[self.owners]
-        each = len(self.arguments) // max(len(keep), 1)
-        return self._replace(owners=self.owners[keep], arguments=[*compress(self.arguments, keep.repeat(each))])
+        return self._replace(owners=self.owners[keep], columns=[[p.take(keep) for p in each] for each in self.columns])
 
-    def by_shard(self, bounds: Ints) -> list[list[Any]]:
-        each = len(self.arguments) // max(len(self.owners), 1)
-        edges = (self.owners.searchsorted(bounds) * each).tolist()
-        return [self.arguments[edges[shard] : edges[shard + 1]] for shard in range(SHARDS)]
+
+class Changes(NamedTuple):
+    changed: Ints
+    revisions: Structs
+    """Everyone's, as they were loaded."""
+    writes: list[Write]
+    messages: list[tuple[int, OutboxMessage]]
+
+    def without(self, dropped: Mask) -> "Changes":
+        writes = [write.without(dropped) for write in self.writes]
+        messages = [pair for pair in self.messages if not dropped[pair[0]]]
+        return Changes(self.changed[~dropped[self.changed]], self.revisions, writes, messages)
 
 
 @dataclass
 class Loaded:
     """Some customers, in the order of their shards."""
 
-    ids: list[bytes]
+    ids: Runs
     shards: Ints
     heads: list[bytes | None]
     """A tombstone stands in for the head of someone who has been erased."""
-    metas: dict[int, Meta] = field(default_factory=dict)
+    metas: dict[int, Meta]
 
-    @property
-    def bounds(self) -> Ints:
-        return self.shards.searchsorted(_SHARD_EDGES)
+    def id_of(self, index: int) -> bytes:
+        return self.ids.data[self.ids.starts[index] :][: self.ids.lengths[index]].tobytes()
 
 
 class Census(NamedTuple):
@@ -67,80 +75,85 @@ class CustomerStore:
     def __init__(self, redis: Connection, keys: Keys) -> None:
         self._redis, self._shards, self.group = redis, keys.shards, keys.group
         self._commits_seen = [0] * SHARDS
+        calls = (_COMMIT(shard[:_COMMIT_KEYS]) for shard in self._shards)
+        self._commit_calls = [(*call[:4], encode(*call[4:])) for call in calls]
         self.lost_writes = False
         """Redis has been seen to go back in time. Nothing is committed until this is reset."""
 
-    def load(self, ids: list[bytes], shards: Ints) -> Loaded:
+    def load(self, ids: Runs, shards: Ints) -> Loaded:
         """`shards` is in ascending order. Each shard's count of commits is read before its heads."""
-        loaded, seen = Loaded(ids, shards, []), self._commits_seen.copy()
-        touched = np.unique(shards).tolist()
+        seen, touched = self._commits_seen.copy(), np.flatnonzero(np.bincount(shards)).tolist()
         replies = self._redis.run(
             [("HGETALL", self._shards[shard].meta) for shard in touched] + self._reads("heads", ids, shards)
         )
-        loaded.metas = self._noting_commits(dict(zip(touched, replies, strict=False)), seen)
-        for reply in replies[len(touched) :]:
-            loaded.heads += reply
-        if None in loaded.heads:
+        metas = self._noting_commits(dict(zip(touched, map(as_dict, replies[: len(touched)]), strict=True)), seen)
+        loaded = Loaded(ids, shards, list(chain.from_iterable(replies[len(touched) :])), metas)
+        if not all(loaded.heads):
             absent = [index for index, head in enumerate(loaded.heads) if head is None]
-            digests = [digest_of(self.group, ids[index]) for index in absent]
+            digests = Runs.of([digest_of(self.group, loaded.id_of(index)).encode() for index in absent])
             for index, head in zip(absent, self.read("erased", digests, shards[absent]), strict=True):
                 loaded.heads[index] = head
         return loaded
 
-    def read(self, table: str, fields: Sequence[bytes | str], shards: Ints) -> list[bytes | None]:
-        return [value for reply in self._redis.run(self._reads(table, fields, shards)) for value in reply]
+    def read(self, table: str, fields: Runs, shards: Ints) -> list[bytes | None]:
+        return list(chain.from_iterable(self._redis.run(self._reads(table, fields, shards))))
 
-    def _reads(self, table: str, fields: Sequence[bytes | str], shards: Ints) -> list[Command]:
-        edges = shards.searchsorted(_SHARD_EDGES).tolist()
-        return [
-            ("HMGET", getattr(keys, table), *fields[start:end])
-            for keys, start, end in zip(self._shards, edges, edges[1:], strict=False)
-            if start < end
-        ]
+    def _reads(self, table: str, fields: Runs, shards: Ints) -> list[Command]:
+        groups = zip(self._shards, encoded(shards.searchsorted(_SHARD_EDGES), [fields]), strict=True)
+        return [("HMGET", getattr(keys, table), group) for keys, group in groups if group.arguments]
 
-    def commit(
-        self, loaded: Loaded, revisions: Structs, writes: list[Write], generation: int, marks: Sequence[Any] = ()
-    ) -> tuple[Mask, set[int]]:
-        """Gives the customers whom another process has changed since they were loaded, and the shards now complete.
+    def commit(self, loaded: Loaded, changes: Changes, generation: int, marks: Sequence[Any]) -> tuple[Mask, set[int]]:
+        """Gives the customers whom another process has changed since they were loaded, and the shards that were marked.
 
-        `writes` begins with the ids of the customers changed, and then their messages. `marks` are fields and values
-        for the meta hash of each shard that takes all its writes.
+        `marks` are fields and values for the meta hash of each shard that takes all its writes.
         """
-        conflicted, bounds, complete = np.zeros(len(loaded.ids), np.bool_), loaded.bounds, set[int]()
-        pending = set(loaded.metas)
+        conflicted, marked, pending = np.zeros(len(loaded.shards), np.bool_), set[int](), set(loaded.metas)
         while pending:
             if self.lost_writes:
                 raise WritesLost
-            changed, messages, *others = (write.by_shard(bounds) for write in writes)
-            edges, commands = writes[0].owners.searchsorted(bounds), {}
-            for shard in (shard for shard in pending if changed[shard]):
-                arguments = [
-                    generation, loaded.metas[shard].get(b"commits", 0), self.group,
-                    revisions.take(writes[0].owners[edges[shard] : edges[shard + 1]]).tobytes(),
-                    b"".join(changed[shard]), len(messages[shard]), encode_messages(messages[shard]),
-                ]  # fmt: skip
-                for write, parts in zip(writes[2:], others, strict=True):
-                    if part := parts[shard]:
-                        arguments += (write.command, ShardKeys._fields.index(write.table) + 1, len(part), *part)
-                if marks:
-                    arguments += ("HSET", 1, len(marks), *marks)
-                commands[shard] = _COMMIT(self._shards[shard][:_COMMIT_KEYS], *arguments)
-            pending = set()
+            commands, pending = self._commits(loaded, changes, generation, marks, pending), set()
             for shard, (verdict, *details) in zip(commands, self._redis.run([*commands.values()]), strict=True):
                 if verdict == b"conflict":
-                    conflicted[writes[0].owners[edges[shard] + np.array(details)]] = True
+                    conflicted[changes.changed[loaded.shards[changes.changed] == shard][details]] = True
                     pending.add(shard)
                 else:
                     self._accept(shard, verdict, details)
-                    complete |= {shard} if marks else set()
+                    marked |= {shard} if marks else set()
             # A shard with a conflict took nothing. The rest of its customers go again, without the marks.
-            writes, marks = [write.without(conflicted) for write in writes] if pending else writes, ()
-        return conflicted, complete
+            changes, marks = changes.without(conflicted) if pending else changes, ()
+        return conflicted, marked
+
+    def _commits(
+        self, loaded: Loaded, changes: Changes, generation: int, marks: Sequence[Any], shards: set[int]
+    ) -> dict[int, Command]:
+        bounds, shard_of = loaded.shards.searchsorted(_SHARD_EDGES), loaded.shards.tolist()
+        writes = [
+            (each.command, _KEY_NUMBERS[each.table], encoded(each.owners.searchsorted(bounds), *each.columns))
+            for each in changes.writes
+            if len(each.owners)
+        ]
+        messages: list[list[OutboxMessage]] = [[] for _ in range(SHARDS)]
+        for index, message in changes.messages:
+            messages[shard_of[index]].append(message)
+        ids, revisions = concatenated(loaded.ids.take(changes.changed)), changes.revisions.take(changes.changed)
+        edges, marking = changes.changed.searchsorted(bounds), encode(*("HSET", 1, len(marks), *marks) * bool(marks))
+        id_edges, cuts, commands = np.append(ids.starts, len(ids.data))[edges].tolist(), edges.tolist(), {}
+        for shard in (shard for shard in shards if cuts[shard] < cuts[shard + 1]):
+            arguments = [
+                generation, loaded.metas[shard].get(b"commits", 0), self.group,
+                revisions[cuts[shard] : cuts[shard + 1]].tobytes(),
+                ids.data[id_edges[shard] : id_edges[shard + 1]].tobytes(),
+                len(messages[shard]), encode_messages(messages[shard]),
+            ]  # fmt: skip
+            for command, key, groups in writes:
+                arguments += (command, key, groups[shard].arguments, groups[shard]) if groups[shard].arguments else ()
+            commands[shard] = (*self._commit_calls[shard], *arguments, marking)
+        return commands
 
     def post(self, shard: int, messages: list[OutboxMessage], generation: int) -> None:
         """Add to a shard's outbox, with no change to any customer."""
         arguments = generation, 0, self.group, b"", b"", len(messages), encode_messages(messages)
-        verdict, *details = self._redis.one(_COMMIT(self._shards[shard][:_COMMIT_KEYS], *arguments))
+        verdict, *details = self._redis.one((*self._commit_calls[shard], *arguments))
         self._accept(shard, verdict, details)
 
     def _accept(self, shard: int, verdict: bytes, details: list[int]) -> None:
@@ -165,7 +178,7 @@ class CustomerStore:
         replies = self._redis.run(
             [each for keys in self._shards for each in (("HGETALL", keys.meta), ("EXISTS", keys.heads, keys.logs))]
         )
-        metas = self._noting_commits(dict(enumerate(replies[::2])), seen)
+        metas = self._noting_commits(dict(enumerate(map(as_dict, replies[::2]))), seen)
         damaged = [
             shard
             for shard, meta in metas.items()

@@ -8,15 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from churn_core.alerts.alert import RAISED
-from churn_core.arrays import Structs
+from churn_core.arrays import Ints, Structs
 from churn_core.events.feed import FeedTime, feed_rows
 from churn_core.events.log import EventLog
-from churn_core.monitor.advance import NO_EVENTS
+from churn_core.monitor.advance import NO_EVENTS, advance
 from churn_core.monitor.context import Context
 from churn_core.times import DAY, HOUR, NEVER
 from churn_io.clock import wall_clock
 from churn_io.monitor.live import LiveModel, applying
+from churn_io.monitor.records import Records
 from churn_io.monitor.transaction import Receipt
 from churn_io.process import with_retries
 from churn_io.settings import Settings
@@ -82,8 +85,14 @@ class Engine:
         self._feed, self.batches = feed, self.batches + bool(len(events))
         return self._count(receipt)
 
-    def check(self, customers: list[str], context: Context) -> Receipt:
-        return self._count(self._live.transact(customers, applying(NO_EVENTS), context))
+    def check(self, customers: list[str], context: Context, *, timers_due: bool) -> Receipt:
+        def change(records: Records, chosen: Ints, context: Context) -> None:
+            if timers_due:
+                # A timer that its record knows nothing of would be due for ever.
+                records.rewrite_indexes(np.flatnonzero(records.customers.tracking["due"] > context.clock))
+            advance(records.customers, NO_EVENTS, context)
+
+        return self._count(self._live.transact(customers, change, context))
 
     def _note_pace(self, events: EventLog, orders: Structs, feed: int) -> None:
         """Before the commit, so that the outage watch never knows less than the clock does."""

@@ -51,7 +51,8 @@ class Scheduler:
         # In what may be a wave, whoever earns a raise is only noted as READY, until they have all been counted.
         earliest = NEVER if self._suspect_wave else READY
         with self._store.timers.claimed(most, earliest, context.clock) as customers:
-            receipt = self._engine.check(customers, replace(context, capacity=0) if self._suspect_wave else context)
+            capacity = 0 if self._suspect_wave else context.capacity
+            receipt = self._engine.check(customers, replace(context, capacity=capacity), timers_due=True)
         if not customers:
             # Another worker has those shards.
             self._due = {shard: count for shard, count in self._due.items() if shard not in most}
@@ -89,7 +90,7 @@ class Scheduler:
             self._shard, self._clock.control = 0, store.control.read()
             return None
         cursor, customers = store.customers.scan(self._shard, self._cursor, self._next_size())
-        receipt = self._engine.check(customers, replace(context, capacity=0))
+        receipt = self._engine.check(customers, replace(context, capacity=0), timers_due=False)
         self._cursor, self._shard = cursor, self._shard + (cursor == 0)
         return len(customers), receipt
 

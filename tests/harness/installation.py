@@ -13,6 +13,7 @@ import urllib.request
 from contextlib import ExitStack
 
 import pytest
+import redis
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import NewTopic
 from prometheus_client.parser import text_string_to_metric_families
@@ -20,7 +21,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from churn_core.times import format_iso, parse_iso
 from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store.connection import OUTAGES
 from churnwatch.demo.processes import churnwatch_command, environment_for, free_port, running
 from churnwatch.status import read_status
 from tests.harness.events import write_jsonl
@@ -151,7 +151,7 @@ class Installation(ExitStack):
         return asyncio.run(read_status(self.settings))
 
     def redis_answers(self):
-        with contextlib.suppress(*OUTAGES):
+        with contextlib.suppress(redis.ConnectionError):
             return self.store.control.read()
 
     def clock(self):

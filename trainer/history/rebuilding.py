@@ -1,6 +1,7 @@
 """`rebuild`: Redis from the archive, and from the topics where the archive ends."""
 
 import msgspec
+import numpy as np
 
 from churn_core.errors import UserError
 from churn_core.events.feed import complete_until
@@ -54,7 +55,7 @@ def rebuild(settings: Settings, progress: Progress) -> None:
     def restore(records: Records, context: Context) -> None:
         sent.restore(records.customers)
         if lost:
-            records.rewrite_indexes()
+            records.rewrite_indexes(np.flatnonzero(records.customers.exists))
             # Those marked when monitoring began, or at an import, have no archived alert. Mark them again as of then.
             for moment in sorted({saved.since, saved.imported} - {NEVER}):
                 mark_silently(records.customers, context, moment)

@@ -32,7 +32,7 @@ def monitor(settings, model, tmp_path):
 @given(st.lists(st.lists(ROWS, max_size=4), max_size=4))
 def test_rows_come_back_as_they_were_packed(windows):
     rows, bounds = np.array([row for window in windows for row in window], ROW), bounds_of([*map(len, windows)])
-    again = unpack_rows(*pack_rows(Windows(rows, bounds, bounds[1:])), bounds[1:])
+    again = unpack_rows(pack_rows(Windows(rows, bounds, bounds[1:])), bounds[1:])
     assert (again.rows.tolist(), again.bounds.tolist()) == (rows.tolist(), bounds.tolist())
 
 

@@ -1,0 +1,126 @@
+"""Arguments for thousands of customers at once, put into Redis's protocol by compiled loops."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from churn_core.arrays import Ints, Mask, Structs, bounds_of
+from churn_core.compiled import compiled
+from churn_io.store.connection import Encoded
+
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+
+_FRAME_BYTES = 16
+"""The most that the protocol adds to an argument."""
+_NUMBER_BYTES = 20
+
+
+class Runs(NamedTuple):
+    """Some byte strings, each a stretch of `data`."""
+
+    data: Bytes
+    starts: Ints
+    lengths: Ints
+
+    @staticmethod
+    def of(values: Sequence[bytes]) -> "Runs":
+        lengths = np.fromiter(map(len, values), np.int64, len(values))
+        return Runs(np.frombuffer(bytearray().join(values), np.uint8), bounds_of(lengths)[:-1], lengths)
+
+    @staticmethod
+    def of_items(array: Structs) -> "Runs":
+        """The bytes of each item of an array, or of each row of a table."""
+        size = array.itemsize * math.prod(array.shape[1:])
+        return Runs(array.reshape(-1).view(np.uint8), np.arange(len(array)) * size, np.full(len(array), size))
+
+    @staticmethod
+    def of_numbers(numbers: Ints) -> "Runs":
+        """In decimal."""
+        data, ends = np.empty(len(numbers) * _NUMBER_BYTES, np.uint8), np.arange(1, len(numbers) + 1) * _NUMBER_BYTES
+        starts = _write_numbers(numbers, data, ends)
+        return Runs(data, starts, ends - starts)
+
+    def take(self, chosen: Ints | Mask) -> "Runs":
+        return Runs(self.data, self.starts[chosen], self.lengths[chosen])
+
+    def cut_to(self, lengths: Ints) -> "Runs":
+        return Runs(self.data, self.starts, lengths)
+
+    def copy_to(self, target: Bytes, places: Ints) -> None:
+        """Copy each run to its place, and move the place on past it."""
+        _copy(*self, target, places)
+
+
+def concatenated(*pieces: Runs) -> Runs:
+    """Each result is a run from every piece. They lie back to back."""
+    lengths = _total_lengths(pieces)
+    bounds = bounds_of(lengths)
+    data, places = np.empty(bounds[-1], np.uint8), bounds[:-1].copy()
+    for piece in pieces:
+        piece.copy_to(data, places)
+    return Runs(data, bounds[:-1], lengths)
+
+
+def encoded(edges: Ints, *columns: Sequence[Runs]) -> list[Encoded]:
+    """Arguments taken from each column in turn, in groups that begin at `edges`. A column is the sum of its pieces."""
+    lengths = np.array([_total_lengths(column) for column in columns])
+    data = np.empty(lengths.sum() + lengths.size * _FRAME_BYTES, np.uint8)
+    places, bounds = _write_frames(lengths, data)
+    for column, its_places in zip(columns, places, strict=True):
+        for piece in column:
+            piece.copy_to(data, its_places)
+    cuts, counts, view = bounds[edges].tolist(), ((edges[1:] - edges[:-1]) * len(columns)).tolist(), data.data
+    return [Encoded(count, view[cuts[group] : cuts[group + 1]]) for group, count in enumerate(counts)]
+
+
+def _total_lengths(pieces: Sequence[Runs]) -> Ints:
+    return reduce(np.add, (piece.lengths for piece in pieces))
+
+
+@compiled
+def _copy(source: Bytes, starts: Ints, lengths: Ints, target: Bytes, places: Ints) -> None:
+    for run in range(len(starts)):
+        start, place = np.uint64(starts[run]), np.uint64(places[run])
+        for i in range(np.uint64(lengths[run])):
+            target[place + i] = source[start + i]
+        places[run] += lengths[run]
+
+
+@compiled
+def _write_numbers(numbers: Ints, data: Bytes, ends: Ints) -> Ints:
+    starts = ends.copy()
+    for i in range(len(numbers)):
+        starts[i] = _write_backwards(abs(numbers[i]), data, ends[i]) - (numbers[i] < 0)
+        if numbers[i] < 0:
+            data[starts[i]] = ord("-")
+    return starts
+
+
+@compiled
+def _write_backwards(number: int, data: Bytes, end: int) -> int:
+    while True:
+        end -= 1
+        data[end], number = ord("0") + number % 10, number // 10
+        if not number:
+            return end
+
+
+@compiled
+def _write_frames(lengths: Ints, data: Bytes) -> tuple[Ints, Ints]:
+    """Write `$LENGTH\\r\\n`, a space for the argument, and `\\r\\n`. Gives the spaces, and where each row begins."""
+    places, bounds, at = np.empty_like(lengths), np.zeros(lengths.shape[1] + 1, np.int64), 0
+    for row in range(lengths.shape[1]):
+        for column in range(len(lengths)):
+            length, digits = lengths[column, row], 1
+            while length >= 10**digits:
+                digits += 1
+            data[at] = ord("$")
+            _write_backwards(length, data, at + 1 + digits)
+            places[column, row] = at + 3 + digits
+            at += 5 + digits + length
+            data[at - length - 4], data[at - length - 3], data[at - 2], data[at - 1] = 13, 10, 13, 10
+        bounds[row + 1] = at
+    return places, bounds
