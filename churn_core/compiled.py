@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def compiled(function: F) -> F:
     """Compile on first use, and keep the machine code on disk for later processes."""
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(F, numba.njit(cache=True, error_model="numpy")(function))
 
 
 def vectorised(function: F) -> F:
@@ -19,4 +19,4 @@ def vectorised(function: F) -> F:
     It counts no references, which would cost more than a small layer does. So it cannot make arrays.
     """
     options = {"reassoc", "contract", "nsz", "arcp"}
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=options, _nrt=False)(function))
+    return cast(F, numba.njit(cache=True, error_model="numpy", fastmath=options, _nrt=False)(function))

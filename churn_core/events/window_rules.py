@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from churn_core.arrays import Ints, Mask, Structs
+from churn_core.arrays import Ints, Structs
 from churn_core.compiled import compiled
 from churn_core.events.rows import CANCEL, CONTACT, INTERACTION, ORDER, REFUND, SIGNUP, TRAIT
 from churn_core.times import DAY, NEVER
@@ -26,19 +26,8 @@ MAX_TRAIT_ROWS = 256
 VISITOR_MEMORY = 90 * DAY
 """A pause this long erases the visits that someone made before they first ordered or signed up."""
 
-_MOST_ID_BYTES = 512
-SUMMARY = np.dtype(
-    [
-        ("joined_at", "<i8"),
-        ("spare", "u1"),  # how many rows of any type can be added before a limit could matter
-        ("last_day_rows", "u1"),
-        ("id_bytes", "<u2"),  # how much of `ids` is in use: more for a longer window
-        ("ids", "u1", _MOST_ID_BYTES),  # a Bloom filter
-    ]
-)
-"""Enough about a window to tell, without reading it, that new events can simply be appended."""
-
-_ORDERS, _PINNED, _DROPPED = MAX_TYPES, -1, -2
+ORDER_LANE, _PINNED, _DROPPED = MAX_TYPES, -1, -2
+"""A row's lane is the number of its type in its window, or one of these."""
 
 
 @compiled
@@ -90,17 +79,17 @@ def merge(
     lanes, types, counts = (
         np.empty(len(out), np.int16),
         np.empty(MAX_TYPES + 1, np.int64),
-        np.empty(_ORDERS + 1, np.int64),
+        np.empty(ORDER_LANE + 1, np.int64),
     )
     for c in range(len(joined_at)):
         before, was_joined_at = old[old_bounds[c] : old_bounds[c + 1]], joined_at[c]
         window = _interleave(before, new[new_bounds[c] : new_bounds[c + 1]], out[bounds[c] :])
         joined_at[c] = _first_joining(window, was_joined_at)
         if len(window) > DAILY_OF_ONE_TYPE:
-            type_count = _assign_lanes(window, types, lanes)
+            type_count = assign_lanes(window, types, lanes)
             _cap_days(window, lanes, counts)
             if evict:
-                _evict_days(window, lanes, counts, _most_of_one_type(type_count))
+                _evict_days(window, lanes, counts, most_of_one_type(type_count))
             window = _without_dropped(window, lanes)
         if evict:
             window = _evict_pinned(window, lanes)
@@ -112,75 +101,14 @@ def merge(
 
 
 @compiled
-def summarise(rows: Structs, bounds: Ints, joined_at: Ints, chosen: Ints, summaries: Structs) -> None:
-    """Write the summary of each window at its `chosen` place."""
-    lanes, types, counts = (
-        np.empty(len(rows), np.int16),
-        np.empty(MAX_TYPES + 1, np.int64),
-        np.empty(_ORDERS + 1, np.int64),
-    )
-    for c in range(len(chosen)):
-        window, summary = rows[bounds[c] : bounds[c + 1]], summaries[chosen[c]]
-        summary["id_bytes"] = min(16 + 3 * len(window) // 2, _MOST_ID_BYTES)
-        type_count, ids, last_day_rows = _assign_lanes(window, types, lanes), summary["ids"][: summary["id_bytes"]], 0
-        ids[:], counts[:type_count], counts[_ORDERS] = 0, 0, 0
-        for i in range(len(window)):
-            _remember(ids, window[i]["id"])
-            last_day_rows += window[i]["time"] // DAY == window[-1]["time"] // DAY
-            if lanes[i] >= 0:
-                counts[lanes[i]] += 1
-        commonest, spare = counts[:type_count].max() if type_count else 0, 0
-        if len(window) and not window[-1]["ignored"]:
-            while (
-                counts[_ORDERS] + spare < MAX_ORDERS
-                and type_count + spare < MAX_TYPES
-                and commonest + spare < _most_of_one_type(type_count + spare + 1)
-            ):
-                spare += 1
-        summary["joined_at"], summary["spare"], summary["last_day_rows"] = joined_at[c], spare, min(last_day_rows, 255)
-
-
-@compiled
-def try_append(new: Structs, bounds: Ints, last_rows: Ints, summaries: Structs) -> Mask:
-    """Whose new rows need no rule: they have new ids, come after the last row, and are near no limit.
-
-    Those customers' summaries are brought up to date. The others' are spoilt, and must be made again.
-    """
-    appended = np.ones(len(summaries), np.bool_)
-    for c in range(len(summaries)):
-        summary, previous = summaries[c], last_rows[c]
-        for i in range(bounds[c], bounds[c + 1]):
-            at, kind = new[i]["time"], new[i]["kind"]
-            day_rows = 1 + summary["last_day_rows"] * (at // DAY == previous // DAY)
-            if (
-                at <= previous
-                or not NEVER < summary["joined_at"] < at
-                or SIGNUP <= kind <= TRAIT
-                or summary["spare"] == 0
-                or day_rows > DAILY_OF_ONE_TYPE
-                or _remember(summary["ids"][: summary["id_bytes"]], new[i]["id"])
-            ):
-                appended[c] = False
-                break
-            summary["spare"] -= 1
-            summary["last_day_rows"], previous = day_rows, at
-    return appended
-
-
-@compiled
-def _remember(ids: Any, row_id: Any) -> bool:
-    """Add an id to a Bloom filter, and say whether it may have been there. Ids are hashes already."""
-    known = True
-    for shift in (0, 16, 32):
-        bit = np.int64(row_id >> np.uint64(shift) & np.uint64(0xFFFF)) * 8 * len(ids) >> 16
-        known &= (ids[bit >> 3] >> (bit & 7)) & 1 == 1
-        ids[bit >> 3] |= 1 << (bit & 7)
-    return known
-
-
-@compiled
-def _most_of_one_type(type_count: int) -> int:
+def most_of_one_type(type_count: int) -> int:
     return min(MAX_OF_ONE_TYPE, MAX_OF_ALL_TYPES // max(type_count, 1))
+
+
+@compiled
+def type_of(row: Any) -> int:
+    """What a row that is neither an order nor pinned is counted as. Refunds are one type, whatever their names."""
+    return int(np.int64(row["name"]) * (row["kind"] != REFUND))
 
 
 @compiled
@@ -221,16 +149,16 @@ def _first_joining(window: Structs, known: int) -> int:
 
 
 @compiled
-def _assign_lanes(window: Structs, types: Ints, lanes: Any) -> int:
+def assign_lanes(window: Structs, types: Ints, lanes: Any) -> int:
     """Number each row's type, and give the count of types. Past MAX_TYPES, those with the highest codes go."""
     count = 0
     for assigning in (False, True):
         for i in range(len(window)):
             kind = window[i]["kind"]
             if kind == ORDER or SIGNUP <= kind <= TRAIT:
-                lanes[i] = _ORDERS if kind == ORDER else _PINNED
+                lanes[i] = ORDER_LANE if kind == ORDER else _PINNED
                 continue
-            code, place = np.int64(window[i]["name"]) * (kind != REFUND), 0
+            code, place = type_of(window[i]), 0
             for j in range(count):
                 place += types[j] < code
             found = place < count and types[place] == code
@@ -254,22 +182,22 @@ def _cap_days(window: Structs, lanes: Any, counts: Ints) -> None:
                 for i in range(start, end):
                     if lanes[i] >= 0:
                         counts[lanes[i]] += 1
-                        if counts[lanes[i]] > (DAILY_ORDERS if lanes[i] == _ORDERS else DAILY_OF_ONE_TYPE):
+                        if counts[lanes[i]] > (DAILY_ORDERS if lanes[i] == ORDER_LANE else DAILY_OF_ONE_TYPE):
                             lanes[i] = _DROPPED
             start = end
 
 
 @compiled
-def _evict_days(window: Structs, lanes: Any, counts: Ints, most_of_one_type: int) -> None:
+def _evict_days(window: Structs, lanes: Any, counts: Ints, type_limit: int) -> None:
     """A type's events of one day go once the later days hold that type's limit."""
-    if len(window) <= most_of_one_type:
+    if len(window) <= type_limit:
         return
     counts[:] = 0
     oldest_kept = np.zeros(len(counts), np.int64)
     for i in range(len(window) - 1, -1, -1):
         lane, day = lanes[i], window[i]["time"] // DAY
         if lane >= 0:
-            if day != oldest_kept[lane] and counts[lane] >= (MAX_ORDERS if lane == _ORDERS else most_of_one_type):
+            if day != oldest_kept[lane] and counts[lane] >= (MAX_ORDERS if lane == ORDER_LANE else type_limit):
                 lanes[i] = _DROPPED
             else:
                 counts[lane] += 1

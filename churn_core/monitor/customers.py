@@ -9,7 +9,7 @@ from churn_core.alerts.policy import STATUS
 from churn_core.arrays import Floats, Ints, Mask, Structs, put
 from churn_core.events.facts import FACTS
 from churn_core.events.window import Windows, splice
-from churn_core.events.window_rules import SUMMARY
+from churn_core.events.window_summary import SUMMARY
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
 from churn_core.times import FOREVER, NEVER

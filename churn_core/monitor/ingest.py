@@ -3,10 +3,10 @@
 import numpy as np
 
 from churn_core.arrays import Ints, put
-from churn_core.events import window_rules
 from churn_core.events.facts import FACTS, add_rows
 from churn_core.events.log import EventLog
 from churn_core.events.window import Windows, splice
+from churn_core.events.window_summary import summarise, try_append
 from churn_core.model.scoring import Model
 from churn_core.monitor.customers import Customers
 from churn_core.times import NEVER
@@ -42,12 +42,13 @@ def ingest(customers: Customers, events: EventLog, model: Model | None) -> Ints:
 def _extend_windows(customers: Customers, arrivals: Windows) -> Windows:
     """The rows to store. Only those whose arrivals need a rule have their windows read."""
     summary = customers.summary
-    appended = window_rules.try_append(arrivals.rows, arrivals.bounds, customers.facts["last_row"].copy(), summary)
+    appended, kept = try_append(arrivals.rows, arrivals.bounds, customers.facts["last_row"].copy(), summary)
+    arrivals = arrivals if kept.all() else arrivals.where(kept)
     simple, others = np.flatnonzero(appended), np.flatnonzero(~appended)
     if not len(others):
         return Windows(arrivals.rows, arrivals.bounds, summary["joined_at"].copy())
     merged, intact = customers.read_stored(others).merge(arrivals.take(others))
-    window_rules.summarise(merged.rows, merged.bounds, merged.joined_at, others, summary)
+    summarise(merged.rows, merged.bounds, merged.joined_at, others, summary)
     customers.rewritten[others] = intact < 0
     parts = (simple, arrivals.take(simple), 0), (others, merged, np.maximum(intact, 0))
     return splice(len(arrivals), summary["joined_at"].copy(), *parts)

@@ -11,7 +11,7 @@ import numpy as np
 from churn_core.alerts.alert import encode_alert
 from churn_core.arrays import Ints, Structs, ranges
 from churn_core.events.window import Windows
-from churn_core.events.window_rules import SUMMARY
+from churn_core.events.window_summary import SUMMARY
 from churn_core.monitor.context import Context
 from churn_core.monitor.customers import BLANK_TRACKING, HEAD, Customers
 from churn_core.times import FOREVER, NEVER
@@ -26,7 +26,7 @@ TAIL_BYTES = 512
 PREFIX = np.dtype([("revision", "<u8"), ("log", "<u8"), ("chunks", "<u2"), ("sizes", "<u2", 2)])
 """`sizes` are those of the summary, whose unused end is left off, and of the state."""
 FIXED = np.dtype([("prefix", PREFIX), *((name, kind) for name, kind in HEAD.items() if kind != SUMMARY)])
-_SUMMARY_BEFORE_IDS = SUMMARY.itemsize - SUMMARY["ids"].itemsize
+_SUMMARY_BEFORE_WORDS = SUMMARY.itemsize - SUMMARY["words"].itemsize
 _CHUNK_FIELD = np.dtype([("log", "<u8"), ("number", "<u2")])
 _random = np.random.default_rng()
 
@@ -132,7 +132,9 @@ class Records:
 
         summaries, states = (Runs.of_items(each).take(changed) for each in (customers.summary, customers.states))
         keeps_state = (customers.fresh & (customers.tracking["generation"] >= self._epoch))[changed]
-        summaries = summaries.cut_to(_SUMMARY_BEFORE_IDS + customers.summary["id_bytes"][changed].astype(np.int64))
+        summaries = summaries.cut_to(
+            _SUMMARY_BEFORE_WORDS + 8 * customers.summary["words_used"][changed].astype(np.int64)
+        )
         states = states.cut_to(states.lengths * keeps_state)
         prefix["sizes"][:, 0], prefix["sizes"][:, 1] = summaries.lengths, states.lengths
         head = [

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 MOST_RECORDS = 20_000
 """In a backlog, a larger batch loads each busy customer less often, but takes more memory."""
-FETCH_WAIT_MS = 250
+FETCH_WAIT_MS, GATHER_MS, GATHER_BYTES = 250, 8, 2**18
+"""When idle, the broker answers at the first event. While events flow, it gathers them, to save round trips."""
 SESSION_SECONDS = 10
 REPORT_SECONDS = 3.0
 """How often a fetch lists the quiet partitions too, so that Redis's offsets for them are checked."""
@@ -112,13 +113,18 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def _keep_reading(self) -> None:
         """Gather the next batch while the agent works on the last."""
         consumer, loop = self._ensure_consumer(), asyncio.get_running_loop()
+        records: dict[TopicPartition, list[ConsumerRecord]] = {}
         while True:
             if (space := MOST_RECORDS - sum(map(len, self._records.values()))) <= 0:
                 self._taken.clear()
                 await self._taken.wait()
                 continue
             before = self._positions()
-            records = await consumer.getmany(timeout_ms=FETCH_WAIT_MS, max_records=space)
+            records = await consumer.getmany(timeout_ms=4 * GATHER_MS if records else FETCH_WAIT_MS, max_records=space)
+            fetcher = consumer._fetcher
+            fetcher._fetch_max_wait_ms, fetcher._fetch_min_bytes = (
+                (GATHER_MS, GATHER_BYTES) if records else (FETCH_WAIT_MS, 1)
+            )
             report_all = loop.time() - self._reported_at >= REPORT_SECONDS
             self._reported_at = loop.time() if report_all else self._reported_at
             for partition, end in self._positions().items():

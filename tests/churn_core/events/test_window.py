@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from churn_core.events import window_rules
 from churn_core.events.rows import CANCEL, INTERACTION, ORDER, TRAIT, type_code
 from churn_core.events.window import Windows
-from churn_core.events.window_rules import MAX_OF_ALL_TYPES, MAX_OF_ONE_TYPE, MAX_ORDERS, MAX_TYPES, SUMMARY
+from churn_core.events.window_rules import MAX_OF_ALL_TYPES, MAX_OF_ONE_TYPE, MAX_ORDERS, MAX_TYPES
+from churn_core.events.window_summary import SUMMARY, summarise, try_append
 from tests.harness.events import day, event, log_of
 
 TYPES = ["order", "refund", "signup", "cancel", "profile", "contacted", *(f"view{n}" for n in range(12))]
@@ -67,6 +68,7 @@ def test_a_window_depends_only_on_the_set_of_events(bursts, seed):
     [
         pytest.param(["order"], 3, MAX_ORDERS + 100, id="the limit of orders"),
         pytest.param(["order", "view", "view", "view"], 12, 600, id="a day's limit and a type's"),
+        pytest.param(["order", "view", "view", "search", "refund"], 70, 2500, id="a busy customer"),
         pytest.param(["view"] * 30 + TYPES, 4, 700, id="a shared limit, and pinned events"),
         pytest.param([f"view{n}" for n in range(MAX_TYPES + 20)] + ["view"] * 20, 4, 700, id="the limit of types"),
     ],
@@ -84,12 +86,13 @@ def test_whatever_is_appended_without_reading_the_window_is_what_merging_gives(t
             window.counted(0)["time"].max(initial=0),
         )
         merged, intact = window.merge(new)
-        outcomes.append(window_rules.try_append(new.rows, new.bounds, np.array([last_row]), summary)[0])
+        (settled,), kept = try_append(new.rows, new.bounds, np.array([last_row]), summary)
+        outcomes.append(settled)
         if outcomes[-1]:
-            assert merged.rows.tobytes() == window.rows.tobytes() + new.rows.tobytes()
+            assert merged.rows.tobytes() == window.rows.tobytes() + new.rows[kept].tobytes()
             assert (intact, merged.joined_at) == (window.lengths, summary["joined_at"])
         else:
-            window_rules.summarise(merged.rows, merged.bounds, merged.joined_at, np.array([0]), summary)
+            summarise(merged.rows, merged.bounds, merged.joined_at, np.array([0]), summary)
         window = merged
     assert 10 < sum(outcomes) < len(outcomes) - 10
 
