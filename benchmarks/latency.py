@@ -33,7 +33,7 @@ def under_load(
     reader = Consumer({"bootstrap.servers": site.broker.address, "group.id": "probe", "fetch.wait.max.ms": 10})
     reader.assign([TopicPartition(settings.alerts_topic, p, OFFSET_END) for p in range(settings.partitions)])
     reader.poll(1)
-    producer, plan = site.new_producer(**{"linger.ms": 2}), []
+    producer, plan = site.new_producer(), []
     for number, (at, message) in enumerate(messages(CUSTOMERS, rate * SECONDS, start, SECONDS * SECOND, seed)):
         probe, kind = next(probes) if number % PROBE_EVERY == 0 else (None, None)
         message = Message(probe, at, kind, f"probe-{seed}-{number}", 30.0 * (kind == "order")) if probe else message

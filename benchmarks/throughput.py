@@ -16,9 +16,16 @@ from tests.harness.installation import Installation, Service
 
 CHUNK = 25_000
 """The worker gets the stream a chunk at a time, so that its clock moves and its timers fire throughout."""
-PEERS = {"textbook": 10_000, "stock_faust": 80_000, "quix": 20_000, "quix_batched": None, "bare_read": None}
+PEERS = {
+    "textbook": 10_000,
+    "stock_faust": 80_000,
+    "quix": 20_000,
+    "quix_batched": None,
+    "quix_checking": None,
+    "bare_read": None,
+}
 """How many events each is timed on. They read the stream as one backlog, which suits them best."""
-SHARING_STATE = ("stock_faust", "quix_batched")
+SHARING_STATE = ("stock_faust", "quix_batched", "quix_checking")
 PAUSED = "worker_paused"
 QUIX_PYTHON = Path(__file__).parents[1] / ".tools/quix/bin/python"
 
@@ -76,7 +83,7 @@ def time_peer(site: Installation, name: str, events: int) -> float:
     command = [
         QUIX_PYTHON if name.startswith("quix") else sys.executable,
         "-m",
-        f"benchmarks.peers.{name}",
+        f"benchmarks.peers.{name.replace('checking', 'batched')}",
         str(events // 10),
         str(events),
     ]

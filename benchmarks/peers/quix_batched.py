@@ -1,4 +1,7 @@
-"""The strongest peer: Quix Streams feeding the worker's own batch scoring and Redis commit from a sink."""
+"""The strongest peer: Quix Streams feeding the worker's own batch scoring and Redis commit from a sink.
+
+As `quix_checking`, it also checks the customers of each batch, as the worker does.
+"""
 
 import os
 from typing import Any
@@ -9,7 +12,7 @@ from benchmarks.peers.batch_scoring import BatchScoring
 from benchmarks.peers.meter import BATCH, Meter
 from benchmarks.peers.quix_app import both_topics, new_app, settings
 
-meter, score_batch = Meter(), BatchScoring(settings)
+meter, score_batch = Meter(), BatchScoring(settings, checking=settings.group == "quix_checking")
 
 
 class Scoring(BaseSink):
