@@ -19,7 +19,7 @@ lint: install
 	$(BIN)/lint-imports
 
 faults: install services
-	FAULTS=100 $(BIN)/pytest tests/faults --capture=no
+	FAULTS=300 $(BIN)/pytest tests/faults --capture=no
 
 bench: install services .tools/quix/installed
 	$(BIN)/python -m benchmarks.throughput

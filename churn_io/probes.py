@@ -1,6 +1,7 @@
 """/metrics, /healthz and /readyz."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -20,6 +21,8 @@ from churn_core.errors import UserError
 from churn_io.settings import Settings
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
+HUNG_SECONDS = 90
+"""Longer than any batch takes, even one that must first compile its code."""
 
 
 class Instruments:
@@ -40,15 +43,24 @@ class Instruments:
         return Histogram(name, text, namespace=self._prefix, registry=self.registry, buckets=buckets)
 
 
+def hung_since(since: float | None, part: str) -> str | None:
+    stuck = 0 if since is None else time.monotonic() - since
+    return f"{part} has been stuck for {stuck:.0f} seconds" if stuck > HUNG_SECONDS else None
+
+
 def cannot_listen(host: str, port: int, error: OSError) -> UserError:
     return UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --http-port.")
 
 
 @contextmanager
 def serving_probes(
-    settings: Settings, default_port: int, metrics: CollectorRegistry, blocked_reason: Callable[[], str | None]
+    settings: Settings,
+    default_port: int,
+    metrics: CollectorRegistry,
+    blocked_reason: Callable[[], str | None],
+    hung: Callable[[], str | None] = lambda: None,
 ) -> Iterator[None]:
-    """`blocked_reason` says why the process is not ready, if it is not."""
+    """`blocked_reason` says why the process is not ready, if it is not, and `hung` why it should be restarted."""
 
     class Handler(MetricsHandler):
         registry = metrics
@@ -58,7 +70,9 @@ def serving_probes(
             path = self.path.partition("?")[0]
             if path == "/metrics":
                 super().do_GET()
-            elif path == "/readyz" and (why := blocked_reason()):
+            elif (path == "/healthz" and (why := hung())) or (
+                path == "/readyz" and (why := hung() or blocked_reason())
+            ):
                 self._answer(HTTPStatus.SERVICE_UNAVAILABLE, why)
             elif path in ("/healthz", "/readyz"):
                 self._answer(HTTPStatus.OK, "ok")

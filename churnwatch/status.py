@@ -6,7 +6,6 @@ from churn_core.times import NEVER, format_iso
 from churn_io import kafka
 from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store.control import HOLDS
 from churn_io.store.errors import MayEvict, StateLost
 
 
@@ -41,6 +40,8 @@ async def read_status(settings: Settings) -> Status:
         waiting_for = "`churnwatch rebuild` to finish. Run it again if it was stopped."
     elif policy := store.redis.eviction_policy():
         waiting_for = f"a safe Redis. {MayEvict(policy)}"
+    elif store.redis.is_full():
+        waiting_for = "room in Redis, which is at its maxmemory and refuses writes. Raise that limit."
     elif store.customers.audit()[1] if control.upkeep.format else has_read:
         waiting_for = f"a rebuild. {StateLost()}"
     elif not control.model.live:
@@ -58,7 +59,7 @@ async def read_status(settings: Settings) -> Status:
         at_risk=census.at_risk,
         outbox=census.outbox,
         timers_due=census.timers_due if control.time.since and not control.hold else 0,
-        held=f"{control.hold}: {HOLDS[control.hold]}" if control.hold else None,
+        held=f"{control.hold}: {control.why_held}" if control.hold else None,
         swap_pending=control.model.swept < control.generation,
         waiting_for=waiting_for,
     )

@@ -5,11 +5,12 @@ import numpy as np
 from churn_core.alerts.policy import Cases, Evidence, Policy
 from churn_core.arrays import Floats, Ints
 from churn_core.events.facts import is_cancelled, usual_gap_ends
-from churn_core.times import FOREVER, MINUTE
+from churn_core.times import FOREVER, HOUR, MINUTE
 
 GRID = np.array([0, 0.12, 0.4, 1])
 """Where in the look-ahead risk is sampled first. It bends most in the first days."""
 RESOLUTION = 15 * MINUTE
+DOUBT_RECHECK = 12 * HOUR
 _MOST_ROUNDS = 24
 
 
@@ -30,7 +31,8 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
     # A clear by a late order may leave someone who has earned the next raise already.
     earned = (opens <= now) & (now < definition.raises_until(facts))
     earned &= (risk >= thresholds) | (now >= policy.overdue_at(facts))
-    due[earned] = now[earned] + 1
+    # If it waits for missing orders, look again soon: they may be sent.
+    due[earned] = np.clip(policy.trusted_from(facts), now + 1, now + DOUBT_RECHECK)[earned]
     # Only an event brings back someone who has cancelled.
     current = definition.has_risk(facts) & ~is_cancelled(facts)
     due[~current] = FOREVER

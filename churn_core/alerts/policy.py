@@ -109,6 +109,7 @@ class Policy:
     holdout_share: float = 0.0
     first_time_buyers: bool = True
     min_value: float = 0.0
+    doubted: tuple[int, int] = (NEVER, NEVER)
 
     @staticmethod
     def of(card: Card, choices: PolicyChoices) -> "Policy":
@@ -128,6 +129,7 @@ class Policy:
         actions = self.raises(cases)
         silently = self._at_risk_when_monitoring_began(cases, actions != 0, since)
         wanted = (actions != 0) & ~silently & (now >= status["not_before"])
+        wanted &= now >= self.trusted_from(cases.facts)
         ahead = wanted & (now > clock + ALLOWANCE)
         sending = wanted & ~ahead
         over_capacity = sending & (np.cumsum(sending) > capacity)
@@ -192,6 +194,15 @@ class Policy:
         if not self.first_time_buyers:
             eligible &= facts["order_days"] > 1
         return np.where(eligible, earliest, FOREVER)
+
+    def trusted_from(self, facts: Structs) -> Ints | int:
+        """Anyone may have ordered unseen while orders were missing, so their silence then must be made up after."""
+        began, ended = self.doubted
+        if ended == NEVER:
+            return NEVER
+        overlap = ended - np.maximum(facts["last_order"], began)
+        trusted: Ints = (ended + overlap) * (overlap > 0)
+        return trusted
 
     def thresholds(self, facts: Structs) -> Floats | float:
         """The risk that each customer must reach: the threshold, or more where too little value would be at risk."""

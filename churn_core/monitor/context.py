@@ -1,6 +1,6 @@
 """What a decision depends on, besides the customer's own record."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from churn_core.alerts.policy import Policy, PolicyChoices
@@ -25,6 +25,8 @@ class Context:
     policy_version: int = 0
     """The generation at which the policy, or the definition of churn, last changed."""
     dormant_after: int | None = None
+    doubted: tuple[int, int] = (NEVER, NEVER)
+    """The start and the end of the latest stretch that lacks many of its orders."""
 
     @property
     def generation(self) -> int:
@@ -33,7 +35,7 @@ class Context:
 
     @cached_property
     def policy(self) -> Policy:
-        return Policy.of(self.require_model().card, self.choices)
+        return replace(Policy.of(self.require_model().card, self.choices), doubted=self.doubted)
 
     @property
     def monitoring(self) -> bool:

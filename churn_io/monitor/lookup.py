@@ -66,6 +66,7 @@ def _standing(detail: CustomerDetail, customers: Customers, context: Context, at
     waits = {
         "they ordered or were alerted only lately": earliest,
         "they are still within their usual gap": int(policy.definition.silence_counts_from(facts)[0]),
+        "part of their silence fell while orders were missing": int(np.max(policy.trusted_from(facts))),
         "alerts that only a new model or a late event brings wait their turn": int(status["not_before"]),
     }
     why, until = max(waits.items(), key=lambda wait: wait[1])

@@ -64,8 +64,9 @@ def migrate(store: Store) -> None:
                 head["tracking"][["erased_before", "forgotten"]] = old[["erased_before", "forgotten"]]
                 store.customers.put_tombstone(shard, digest.decode(), head.tobytes())
         store.redis.client.unlink(_old_key(keys, "at_risk"))
-    hours = range((control.time.clock - 2 * KEPT) // HOUR, (control.time.clock + KEPT) // HOUR)
-    store.redis.run([("PERSIST", store.keys.orders_in(hour)) for hour in hours])
+    hours = range((control.time.clock - KEPT) // HOUR, (control.time.clock + KEPT) // HOUR)
+    store.redis.run([("PERSIST", store.keys.marks("orders", hour)) for hour in hours])
+    store.rates.recount(hours)
     store.control.set(migrating=False)
 
 

@@ -19,7 +19,10 @@ NEXT_GENERATION = "*"
 HOLDS = {
     "paused": "paused by hand. `churnwatch resume` lifts it.",
     "breaker": "a sudden wave of alerts tripped the breaker. Check the feeds; `churnwatch resume` lets it through.",
-    "outage": "orders fell far below their usual rate. The hold ends by itself, a grace period after the gap.",
+    "outage": "orders fell far below their usual rate{outage_note}. The hold ends by itself, when they are sent or a "
+    "grace period after the gap.",
+    "gap": "{gap_note} The hold ends by itself after a horizon. If the trainer archived those events, run "
+    "`churnwatch rebuild`; or else send them again. Then `churnwatch resume`.",
 }
 
 _RAISE_FIELDS, _LEASE, _NEW_GENERATION = Script("raise_fields"), Script("lease"), Script("new_generation")
@@ -80,6 +83,13 @@ class Holds(msgspec.Struct, frozen=True):
     tripped: bool = False
     """The breaker has met a wave of alerts."""
     outage_until: int = NEVER
+    outage_note: str = ""
+    doubt_from: int = NEVER
+    doubt_until: int = NEVER
+    """The latest stretch that still lacks many of its orders."""
+    gap_until: int = NEVER
+    """Kafka has lost events that were never read. FOREVER until the clock next moves."""
+    gap_note: str = ""
     resumed_at: int = NEVER
     """The stream time of the last `resume`. No gap before it holds alerts, nor any wave for a day after."""
 
@@ -105,8 +115,13 @@ class Control(NamedTuple):
     @property
     def holding(self) -> dict[str, bool]:
         """Which of HOLDS keep alerts from being raised."""
-        holds = self.holds
-        return {"paused": holds.paused, "breaker": holds.tripped, "outage": self.time.clock < holds.outage_until}
+        holds, clock = self.holds, self.time.clock
+        ends = {"gap": holds.gap_until, "outage": holds.outage_until}
+        return {"paused": holds.paused, "breaker": holds.tripped} | {name: clock < end for name, end in ends.items()}
+
+    @property
+    def why_held(self) -> str | None:
+        return HOLDS[self.hold].format(**msgspec.structs.asdict(self.holds)) if self.hold else None
 
     @property
     def hold(self) -> str | None:
@@ -162,6 +177,13 @@ class ControlStore:
                 changes |= {name: value, f"setting_{name}": value}
         if changes:
             self.change_policy(changes)
+
+    def resume(self) -> None:
+        """Lift every hold, and take the orders up to now as complete."""
+        control = self.read()
+        doubted = control.hold or control.holds.doubt_until
+        resumed_at = max(control.time.clock, control.time.activity) if doubted else control.holds.resumed_at
+        self.set(**msgspec.to_builtins(Holds(resumed_at=resumed_at)))
 
     def lease(self, job: str, owner: str, seconds: float) -> bool:
         """Take or renew the sole right to do a job. Zero seconds gives it up."""

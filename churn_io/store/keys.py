@@ -43,11 +43,16 @@ class Keys:
         self.names = f"{shared}:names"  # hash: type or trait code -> its name
         self.outcomes = f"{shared}:outcomes"  # string of JSON: how the alerts turned out
         self.raises = f"{shared}:raises"  # hash: stream day -> alerts raised
+        self.lateness = f"{shared}:lateness"  # sorted set: stream day by how late its orders ran
         self.group, self._shared = group, shared
 
-    def orders_in(self, hour: int) -> str:
-        """A HyperLogLog of the orders dated in one hour."""
-        return f"{self._shared}:orders:{hour}"
+    def marks(self, what: str, hour: int) -> str:
+        """A HyperLogLog of the orders dated in one hour, or of the unreadable ones that came in it."""
+        return f"{self._shared}:{what}:{hour}"
+
+    def hourly(self, what: str) -> str:
+        """A hash: hour -> the count of its `marks`."""
+        return f"{self._shared}:hourly:{what}"
 
     def lease(self, job: str) -> str:
         """A string that expires: who is doing a job that only one may do."""

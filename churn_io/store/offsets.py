@@ -95,6 +95,20 @@ class OffsetStore:
             fields = {offset_field(partition): offset, offset_field(partition, "shards"): _BY_SHARD.pack(*_NONE_YET)}
             self._redis.client.hset(self._keys.offsets, mapping=fields)
 
+    def start_again(self, topic: str) -> None:
+        """Drop all that is known of a topic, since it has been made anew."""
+        stored = self._redis.client.hgetall(self._keys.offsets)
+        if fields := [name for name in stored if name.split(b":")[1:2] == [topic.encode()]]:
+            self._redis.client.hdel(self._keys.offsets, *fields)
+
+    def first_records(self) -> dict[Partition, int]:
+        """A checksum of the record at offset 0, for each partition where that has been read."""
+        stored = fields_by_partition(self._redis.client.hgetall(self._keys.offsets), "first")
+        return {partition: int(checksum) for partition, checksum in stored.items()}
+
+    def note_first_records(self, checksums: Mapping[Partition, int]) -> None:
+        self._redis.run([("HSET", self._keys.offsets, offset_field(p, "first"), each) for p, each in checksums.items()])
+
     def raise_to(self, feed: int, offsets: Mapping[Partition, int]) -> None:
         """For events that were put into Redis by another route than the topics."""
         pairs = [part for partition, offset in offsets.items() for part in (offset_field(partition), offset)]

@@ -1,37 +1,77 @@
-"""How many orders came in each hour of stream time, and how many alerts were raised on each day."""
+"""The pace of the stream: orders and unreadable orders in each hour, how late orders run, and alerts on each day."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
 
 from churn_core.arrays import Ints, Structs
 from churn_core.times import HOUR, WEEK
-from churn_io.store.connection import Connection
+from churn_io.store.arguments import Runs, encoded
+from churn_io.store.connection import Connection, Script
 from churn_io.store.keys import Keys
 
-KEPT = 6 * WEEK
+KEPT = 13 * WEEK
+
+Counted = Literal["orders", "unreadable"]
+
+_COUNT = Script("count_orders")
 
 
 class Rates:
+    """Counted in HyperLogLogs, so that a replay adds nothing. No key here expires, as Redis may evict those that do."""
+
     def __init__(self, redis: Connection, keys: Keys) -> None:
         self._redis, self._keys = redis, keys
 
     def add_orders(self, rows: Structs, feed: int) -> None:
-        """Counted in HyperLogLogs, so that a replay adds nothing. Their expiry is only a backstop to `forget_hours`."""
         rows = rows.compress(rows["time"] > feed - KEPT)
-        hours, marks = rows["time"] // HOUR, (rows["id"] ^ rows["time"].view(np.uint64)).view("V8")
-        commands = []
-        for hour in np.unique(hours).tolist():
-            key = self._keys.orders_in(hour)
-            commands += [("PFADD", key, *marks[hours == hour].tolist()), ("PEXPIRE", key, 2 * KEPT)]
-        if commands:
-            self._redis.run(commands)
+        order = np.argsort(rows["time"])
+        hours, starts = np.unique(rows["time"][order] // HOUR, return_index=True)
+        marks = encoded(
+            np.append(starts, len(rows)), [Runs.of_items((rows["id"] ^ rows["time"].view(np.uint64))[order])]
+        )
+        self._add("orders", zip(hours.tolist(), ([each] for each in marks), strict=True))
 
-    def orders(self, first_hour: int, end_hour: int) -> Ints:
-        return np.array(self._redis.run([("PFCOUNT", self._keys.orders_in(h)) for h in range(first_hour, end_hour)]))
+    def add_unreadable(self, places: list[str], feed: int) -> None:
+        """Dead letters of the orders topic, each known by its place there. They count in the hour that they came."""
+        self._add("unreadable", [(feed // HOUR, places)])
 
-    def forget_hours(self, hours: Iterable[int]) -> None:
-        self._redis.run([("UNLINK", self._keys.orders_in(hour)) for hour in hours])
+    def recount(self, hours: Iterable[int]) -> None:
+        self._add("orders", [(hour, []) for hour in hours])
+
+    def _add(self, what: Counted, marks: Iterable[tuple[int, Iterable[object]]]) -> None:
+        keys = self._keys
+        self._redis.run([_COUNT([keys.hourly(what), keys.marks(what, hour)], hour, *each) for hour, each in marks])
+
+    def hourly(self, what: Counted, first_hour: int, end_hour: int) -> Ints:
+        stored = np.array(self._redis.one(("HGETALL", self._keys.hourly(what))), "S20").astype(np.int64).reshape(-1, 2)
+        counts, inside = (
+            np.zeros(end_hour - first_hour, np.int64),
+            (stored[:, 0] >= first_hour) & (stored[:, 0] < end_hour),
+        )
+        counts[stored[inside, 0] - first_hour] = stored[inside, 1]
+        return counts
+
+    def forget_before(self, at: int) -> None:
+        whats: tuple[Counted, ...] = "orders", "unreadable"
+        for what in whats:
+            if old := [
+                hour for hour in map(int, self._redis.client.hkeys(self._keys.hourly(what))) if hour < at // HOUR
+            ]:
+                unlinks = [("UNLINK", self._keys.marks(what, hour)) for hour in old]
+                self._redis.run([*unlinks, ("HDEL", self._keys.hourly(what), *old)])
+
+    def note_lateness(self, day: int, lateness: int) -> None:
+        """How far other events had run ahead of the orders, when orders came. Each day keeps its greatest."""
+        self._redis.client.zadd(self._keys.lateness, {day: lateness}, gt=True)
+
+    def lateness(self, first_day: int) -> list[int]:
+        """Each day's, the greatest first. Earlier days are dropped for good."""
+        days = self._redis.client.zrevrange(self._keys.lateness, 0, -1, withscores=True)
+        if old := [day for day, _ in days if int(day) < first_day]:
+            self._redis.client.zrem(self._keys.lateness, *old)
+        return [int(lateness) for day, lateness in days if int(day) >= first_day]
 
     def add_raises(self, day: int, count: int) -> None:
         self._redis.client.hincrby(self._keys.raises, day, count)

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from churn_core.times import HOUR, NEVER
+from churn_core.times import NEVER
 from churn_io.settings import Settings
 from churnwatch.cli.offline import read_events
 from churnwatch.cli.options import FITTING, KAFKA, READING, REDIS, Files, Json, with_settings
@@ -74,14 +74,12 @@ def resume(
 ) -> None:
     """Lift every hold. Each customer is checked again before any alert."""
     from churn_io.monitor.opening import open_store
-    from churn_io.store.rates import KEPT
 
     store = open_store(settings)
     control = store.control.read()
     if relearn:
-        store.rates.forget_hours(range((control.time.clock - KEPT) // HOUR, control.time.clock // HOUR))
-    resumed_at = max(control.time.clock, control.time.activity) if control.hold else control.holds.resumed_at
-    store.control.set(paused=False, tripped=False, outage_until=NEVER, resumed_at=resumed_at)
+        store.rates.forget_before(control.time.clock)
+    store.control.resume()
     show(f"Lifted the hold ({control.hold})." if control.hold else "Alerts were not held.")
 
 

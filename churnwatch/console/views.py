@@ -19,7 +19,6 @@ from churn_io.monitor.live import LiveModel
 from churn_io.monitor.lookup import look_up
 from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store.control import HOLDS
 from churn_io.store.registry import Decision
 from churnwatch.score_table import as_text
 
@@ -67,7 +66,7 @@ class Views:
         context, census = self._live.context(control), self._store.customers.census(control.time.clock)
         threshold = context.policy.threshold if context.model else None
         clock = format_iso(control.time.clock) if control.time.clock else None
-        return Overview(census.customers, census.at_risk, clock, threshold, HOLDS.get(control.hold or ""))
+        return Overview(census.customers, census.at_risk, clock, threshold, control.why_held)
 
     def page(self, filters: Filters, number: int) -> Page:
         context = self._live.context()

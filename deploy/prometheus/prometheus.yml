@@ -10,3 +10,5 @@ scrape_configs:
     dns_sd_configs: [{ names: [worker], type: A, port: 9464 }]
   - job_name: churnwatch-trainer
     dns_sd_configs: [{ names: [trainer], type: A, port: 9465 }]
+  - job_name: churnwatch-deliver
+    dns_sd_configs: [{ names: [deliver], type: A, port: 9467 }]

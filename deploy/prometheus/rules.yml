@@ -2,7 +2,7 @@ groups:
   - name: churnwatch
     rules:
       - alert: ChurnwatchWorkersDown
-        expr: absent(up{job="churnwatch-worker"} == 1)
+        expr: absent(churnwatch_state_lost)  # only workers have it, whatever their job is called
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -17,17 +17,24 @@ groups:
           runbook: docs/runbook.md#statelost
       - alert: ChurnwatchOrdersOutage
         expr: max(churnwatch_alerts_held{reason="outage"}) == 1
-        for: 1m
+        for: 30m  # a nightly batch may be part-way through
         labels: { severity: critical }
         annotations:
           summary: Orders are far below their usual rate, and alerts are held.
           runbook: docs/runbook.md#ordersoutage
+      - alert: ChurnwatchFeedGap
+        expr: max(churnwatch_alerts_held{reason="gap"}) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Kafka lost orders before they were read, and alerts are held.
+          runbook: docs/runbook.md#feedgap
       - alert: ChurnwatchFeedStale
-        expr: min(churnwatch_feed_age_seconds) > 86400
+        expr: min(churnwatch_orders_overdue) > 16 or min(churnwatch_feed_age_seconds) > 21 * 86400
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: No order has moved the clock for a day.
+          summary: No order has moved the clock for far longer than is usual.
           runbook: docs/runbook.md#feedstale
       - alert: ChurnwatchBreakerTripped
         expr: max(churnwatch_alerts_held{reason="breaker"}) == 1
@@ -106,3 +113,17 @@ groups:
         annotations:
           summary: A refresh of the model has failed.
           runbook: docs/runbook.md#refreshfailing
+      - alert: ChurnwatchDeliveryStopped
+        expr: max(churnwatch_delivery_stopped) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A destination has answered 410 Gone, and gets no more alerts.
+          runbook: docs/runbook.md#deliverystopped
+      - alert: ChurnwatchAlertsParked
+        expr: sum(churnwatch_delivery_alerts{state="parked"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A destination has refused some alerts for three days.
+          runbook: docs/runbook.md#alertsparked

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field, replace
 
 from churn_core.errors import UserError
-from churn_core.times import DAY, NEVER
+from churn_core.times import DAY, FOREVER, NEVER
 from churn_io.kafka import Offsets, Topics
 from churn_io.settings import Settings
 from churn_io.store import Store
@@ -35,7 +35,7 @@ class _Mark:
 class Clock:
     def __init__(self, store: Store, topics: Topics, settings: Settings) -> None:
         self._store, self._topics, self._source = store, topics, settings.source_topics
-        self._outages, self._breaker = OutageWatch(store, settings.outage_grace), Breaker(store)
+        self.outages, self._breaker = OutageWatch(store, settings.outage_grace), Breaker(store)
         self._mark: _Mark | None = None
         self._noted = _Mark()
         self._reached_at: float | None = None
@@ -115,12 +115,20 @@ class Clock:
             return control
         now = control.time
         clock = max(mark.feed + 1, now.clock)
-        # The hold is set in the same step as the clock, so no worker sees the one without the other.
-        wanted = {"clock": clock, "outage_until": self._outages.hold_until(control, clock, mark.activity)}
+        holds: dict[str, int | str] = {}
+        if outage := self.outages.judge(control, clock, mark.activity, sum(self.applied.offsets.values())):
+            holds |= outage._asdict()
+        if control.holds.gap_until == FOREVER:
+            cards = self._store.registry.cards()
+            holds["gap_until"] = clock + (cards[control.model.live].horizon if control.model.live else DAY)
+        numbers = {"clock": clock}
         if control.model.live and not now.caught_up:
-            wanted |= {"caught_up": 1, "since": clock if clock - now.since > LONGEST_HANDOVER else NEVER}
+            numbers |= {"caught_up": 1, "since": clock if clock - now.since > LONGEST_HANDOVER else NEVER}
         fields = control.fields()
-        if not any(value > fields[name] for name, value in wanted.items()):
-            return control
-        self._store.control.raise_to(**wanted)
-        return self._store.control.read()
+        holds = {name: value for name, value in holds.items() if value != fields[name]}
+        # Holds go first, so that no worker sees the new clock without them.
+        if holds:
+            self._store.control.set(**holds)
+        if rising := any(value > fields[name] for name, value in numbers.items()):
+            self._store.control.raise_to(**numbers)
+        return self._store.control.read() if holds or rising else control

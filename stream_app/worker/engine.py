@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +22,7 @@ from churn_io.clock import wall_clock
 from churn_io.monitor.live import LiveModel, applying
 from churn_io.monitor.records import Records
 from churn_io.monitor.transaction import Receipt
+from churn_io.probes import hung_since
 from churn_io.process import with_retries
 from churn_io.settings import Settings
 from churn_io.sources.topics import Rejected, TopicReader
@@ -44,10 +46,21 @@ class Engine:
         self._feed_time, self._feed = FeedTime(), NEVER
         self._activity_time, self._active_hour = FeedTime(), 0
         self._named: set[int] = set()
-        self.batches = 0
+        self._busy_since: float | None = None
+        self._orders_topic, self.batches = settings.orders_topic, 0
 
     def on_thread(self, job: Callable[..., T], *arguments: Any) -> Awaitable[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, job, *arguments)
+        def timed() -> T:
+            self._busy_since = time.monotonic()
+            try:
+                return job(*arguments)
+            finally:
+                self._busy_since = None
+
+        return asyncio.get_running_loop().run_in_executor(self._thread, timed)
+
+    def hung(self) -> str | None:
+        return hung_since(self._busy_since, "the engine")
 
     async def run(self, job: Callable[..., T], *arguments: Any) -> T:
         """Run a job on the engine's thread, waiting out any outage of Redis, or loss in it."""
@@ -74,13 +87,15 @@ class Engine:
     def decode(self, records: Mapping[Any, Sequence[Any]]) -> tuple[EventLog, list[Rejected]]:
         return self._reader.read(records, wall_clock())
 
-    def apply(self, events: EventLog, spans: dict[Partition, tuple[int, int]]) -> Receipt:
+    def apply(self, events: EventLog, rejected: list[Rejected], spans: dict[Partition, tuple[int, int]]) -> Receipt:
         """Load the customers, advance them, commit them, and record the offsets."""
         self._remember_names(events)
         context = self.context()
         rows = feed_rows(events, orders_only=self._live.orders_move_the_clock(context))
         feed = self._feed_time.after(max(self._feed, self._clock.applied.feed), rows, wall_clock())
         self._note_pace(events, rows, feed)
+        if places := [f"{p.partition}:{record.offset}" for p, record, _ in rejected if p.topic == self._orders_topic]:
+            self._store.rates.add_unreadable(places, feed)
         receipt = self._live.transact(events.customers, applying(events), context, Consumed(spans, feed))
         self._feed, self.batches = feed, self.batches + bool(len(events))
         return self._count(receipt)

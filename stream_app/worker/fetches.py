@@ -5,7 +5,6 @@ It relies on private names of Faust and aiokafka, which are pinned for that reas
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,8 +23,6 @@ from faust.types import TP, ConsumerMessage
 from churn_io import kafka
 from churn_io.process import with_retries
 from churn_io.settings import Settings
-
-log = logging.getLogger(__name__)
 
 MOST_RECORDS = 20_000
 """In a backlog, a larger batch loads each busy customer less often, but takes more memory."""
@@ -156,11 +153,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
         starts = await consumer.beginning_offsets([TopicPartition(*partition) for partition in offsets])
         self._log_starts.update(starts)
         for partition, start in starts.items():
-            if 0 < offsets[partition] < start:
-                log.error(
-                    "Offsets %d to %d of %s[%d] left Kafka before they reached Redis. If the trainer "
-                    "archived them, run `churnwatch rebuild`.", offsets[partition], start - 1, *partition,
-                )  # fmt: skip
             self._records.pop(partition, None)
             self._spans.pop(partition, None)
             if partition in consumer.assignment():

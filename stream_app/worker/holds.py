@@ -1,14 +1,24 @@
 """The two guards that hold alerts back by themselves: the outage watch and the breaker."""
 
 import logging
+import math
+from typing import Any, NamedTuple
 
-from churn_core.times import DAY, FOREVER, HOUR, NEVER, format_iso
+import numpy as np
+
+from churn_core.arrays import Ints
+from churn_core.times import DAY, FOREVER, HOUR, NEVER, format_date
+from churn_io.clock import wall_clock
 from churn_io.store import Store
 from churn_io.store.control import Control
 from churn_io.store.rates import KEPT
-from stream_app.worker.outage import USUAL_WEEKS, WEEK_HOURS, gap_end, usual_week
+from stream_app.worker.outage import USUAL_WEEKS, WEEK_HOURS, gap_end, latest_gap, usual_week
 
 log = logging.getLogger(__name__)
+
+NIGHTLY_LATENESS = 30 * HOUR
+"""How late a nightly batch may run. Orders are allowed this until their own lateness is known."""
+LATENESS_DAYS, FEWEST_LATENESS_DAYS = 14, 3
 
 WAVE_FACTOR = 5
 SMALLEST_WAVE = 200
@@ -18,33 +28,85 @@ FIRST_DAYS_SHARE = 0.1
 """Until the usual number of alerts is known, a wave is this share of all customers in a day."""
 
 
+class Outage(NamedTuple):
+    """Fields of `Holds`."""
+
+    outage_until: int = NEVER
+    outage_note: str = ""
+    doubt_from: int = NEVER
+    doubt_until: int = NEVER
+
+
+def judge_feed(
+    orders: Ints, unreadable: Ints, first_hour: int, end_hour: int, clock: int, grace: int, resumed_at: int
+) -> Outage:
+    """The counts are hourly. Hours before `end_hour` should be complete: it is past the clock if orders are overdue."""
+    hours, trusted = end_hour - first_hour, resumed_at // HOUR + 1 - first_hour
+    now = clock // HOUR - first_hour
+    usual_start = now - 24 - USUAL_WEEKS * WEEK_HOURS
+    usual, first = (
+        usual_week(orders[usual_start : now - 24], first_hour + usual_start),
+        max(hours - WEEK_HOURS, trusted),
+    )
+    end = gap_end(orders[first:hours], first_hour + first, usual)
+    until = min(end * HOUR, clock) + grace if end else NEVER
+
+    # Days end with the clock's hour, so that a batch that has only partly arrived is judged at once.
+    last = now + (clock % HOUR > HOUR // 2)
+    start = last - (last - int(np.argmax(orders > 0)) - 1) // 24 * 24
+    days, refused = (each[start:last].reshape(-1, 24).sum(1) for each in (orders, unreadable))
+    gap = latest_gap(days.tolist(), refused.tolist())
+    if gap is None or start + 24 * gap.end_day <= trusted:
+        return Outage(until)
+    began, ended = ((first_hour + max(start + 24 * day, trusted)) * HOUR for day in (gap.first_day, gap.end_day))
+    note = f": {gap.missing_share:.0%} are missing since {format_date(began)}"
+    if (
+        (letters := refused[gap.first_day :].sum())
+        >= gap.missing_share * days[gap.first_day : gap.end_day].sum() / 4
+        > 0
+    ):
+        note += f", and {letters:,} became dead letters (see `churnwatch dead-letters`)"
+    return Outage(max(until, min(ended, clock) + grace), note, began, ended)
+
+
 class OutageWatch:
     def __init__(self, store: Store, grace: int) -> None:
         self._store, self._grace = store, grace
-        self._judged = (0, 0)
+        self._judged: tuple[Any, ...] = ()
+        self._usual, self._noted, self._tidied_on = np.zeros(WEEK_HOURS), (0, 0), 0
 
-    def hold_until(self, control: Control, clock: int, activity: int) -> int:
-        """The stream time until which to hold, once the clock takes this value.
+    def judge(self, control: Control, clock: int, activity: int, offsets_read: int) -> Outage | None:
+        """What the holds should be once the clock takes this value. None if nothing new can have changed them."""
+        holds, rates = control.holds, self._store.rates
+        if clock > control.time.clock != NEVER and self._noted < (
+            late := (clock // DAY, (activity - control.time.clock) // HOUR)
+        ):
+            rates.note_lateness(clock // DAY, max(activity - control.time.clock, 0))
+            self._noted = late
+        # While orders are missing, any that arrive may be the missing ones.
+        occasion = clock // (HOUR // 2), activity // HOUR, holds.resumed_at, offsets_read * (clock < holds.outage_until)
+        if occasion == self._judged:
+            return None
+        if clock // DAY > self._tidied_on:
+            rates.forget_before(clock - KEPT)
+            self._tidied_on = clock // DAY
+        # Interactions show how late it is while no order does. One late day teaches nothing.
+        lateness = rates.lateness(clock // DAY - LATENESS_DAYS)
+        allowed = math.ceil(1.15 * lateness[1]) if len(lateness) >= FEWEST_LATENESS_DAYS else NIGHTLY_LATENESS
+        first, end = (clock - KEPT) // HOUR, max(clock, min(activity - allowed, clock + KEPT)) // HOUR
+        orders, unreadable = rates.hourly("orders", first, end + 1), rates.hourly("unreadable", first, end + 1)
+        start = clock // HOUR - USUAL_WEEKS * WEEK_HOURS
+        self._usual = usual_week(orders[start - first : clock // HOUR - first], start)
+        self._judged = occasion
+        outage = judge_feed(orders, unreadable, first, end, clock, self._grace, holds.resumed_at)
+        if outage.outage_until > clock and not control.holding["outage"]:
+            log.warning("Alerts are held: orders are far below their usual rate%s", outage.outage_note)
+        return outage
 
-        Interactions show how late it is while no order does. The hold never shortens: that orders are
-        filling the gap does not mean that all of them are in.
-        """
-        hour = max(clock, activity) // HOUR
-        if control.time.clock == NEVER or self._judged == (clock // HOUR, hour):
-            return NEVER
-        rates = self._store.rates
-        usual_end = control.time.clock // HOUR - 24
-        usual_start = usual_end - USUAL_WEEKS * WEEK_HOURS
-        usual = usual_week(rates.orders(usual_start, usual_end), usual_start)
-        first = max(hour - WEEK_HOURS, control.holds.resumed_at // HOUR + 1)
-        end = gap_end(rates.orders(first, hour), first, usual) if first < hour else None
-        oldest = (control.time.clock - KEPT) // HOUR
-        rates.forget_hours(range(oldest, min((clock - KEPT) // HOUR, oldest + 2 * KEPT // HOUR)))
-        self._judged = (clock // HOUR, hour)
-        until = min(end * HOUR, clock) + self._grace if end else NEVER
-        if until > clock and control.holds.outage_until <= control.time.clock:
-            log.warning("The orders feed is far below its usual rate. Alerts are held until %s", format_iso(until))
-        return until
+    def overdue(self, feed: int) -> float:
+        """How many orders would usually have come since the feed time, leaving out what a nightly batch holds back."""
+        weeks, hours = divmod(max((wall_clock() - NIGHTLY_LATENESS - feed) // HOUR, 0), WEEK_HOURS)
+        return float(weeks * self._usual.sum() + np.roll(self._usual, -(feed // HOUR + 1))[:hours].sum())
 
 
 class Breaker:

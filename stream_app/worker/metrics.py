@@ -38,6 +38,7 @@ class Metrics(Instruments):
         self.model = gauge("model_info", "The live model.", "version")
         self.latency = histogram("event_latency_seconds", "From produce to commit, for each fetch's oldest messages.")
         self.feed_age = gauge("feed_age_seconds", "The wall clock, less the feed time.")
+        self.overdue = gauge("orders_overdue", "Orders usual between the feed time and 30 hours ago.")
         self.held = gauge("alerts_held", "1 while this holds alerts back.", "reason")
         self.state_lost = gauge("state_lost", "1 while Redis is emptied, being rebuilt, or set to evict.")
         self.timers_due = gauge("timers_due", "Customers waiting for a check; 0 while alerts are held.")
@@ -88,6 +89,7 @@ class Metrics(Instruments):
         self.lag.set(clock.lag)
         self.state_lost.set(bool(clock.fault))
         self.feed_age.set(time.time() - clock.applied.feed / SECOND if clock.applied.feed else np.nan)
+        self.overdue.set(clock.outages.overdue(clock.applied.feed))
         for reason, holding in control.holding.items():
             self.held.labels(reason).set(holding)
         self.clock.set(control.time.clock / SECOND)

@@ -12,7 +12,7 @@ from churn_io import kafka
 from churn_io.monitor.live import LiveModel
 from churn_io.monitor.opening import open_store
 from churn_io.monitor.transaction import Receipt
-from churn_io.probes import serving_probes
+from churn_io.probes import hung_since, serving_probes
 from churn_io.process import run_until_stopped, tune_memory_for_batches, with_retries
 from churn_io.settings import Settings
 from churn_io.store import Store
@@ -21,6 +21,7 @@ from stream_app.worker import dead_letters
 from stream_app.worker.clock import Clock
 from stream_app.worker.engine import FAULT_WAIT_SECONDS, Engine
 from stream_app.worker.fetches import Fetch, FetchingApp, WholeFetch
+from stream_app.worker.gaps import GapWatch
 from stream_app.worker.healing import Healer
 from stream_app.worker.metrics import Metrics
 from stream_app.worker.publisher import Publisher
@@ -50,10 +51,12 @@ class Worker:
         live, self._clock = LiveModel(store, settings), Clock(store, topics, settings)
         self._engine = Engine(live, self._clock, settings)
         self._scheduler = Scheduler(store, self._clock, self._engine)
+        self._gaps = GapWatch(store, self._clock, self._engine, topics, settings)
         self._healer = Healer(live, self._engine, topics, settings)
         self._news, self._ticked = asyncio.Event(), asyncio.Event()
         self._failure: asyncio.Future[None] = asyncio.Future()
         self._applied_at = -PROGRESS_SECONDS
+        self._loop_seen_at: float | None = None
         self._app = FetchingApp(settings)
         self._app.agent(self._app.topic(*settings.source_topics, schema=WholeFetch()), name="score")(self._agent)
 
@@ -74,11 +77,13 @@ class Worker:
         events, rejected = await self._engine.run(self._engine.decode, fetch.records)
         if rejected:
             await self._rejects.send(rejected)
+        await with_retries(partial(self._gaps.look_for_new_topic, fetch))
         try:
             # 2. Load the customers, advance them, and commit their records, timers and alerts, and then the offsets.
-            receipt = await self._engine.run(self._engine.apply, events, fetch.spans)
+            receipt = await self._engine.run(self._engine.apply, events, rejected, fetch.spans)
         except OffsetGap:
             applied = await self._engine.run(self._store.offsets.read)
+            await with_retries(partial(self._gaps.look_for_expired_events, applied.offsets))
             log.warning("Redis has applied less than this worker has read; reading the difference again")
             self.metrics.rewinds.inc()
             fetch.rewind({partition: applied.offsets.get(partition, 0) for partition in fetch.spans})
@@ -147,10 +152,15 @@ class Worker:
     async def _run_faust(self) -> None:
         await self._app.start()
         while not (self._app.crashed or self._failure.done()):
+            self._loop_seen_at = time.monotonic()
             await asyncio.wait([self._failure], timeout=1.0)
         if self._failure.done():
             await self._failure
         raise RuntimeError("Faust has crashed") from self._app.crash_reason
+
+    def hung(self) -> str | None:
+        """An outage of Redis or Kafka is not a hang: every attempt ends, and a restart would cure nothing."""
+        return self._engine.hung() or hung_since(self._loop_seen_at, "the event loop")
 
     def blocked_reason(self) -> str | None:
         if self._clock.fault:
@@ -204,6 +214,8 @@ async def serve(settings: Settings) -> None:
             Publisher(store.outbox, alerts, settings),
             dead_letters.DeadLetters(rejects, settings),
         )
-        stack.enter_context(serving_probes(settings, DEFAULT_PORT, worker.metrics.registry, worker.blocked_reason))
+        stack.enter_context(
+            serving_probes(settings, DEFAULT_PORT, worker.metrics.registry, worker.blocked_reason, worker.hung)
+        )
         log.info("Reading %s and %s as group %s", *settings.source_topics, settings.group)
         await worker.run()

@@ -4,7 +4,7 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
-      - { series: 'up{job="churnwatch-worker"}', values: 1x4 0x20 }
+      - { series: 'churnwatch_state_lost{job="kubernetes-pods"}', values: 0x4 stale }
     alert_rule_test:
       - { alertname: ChurnwatchWorkersDown, eval_time: 6m }
       - alertname: ChurnwatchWorkersDown
@@ -24,24 +24,25 @@ tests:
             exp_annotations: { summary: "Redis is emptied or set to evict, and the workers stand still.", runbook: "docs/runbook.md#statelost" }
   - interval: 1m
     input_series:
-      - { series: 'churnwatch_alerts_held{reason="outage"}', values: 0x4 1x20 }
+      - { series: 'churnwatch_alerts_held{reason="outage"}', values: 0x4 1x40 }
     alert_rule_test:
-      - { alertname: ChurnwatchOrdersOutage, eval_time: 5m }
+      - { alertname: ChurnwatchOrdersOutage, eval_time: 34m }
       - alertname: ChurnwatchOrdersOutage
-        eval_time: 6m
+        eval_time: 35m
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: "Orders are far below their usual rate, and alerts are held.", runbook: "docs/runbook.md#ordersoutage" }
   - interval: 1m
     input_series:
-      - { series: 'churnwatch_feed_age_seconds', values: 86160+60x30 }
+      - { series: 'churnwatch_feed_age_seconds', values: 260000+60x30 }
+      - { series: 'churnwatch_orders_overdue', values: 12+1x30 }
     alert_rule_test:
       - { alertname: ChurnwatchFeedStale, eval_time: 9m }
       - alertname: ChurnwatchFeedStale
         eval_time: 10m
         exp_alerts:
           - exp_labels: { severity: warning }
-            exp_annotations: { summary: "No order has moved the clock for a day.", runbook: "docs/runbook.md#feedstale" }
+            exp_annotations: { summary: "No order has moved the clock for far longer than is usual.", runbook: "docs/runbook.md#feedstale" }
   - interval: 1m
     input_series:
       - { series: 'churnwatch_alerts_held{reason="breaker"}', values: 0x4 1x20 }
@@ -154,3 +155,33 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations: { summary: "A refresh of the model has failed.", runbook: "docs/runbook.md#refreshfailing" }
+  - interval: 1m
+    input_series:
+      - { series: 'churnwatch_alerts_held{reason="gap"}', values: 0x4 1x20 }
+    alert_rule_test:
+      - { alertname: ChurnwatchFeedGap, eval_time: 5m }
+      - alertname: ChurnwatchFeedGap
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "Kafka lost orders before they were read, and alerts are held.", runbook: "docs/runbook.md#feedgap" }
+  - interval: 1m
+    input_series:
+      - { series: 'churnwatch_delivery_stopped{sink="webhook"}', values: 0x4 1x20 }
+    alert_rule_test:
+      - { alertname: ChurnwatchDeliveryStopped, eval_time: 5m }
+      - alertname: ChurnwatchDeliveryStopped
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "A destination has answered 410 Gone, and gets no more alerts.", runbook: "docs/runbook.md#deliverystopped" }
+  - interval: 1m
+    input_series:
+      - { series: 'churnwatch_delivery_alerts{state="parked"}', values: 0x4 1x20 }
+    alert_rule_test:
+      - { alertname: ChurnwatchAlertsParked, eval_time: 9m }
+      - alertname: ChurnwatchAlertsParked
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "A destination has refused some alerts for three days.", runbook: "docs/runbook.md#alertsparked" }

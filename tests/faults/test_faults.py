@@ -1,18 +1,21 @@
-"""A seeded storm of faults on real processes. `make faults` runs a hundred; the suite runs each kind once."""
+"""A seeded storm of faults on real processes. `make faults` runs three hundred; the suite runs each kind once."""
 
 import os
 import random
 import signal
+import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
+import redis
 
 from churn_core.model.bundle import Bundle
 from churn_core.monitor.checks import ModelEvidence
-from churn_core.times import DAY
+from churn_core.times import DAY, parse_iso
 from churn_io.bundles import read_bundle, write_bundle
 from churn_io.clock import wall_clock
 from churn_io.monitor.live import LiveModel
@@ -22,11 +25,12 @@ from stream_app.worker.fetches import SESSION_SECONDS
 from tests.faults.cutting_proxy import CuttingProxy
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.events import day, event, log_of, shop, when
-from tests.harness.installation import Installation, wait_for
+from tests.harness.installation import Installation, time_of, wait_for
 from tests.harness.tools import require
 from trainer.history.archive import Archive
 
 KINDS = ["kill", "freeze", "scale", "restart_redis", "restart_broker", "cut", "swap"]
+KINDS += ["old_snapshot", "failover", "partial_feed", "unreadable"]
 FAULTS, SEED = int(os.environ.get("FAULTS", len(KINDS))), int(os.environ.get("SEED", 0))
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": "500", "min.cleanable.dirty.ratio": "0.01"}
@@ -37,18 +41,35 @@ class Storm(ExitStack):
         super().__init__()
         self.rng, self.folder, self.models, self.redis_port = random.Random(SEED), folder, models, free_port()
         self.broker = self.enter_context(Broker(folder))
+        self.new_redis_folder()
         self.start_redis()
         self.proxy = self.enter_context(CuttingProxy(self.redis_port, b"shopper"))
-        self.site = self.enter_context(Installation(self.broker, f"redis://127.0.0.1:{self.redis_port}", folder))
+        self.site = self.enter_context(Installation(self.broker, f"redis://127.0.0.1:{self.proxy.port}", folder))
         self.site.create_topics(orders=4, interactions=3, config=COMPACTED)
         self.site.publish(models[0])
         self.workers, self.batches = [], 0
 
-    def start_redis(self):
-        self.redis = self.enter_context(private_redis(self.folder, self.redis_port, "--appendonly", "yes"))
+    def new_redis_folder(self):
+        self.redis_folder = Path(tempfile.mkdtemp(dir=self.folder))
+
+    def start_redis(self, appendonly="yes"):
+        options = "--appendonly", appendonly, "--repl-diskless-sync-delay", "0"
+        self.redis = self.enter_context(private_redis(self.redis_folder, self.redis_port, *options))
+        self.client = redis.Redis(port=self.redis_port)
+
+    def save_snapshot(self):
+        self.client.save()
+        self.snapshot = (self.redis_folder / "dump.rdb").read_bytes()
+
+    def await_log(self):
+        def written():
+            state = self.client.info("persistence")
+            return not (state["aof_rewrite_in_progress"] or state["aof_rewrite_scheduled"])
+
+        wait_for(written, "Redis to write its log")
 
     def add_worker(self):
-        self.workers.append(self.site.start("worker", redis_url=f"redis://127.0.0.1:{self.proxy.port}"))
+        self.workers.append(self.site.start("worker"))
 
     def send(self, events, *, may_transact=True):
         """Each codec in turn, and every other batch in a transaction. Repeats give compaction something to remove."""
@@ -118,6 +139,53 @@ class Storm(ExitStack):
         self.models.reverse()
         self.site.publish(self.models[0])
 
+    def old_snapshot(self, events):
+        self.send(events)
+        self.site.settle(120)
+        self.redis.process.kill()
+        self.redis.process.wait()
+        self.new_redis_folder()
+        (self.redis_folder / "dump.rdb").write_bytes(self.snapshot)
+        self.start_redis(appendonly="no")
+        wait_for(self.site.redis_answers, "Redis to load the snapshot")
+        self.client.config_set("appendonly", "yes")
+        self.await_log()
+        self.keep_the_model()
+
+    def failover(self, events):
+        """The replica misses the last writes, and the old primary stays up as a replica, with its connections."""
+        old, old_client, old_port = self.redis, self.client, self.redis_port
+        self.redis_port = free_port()
+        self.new_redis_folder()
+        self.start_redis()
+        self.client.replicaof("127.0.0.1", old_port)
+        wait_for(lambda: self.client.info("replication")["master_link_status"] == "up", "the replica to catch up")
+        self.client.replicaof("NO", "ONE")
+        self.send(events[: len(events) // 2])
+        self.site.settle(120)
+        old_client.replicaof("127.0.0.1", self.redis_port)
+        self.proxy.target = self.redis_port
+        self.site.store.redis.client.connection_pool.disconnect()
+        self.send(events[len(events) // 2 :])
+        self.site.settle(120)
+        old.process.kill()
+        self.await_log()
+
+    def keep_the_model(self):
+        """A snapshot may be from before a swap."""
+        if self.site.store.control.read().model.live != read_bundle(self.models[0]).card.version:
+            self.site.publish(self.models[0])
+
+    def partial_feed(self, events, garbled=lambda event: []):
+        lost = [e for e in events if e["type"] == "order" and self.rng.random() < 0.5]
+        self.send([e for e in events if e not in lost] + [bad for e in lost for bad in garbled(e)])
+        self.site.settle(120)
+        self.send(lost)
+
+    def unreadable(self, events):
+        damage = [{"timestamp": "yesterday"}, {"customer_id": None}, {"amount": 10**400}, {"quantity": [[]]}]
+        self.partial_feed(events, lambda event: [event | self.rng.choice(damage)])
+
 
 @pytest.mark.timeout(240 + 40 * FAULTS)
 def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_path):
@@ -137,6 +205,8 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
         faults = (KINDS * FAULTS)[:FAULTS]
         storm.rng.shuffle(faults)
         for number, fault in enumerate(faults):
+            if number % 4 == 0:
+                storm.save_snapshot()
             getattr(storm, fault)([e for e in events if 0 <= when(e) - day(100 + 2 * number) < 2 * DAY])
             site.settle(120)
             storm.workers[0].child.require_running()
@@ -146,6 +216,16 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
         wait_for(lambda: set(Archive(site.settings).events().rows.tolist()) == everything, lambda: trainer.log)
         alerts = site.alerts()
         assert_alerts_are_whole(alerts, site)
+        raises = [alert for alert in alerts if alert["type"].endswith("raised")]
+        orders = defaultdict(list)
+        for order in (each for each in events if each["type"] == "order"):
+            orders[order["customer_id"]].append(when(order))
+        had_ordered = sum(
+            any(parse_iso(alert["data"]["last_order_at"]) < at < time_of(alert) for at in orders[alert["subject"]])
+            for alert in raises
+        )
+        print(f"{had_ordered} of {len(raises):,} raises were about customers who had ordered")
+        assert had_ordered < 0.05 * len(raises)
         copies = len(alerts) - len({alert["id"] for alert in alerts})
         print(f"{dict(Counter(faults))}: {len(events):,} events, {len(alerts):,} alerts of which {copies} were repeats")
         offsets = [(m.partition(), m.offset()) for m in site.messages(site.settings.orders_topic)]
@@ -155,7 +235,7 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
 def assert_alerts_are_whole(alerts, site):
     ids, by_customer = defaultdict(set), defaultdict(dict)
     for alert in alerts:
-        ids[alert["subject"], alert["data"]["sequence"]].add(alert["id"])
+        ids[alert["subject"], alert["data"]["sequence"]].add((alert["id"], alert["data"]["last_order_at"]))
         by_customer[alert["subject"]][alert["data"]["sequence"]] = alert
     assert len(ids) > 20
     assert {len(each) for each in ids.values()} == {1}

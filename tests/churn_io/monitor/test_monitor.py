@@ -13,6 +13,7 @@ from churn_core.monitor.checks import ModelEvidence
 from churn_core.monitor.replay import customers_at
 from churn_core.times import DAY, parse_iso
 from churn_io.monitor.live import applying
+from churn_io.monitor.lookup import look_up
 from churn_io.store.errors import OffsetGap, Outdated, StateLost
 from churn_io.store.offsets import Consumed
 from tests.harness.events import day, event, log_of, regular, shop, when
@@ -141,3 +142,22 @@ def test_an_emptied_redis_takes_no_more_events(monitor, settings):
     monitor.store.redis.client.delete(*monitor.store.redis.client.keys(f"{settings.group}:*"))
     with pytest.raises(StateLost, match="rebuild"):
         monitor.ingest([event("ann", 1)])
+
+
+def test_silence_while_orders_were_missing_must_be_made_up_unless_they_are_sent(monitor):
+    monitor.ingest(regular("ann", 100) + regular("bob", 109))
+    monitor.set(doubted=(day(101), day(109)))
+    for today in range(109, 117):
+        monitor.tick(today)
+    assert "ann" not in [alert.subject for alert in monitor.alerts]
+    monitor.set(doubted=(0, 0))
+    monitor.tick(116.6)
+    assert "ann" in [alert.subject for alert in monitor.alerts]
+
+
+def test_a_customer_is_told_why_there_was_no_alert(monitor):
+    monitor.ingest([*regular("calm", 119), *regular("raised", 100), *regular("gone", 50), event("once", 110)])
+    monitor.tick(120)
+    expected = {"calm": "below the threshold", "raised": "Alerted on", "gone": "lapsed on", "once": "first-time"}
+    for customer, words in expected.items():
+        assert words in look_up(monitor.store, monitor.context, customer).standing

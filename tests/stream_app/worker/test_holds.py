@@ -1,6 +1,10 @@
 """Outages, waves and `pause` hold alerts back, and each customer is checked again before any goes."""
 
+import re
+
 import pytest
+from confluent_kafka import OFFSET_END, TopicPartition
+from confluent_kafka.admin import NewTopic
 
 from churn_core.model.snapshot import Snapshot
 from tests.harness.events import day, event, log_of, regular, till
@@ -70,3 +74,49 @@ def test_pause_and_the_breaker_hold_alerts_until_resume(site, worker):
     assert "breaker" in site.run("resume").stdout
     site.settle()
     assert {alert["subject"] for alert in site.alerts()} == {"ann", *(f"wave{n}" for n in range(100, 800))}
+
+
+def test_a_nightly_batch_in_shuffled_parts_holds_alerts_only_until_it_is_all_in(site, model_dir):
+    def orders(today):
+        return [event(f"c{n}", today + n / 2000) for n in range(today % 5, 2000, 5)]
+
+    site.create_topics()
+    site.publish(model_dir)
+    site.send([order for today in range(70, 100) for order in orders(today)])
+    site.worker()
+    site.settle()
+    for today in range(100, 103):
+        site.send([event("browser", today + hour / 24, "search") for hour in range(27)])
+        site.settle()
+        assert site.status().held is None
+        site.send(orders(today)[::-2])
+        site.settle()
+        assert "% are missing since" in site.status().held
+        site.send(orders(today)[::2])
+        site.settle()
+        wait_for(lambda: site.status().held is None, site.status, 10)
+
+
+def test_orders_that_retention_removed_unread_hold_alerts_and_every_partition_is_named(site, worker):
+    worker.stop()
+    site.send(trade(100, 104)[0])
+    partitions = [TopicPartition(site.settings.orders_topic, number, OFFSET_END) for number in range(2)]
+    for deleted in site.broker.admin.delete_records(partitions).values():
+        deleted.result()
+    site.send(trade(104, 108)[0])
+    worker = site.worker()
+    site.settle()
+    assert re.match(r"gap: Retention removed .* of partition 0, and .* of partition 1", site.status().held)
+    assert (worker.metric("churnwatch_alerts_held", reason="gap"), site.alerts()) == (1, [])
+    assert site.store.control.read().holds.gap_until < day(129)
+
+
+def test_a_topic_that_is_made_again_holds_alerts_and_is_read_from_its_start(site, worker):
+    worker.stop()
+    topic, before = site.settings.orders_topic, site.status().customers
+    site.broker.admin.delete_topics([topic])[topic].result()
+    site.broker.admin.create_topics([NewTopic(topic, 2, 1)])[topic].result()
+    site.send([event(f"new{number}", 100 + number / 2000) for number in range(2000)], producer=site.new_producer())
+    site.worker()
+    wait_for(lambda: site.status().customers == before + 2000, site.status)
+    assert "was deleted and made again" in site.status().held

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from churn_core.times import DAY, HOUR, NEVER
+from stream_app.worker.holds import judge_feed
 from stream_app.worker.outage import WEEK_HOURS, gap_end, usual_week
 
 FIRST_HOUR = 473_000
@@ -34,3 +36,41 @@ def test_three_days_with_next_to_no_orders_are_an_outage_that_ends_where_they_do
     start = 4 * WEEK_HOURS + (96 - FIRST_HOUR) % WEEK_HOURS
     counts[start : start + 72] = counts[start : start + 72] * share_left
     assert judge(counts) == pytest.approx(FIRST_HOUR + start + 72, abs=16)
+
+
+def held(counts, unreadable=None):
+    """With the clock at the end of the last hour."""
+    last = FIRST_HOUR + len(counts) - 1
+    clock, unreadable = (last + 1) * HOUR - 1, 0 * counts if unreadable is None else unreadable
+    outage = judge_feed(counts, unreadable, FIRST_HOUR, last, clock, DAY, NEVER)
+    return outage if outage.outage_until > clock else None
+
+
+def thinned(counts, days, share):
+    lost = np.random.default_rng(1).binomial(counts, share) * (np.arange(len(counts)) >= len(counts) - 24 * days)
+    return counts - lost, lost
+
+
+@pytest.mark.parametrize("per_day", [1, 5, 50, 5000])
+def test_a_whole_feed_is_never_held_however_small_the_shop(per_day):
+    assert not any(held(orders(per_day, 13, seed)[: -1 - seed]) for seed in range(40))
+
+
+@pytest.mark.parametrize("days", [2, 14, 30])
+@pytest.mark.parametrize("share", [0.3, 0.5])
+def test_a_feed_that_lacks_part_of_its_orders_is_held_for_as_long_as_it_does(days, share):
+    outage = held(thinned(orders(500, 13, seed=0), days, share)[0])
+    assert float(outage.outage_note.split()[1].rstrip("%")) / 100 == pytest.approx(share, abs=0.06)
+    assert (outage.doubt_until - outage.doubt_from) / DAY == pytest.approx(days, abs=1)
+
+
+def test_a_fall_that_lasts_becomes_the_new_normal():
+    assert not held(thinned(orders(500, 13, seed=0), 55, 0.5)[0])
+
+
+def test_dead_letters_hold_a_shop_too_small_for_its_rate_to_tell_until_they_are_sent_again():
+    whole = orders(40, 13, seed=0)
+    counts, refused = thinned(whole, 5, 0.3)
+    assert not held(counts)
+    assert f"{refused.sum()} became dead letters" in held(counts, refused).outage_note
+    assert not held(whole, refused)
