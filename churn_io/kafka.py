@@ -13,15 +13,23 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.protocol.metadata import MetadataRequest
 
 from churn_core.errors import UserError
+from churn_io.access.errors import MissingRights
+from churn_io.access.tokens import tokens_for
 from churn_io.settings import Settings
 
 log = logging.getLogger(__name__)
 
-LARGEST_DEAD_LETTER = 16 * 2**20
+LARGEST_DEAD_LETTER = 8 * 2**20
+"""The most that Confluent Cloud and MSK Serverless let a topic take."""
 _METADATA_AGE_SECONDS = 1.0
 _ALL_METADATA_AGE_MS = 24 * 3600 * 1000
 _STALL_SECONDS = 30
 _CLOSING_SECONDS = 0.5
+_REFUSALS = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.ClusterAuthorizationFailedError,
+)
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
 Offsets = dict[tuple[str, int], int]
@@ -30,19 +38,24 @@ Offsets = dict[tuple[str, int], int]
 class KafkaUnreachable(UserError):
     def __init__(self, settings: Settings) -> None:
         # The client reports a refused login or certificate just as it does a broker that is down.
-        secured = connection(settings)["security_protocol"] != "PLAINTEXT"
+        options = connection(settings)
+        secured = options["security_protocol"] != "PLAINTEXT"
         advice = (
             "Check that it is up, the KAFKA_ login, and the certificate."
             if secured
             else "Start it, or set CHURNWATCH_KAFKA_BROKERS."
         )
+        if tokens := options.get("sasl_oauth_token_provider"):
+            advice = tokens.trouble or advice
         super().__init__(f"Cannot reach Kafka at {settings.kafka_brokers}. {advice}")
 
 
 def connection(settings: Settings) -> dict[str, Any]:
     brokers = [broker.strip() for broker in settings.kafka_brokers.split(",")]
     options: dict[str, Any] = {"bootstrap_servers": brokers, "client_id": settings.group, "request_timeout_ms": 20_000}
-    implied = any((settings.kafka_username, settings.kafka_ca_file, settings.kafka_cert_file))
+    implied = any(
+        (settings.kafka_username, settings.kafka_aws_region, settings.kafka_ca_file, settings.kafka_cert_file)
+    )
     if tls := implied if settings.kafka_tls is None else settings.kafka_tls:
         try:
             options["ssl_context"] = context = ssl.create_default_context(cafile=settings.kafka_ca_file)
@@ -50,13 +63,15 @@ def connection(settings: Settings) -> dict[str, Any]:
                 context.load_cert_chain(settings.kafka_cert_file)
         except ssl.SSLError as error:
             raise UserError(f"KAFKA_CA_FILE or KAFKA_CERT_FILE is not usable PEM: {error.reason}.") from None
-    if settings.kafka_password:
+    if settings.kafka_token_url or settings.kafka_aws_region:
+        options["sasl_mechanism"], options["sasl_oauth_token_provider"] = "OAUTHBEARER", tokens_for(settings)
+    elif settings.kafka_password:
         options["sasl_mechanism"], options["sasl_plain_username"] = (
             settings.kafka_sasl_mechanism,
             settings.kafka_username,
         )
         options["sasl_plain_password"] = settings.kafka_password.get_secret_value()
-    return options | {"security_protocol": "SASL_" * bool(settings.kafka_password) + ("SSL" if tls else "PLAINTEXT")}
+    return options | {"security_protocol": "SASL_" * ("sasl_mechanism" in options) + ("SSL" if tls else "PLAINTEXT")}
 
 
 async def unread(consumer: AIOKafkaConsumer, ends: Offsets) -> bool:
@@ -98,6 +113,41 @@ def new_producer(settings: Settings, **options: Any) -> AIOKafkaProducer:
     return AIOKafkaProducer(**connection(settings), **{**defaults, **options})
 
 
+def new_admin(settings: Settings) -> AIOKafkaAdminClient:
+    return AIOKafkaAdminClient(**connection(settings), metadata_max_age_ms=_ALL_METADATA_AGE_MS)
+
+
+def new_topic(name: str, settings: Settings) -> NewTopic:
+    configs = {
+        settings.dead_letter_topic: {"max.message.bytes": str(LARGEST_DEAD_LETTER)},
+        settings.scores_topic: {"cleanup.policy": "compact"},
+    }.get(name, {})
+    topic = NewTopic(name, settings.partitions, 1, topic_configs=configs)
+    # This asks for the broker's default, but the constructor refuses it.
+    topic.replication_factor = -1
+    return topic
+
+
+def missing_to_create(topic_errors: Iterable[tuple[Any, ...]]) -> list[str]:
+    refused = (name for name, code, *_ in topic_errors if errors.for_code(code) in _REFUSALS)
+    return [f"Create on topic {name} (or create it yourself)" for name in refused]
+
+
+def is_refusal(error: BaseException | None) -> bool:
+    """Whether a missing right is behind an error."""
+    return error is not None and (isinstance(error, _REFUSALS) or is_refusal(error.__cause__))
+
+
+def _rights_refused(error: Exception, client: object) -> list[str]:
+    """The broker names only the topic or the group. The kind of client tells what was tried."""
+    if isinstance(error, errors.ClusterAuthorizationFailedError):
+        return ["Write on the topics that this sends to (and before Kafka 2.8, IdempotentWrite on the cluster)"]
+    named = error.args[0] if error.args else getattr(client, "_group_id", "")
+    operation = "Write" if isinstance(client, AIOKafkaProducer) else "Read"
+    resource = "group" if isinstance(error, errors.GroupAuthorizationFailedError) else "topic"
+    return [f"{operation} on {resource} {name}" for name in (sorted(named) if isinstance(named, set) else [named])]
+
+
 @asynccontextmanager
 async def started(client: Client, settings: Settings) -> AsyncIterator[Client]:
     try:
@@ -106,6 +156,8 @@ async def started(client: Client, settings: Settings) -> AsyncIterator[Client]:
         except errors.KafkaConnectionError:
             raise KafkaUnreachable(settings) from None
         yield client
+    except _REFUSALS as error:
+        raise MissingRights("Kafka", _rights_refused(error, client)) from error
     finally:
         # With the broker down, a producer would wait for ever to flush.
         with suppress(TimeoutError):
@@ -124,18 +176,19 @@ class Topics:
     @asynccontextmanager
     async def open(settings: Settings) -> AsyncIterator["Topics"]:
         async with (
-            started(
-                AIOKafkaAdminClient(**connection(settings), metadata_max_age_ms=_ALL_METADATA_AGE_MS), settings
-            ) as admin,
+            started(new_admin(settings), settings) as admin,
             started(new_consumer(settings, isolation_level="read_uncommitted"), settings) as reader,
         ):
             yield Topics(settings, admin, reader)
 
     async def create_missing(self, names: Collection[str]) -> None:
-        wanted = [self._new_topic(name) for name, count in (await self._describe(names)).items() if not count]
+        wanted = [new_topic(name, self._settings) for name, count in (await self._describe(names)).items() if not count]
         if not wanted:
             return
-        for name, code, *detail in (await self._admin.create_topics(wanted)).topic_errors:
+        outcomes = (await self._admin.create_topics(wanted)).topic_errors
+        if missing := missing_to_create(outcomes):
+            raise MissingRights("Kafka", missing)
+        for name, code, *detail in outcomes:
             if code == 0:
                 log.info("Created topic %s", name)
             elif code != errors.TopicAlreadyExistsError.errno:
@@ -155,7 +208,10 @@ class Topics:
     async def _describe(self, names: Collection[str]) -> dict[str, int]:
         # The client's own `describe_topics` would let the broker create them, with the broker's defaults.
         reply = await self._admin._send_request(MetadataRequest(list(names), allow_auto_topic_creation=False))
-        return {topic["topic"]: len(topic["partitions"]) for topic in reply.to_object()["topics"]}
+        topics = reply.to_object()["topics"]
+        if hidden := [topic["topic"] for topic in topics if errors.for_code(topic["error_code"]) in _REFUSALS]:
+            raise MissingRights("Kafka", [f"Describe on topic {name}" for name in sorted(hidden)])
+        return {topic["topic"]: len(topic["partitions"]) for topic in topics}
 
     async def ends(self, names: Collection[str]) -> Offsets:
         partitions = await self.partitions(names)
@@ -168,15 +224,8 @@ class Topics:
     async def committed(self, group: str, names: Collection[str]) -> Offsets:
         partitions = await self.partitions(names)
         async with started(new_consumer(self._settings, group_id=group), self._settings) as member:
-            offsets = {partition: await member.committed(partition) for partition in partitions}
+            try:
+                offsets = {partition: await member.committed(partition) for partition in partitions}
+            except errors.GroupAuthorizationFailedError:
+                raise MissingRights("Kafka", [f"Describe on group {group}"]) from None
         return {partition: offset for partition, offset in offsets.items() if offset}
-
-    def _new_topic(self, name: str) -> NewTopic:
-        configs = {
-            self._settings.dead_letter_topic: {"max.message.bytes": str(LARGEST_DEAD_LETTER)},
-            self._settings.scores_topic: {"cleanup.policy": "compact"},
-        }.get(name, {})
-        topic = NewTopic(name, self._settings.partitions, 1, topic_configs=configs)
-        # This asks for the broker's default, but the constructor refuses it.
-        topic.replication_factor = -1
-        return topic

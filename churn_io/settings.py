@@ -72,7 +72,13 @@ class Settings(BaseSettings):
     kafka_brokers: str = Field("127.0.0.1:9092", description="Kafka's host:port, or several with commas.")
     kafka_username: str | None = None
     kafka_password: SecretStr | None = None
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
+    kafka_token_url: str | None = None
+    """Turns OAUTHBEARER on, with the username and password as the client's id and secret."""
+    kafka_token_scope: str | None = None
+    kafka_sasl_extensions: dict[str, str] = {}
+    kafka_aws_region: str | None = None
+    """Turns OAUTHBEARER on, with tokens signed for Amazon MSK."""
     kafka_tls: bool | None = None
     """By default on wherever there is a login or a certificate, so that no password travels bare."""
     kafka_ca_file: FilePath | None = None
@@ -114,6 +120,9 @@ class Settings(BaseSettings):
 
     webhook_url: SecretStr | None = None
     webhook_secret: SecretStr | None = None
+    webhook_content_type: Literal["application/json", "application/cloudevents+json"] = Field(
+        "application/json", description="application/json, or application/cloudevents+json."
+    )
     slack_url: SecretStr | None = None
     digest_every: Duration = Field(HOUR, description="The least time between Slack digests. Default: 1h.")
     daily_budget: int | None = Field(None, ge=1, description="The most raises to deliver in a day.")
@@ -132,6 +141,11 @@ class Settings(BaseSettings):
         return self.alerts_topic, self.holdout_topic
 
     @property
+    def erasures_topic(self) -> str:
+        """It is made when first needed, and no process fails for the lack of it."""
+        return f"{self.alerts_topic}-erasures"
+
+    @property
     def topics(self) -> list[str]:
         return [getattr(self, name) for name in type(self).model_fields if name.endswith("_topic")]
 
@@ -141,6 +155,14 @@ class Settings(BaseSettings):
             raise ValueError("each topic needs a name of its own")
         if bool(self.kafka_username) != bool(self.kafka_password):
             raise ValueError("KAFKA_USERNAME and KAFKA_PASSWORD go together")
+        if self.kafka_sasl_mechanism == "OAUTHBEARER" and not (self.kafka_token_url or self.kafka_aws_region):
+            raise ValueError("OAUTHBEARER needs KAFKA_TOKEN_URL, or KAFKA_AWS_REGION for Amazon MSK")
+        if self.kafka_aws_region and (self.kafka_token_url or self.kafka_username):
+            raise ValueError("KAFKA_AWS_REGION logs in by itself, with no KAFKA_USERNAME or KAFKA_TOKEN_URL")
+        if self.kafka_token_url and not self.kafka_username:
+            raise ValueError("KAFKA_TOKEN_URL needs the client's id and secret, as KAFKA_USERNAME and KAFKA_PASSWORD")
+        if self.kafka_token_url and self.kafka_tls is not False and not self.kafka_token_url.startswith("https://"):
+            raise ValueError("KAFKA_TOKEN_URL must begin with https://, unless KAFKA_TLS is false")
         if wrong := [
             key for key in self.mapping if key not in Message.__struct_fields__ and not key.startswith("type:")
         ]:
@@ -170,7 +192,9 @@ def load_settings(**flags: Any) -> Settings:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{FILE} is not valid TOML: {error}") from None
     except SettingsError:
-        raise UserError("CHURNWATCH_MAPPING and CHURNWATCH_COLUMN must be JSON: an object, and a list.") from None
+        raise UserError(
+            "CHURNWATCH_MAPPING and CHURNWATCH_KAFKA_SASL_EXTENSIONS must be JSON objects, and CHURNWATCH_COLUMN a list."
+        ) from None
     except ValidationError as error:
         problem = error.errors()[0]
         name = ".".join(map(str, problem["loc"]))
