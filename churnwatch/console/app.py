@@ -94,9 +94,8 @@ def _add_pages(app: FastAPI, views: Views) -> None:
     @app.get("/customer", include_in_schema=False)
     def customer(customer_id: CustomerId) -> Response:
         detail, overview = views.customer(customer_id), views.overview()
-        charts = []
-        if detail.risk_history:
-            charts = [timeline_chart(detail, overview.threshold or 0), survival_chart(detail)]
+        charts = [timeline_chart(detail, overview.threshold or 0)] if detail.risk_history else []
+        charts += [survival_chart(detail)] if detail.survival else []
         return render("customer", overview=overview, detail=detail, charts=charts)
 
     @app.get("/model", include_in_schema=False)

@@ -27,7 +27,7 @@ from churnwatch.demo.streaming import Stream
 from churnwatch.sending import SendQueue
 from churnwatch.terminal import progress_bars, remark, show, show_table
 from trainer.evaluation.outcomes import measure_outcomes
-from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge, Raises
+from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge, Raises, least_warning
 from trainer.fitting.horizon import settle_horizon
 from trainer.history.archive import Archive
 from trainer.history.archiver import archive_now
@@ -143,5 +143,6 @@ def _show_scorecard(log: EventLog, alerts: Iterable[Alert], card: Card, split: i
     show(f"\nHow the alerts from {format_date(split)} to {format_date(until)} turned out:\n")
     show_table(["Policy", *SCORECARD_COLUMNS], [[name, *each.cells()] for name, each in cards.items()])
     show(f"\nPrecision: the share of alerts whose customer then {definition.say(definition.words.churned)}.")
+    show(f"In time: {least_warning(definition) / DAY:g} days or more before that.")
     if len(cards) > 1:
         show("The second row is the earliest rule on a customer's own gaps that is as precise.")
