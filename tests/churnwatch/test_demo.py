@@ -40,16 +40,18 @@ def demo(tmp_path):
     assert not [link for link in Path("/proc").glob("[0-9]*/cwd") if os.path.realpath(link).startswith(str(scratch))]
 
 
-def test_the_demo_warns_earlier_than_the_plain_rule_and_as_precisely(demo):
+def test_the_demo_alerts_on_lapses_and_warns_no_later_than_a_rule_as_precise(demo):
     output, _ = (process := demo()).communicate()
     assert process.returncode == 0
-    assert re.search(r"^-- Published .* no worse than the baseline or the live model.*\n.* RAISED ", output, re.M)
-    assert "from 2017-10-01 to 2017-12-18" in output
-    precision, silent_days, caught = re.search(r"^churnwatch +\d+ +(\S+) +(\S+) +(\d+)%", output, re.M).groups()
-    assert float(precision) >= 0.39
-    assert float(silent_days) <= 7
-    assert int(caught) >= 58
-    assert re.search(r"^No order for 14 days +\d+ +0\.36 +14\.0", output, re.M)
+    assert re.search(r"^-- Published .* no worse than the baseline.*\n.* RAISED ", output, re.M)
+    assert "from 2017-10-01 to 2017-12-02" in output
+    precision, warning = re.search(r"^churnwatch +\d+ +(\S+) +(\S+)", output, re.M).groups()
+    (rules_warning,) = re.search(r"^Silent for .* limit +\d+ +\S+ +(\S+)", output, re.M).groups()
+    assert float(precision) >= 0.45
+    assert float(warning) >= float(rules_warning)
+    silences = re.findall(r"No order for (\d+) days; usually every (\d+)", output)
+    assert len(silences) > 50
+    assert all(int(days) + 1 >= int(usual) for days, usual in silences)
 
 
 def test_a_long_file_streams_day_by_day_and_ctrl_c_leaves_nothing_behind(demo, tmp_path):
