@@ -2,33 +2,30 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+
+from churn_core.errors import UserError
 
 PARTIAL = ".partial"
 
 
-@contextmanager
-def appearing_whole(path: Path) -> Iterator[BinaryIO]:
-    """A file to write. It takes its name, durably, only if the block ends well."""
+def write_whole(path: Path, content: bytes) -> None:
+    """The file takes its name, durably, only once all of it is written."""
     draft = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
     try:
         with draft.open("wb") as file:
-            yield file
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
-        draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    with appearing_whole(path) as file:
-        file.write(content)
+        with suppress(OSError):
+            draft.unlink()

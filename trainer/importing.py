@@ -23,6 +23,7 @@ def import_history(log: EventLog, settings: Settings, progress: Progress, say: C
     store.control.create()
     if not store.control.read().time.caught_up:
         store.control.adopt_settings(settings.threshold, settings.holdout_share)
+    archive.check(thorough=True)
     archive.erase(tombstones_in(store))
     archive.add_events(log)
     # With the model first, each customer is checked in the commit that loads them.

@@ -21,10 +21,13 @@ from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.errors import StateLost
 from churn_io.store.registry import Decision
+from churn_io.tombstones import Tombstone
 from trainer.evaluation.outcomes import measure_outcomes
 from trainer.history.archive import Archive
 from trainer.history.archiver import Archiver
 from trainer.history.checkpoint import Checkpoints
+from trainer.history.parquet_store import DamagedFile
+from trainer.history.sharing import share_tombstones
 from trainer.refresh import Report, refresh
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,7 @@ class Metrics(Instruments):
         counter, gauge = self.counter, self.gauge
         self.archived = counter("archived_records_total", "Records read from the topics into the archive.")
         self.archived_at = gauge("archived_timestamp_seconds", "When the archive last reached the topics' ends.")
+        self.gaps = gauge("archive_gaps", "Losses from the archive that Kafka could not make good.")
         self.runs = counter("runs_total", "Refreshes, by how they ended.", "outcome")
         self.run_seconds = gauge("run_duration_seconds", "How long the last refresh took.")
         self.judged = gauge("judged_alerts", "Alerts old enough to judge.")
@@ -63,11 +67,12 @@ class Metrics(Instruments):
 
 class Trainer:
     def __init__(self, settings: Settings, store: Store, topics: kafka.Topics) -> None:
-        self._settings, self._store = settings, store
+        self._settings, self._store, self._topics = settings, store, topics
         self._archive, self._checkpoints = Archive(settings), Checkpoints(settings.data_dir)
         self._archiver = Archiver(self._archive, topics, settings)
         self._caught_up, self._stopping = asyncio.Event(), threading.Event()
         self._forgot_at, self._expired_on = -1, 0
+        self._shared: dict[str, Tombstone] | None = None
         self.metrics = Metrics()
 
     def blocked_reason(self) -> str | None:
@@ -75,7 +80,10 @@ class Trainer:
 
     async def once(self) -> Report:
         await self._archiver.catch_up()
-        return await asyncio.to_thread(self._refresh)
+        await self._share_tombstones()
+        report = await asyncio.to_thread(self._refresh)
+        await self._share_tombstones()
+        return report
 
     async def run(self) -> None:
         try:
@@ -88,6 +96,7 @@ class Trainer:
         while True:
             self.metrics.archived.inc(await with_retries(self._archiver.catch_up))
             self.metrics.archived_at.set_to_current_time()
+            self.metrics.gaps.set(len(self._archive.gaps.lines()))
             self._caught_up.set()
             await asyncio.sleep(self._settings.archive_every / SECOND)
 
@@ -97,7 +106,14 @@ class Trainer:
                 await with_retries(partial(asyncio.to_thread, self._checkpoint))
             except StateLost as error:
                 log.error("%s", error)
+            await with_retries(self._share_tombstones)
             await asyncio.sleep(self._settings.archive_every / SECOND)
+
+    async def _share_tombstones(self) -> None:
+        if (ours := self._archive.tombstones().entries) != self._shared:
+            await share_tombstones(self._archive, self._topics, self._settings)
+            # The topic may have brought some that Redis has lost.
+            self._shared, self._forgot_at = ours, -1
 
     def _checkpoint(self) -> None:
         self._checkpoints.update(self._store)
@@ -159,7 +175,10 @@ class Trainer:
         return report
 
     def _judge(self) -> None:
-        self.metrics.show(measure_outcomes(self._store, self._archive))
+        try:
+            self.metrics.show(measure_outcomes(self._store, self._archive))
+        except DamagedFile as error:
+            log.warning("The alerts' outcomes were not measured: %s", error)
 
 
 async def serve(settings: Settings, *, once: bool) -> Report | None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
-import msgspec
 import numpy as np
 
 from churn_core.arrays import Ints
+from churn_core.events.log import EventLog
+from churn_core.events.window import Windows
+from churn_core.monitor.advance import advance
 from churn_core.monitor.context import Context
 from churn_io.clock import wall_clock
 from churn_io.monitor.live import LiveModel
@@ -13,13 +15,7 @@ from churn_io.monitor.records import FIXED, Records, blank_head
 from churn_io.monitor.transaction import pages_of_ids
 from churn_io.store import Store
 from churn_io.store.keys import digest_of
-
-
-class Tombstone(msgspec.Struct, frozen=True):
-    shard: int
-    before: int
-    sequence: int
-    """Kept so that no alert id is ever used twice."""
+from churn_io.tombstones import Tombstone, newer
 
 
 def forget(live: LiveModel, customer: str) -> bool:
@@ -50,23 +46,28 @@ def tombstones_in(store: Store) -> dict[str, Tombstone]:
 
 def restore_tombstones(live: LiveModel, tombstones: Mapping[str, Tombstone]) -> None:
     """Put back those that Redis has lost. A tombstone wins over any record that has come back with an old snapshot."""
-    store, present = live.store, tombstones_in(live.store)
-    lost = {d: each for d, each in tombstones.items() if d not in present or present[d].before < each.before}
+    store = live.store
+    if not (lost := newer(tombstones, tombstones_in(store))):
+        return
 
     def erase(records: Records, chosen: Ints, context: Context) -> None:
-        customers = records.customers
+        customers, everyone = records.customers, np.arange(len(records.customers))
         theirs = [lost[digest_of(store.keys.group, customer.encode())] for customer in customers.ids]
-        customers.erase(np.arange(len(theirs)), np.array([each.before for each in theirs]))
+        windows = customers.windows(everyone)
+        customers.erase(everyone, np.array([each.before for each in theirs]))
         customers.tracking["forgotten"] = True
         customers.status["sequence"] = np.maximum(customers.status["sequence"], [each.sequence for each in theirs])
+        # They may have come back since. Their events go in again from nothing, and the tombstone refuses the old ones.
+        customers.read_stored = lambda some: Windows.empty(len(some))
+        events = EventLog(customers.ids, windows.owners, windows.rows.copy())
+        events.rows["ignored"] = False
+        advance(customers, events, context)
 
     # Only a digest is known, so finding the records takes a pass over every id.
-    for ids in pages_of_ids(store) if lost else ():
+    for ids in pages_of_ids(store):
         live.transact([each for each in ids if digest_of(store.keys.group, each.encode()) in lost], erase)
-    present = tombstones_in(store) if lost else present
-    for digest, tombstone in lost.items():
-        if digest not in present or present[digest].before < tombstone.before:
-            head = blank_head()
-            head["prefix"]["revision"], head["status"]["sequence"] = tombstone.before, tombstone.sequence
-            head["tracking"]["erased_before"], head["tracking"]["forgotten"] = tombstone.before, True
-            store.customers.put_tombstone(tombstone.shard, digest, head.tobytes())
+    for digest, tombstone in newer(lost, tombstones_in(store)).items():
+        head = blank_head()
+        head["prefix"]["revision"], head["status"]["sequence"] = tombstone.before, tombstone.sequence
+        head["tracking"]["erased_before"], head["tracking"]["forgotten"] = tombstone.before, True
+        store.customers.put_tombstone(tombstone.shard, digest, head.tobytes())

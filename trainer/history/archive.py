@@ -1,9 +1,8 @@
 """The data directory: every event, every alert, and how far into the topics they reach."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,55 +10,67 @@ import pyarrow.compute as pc
 from churn_core.alerts.alert import Alert
 from churn_core.events.log import EventLog
 from churn_core.shares import stable_fractions
-from churn_io.disk import write_whole
 from churn_io.kafka import Offsets
-from churn_io.monitor.erasure import Tombstone
 from churn_io.settings import Settings
-from trainer.history.parquet_store import ARCHIVE_FORMAT, FILE_ROWS, ParquetStore, locked
+from churn_io.tombstones import Tombstone, newer
+from trainer.history.gaps import Gaps
+from trainer.history.manifest import Origin
+from trainer.history.parquet_store import FILE_ROWS, ParquetStore, locked
+from trainer.history.reach import Reach
 from trainer.history.tables import alerts_in, events_in, table_of_alerts, table_of_events
 from trainer.history.tombstones import Tombstones
-
-
-class _Reach(msgspec.Struct):
-    format: int
-    offsets: list[tuple[str, int, int]]
 
 
 class Archive:
     def __init__(self, settings: Settings) -> None:
         self.folder, self._group = settings.data_dir / "archive", settings.group
         self.event_files, self.alert_files = ParquetStore(self.folder / "events"), ParquetStore(self.folder / "alerts")
-        self._reach = self.folder / "offsets.json"
+        self.stores = self.event_files, self.alert_files
+        self.reach_file, self.gaps = self.folder / "offsets.json", Gaps(self.folder)
 
     def tombstones(self) -> Tombstones:
         return Tombstones(self.folder / "forgotten.json", self._group)
 
-    def add_events(self, log: EventLog) -> None:
+    def add_events(self, log: EventLog, origin: Origin = None, *, only_new: bool = False) -> int:
+        """Gives the rows added. Leaving out those that are here already takes a pass over the archive."""
         with locked(self.folder / ".erasing"):
-            log = self.tombstones().allowed(log)
+            log, added = self.tombstones().allowed(log), 0
             for start in range(0, len(log), FILE_ROWS):
                 part = slice(start, start + FILE_ROWS)
                 rows = EventLog(log.customers, log.owners[part], log.rows[part], log.names, log.values)
-                self.event_files.add(table_of_events(rows))
+                added += _add(self.event_files, table_of_events(rows), origin, only_new=only_new)
+            return added
 
-    def add_alerts(self, alerts: list[Alert]) -> None:
+    def add_alerts(self, alerts: list[Alert], origin: Origin = None, *, only_new: bool = False) -> int:
         with locked(self.folder / ".erasing"):
             table = table_of_alerts(alerts)
-            self.alert_files.add(table.filter(pc.invert(self.tombstones().erased(table))))
+            allowed = table.filter(pc.invert(self.tombstones().erased(table)))
+            return _add(self.alert_files, allowed, origin, only_new=only_new)
 
-    def erase(self, forgotten: dict[str, Tombstone]) -> int:
+    def erase(self, forgotten: Mapping[str, Tombstone]) -> int:
         """The list is saved last, so an erasure that was cut short is done again. Gives the rows removed."""
         with locked(self.folder / ".erasing"):
             tombstones = self.tombstones()
-            if forgotten.items() <= tombstones.entries.items():
+            if not (new := newer(forgotten, tombstones.entries)):
                 return 0
-            tombstones.entries |= forgotten
-            removed = sum(files.remove(tombstones.erased) for files in (self.event_files, self.alert_files))
+            tombstones.entries |= new
+            removed = sum(files.remove(tombstones.erased) for files in self.stores)
             tombstones.save()
             return removed
 
+    def check(self, *, thorough: bool) -> None:
+        """Set damaged files aside, and note them and missing ones for the archiver to refill."""
+        with locked(self.folder / ".erasing"):
+            for files in self.stores:
+                if not files.check(thorough=thorough):
+                    continue
+                # A file has come back from a backup, perhaps with someone in it who has since been forgotten.
+                self.gaps.save()
+                if (tombstones := self.tombstones()).entries:
+                    files.remove(tombstones.erased)
+
     def expire(self, before: int) -> None:
-        for files in (self.event_files, self.alert_files):
+        for files in self.stores:
             files.remove(lambda table: pc.less(table["timestamp"].cast(pa.int64()), before))
 
     def events(self, low: float = 0.0, high: float = 1.0) -> EventLog:
@@ -88,11 +99,10 @@ class Archive:
             yield from alerts_in(table)
 
     def offsets(self) -> Offsets:
-        if not self._reach.exists():
-            return {}
-        reach = msgspec.json.decode(self._reach.read_bytes(), type=_Reach)
-        return {(topic, partition): offset for topic, partition, offset in reach.offsets}
+        return Reach.read(self.reach_file).offsets
 
-    def set_offsets(self, offsets: Offsets) -> None:
-        reach = _Reach(ARCHIVE_FORMAT, [(*partition, offset) for partition, offset in offsets.items()])
-        write_whole(self._reach, msgspec.json.encode(reach))
+
+def _add(files: ParquetStore, table: pa.Table, origin: Origin, *, only_new: bool) -> int:
+    table = files.without_repeats(table) if only_new else table
+    files.add(table, origin)
+    return len(table)

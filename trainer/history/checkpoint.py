@@ -1,5 +1,6 @@
 """A copy, beside the archive, of what Redis alone would know: the models, and how far alerting has got."""
 
+import logging
 import shutil
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,12 @@ from churn_io.store.control import Control
 from churn_io.store.errors import StateLost
 from churn_io.store.registry import Decision
 from trainer.history.parquet_store import ARCHIVE_FORMAT, locked
+
+log = logging.getLogger(__name__)
+
+
+class DamagedCheckpoint(UserError):
+    pass
 
 
 class Checkpoint(msgspec.Struct):
@@ -35,12 +42,25 @@ class Checkpoints:
         self._models, self._file, self._lock = data_dir / "models", data_dir / "checkpoint.json", data_dir / ".mirror"
 
     def read(self) -> Checkpoint:
+        if not self._file.exists():
+            return Checkpoint()
         try:
-            return (
-                msgspec.json.decode(self._file.read_bytes(), type=Checkpoint) if self._file.exists() else Checkpoint()
-            )
+            checkpoint = msgspec.json.decode(self._file.read_bytes(), type=Checkpoint)
+            Control.of(checkpoint.fields)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise UserError(f"{self._file} is damaged ({error}). Restore it from a backup, or remove it.") from None
+            raise DamagedCheckpoint(
+                f"{self._file} is damaged ({error}). Restore it from a backup, or remove it. Without it, `rebuild` "
+                "cannot restore the policy, or know which model was live."
+            ) from None
+        return checkpoint
+
+    def _settled(self) -> int:
+        """For when Redis is whole, and so can replace a damaged file."""
+        try:
+            return self.read().settled
+        except DamagedCheckpoint:
+            log.warning("%s is damaged, and will be written again from Redis", self._file)
+            return NEVER
 
     def require_state(self, store: Store) -> Control:
         """An empty Redis is a fresh install, unless we have seen it full."""
@@ -53,7 +73,7 @@ class Checkpoints:
     def update(self, store: Store) -> None:
         with locked(self._lock):
             control = self.require_state(store)
-            settled = max(self.read().settled, control.time.since, control.time.imported)
+            settled = max(self._settled(), control.time.since, control.time.imported)
             if not store.customers.census(NEVER).outbox:
                 # A timer may be set up to a day after the policy is met.
                 settled = max(settled, min(control.time.clock, store.timers.first_due()) - DAY)

@@ -27,7 +27,8 @@ from trainer.history.checkpoint import Checkpoints
 ROWS_PER_PASS = 10_000_000
 
 
-def rebuild(settings: Settings, progress: Progress) -> None:
+def rebuild(settings: Settings, progress: Progress) -> str | None:
+    """Says what the archive is known to lack, if anything."""
     store, archive, checkpoints = open_store(settings), Archive(settings), Checkpoints(settings.data_dir)
     progress("Archiving the topics", 0, 1)
     archive_now(archive, settings)
@@ -35,7 +36,8 @@ def rebuild(settings: Settings, progress: Progress) -> None:
     # Taken before the events are read: the archive may grow meanwhile, and workers must not skip that.
     offsets = {p: offset for p, offset in archive.offsets().items() if p[0] in settings.source_topics}
     if not archive.event_files.rows():
-        raise UserError(f"The archive in {settings.data_dir} and the topics are empty. Check CHURNWATCH_DATA_DIR.")
+        advice = archive.gaps.summary() or "Check CHURNWATCH_DATA_DIR."
+        raise UserError(f"The archive in {settings.data_dir} and the topics are empty. {advice}")
 
     checkpoint, live = checkpoints.read(), LiveModel(store, settings)
     try:
@@ -69,6 +71,7 @@ def rebuild(settings: Settings, progress: Progress) -> None:
         since = (saved.since or settled) * monitoring
         store.control.raise_to(clock=end, since=since, imported=saved.imported, caught_up=monitoring)
         store.control.set(rebuilding=False)
+    return archive.gaps.summary()
 
 
 def _reopen(store: Store, saved: Control) -> None:

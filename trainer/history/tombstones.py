@@ -7,17 +7,24 @@ import numpy as np
 import pyarrow as pa
 
 from churn_core.arrays import Ints
+from churn_core.errors import UserError
 from churn_core.events.log import EventLog
 from churn_core.times import NEVER
 from churn_io.disk import write_whole
-from churn_io.monitor.erasure import Tombstone
 from churn_io.store.keys import digest_of
+from churn_io.tombstones import Tombstone
 
 
 class Tombstones:
     def __init__(self, file: Path, group: str) -> None:
         self._file, self._group = file, group
-        self.entries = msgspec.json.decode(file.read_bytes(), type=dict[str, Tombstone]) if file.exists() else {}
+        try:
+            self.entries = msgspec.json.decode(file.read_bytes(), type=dict[str, Tombstone]) if file.exists() else {}
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise UserError(
+                f"{file} is damaged ({error}). Restore it from a backup, or remove it: the trainer and `rebuild` "
+                "write it again from the tombstones in Redis and on the erasures topic."
+            ) from None
 
     def save(self) -> None:
         write_whole(self._file, msgspec.json.encode(self.entries))

@@ -1,0 +1,51 @@
+"""Who has been forgotten, and the compacted topic that carries this to processes that may not reach Redis."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from churn_io import kafka
+from churn_io.settings import Settings
+
+
+class Tombstone(msgspec.Struct, frozen=True):
+    """It is kept under a digest of the customer's id."""
+
+    shard: int
+    before: int
+    sequence: int
+    """Kept so that no alert id is ever used twice."""
+
+
+def newer(offered: Mapping[str, Tombstone], known: Mapping[str, Tombstone]) -> dict[str, Tombstone]:
+    """Those offered that erase more than is known. An old snapshot can offer one that erases less."""
+    return {d: each for d, each in offered.items() if d not in known or known[d].before < each.before}
+
+
+def tombstones_among(records: Iterable[Any]) -> dict[str, Tombstone]:
+    found: dict[str, Tombstone] = {}
+    for record in records:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            tombstone = msgspec.json.decode(record.value or b"", type=Tombstone)
+            found |= newer({(record.key or b"").decode(): tombstone}, found)
+    return found
+
+
+async def read_tombstones(settings: Settings, topics: kafka.Topics) -> dict[str, Tombstone]:
+    fetches = kafka.read_between(settings, {}, await topics.ends([settings.erasures_topic]))
+    return tombstones_among([record async for records in fetches for record in records])
+
+
+async def publish_tombstones(settings: Settings, topics: kafka.Topics, tombstones: Mapping[str, Tombstone]) -> None:
+    if not tombstones:
+        return
+    await topics.create_missing([settings.erasures_topic])
+    async with kafka.started(kafka.new_producer(settings), settings) as producer:
+        receipts = [
+            await producer.send(settings.erasures_topic, msgspec.json.encode(tombstone), digest.encode())
+            for digest, tombstone in tombstones.items()
+        ]
+        await asyncio.gather(*receipts)
