@@ -47,8 +47,10 @@ def rebuild(settings: Settings) -> None:
     from trainer.history.rebuilding import rebuild
 
     with progress_bars() as progress:
-        rebuild(settings, progress)
-    show(f"Rebuilt. {_census(settings)}")
+        gaps = rebuild(settings, progress)
+    if gaps:
+        remark(f"warning: {gaps}")
+    show(f"Rebuilt{', but from an incomplete archive' if gaps else ''}. {_census(settings)}")
 
 
 def _census(settings: Settings) -> str:
@@ -83,26 +85,12 @@ def resume(
     show(f"Lifted the hold ({control.hold})." if control.hold else "Alerts were not held.")
 
 
-@with_settings(*REDIS, "data_dir")
+@with_settings(*REDIS, "kafka_brokers", "alerts_topic", "data_dir")
 def forget(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
-    """Erase a customer from Redis and the archive. No replay brings their events back."""
-    from churn_io.monitor import erasure
-    from churn_io.monitor.live import LiveModel
-    from churn_io.monitor.opening import open_store
-    from stream_app.delivery import queue
-    from trainer.history.archive import Archive
+    """Erase a customer from Redis, the archive and delivery. No replay brings their events back."""
+    from churnwatch.forgetting import forget_everywhere
 
-    queue.forget(settings.data_dir, customer_id.strip())
-    store, archive = open_store(settings), Archive(settings)
-    known = erasure.forget(LiveModel(store, settings), customer_id.strip())
-    show(
-        "Erased from Redis." if known else "Redis had no such customer. Any past events under this id will be refused."
-    )
-    if archive.folder.is_dir():
-        show(f"Removed {archive.erase(erasure.tombstones_in(store)):,} rows from the archive.")
-    else:
-        show(f"There is no archive in {settings.data_dir}. A running trainer erases them from its own within a minute.")
-    show("Their messages stay in Kafka until its retention removes them.")
+    forget_everywhere(settings, customer_id.strip(), show)
 
 
 @with_settings(*KAFKA, "dead_letter_topic", "timezone")

@@ -1,129 +1,167 @@
-"""Alerts on their way to each destination. They wait in SQLite, so a restart or a slow receiver loses none."""
+"""Alerts on their way to one destination. They wait in SQLite, so a restart or a slow receiver loses none."""
 
+import json
 import sqlite3
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from churn_core.alerts.alert import RAISED, Alert, encode_alert
-from churn_core.errors import UserError
 from churn_core.times import DAY
+from stream_app.delivery.database import fingerprint_of
 
-QUEUE_FORMAT = 1
-FILE = "deliveries.sqlite"
-MOST_ATTEMPTS = 12
+MOST_REFUSALS = 29
+"""With the waits between them, this is a little over three days."""
 REMEMBERED = 400 * DAY
 """Finished rows keep only ids: enough to pass over a repeat, and the clear of a raise that was dropped."""
 
-_SCHEMA = f"""
-PRAGMA journal_mode = WAL;
-PRAGMA secure_delete = ON;
-CREATE TABLE IF NOT EXISTS deliveries (
-    sink TEXT, id TEXT, customer TEXT, sequence INTEGER, raised INTEGER, value REAL, body BLOB,
-    state TEXT DEFAULT 'waiting',  -- or sent, dropped, parked
-    attempts INTEGER DEFAULT 0, next_at INTEGER DEFAULT 0, stale_at INTEGER, ended_at INTEGER,
-    PRIMARY KEY (sink, id)
-);
-CREATE INDEX IF NOT EXISTS by_value ON deliveries (sink, state, raised, value);
-CREATE INDEX IF NOT EXISTS by_end ON deliveries (sink, state, ended_at);
-CREATE INDEX IF NOT EXISTS by_customer ON deliveries (customer);
-PRAGMA user_version = {QUEUE_FORMAT};
-"""
-_END = "UPDATE deliveries SET state = ?, ended_at = ?, body = NULL, customer = NULL WHERE sink = ? AND "
+_END = "UPDATE deliveries SET state = ?1, ended_at = ?2, body = NULL, customer = NULL WHERE sink = ?3 AND "
+
+
+class Arrival(NamedTuple):
+    alert: Alert
+    partition: int | None = None
+    offset: int | None = None
+    tried: bool = False
+    """Whether it may have been sent already, from a queue that has since been lost."""
 
 
 class Waiting(NamedTuple):
     id: str
     body: bytes
-    attempts: int
+    refusals: int
 
 
-def connect(data_dir: Path) -> sqlite3.Connection:
-    data_dir.mkdir(parents=True, exist_ok=True)
-    database = sqlite3.connect(data_dir / FILE, timeout=30)
-    if database.execute("PRAGMA user_version").fetchone()[0] > QUEUE_FORMAT:
-        raise UserError(f"{data_dir / FILE} is from a newer churnwatch.")
-    database.executescript(_SCHEMA)
-    return database
-
-
-def forget(data_dir: Path, customer: str) -> None:
-    if (data_dir / FILE).exists():
-        with connect(data_dir) as database:
-            database.execute("DELETE FROM deliveries WHERE customer = ?", (customer,))
-        database.close()
+class Unfinished(NamedTuple):
+    partition: int | None
+    offset: int | None
+    """None in a row that version 0.1 queued, until its alert is read again."""
+    tried: bool
 
 
 class Queue:
-    def __init__(self, database: sqlite3.Connection, sink: str, *, budget: int | None, drops_cleared: bool) -> None:
-        self._database, self._sink, self._budget, self._drops_cleared = database, sink, budget, drops_cleared
+    def __init__(self, database: sqlite3.Connection, sink: str, *, budget: int | None) -> None:
+        self._database, self.sink, self._budget = database, sink, budget
 
-    def add(self, alerts: Iterable[Alert], now: int) -> None:
+    def add(self, arrivals: Iterable[Arrival], now: int) -> list[str]:
+        """Passes over repeats. Gives the ids that have come again with different content."""
+        reused: list[str] = []
         with self._database as database:
-            for alert in alerts:
-                data = alert.data
+            for alert, partition, offset, tried in arrivals:
+                data, fingerprint = alert.data, fingerprint_of(alert)
+                query = "SELECT fingerprint FROM deliveries WHERE sink = ? AND id = ?"
+                if known := database.execute(query, (self.sink, alert.id)).fetchone():
+                    reused += [alert.id] if known[0] not in (None, fingerprint) else []
+                    if tried:
+                        query = "UPDATE deliveries SET attempts = 1 WHERE sink = ? AND id = ? AND attempts = 0"
+                        database.execute(query, (self.sink, alert.id))
+                    continue
                 database.execute(
-                    "INSERT OR IGNORE INTO deliveries (sink, id, customer, sequence, raised, value, body, stale_at) "
-                    "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                    (self._sink, alert.id, alert.subject, data.sequence, alert.type == RAISED, data.value_at_risk,
-                     encode_alert(alert), now + data.horizon_days * DAY),
+                    "INSERT INTO deliveries (sink, id, customer, sequence, raised, value, body, stale_at, attempts, "
+                    "closes, fingerprint, topic_partition, topic_offset) "
+                    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (self.sink, alert.id, alert.subject, data.sequence, alert.type == RAISED, data.value_at_risk,
+                     encode_alert(alert), now + data.horizon_days * DAY, tried, data.alert_id or None, fingerprint,
+                     partition, offset),
                 )  # fmt: skip
-                if data.alert_id and self._drops_cleared:
-                    # A raise that has been tried may have arrived, so it and its clear must both go.
-                    database.execute(
-                        _END + "id = ? AND state = 'waiting' AND attempts = 0",
-                        ("dropped", now, self._sink, data.alert_id),
-                    )
-                    dropped = "EXISTS (SELECT 1 FROM deliveries WHERE sink = ?3 AND id = ?5 AND state = 'dropped')"
-                    database.execute(
-                        _END + f"id = ? AND {dropped}", ("dropped", now, self._sink, alert.id, data.alert_id)
-                    )
+                if data.alert_id:
+                    self._drop_if_cleared(data.alert_id, now)
+        return reused
 
-    def due(self, now: int, most: int) -> list[Waiting]:
+    def _drop_if_cleared(self, raise_id: str, now: int) -> None:
+        """A raise that has been tried may have arrived, so it and its clear must both be sent."""
+        values = "dropped", now, self.sink, raise_id
+        cleared = "EXISTS (SELECT 1 FROM deliveries WHERE sink = ?3 AND closes = ?4 AND state = 'waiting')"
+        self._database.execute(_END + f"id = ?4 AND state = 'waiting' AND attempts = 0 AND {cleared}", values)
+        dropped = "EXISTS (SELECT 1 FROM deliveries WHERE sink = ?3 AND id = ?4 AND state = 'dropped')"
+        self._database.execute(_END + f"closes = ?4 AND state = 'waiting' AND attempts = 0 AND {dropped}", values)
+
+    def drop_cleared(self, now: int) -> None:
+        """Version 0.1 left a cleared raise waiting, unless there was a budget."""
+        with self._database as database:
+            query = "SELECT closes FROM deliveries WHERE sink = ? AND state = 'waiting' AND closes IS NOT NULL"
+            for (raise_id,) in database.execute(query, (self.sink,)).fetchall():
+                self._drop_if_cleared(raise_id, now)
+
+    def locate(self, arrivals: Iterable[Arrival]) -> None:
+        """Fill in where on the topic these alerts are, in rows that do not know."""
+        with self._database as database:
+            database.executemany(
+                "UPDATE deliveries SET topic_partition = ?, topic_offset = ? "
+                "WHERE sink = ? AND id = ? AND topic_offset IS NULL",
+                [(each.partition, each.offset, self.sink, each.alert.id) for each in arrivals],
+            )
+
+    def due(self, now: int, most: int, without: Collection[str] = ()) -> list[Waiting]:
         """Clears cost nothing. Raises go by value, while today's budget (in UTC) lasts."""
-        room = most
+        raises = most
         if self._budget is not None:
             query = "SELECT count(*) FROM deliveries WHERE sink = ? AND state = 'sent' AND ended_at >= ? AND raised"
-            room = min(most, self._budget - self._database.execute(query, (self._sink, now // DAY * DAY)).fetchone()[0])
+            spent = self._database.execute(query, (self.sink, now // DAY * DAY)).fetchone()[0]
+            raises = min(most, max(self._budget - spent, 0))
         query = """
-            SELECT id, body, attempts FROM deliveries AS d
-            WHERE sink = ?1 AND state = 'waiting' AND raised = ?2 AND next_at <= ?3 AND NOT EXISTS (
+            SELECT id, body, refusals FROM deliveries AS d
+            WHERE sink = ?1 AND state = 'waiting' AND raised = ?2 AND next_at <= ?3
+            AND id NOT IN (SELECT value FROM json_each(?5)) AND NOT EXISTS (
                 SELECT 1 FROM deliveries INDEXED BY by_customer
                 WHERE customer = d.customer AND sink = ?1 AND state = 'waiting' AND sequence < d.sequence)
             ORDER BY value DESC LIMIT ?4"""
-        limits = (True, max(room, 0)), (False, most)
         return [
-            Waiting(*row) for raised, n in limits for row in self._database.execute(query, (self._sink, raised, now, n))
+            Waiting(*row)
+            for raised, limit in ((True, raises), (False, most))
+            for row in self._database.execute(query, (self.sink, raised, now, limit, json.dumps(list(without))))
         ]
+
+    def trying(self, items: Sequence[Waiting]) -> None:
+        """Comes before the request, since a clear or a crash may come during it."""
+        with self._database:
+            self._update("attempts = attempts + 1", items)
+
+    def not_received(self, items: Sequence[Waiting], now: int) -> None:
+        """Takes back `trying`, for a request that cannot have been acted on."""
+        with self._database:
+            self._update("attempts = attempts - 1", items)
+            for item in items:
+                self._drop_if_cleared(item.id, now)
 
     def sent(self, items: Sequence[Waiting], now: int) -> None:
         with self._database as database:
-            database.executemany(_END + "id = ?", [("sent", now, self._sink, item.id) for item in items])
+            database.executemany(_END + "id = ?4", [("sent", now, self.sink, item.id) for item in items])
 
-    def failed(self, items: Sequence[Waiting], next_at: int) -> None:
-        with self._database as database:
-            database.executemany(
-                "UPDATE deliveries SET attempts = attempts + 1, next_at = ?, "
-                "state = CASE WHEN attempts + 1 >= ? THEN 'parked' ELSE state END WHERE sink = ? AND id = ?",
-                [(next_at, MOST_ATTEMPTS, self._sink, item.id) for item in items],
-            )
+    def refused(self, items: Sequence[Waiting], next_at: int) -> None:
+        with self._database:
+            change = "refusals = refusals + 1, next_at = ?, state = iif(refusals + 1 >= ?, 'parked', state)"
+            self._update(change, items, next_at, MOST_REFUSALS)
+
+    def _update(self, change: str, items: Sequence[Waiting], *values: int) -> None:
+        query = f"UPDATE deliveries SET {change} WHERE sink = ? AND id = ? AND state = 'waiting'"
+        self._database.executemany(query, [(*values, self.sink, item.id) for item in items])
 
     def unpark(self) -> int:
         with self._database as database:
             query = (
-                "UPDATE deliveries SET state = 'waiting', attempts = 1, next_at = 0 WHERE sink = ? AND state = 'parked'"
+                "UPDATE deliveries SET state = 'waiting', refusals = 0, next_at = 0 WHERE sink = ? AND state = 'parked'"
             )
-            return database.execute(query, (self._sink,)).rowcount
+            return database.execute(query, (self.sink,)).rowcount
+
+    def unfinished(self) -> list[Unfinished]:
+        query = """SELECT topic_partition, topic_offset, attempts > 0 FROM deliveries
+            WHERE sink = ? AND state IN ('waiting', 'parked')"""
+        return [Unfinished(*row) for row in self._database.execute(query, (self.sink,))]
+
+    def offsets(self, partition: int) -> set[int]:
+        """Those of every alert that this queue has taken from a partition."""
+        query = "SELECT topic_offset FROM deliveries WHERE sink = ? AND topic_partition = ?"
+        return {offset for (offset,) in self._database.execute(query, (self.sink, partition))}
 
     def tidy(self, now: int) -> dict[str, int]:
         """Drop what a budget has kept waiting for a whole horizon, and count what is in each state."""
         with self._database as database:
             if self._budget is not None:
-                stale = "state = 'waiting' AND raised AND attempts = 0 AND stale_at < ?"
-                database.execute(_END + stale, ("dropped", now, self._sink, now))
+                stale = "state = 'waiting' AND raised AND attempts = 0 AND stale_at < ?2"
+                database.execute(_END + stale, ("dropped", now, self.sink))
             query = "DELETE FROM deliveries WHERE sink = ? AND state IN ('sent', 'dropped') AND ended_at < ?"
-            database.execute(query, (self._sink, now - REMEMBERED))
+            database.execute(query, (self.sink, now - REMEMBERED))
             query = "SELECT state, count(*) FROM deliveries WHERE sink = ? GROUP BY state"
             return dict.fromkeys(("waiting", "sent", "dropped", "parked"), 0) | dict(
-                database.execute(query, (self._sink,))
+                database.execute(query, (self.sink,))
             )

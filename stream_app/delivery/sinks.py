@@ -33,7 +33,7 @@ class Sink(Protocol):
     most: int
     """How many alerts it takes in one round."""
     rest: int
-    """How long it waits after a round that went well."""
+    """How long it waits after a round that went well. A sink that waits sends each round as one digest."""
 
     def posts(self, items: Sequence[Waiting], now: int) -> list[Post]: ...
 
@@ -43,8 +43,8 @@ class Webhook:
 
     name, most, rest = "webhook", 8, 0
 
-    def __init__(self, url: str, secret: str) -> None:
-        self.url = url
+    def __init__(self, url: str, secret: str, content_type: str) -> None:
+        self.url, self._content_type = url, content_type
         try:
             self._key = base64.b64decode(secret.removeprefix("whsec_"), validate=True)
         except binascii.Error:
@@ -58,7 +58,7 @@ class Webhook:
     def _headers(self, item: Waiting, timestamp: str) -> dict[str, str]:
         signature = hmac.digest(self._key, f"{item.id}.{timestamp}.".encode() + item.body, "sha256")
         return {
-            "content-type": "application/json",
+            "content-type": self._content_type,
             "webhook-id": item.id,
             "webhook-timestamp": timestamp,
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
@@ -95,7 +95,7 @@ def sinks_of(settings: Settings) -> list[Sink]:
     sinks: list[Sink] = []
     if settings.webhook_url:
         secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
-        sinks.append(Webhook(settings.webhook_url.get_secret_value(), secret))
+        sinks.append(Webhook(settings.webhook_url.get_secret_value(), secret, settings.webhook_content_type))
     if settings.slack_url:
         sinks.append(Slack(settings.slack_url.get_secret_value(), settings.digest_every))
     if not sinks:

@@ -13,12 +13,14 @@ from churn_io.settings import Settings
 from churn_io.store.registry import Decision
 from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.score_table import stored_scores
-from stream_app.delivery.queue import Queue, connect
+from stream_app.delivery.database import open_database
+from stream_app.delivery.queue import Arrival, Queue
 from tests.harness.events import day, event, log_of, regular, shop
 from tests.harness.monitor import Monitor
 from trainer.fitting.fit import Recipe, fit
 from trainer.history.archive import Archive
 from trainer.history.checkpoint import Checkpoints
+from trainer.history.reach import Reach
 from trainer.importing import import_history
 
 
@@ -41,12 +43,10 @@ def record(folder):
         monitor.context = live.context(capacity=100)
         monitor.tick(119)
         archive.add_alerts(monitor.alerts)
-        archive.set_offsets({("orders", 0): 7})
+        Reach({("orders", 0): 7}).save(archive.reach_file)
         Checkpoints(settings.data_dir).update(store)
-        Queue(database := connect(settings.data_dir), "webhook", budget=None, drops_cleared=False).add(
-            monitor.alerts, 0
-        )
-        database.close()
+        with open_database(settings.data_dir) as database:
+            Queue(database, "webhook", budget=None).add(map(Arrival, monitor.alerts), 0)
         expected = {
             "risks": {score.customer_id: score.risk for score in stored_scores(live, None, at_risk=False)},
             "at_risk": list(dict(store.at_risk.by_spend())),

@@ -22,7 +22,8 @@ from churn_io.settings import Settings
 from churn_io.store.keys import SHARDS
 from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.score_table import stored_scores
-from stream_app.delivery.queue import Queue, connect
+from stream_app.delivery.database import open_database
+from stream_app.delivery.queue import Queue
 from tests.harness.events import event
 from tests.harness.monitor import Monitor
 from trainer.history.archive import Archive
@@ -62,6 +63,7 @@ def test_redis_state_gives_the_same_risks_and_takes_new_events(release):
 def test_the_archive_the_bundle_and_the_delivery_queue_open(release):
     settings, expected = release
     control, archive = Checkpoints(settings.data_dir).read().control, Archive(settings)
+    archive.check(thorough=True)
     log, model = archive.events(), read_bundle(settings.data_dir / "models" / control.model.live).load()
     snapshot = Snapshot.at(model, log, control.time.clock)
     assert dict(zip(log.customers, snapshot.risk(control.time.clock), strict=True)) == pytest.approx(
@@ -69,8 +71,8 @@ def test_the_archive_the_bundle_and_the_delivery_queue_open(release):
     )
     assert expected["alert_id"] in [alert.id for alert in archive.alerts()]
     assert (archive.offsets(), len(archive.tombstones().entries)) == ({("orders", 0): 7}, 1)
-    queue = Queue(connect(settings.data_dir), "webhook", budget=None, drops_cleared=False)
-    assert expected["alert_id"] in [item.id for item in queue.due(0, 100)]
+    with open_database(settings.data_dir) as database:
+        assert expected["alert_id"] in [item.id for item in Queue(database, "webhook", budget=None).due(0, 100)]
 
 
 def test_a_migration_that_is_cut_off_at_any_step_ends_as_one_that_was_not(release, monkeypatch):

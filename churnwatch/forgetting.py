@@ -1,0 +1,59 @@
+"""`forget`: one customer, out of every place that holds them. A place that fails does not keep them in the others."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from aiokafka.errors import KafkaError
+
+from churn_core.errors import UserError
+from churn_io import kafka
+from churn_io.clock import wall_clock
+from churn_io.monitor import erasure
+from churn_io.monitor.live import LiveModel
+from churn_io.monitor.opening import open_store
+from churn_io.settings import Settings
+from churn_io.store.keys import digest_of
+from churn_io.tombstones import Tombstone, publish_tombstones
+from stream_app.delivery.database import FILE, open_database
+from stream_app.delivery.erasing import Erasures
+from trainer.history.archive import Archive
+
+KAFKA_SECONDS = 15
+
+
+def forget_everywhere(settings: Settings, customer: str, say: Callable[[str], None]) -> None:
+    store, archive = open_store(settings), Archive(settings)
+    known = erasure.forget(LiveModel(store, settings), customer)
+    say("Erased from Redis." if known else "Redis had no such customer. Any past events under this id will be refused.")
+    tombstones, digest = erasure.tombstones_in(store), digest_of(settings.group, customer.encode())
+
+    if (settings.data_dir / FILE).exists():
+        try:
+            with open_database(settings.data_dir) as database:
+                dropped = Erasures(database, settings.group).add(tombstones, wall_clock())
+            say(f"Dropped {dropped:,} alerts from the delivery queue.")
+        except UserError as error:
+            say(f"The delivery queue may still hold their alerts. {error}")
+
+    try:
+        asyncio.run(asyncio.wait_for(_announce(settings, {digest: tombstones[digest]}), KAFKA_SECONDS))
+        say("Any `deliver`, here or elsewhere, drops their alerts, even those that it has yet to read.")
+    except (UserError, KafkaError, TimeoutError) as error:
+        say(
+            f"Could not write to topic {settings.erasures_topic}, which tells a `deliver` elsewhere. A running trainer "
+            f"does so within a minute; with none, run this again. {str(error) or 'Kafka did not answer.'}"
+        )
+
+    if archive.folder.is_dir():
+        say(f"Removed {archive.erase(tombstones):,} rows from the archive.")
+    else:
+        say(f"There is no archive in {settings.data_dir}. A running trainer erases them from its own within a minute.")
+    say("Their messages stay in Kafka until its retention removes them.")
+
+
+async def _announce(settings: Settings, tombstones: Mapping[str, Tombstone]) -> None:
+    async with kafka.Topics.open(settings) as topics:
+        # These may not be the installation's own Kafka settings, since all the rest works without them.
+        if not await topics.partitions([settings.alerts_topic]):
+            raise UserError(f"Kafka at {settings.kafka_brokers} has no topic {settings.alerts_topic}.")
+        await publish_tombstones(settings, topics, tombstones)
