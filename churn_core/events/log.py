@@ -87,12 +87,12 @@ class LogBuilder:
         self._customers: dict[str, int] = {}
         self._owners = array("q")
         self._rows = bytearray()
-        self._types: dict[str, tuple[int, int]] = {}
+        self._types: dict[str, tuple[int, int, str]] = {}
         self._names: dict[int, str] = {}
         self._values: dict[tuple[int, int], str] = {}
 
     def add(self, message: Message, default_type: str = "order") -> tuple[int, int]:
-        """Add one event and give its time and kind, or raise `BadEvent` and add nothing."""
+        """Add one event and give its time and kind, or raise and add nothing."""
         customer = read_text(message.customer_id, "customer_id")
         if not customer:
             raise BadEvent("missing_id", "customer_id is missing")
@@ -100,51 +100,56 @@ class LogBuilder:
         event_id = read_text(message.event_id, "event_id")
         amount = read_number(message.amount, "amount")
         quantity = abs(read_number(message.quantity, "quantity"))
-        event_type = message.type or default_type
-        kind, name = self._types.get(event_type) or self._learn(event_type, default_type)
+        kind, code, name = self._classify(message.type, default_type)
         if kind == ORDER and amount < 0:
-            kind, name = self._learn("refund", default_type)
+            kind, code, name = self._classify("refund", default_type)
         if kind == TRAIT:
-            for row in self._trait_rows(at, event_id, message.traits):
-                self._append(customer, row)
+            rows, names, values = _trait_rows(at, event_id, message.traits)
+            self._names |= names
+            self._values |= values
         else:
             amount = abs(amount)
             # Stored ids depend on this hash, and in it a contact has always been an interaction.
             hashed_kind = INTERACTION if kind == CONTACT else kind
-            content = b"" if event_id else pack_row(at, 0, name, amount, quantity, hashed_kind)
-            self._append(customer, pack_row(at, row_id(event_id, content), name, amount, quantity, kind))
+            content = b"" if event_id else pack_row(at, 0, code, amount, quantity, hashed_kind)
+            rows = [pack_row(at, row_id(event_id, content), code, amount, quantity, kind)]
+        self._names[code] = name
+        for row in rows:
+            self._owners.append(self._customers.setdefault(customer, len(self._customers)))
+            self._rows += row
         return at, kind
 
     def build(self) -> EventLog:
         owners, rows = np.frombuffer(self._owners, np.int64), np.frombuffer(self._rows, ROW)
         return EventLog(list(self._customers), owners, rows, self._names, self._values)
 
-    def _append(self, customer: str, row: bytes) -> None:
-        self._owners.append(self._customers.setdefault(customer, len(self._customers)))
-        self._rows += row
+    def _classify(self, event_type: str | None, default_type: str) -> tuple[int, int, str]:
+        """A type's kind, code and canonical name."""
+        if (known := self._types.get(event_type or default_type)) is None:
+            text = read_text(event_type or default_type, "type")
+            kind, name = packed.classify(text or default_type)
+            known = kind, packed.type_code(name), name
+            if text:
+                self._types[event_type or default_type] = known
+        return known
 
-    def _learn(self, event_type: str, default_type: str) -> tuple[int, int]:
-        text = read_text(event_type, "type")
-        kind, name = packed.classify(text or default_type)
-        code = packed.type_code(name)
-        self._names[code] = name
-        if text:
-            self._types[event_type] = kind, code
-        return kind, code
 
-    def _trait_rows(self, at: int, event_id: str, traits: dict[str, Any] | None) -> list[bytes]:
-        if traits is None:
-            raise BadEvent("bad_field", "a profile event needs a traits object")
-        if len(traits) > MAX_TRAITS:
-            raise BadEvent("oversized", f"a profile event has at most {MAX_TRAITS} traits")
-        rows = []
-        for trait, value in traits.items():
-            if isinstance(value, dict | list):
-                continue
-            name = packed.trait_code(trait)
-            number, code, text = packed.read_trait(trait, value)
-            self._names[name] = read_text(trait, "a trait's name")
-            self._values[name, abs(code)] = text
-            identity = row_id(event_id, pack_row(at, 0, name, number, code, TRAIT), salt=name)
-            rows.append(pack_row(at, identity, name, number, code, TRAIT))
-        return rows
+def _trait_rows(
+    at: int, event_id: str, traits: dict[str, Any] | None
+) -> tuple[list[bytes], dict[int, str], dict[tuple[int, int], str]]:
+    """A profile's rows, and the names and values that their codes stand for."""
+    if traits is None:
+        raise BadEvent("bad_field", "a profile event needs a traits object")
+    if len(traits) > MAX_TRAITS:
+        raise BadEvent("oversized", f"a profile event has at most {MAX_TRAITS} traits")
+    rows, names, values = [], {}, {}
+    for trait, value in traits.items():
+        if isinstance(value, dict | list):
+            continue
+        name = packed.trait_code(trait)
+        number, code, text = packed.read_trait(trait, value)
+        names[name] = read_text(trait, "a trait's name")
+        values[name, abs(code)] = text
+        identity = row_id(event_id, pack_row(at, 0, name, number, code, TRAIT), salt=name)
+        rows.append(pack_row(at, identity, name, number, code, TRAIT))
+    return rows, names, values

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from datetime import tzinfo
+from contextlib import suppress
+from datetime import datetime, tzinfo
 from typing import Any, TypeVar
 
 import msgspec
@@ -21,6 +22,7 @@ EARLIEST = parse_iso("1980-01-01")
 """Below this lie the zeros and placeholders that systems write for "no date"."""
 
 _SMALLEST_EPOCH_MILLISECONDS = 1e11
+_FINER_THAN_MICROSECONDS = re.compile(r"\.\d{7}")
 
 
 class Message(msgspec.Struct, gc=False, omit_defaults=True):
@@ -39,14 +41,14 @@ _decode, _decode_any = msgspec.json.Decoder(Message).decode, msgspec.json.Decode
 
 
 def decode_any(payload: bytes | None) -> dict[str, Any]:
-    return _decoded(payload, _decode_any)
+    return decode_with(payload, _decode_any)
 
 
 def decode(payload: bytes | None) -> Message:
-    return _decoded(payload, _decode)
+    return decode_with(payload, _decode)
 
 
-def _decoded(payload: bytes | None, decoder: Callable[[bytes], T]) -> T:
+def decode_with(payload: bytes | None, decoder: Callable[[bytes], T]) -> T:
     if payload is None:
         raise BadEvent("tombstone", "the message has no value")
     if len(payload) > MAX_MESSAGE_BYTES:
@@ -59,6 +61,14 @@ def _decoded(payload: bytes | None, decoder: Callable[[bytes], T]) -> T:
         if re.search(rb'"\s*:\s*(NaN|-?Infinity)\b', payload):
             raise BadEvent("bad_number", "NaN and Infinity are not JSON numbers") from None
         raise BadEvent("bad_json", f"not valid JSON ({error})") from None
+
+
+def as_bad_event(error: Exception) -> BadEvent:
+    """Whatever reading one message raised, as the reason to refuse that message alone."""
+    if isinstance(error, BadEvent):
+        return error
+    reason = "bad_number" if isinstance(error, ArithmeticError) else "bad_field"
+    return BadEvent(reason, f"the message cannot be read ({type(error).__name__}: {error!s:.200})")
 
 
 def read_text(value: str | int | float | None, field: str) -> str:
@@ -96,7 +106,11 @@ def _parse_time(text: str, zone: tzinfo) -> int:
     # Eight digits are a compact ISO date; as epoch seconds they would lie before 1974.
     if text[4:5] != "-" and len(text) != 8 and "T" not in text:
         return _from_epoch(float(text))
-    return parse_iso(text, zone)
+    # The column reader takes times from msgspec, which rounds such digits, and allows a small "z".
+    if "." in text and _FINER_THAN_MICROSECONDS.search(text):
+        with suppress(msgspec.ValidationError):
+            text = msgspec.convert(text, datetime).isoformat()
+    return parse_iso(text.upper(), zone)
 
 
 def _from_epoch(number: float) -> int:

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from churn_core.errors import BadEvent
-from churn_core.events.message import Message, decode, decode_any
+from churn_core.events.message import Message, decode, decode_any, decode_with
 from churn_core.events.rows import MAX_TRAITS
+from churn_io.sources.paths import Paths
 
 SEGMENT_CALLS = {"track", "identify", "alias", "page", "screen", "group"}
 SEGMENT_TYPES = {
@@ -31,17 +32,16 @@ DONE_BY_THE_SHOP = {
 
 class Dialects:
     def __init__(self, mapping: Mapping[str, str]) -> None:
-        self._paths = {field: path.split(".") for field, path in mapping.items() if field in Message.__struct_fields__}
+        paths = {field: mapping.get(field, field).split(".") for field in Message.__struct_fields__}
+        self._paths = Paths(paths) if paths.keys() & mapping.keys() else None
         self._types = {name.removeprefix("type:"): ours for name, ours in mapping.items() if name.startswith("type:")}
 
     def read(self, payload: bytes | None) -> Message | None:
         """None for a sound message that is not something a known customer did."""
         if self._paths:
-            document = decode_any(payload)
-            if _dig(document, self._paths.get("customer_id", ["customer_id"])) is not None:
-                return self._renamed(
-                    _checked({f: _dig(document, self._paths.get(f, [f])) for f in Message.__struct_fields__})
-                )
+            fields = decode_with(payload, self._paths.read)
+            if fields.get("customer_id") is not None:
+                return self._renamed(_checked(fields))
         message = decode(payload)
         if message.customer_id is None and message.type in SEGMENT_CALLS:
             document = decode_any(payload)
@@ -70,7 +70,7 @@ class Dialects:
         when = call.get("timestamp") or call.get("originalTimestamp") or call.get("receivedAt") or call.get("sentAt")
         fields = {"customer_id": call["userId"], "timestamp": when, "type": kind, "event_id": call.get("messageId")}
         if name == "identify":
-            traits = call.get("traits") or _dig(call, ["context", "traits"])
+            traits = call.get("traits") or _member(call.get("context"), "traits")
             traits = dict(islice(traits.items(), MAX_TRAITS)) if isinstance(traits, dict) else {}
             return _checked(fields | {"type": "profile", "traits": traits})
         if kind in ("order", "refund") and isinstance(details := call.get("properties"), dict):
@@ -78,7 +78,7 @@ class Dialects:
                 (details[n] for n in ("total", "revenue", "value") if details.get(n) is not None), None
             )
             if isinstance(products := details.get("products"), list):
-                counts = (_dig(product, ["quantity"]) for product in products)
+                counts = (_member(product, "quantity") for product in products)
                 fields["quantity"] = sum(count if isinstance(count, int | float) else 1 for count in counts)
             if kind == "order":
                 # One order is often sent twice, by the browser and by the server.
@@ -86,13 +86,8 @@ class Dialects:
         return _checked(fields)
 
 
-def _dig(value: Any, path: list[str]) -> Any:
-    for step in path:
-        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            value = value.get(step) if isinstance(value, dict) else None
-    return value
+def _member(value: Any, key: str) -> Any:
+    return value.get(key) if isinstance(value, dict) else None
 
 
 def _checked(fields: dict[str, Any]) -> Message:

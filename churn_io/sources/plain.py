@@ -3,6 +3,7 @@
 Whatever is not plainly right is handed back for `LogBuilder`, which alone defines the rules.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import compress, count
@@ -32,6 +33,8 @@ _FIELDS: dict[str, tuple[Any, ...]] = {
 """Each field's type, and its default if it may be missing."""
 _NOT_PLAIN = {"customer_id": "", "timestamp": "1970-01-01T00:00:00Z", "event_id": ""}
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_UNUSUAL_STEP = re.compile(r'^\d+$|["\\\x00-\x1f]')
+"""A place in a list, or a key that msgspec does not take as a field's name."""
 
 
 class _Shape:
@@ -84,10 +87,11 @@ class PlainReader:
     def __init__(self, mapping: Mapping[str, str]) -> None:
         self._types = {name.removeprefix("type:"): ours for name, ours in mapping.items() if name.startswith("type:")}
         paths = {field: mapping.get(field, field).split(".") for field in _FIELDS}
-        # A place in a list, or one path that is or holds another, is left to the general reader.
         overlapping = any(a != b and paths[b][: len(path)] == path for a, path in paths.items() for b in paths)
-        indexed = any(step.isdecimal() for path in paths.values() for step in path)
-        self._shape = None if overlapping or indexed else _Shape(paths)
+        unusual = any(_UNUSUAL_STEP.search(step) for path in paths.values() for step in path)
+        # Here a missing type cannot be told from an empty one, and a new name is not checked.
+        odd_types = "" in self._types or any(len(name) > MAX_TEXT_CHARS for name in self._types.values())
+        self._shape = None if overlapping or unusual or odd_types else _Shape(paths)
 
     def read(self, payloads: Sequence[bytes | None], of_orders: Mask, now: int) -> tuple[EventLog, list[int]]:
         """The plain events, and the positions of the others. An event with no type is an order where `of_orders`."""

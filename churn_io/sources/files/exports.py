@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from churn_core.errors import BadEvent, UserError
-from churn_core.events.message import Message, read_number
+from churn_core.events.message import Message, as_bad_event, read_number
 from churn_io.settings import Settings
 from churn_io.sources.files.columns import find_columns, key_of, overrides_from
 from churn_io.sources.files.sheets import BrokenRow, Sheet
@@ -84,8 +84,8 @@ class Export:
                     yield number, self._message(customer, row), row | {"cells": cells} if "order_id" in row else row
                 else:
                     self._left_out["rows with no customer"] += 1
-            except (BadEvent, TypeError) as error:
-                raise BrokenRow(number, str(error)) from None
+            except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
+                raise BrokenRow(number, str(as_bad_event(error))) from None
         self._refuse_labels(labels, count)
 
     def _is_data(self, row: dict[str, Any], cells: Sequence[Any]) -> bool:

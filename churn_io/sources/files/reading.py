@@ -8,22 +8,19 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-import msgspec
-
 from churn_core.errors import BadEvent, UserError
 from churn_core.events.log import EventLog, LogBuilder
-from churn_core.events.message import MAX_MESSAGE_BYTES, Message, read_text
+from churn_core.events.message import Message, as_bad_event, read_text
 from churn_core.events.rows import ORDER
 from churn_core.progress import Progress, unwatched
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.files.columns import header_fit, key_of, overrides_from
+from churn_io.sources.files.documents import holds_array, items_of, lines_of
 from churn_io.sources.files.exports import TOTAL, Export
 from churn_io.sources.files.sheets import BrokenRow, open_text, sheets_of
 from churn_io.sources.files.spellings import Numbers
 from churn_io.sources.messages import Dialects
-
-MAX_JSON_ARRAY_CHARS = 2**30
 
 Visitor = Callable[[Message, int, int], None]
 """Called with each good message, its time and its kind."""
@@ -52,18 +49,20 @@ class _Reading:
                 self.unit, export = sheet.unit, Export(sheet, self._settings)
                 yield from export.messages()
                 self.accounts.append(export.account())
+            else:
+                # If its first row is broken, this says how.
+                next(sheet.rows(), None)
 
     def _json(self) -> Iterator[tuple[int, Message]]:
         dialects, passed_over = Dialects(self._settings.mapping), 0
         with open_text(self._path, self._watch) as text:
-            for number, payload in enumerate(self._documents(text), 1):
-                if payload.isspace():
-                    continue
+            self.unit, documents = ("item", items_of) if holds_array(text) else ("line", lines_of)
+            for number, payload in documents(text):
                 try:
                     message = dialects.read(payload)
                     known = message and read_text(message.customer_id, "customer_id")
-                except BadEvent as error:
-                    raise BrokenRow(number, str(error)) from None
+                except Exception as error:
+                    raise BrokenRow(number, str(as_bad_event(error))) from None
                 if message and known:
                     yield number, message
                 else:
@@ -71,17 +70,6 @@ class _Reading:
         self.accounts.append(
             "JSON" + f"; left out {passed_over:,} with no customer, or not the customer's doing" * bool(passed_over)
         )
-
-    def _documents(self, text: IO[str]) -> Iterator[bytes]:
-        first = text.readline(MAX_MESSAGE_BYTES + 1)
-        if not first.lstrip().startswith("["):
-            lines = chain([first] if first else [], iter(partial(text.readline, MAX_MESSAGE_BYTES + 1), ""))
-            return (line.encode() for line in lines)
-        self.unit = "item"
-        try:
-            return map(bytes, msgspec.json.decode(first + text.read(MAX_JSON_ARRAY_CHARS), type=list[msgspec.Raw]))
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise UserError(f"not a JSON array of under 1 GB ({error}). Write one event a line") from None
 
 
 @contextmanager
@@ -113,8 +101,8 @@ def read_files(
             for count, (number, message) in enumerate(reading.messages(), 1):
                 try:
                     at, kind = builder.add(message)
-                except BadEvent as error:
-                    raise BrokenRow(number, str(error)) from None
+                except Exception as error:
+                    raise BrokenRow(number, str(as_bad_event(error))) from None
                 orders += kind == ORDER
                 if visit:
                     visit(message, at, kind)
@@ -137,8 +125,8 @@ def read_columns(path: Path, label: str, settings: Settings) -> dict[str, list[s
     """A table with one row a customer, as text. Numbers come out plain, however they were spelt."""
     with _explained(path, lambda: "row"):
         sheet = sheets_of(path, lambda names: key_of(label) in map(key_of, names))[0]
-        rows = [(number, ["" if c is None else str(c).strip() for c in cells]) for number, cells in sheet.rows()]
-        rows = [(number, cells) for number, cells in rows if any(cells) and cells != sheet.header]
+        texts = ((number, ["" if c is None else str(c).strip() for c in cells]) for number, cells in sheet.rows())
+        rows = [(number, cells) for number, cells in texts if any(cells) and cells != sheet.header]
         if rows and TOTAL.fullmatch(next(filter(None, rows[-1][1])).rstrip(":")):
             rows.pop()
         table = [sheet.under_header(number, cells) for number, cells in rows]

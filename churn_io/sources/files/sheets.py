@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,10 +14,11 @@ from typing import IO, Any
 from bs4.dammit import UnicodeDammit
 
 from churn_core.errors import UserError
+from churn_io.sources.files.limits import MAX_COLUMNS, MAX_ROW_CHARS, refuse_overpacked
+from churn_io.sources.files.workbooks import read_workbook
 
 HEADER_WITHIN = 30
 """Rows. Titles and blank rows may stand above the header."""
-MAX_WORKBOOK_BYTES = 2 * 2**30
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _SAMPLE_BYTES = 2**20
 _CODECS = {"cp1252": "cp1252", "utf-16le": "utf-16", "utf-16be": "utf-16"}
@@ -55,7 +55,7 @@ class Sheet:
 
 
 @contextmanager
-def open_text(path: Path, watch: Callable[[IO[bytes]], None] | None = None) -> Iterator[IO[str]]:
+def open_text(path: Path, watch: Callable[[IO[bytes]], None] | None = None) -> Iterator[io.TextIOWrapper]:
     with path.open("rb") as file:
         if watch:
             watch(file)
@@ -74,7 +74,8 @@ def sheets_of(path: Path, fit: Fit, watch: Callable[[IO[bytes]], None] | None = 
     if name.endswith((".parquet", ".pq")):
         return [_find_header("Parquet", "row", partial(_parquet, path), fit)[1]]
     if name.endswith((".xlsx", ".xlsm", ".xls", ".ods")):
-        found = [_find_header(f"sheet {title!r}", "row", rows.__iter__, fit) for title, rows in _workbook(path)]
+        sources = {f"sheet {title!r}": partial(enumerate, rows, 1) for title, rows in read_workbook(path).items()}
+        found = [_find_header(kind, "row", source, fit) for kind, source in sources.items()]
         return [sheet for score, sheet in found if score[0] == max(score[0] for score, _ in found)]
     kinds = {f"CSV with {words}": partial(_csv, path, delimiter, watch) for delimiter, words in DELIMITERS.items()}
     return [max((_find_header(kind, "line", source, fit) for kind, source in kinds.items()), key=lambda f: f[0])[1]]
@@ -84,7 +85,7 @@ def _find_header(kind: str, unit: str, source: Callable[[], Rows], fit: Fit) -> 
     best = (-1, 0), Sheet(kind, unit, source, [], 0)
     try:
         for number, cells in islice(source(), HEADER_WITHIN):
-            names = [" ".join(str(cell if cell is not None else "").split()) for cell in cells]
+            names = [" ".join(str(cell if cell is not None else "").split()) for cell in cells[:MAX_COLUMNS]]
             if (score := (fit(names), sum(map(bool, names)))) > best[0]:
                 best = score, Sheet(kind, unit, source, names, number)
     except BrokenRow:
@@ -100,30 +101,24 @@ class BrokenRow(Exception):
 
 
 def _csv(path: Path, delimiter: str, watch: Callable[[IO[bytes]], None] | None) -> Rows:
+    number, row_chars = 1, 0
+
+    def lines(text: IO[str]) -> Iterator[str]:
+        nonlocal row_chars
+        while line := text.readline(MAX_ROW_CHARS + 1):
+            # Quotes let one row run over many lines.
+            if (row_chars := row_chars + len(line)) > MAX_ROW_CHARS:
+                raise UserError(f"the row at line {number} is longer than {MAX_ROW_CHARS:,} characters")
+            yield line
+
     with open_text(path, watch) as text:
-        reader, number = csv.reader(text, delimiter=delimiter, strict=True, skipinitialspace=True), 1
+        reader = csv.reader(lines(text), delimiter=delimiter, strict=True, skipinitialspace=True)
         try:
             for cells in reader:
                 yield number, cells
-                number = reader.line_num + 1
+                number, row_chars = reader.line_num + 1, 0
         except csv.Error as error:
             raise BrokenRow(number, f"{error}; look for a stray quote") from None
-
-
-def _workbook(path: Path) -> list[tuple[str, list[tuple[int, Sequence[Any]]]]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_WORKBOOK_BYTES:
-                raise UserError(f"{path} unpacks to over {MAX_WORKBOOK_BYTES // 2**30} GB. Save it as CSV.")
-    try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        cells = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in book.sheet_names}
-    except CalamineError as error:
-        raise OSError(str(error)) from None
-    return [(title, list(enumerate(rows, 1))) for title, rows in cells.items()]
 
 
 def _parquet(path: Path) -> Rows:
@@ -133,6 +128,8 @@ def _parquet(path: Path) -> Rows:
     try:
         with path.open("rb") as file:
             source, number = pq.ParquetFile(file), 0
+            groups = map(source.metadata.row_group, range(source.num_row_groups))
+            refuse_overpacked(path, max((group.total_byte_size for group in groups), default=0))
             yield number, source.schema_arrow.names
             for batch in source.iter_batches():
                 columns = [

@@ -1,21 +1,13 @@
 import json
-from types import SimpleNamespace
-from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import pytest
-from aiokafka import TopicPartition
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from churn_core.errors import BadEvent
-from churn_core.events.log import EventLog, LogBuilder
-from churn_core.events.message import decode
+from churn_core.events.log import LogBuilder
+from churn_core.events.message import Message, decode
 from churn_core.events.rows import CANCEL, ORDER, REFUND, SIGNUP
 from churn_core.times import parse_iso
-from churn_io.settings import Settings
-from churn_io.sources.plain import PlainReader
-from churn_io.sources.topics import TopicReader
 
 NOW = parse_iso("2026-03-02")
 MOMENT = 1_772_357_400_000  # 2026-03-01T09:30:00Z
@@ -34,6 +26,8 @@ def read(zone="UTC", **fields):
         "2026-03-01 09:30",
         "2026-03-01T10:30:00+01:00",
         "20260301T093000Z",
+        "2026-03-01t09:30:00z",
+        "2026-03-01T09:29:59.999999999Z",
         MOMENT,
         MOMENT // 1000,
         MOMENT / 1000,
@@ -105,38 +99,10 @@ def test_a_bad_event_is_refused_with_its_reason(fields, reason):
     assert refusal.value.reason == reason
 
 
-FIELDS = {
-    "customer_id": st.sampled_from(["a", " a ", "b", "", 7, "x" * 257]),
-    "timestamp": st.sampled_from(
-        [
-            "2026-03-01T09:30:00Z",
-            "2026-03-01T10:30:00.1235+01:00",
-            "2026-03-01T09:30:00",
-            "2999-01-01T00:00:00Z",
-            "0001-01-01T00:00:00Z",
-            MOMENT,
-        ]
-    ),
-    "event_id": st.sampled_from(["e", "e ", " ", "é", 5]),
-}
-OPTIONAL = {
-    "type": st.sampled_from(["order", " Refund", "view", "", "profile", None]),
-    "amount": st.sampled_from([1.5, 0, -0.0, -2, "3", 1e16]),
-    "quantity": st.sampled_from([2, -1, None]),
-    "traits": st.sampled_from([None, {"plan": "a"}]),
-}
-
-
-@settings(max_examples=200)
-@given(st.lists(st.fixed_dictionaries(FIELDS, optional=OPTIONAL), min_size=10, max_size=30))
-def test_reading_plain_events_by_the_column_changes_nothing(events):
-    fetched = {TopicPartition("interactions", 0): [SimpleNamespace(value=json.dumps(e).encode()) for e in events]}
-
-    def outcome():
-        log, rejected = TopicReader(Settings()).read(fetched, NOW)
-        rows = sorted((log.customers[owner], row.tobytes()) for owner, row in zip(log.owners, log.rows, strict=True))
-        return rows, [(record.value, error.reason) for _, record, error in rejected]
-
-    with patch.object(PlainReader, "read", return_value=(EventLog.empty(), list(range(len(events))))):
-        one_by_one = outcome()
-    assert outcome() == one_by_one
+def test_a_refused_event_leaves_nothing_in_the_log():
+    builder = LogBuilder(NOW)
+    for kind, event_id, traits in [("profile", "e", {"plan": "gold", "x" * 257: 1}), ("view", "\ud800", None)]:
+        with pytest.raises(ValueError, match=r"longer than|surrogates"):
+            builder.add(Message("c", MOMENT, kind, event_id, traits=traits))
+    log = builder.build()
+    assert (len(log), log.customers, log.names, log.values) == (0, [], {}, {})

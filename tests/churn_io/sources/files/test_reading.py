@@ -1,4 +1,5 @@
 import gzip
+import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -15,6 +16,12 @@ EVENTS = [
     {"customer_id": "007", "timestamp": "2025-03-01T09:30:00Z", "type": "order", "amount": 59.9},
     {"customer_id": "7", "timestamp": "2025-03-02T00:00:00Z", "type": "page_view"},
 ]
+OVERFLOWING_ORDER = {
+    "type": "track",
+    "event": "Order Completed",
+    "userId": "u",
+    "properties": {"products": [{"quantity": 10**400}, {"quantity": 1.5}]},
+}
 CSV = "customer_id,timestamp,type,amount\n007,2025-03-01T09:30:00Z,,59.90\n7,2025-03-02,page_view,\n"
 
 
@@ -63,6 +70,12 @@ def test_parquet_with_typed_columns_gives_the_events_that_a_topic_would(tmp_path
         ("a.csv", "colour,timestamp\nred,2025-03-03\n", "no customer_id column"),
         ("a.csv", "", "no events"),
         ("a.jsonl", '\n{"customer_id": 1, "timestamp": "2025-01-01"}\n{oops\n', "line 3: not valid JSON"),
+        ("a.jsonl", json.dumps(OVERFLOWING_ORDER), "line 1: the message cannot be read"),
+        ("a.json", json.dumps(EVENTS)[:-1], "item 2: neither a comma nor the end"),
+        ("a.json", json.dumps(EVENTS) * 2, "more after the end"),
+        ("a.json", "[ ]", "no events"),
+        ("a.csv", '"customer_id,timestamp\n', "line 1: unexpected end of data"),
+        ("a.xlsx", CSV, "Cannot read"),
         ("a.csv.gz", CSV, "Cannot read"),
         ("a.parquet", CSV, "Cannot read"),
     ],

@@ -1,0 +1,81 @@
+"""The documents in a file of JSON Lines or in a JSON array, one at a time and each with its number."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+from io import TextIOWrapper
+from itertools import accumulate, count
+
+from churn_core.errors import UserError
+from churn_core.events.message import MAX_MESSAGE_BYTES
+from churn_io.sources.files.limits import MAX_JSON_ARRAY_BYTES
+from churn_io.sources.files.sheets import BrokenRow
+
+Documents = Iterator[tuple[int, bytes]]
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+# It only finds where an item ends, so a number of any length may stay text.
+_scan = json.JSONDecoder(parse_int=str).raw_decode
+
+
+def holds_array(text: TextIOWrapper) -> bool:
+    opening = text.read(MAX_MESSAGE_BYTES).lstrip()
+    text.seek(0)
+    return opening.startswith("[")
+
+
+def lines_of(text: TextIOWrapper) -> Documents:
+    for number, line in enumerate(iter(partial(text.readline, MAX_MESSAGE_BYTES + 1), ""), 1):
+        if len(line) > MAX_MESSAGE_BYTES:
+            raise BrokenRow(number, f"the message is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
+        if not line.isspace():
+            yield number, line.encode()
+
+
+def items_of(text: TextIOWrapper) -> Documents:
+    sizes = accumulate(map(len, iter(partial(text.buffer.read, 2**20), b"")))
+    if any(size > MAX_JSON_ARRAY_BYTES for size in sizes):
+        raise UserError(f"a JSON array may be {MAX_JSON_ARRAY_BYTES // 2**30} GB at most. Write one event a line")
+    text.seek(0)
+    cursor = _Cursor(text)
+    cursor.take("[")
+    for number in () if cursor.take("]") else count(1):
+        try:
+            item = cursor.item()
+        except (json.JSONDecodeError, RecursionError):
+            raise BrokenRow(number, f"not valid JSON, or over the limit of {MAX_MESSAGE_BYTES:,} bytes") from None
+        yield number, item.encode()
+        if cursor.take("]"):
+            break
+        if not cursor.take(","):
+            raise BrokenRow(number, "neither a comma nor the end of the array follows it")
+    if cursor.peek():
+        raise UserError("there is more after the end of the JSON array. Write one event a line")
+
+
+class _Cursor:
+    """A place in a text, with at least one message's worth of what follows it in memory."""
+
+    def __init__(self, text: TextIOWrapper) -> None:
+        self._text, self._held, self._at, self._ended = text, "", 0, False
+
+    def peek(self) -> str:
+        """The next character that is not a space. Empty at the end."""
+        while True:
+            space = _SPACE.match(self._held, self._at)
+            self._at = space.end() if space else self._at
+            if self._ended or len(self._held) - self._at > MAX_MESSAGE_BYTES:
+                return self._held[self._at : self._at + 1]
+            more = self._text.read(4 * MAX_MESSAGE_BYTES)
+            self._held, self._at, self._ended = self._held[self._at :] + more, 0, not more
+
+    def take(self, character: str) -> bool:
+        found = self.peek() == character
+        self._at += found
+        return found
+
+    def item(self) -> str:
+        self.peek()
+        start, self._at = self._at, _scan(self._held, self._at)[1]
+        return self._held[start : self._at]

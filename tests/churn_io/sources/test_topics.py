@@ -1,0 +1,146 @@
+import json
+import random
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from aiokafka import TopicPartition
+
+from churn_core.errors import REASONS
+from churn_core.events.log import EventLog
+from churn_core.times import parse_iso
+from churn_io.settings import Settings
+from churn_io.sources.messages import Dialects
+from churn_io.sources.plain import PlainReader
+from churn_io.sources.topics import TopicReader
+
+NOW, MOMENT = parse_iso("2026-03-02"), "2026-03-01T09:30:00Z"
+GOOD = json.dumps({"customer_id": "ann", "timestamp": MOMENT, "event_id": "e"}).encode()
+NESTED = {"customer_id": "data.customer.id", "timestamp": "created", "type": "name", "amount": "data.sum.total"}
+RENAMES = {"type:paid": "order", "type:view": "", "type:Refund": " ", "type:order": "profile"}
+PLAIN_MAPPINGS = [{}, RENAMES, NESTED, NESTED | RENAMES, {"customer_id": "é.", "event_id": "", "traits": "a.b"}]
+ODD_MAPPINGS = [
+    {"amount": "lines.0.total", "quantity": "lines.1"},
+    {"customer_id": 'say "id"', "amount": "a\\b.c\n"},
+    {"customer_id": "id", "event_id": "id", "amount": "id.total"},
+    {"type:": "refund"},
+    {"type:paid": "x" * 257},
+]
+
+
+class Verbatim(str):
+    """JSON that no encoder would write."""
+
+
+def times(rng):
+    fraction = rng.choice(["", ".5", ".1235", f".{rng.randrange(1000):03}4997", f".{rng.randrange(10**9):09}"])
+    zone = rng.choice(["Z", "Z", "z", "+01:00", "-0330", "+01", "-00:00", "+23:59", ""])
+    return f"2026-03-01{rng.choice('TTt ')}09:30:{rng.choice(['00', '59', '59', '60'])}{fraction}{zone}"
+
+
+USUAL = {
+    "customer_id": lambda rng: rng.choice(["a", " a ", "b", 7, -7, 10**30, "é\u2003"]),
+    "timestamp": times,
+    "event_id": lambda rng: rng.choice(["e", "e ", "é", 5]),
+    "type": lambda rng: rng.choice(["order", " Refund", "Refund", "view", "paid", "", " ", "email_sent", "profile"]),
+    "amount": lambda rng: rng.choice([1.5, 0, -0.0, 2**24 + 1, 1e15, 1e-50, rng.random()]),
+    "quantity": lambda rng: rng.choice([2, 0.5]),
+}
+ODD = [
+    *(None, True, "", " ", "x" * 257, "\0", "\ud800", "nan", "3", -2, 1.5, 7.0, 1e16, 1e308, 10**400, -(10**400)),
+    *([], {}, [1.5, 10**400], {"plan": "a"}, {"plan": "a", "x" * 257: 1}, "track", "identify", "Order Completed"),
+    *("0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59.9999999-23:00", "1979-12-31T23:59:59Z", 1_772_357_400),
+    *map(Verbatim, ["1e999", "NaN", "9" * 4300, "-" + "9" * 5000, '"\udcff"', '{"\udcff":1}', "[" * 5000 + "]" * 5000]),
+]
+
+
+def encode(value):
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{json.dumps(key)}:{encode(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(encode, value)) + "]"
+    return value if isinstance(value, Verbatim) else json.dumps(value)
+
+
+def mapped_event(rng, mapping):
+    document = {}
+    for field, usual in USUAL.items():
+        *parents, key = mapping.get(field, field).split(".")
+        place = document
+        for parent in parents:
+            place = place.setdefault(parent, {}) if isinstance(place.get(parent, {}), dict) else {}
+        place[key] = usual(rng)
+    return document | {"other": 1, "traits": None}
+
+
+def segment_call(rng):
+    order = {"order_id": "o", "total": 5, "products": [{"quantity": 1.5}, {"quantity": rng.choice(ODD)}]}
+    call = {"type": rng.choice(["track", "identify", "page"]), "event": "Order Completed", "userId": "s"}
+    return call | {"timestamp": MOMENT, "properties": order, "context": {"traits": {"plan": "a", "age": 3}}}
+
+
+def damaged(rng, value):
+    if rng.random() < 0.04:
+        return rng.choice(ODD)
+    if isinstance(value, dict):
+        return {key: damaged(rng, each) for key, each in value.items() if rng.random() > 0.04}
+    return value
+
+
+def payloads(mapping, count):
+    rng = random.Random(str(mapping))
+    for _ in range(count):
+        document = segment_call(rng) if rng.random() < 0.2 else mapped_event(rng, rng.choice([mapping] * 5 + [{}]))
+        payload = bytearray(encode(damaged(rng, document)).encode(errors="surrogateescape"))
+        if rng.random() < 0.1:
+            at = rng.randrange(len(payload))
+            payload[at : at + rng.randrange(3)] = rng.randbytes(rng.randrange(3))
+        yield bytes(payload)
+    yield from (None, b"", GOOD + b" " * 2**18)
+
+
+def outcome(values, mapping=None):
+    """All that reading these gives, from each topic."""
+    records = [SimpleNamespace(value=value) for value in values]
+    fetched = {TopicPartition(topic, 0): records for topic in ("orders", "interactions")}
+    log, rejected = TopicReader(Settings(mapping=mapping or {})).read(fetched, NOW)
+    rows = sorted((log.customers[owner], row.tobytes()) for owner, row in zip(log.owners, log.rows, strict=True))
+    return (rows, sorted(log.customers), log.names, log.values), [(r.value, e.reason) for _, r, e in rejected]
+
+
+def test_a_segment_order_whose_quantities_overflow_is_a_dead_letter_and_the_next_is_read():
+    products = [{"quantity": 10**400}, {"quantity": 1.5}]
+    order = {"type": "track", "event": "Order Completed", "userId": "u", "timestamp": MOMENT}
+    bad = json.dumps(order | {"properties": {"products": products}}).encode()
+    assert outcome([bad, GOOD]) == (outcome([GOOD])[0], [(bad, "bad_number")] * 2)
+
+
+def test_whatever_either_reader_raises_costs_only_the_message_at_fault():
+    def read(dialects, payload, read=Dialects.read):
+        return {}["missing"] if payload == b"{}" else read(dialects, payload)
+
+    expected = outcome([GOOD])[0]
+    with patch.object(PlainReader, "read", side_effect=SystemError), patch.object(Dialects, "read", read):
+        assert outcome([b"{}", GOOD]) == (expected, [(b"{}", "bad_field")] * 2)
+
+
+@pytest.mark.parametrize("mapping", PLAIN_MAPPINGS + ODD_MAPPINGS, ids=lambda mapping: str(mapping)[:40])
+def test_damaged_messages_leave_no_trace_and_the_column_reader_changes_nothing(mapping):
+    values = list(payloads(mapping, 1500))
+    events, rejected = outcome(values, mapping)
+    assert {reason for _, reason in rejected} <= set(REASONS)
+    refused = {value for value, _ in rejected}
+    assert outcome([value for value in values if value not in refused], mapping)[0] == events
+
+    by_the_column, _ = PlainReader(mapping).read(values, np.ones(len(values), bool), NOW)
+    assert (len(by_the_column) > 50) == (mapping in PLAIN_MAPPINGS)
+    with patch.object(PlainReader, "read", return_value=(EventLog.empty(), list(range(2 * len(values))))):
+        assert outcome(values, mapping) == (events, rejected)
+
+
+def test_a_mapping_reaches_into_lists_and_skips_what_it_does_not_name():
+    theirs = b'{"who": {"0": "ann"}, "at": "%b", "lines": [1e999, {"total": 5}], "note": "\xff"}' % MOMENT.encode()
+    ours = json.dumps({"customer_id": "ann", "timestamp": MOMENT, "amount": 5}).encode()
+    mapping = {"customer_id": "who.0", "timestamp": "at", "amount": "lines.1.total", "quantity": "lines.2.count"}
+    assert outcome([theirs], mapping) == outcome([ours])
