@@ -72,7 +72,7 @@ def summarise(rows: Structs, bounds: Ints, joined_at: Ints, chosen: Ints, summar
             )
             words[place] = code * _TYPE_UNIT + on_last_day[lane] * _DAY_UNIT + limit - 1 - after_first_day[lane]
 
-        used = min(tallies + 2 + len(window) // 5, _MOST_WORDS)
+        used = min(tallies + 2 + len(window) // 6, _MOST_WORDS)
         summary["joined_at"], summary["spare"], summary["last_day_rows"] = joined_at[c], spare, min(last_day_rows, 255)
         summary["tallies"], summary["words_used"], words[tallies:used] = tallies, used, 0
         for i in range(len(window)):
