@@ -53,9 +53,8 @@ class KafkaUnreachable(UserError):
 def connection(settings: Settings) -> dict[str, Any]:
     brokers = [broker.strip() for broker in settings.kafka_brokers.split(",")]
     options: dict[str, Any] = {"bootstrap_servers": brokers, "client_id": settings.group, "request_timeout_ms": 20_000}
-    implied = any(
-        (settings.kafka_username, settings.kafka_aws_region, settings.kafka_ca_file, settings.kafka_cert_file)
-    )
+    login = settings.kafka_username or settings.kafka_aws_region
+    implied = any((login, settings.kafka_ca_file, settings.kafka_cert_file))
     if tls := implied if settings.kafka_tls is None else settings.kafka_tls:
         try:
             options["ssl_context"] = context = ssl.create_default_context(cafile=settings.kafka_ca_file)
@@ -121,6 +120,7 @@ def new_topic(name: str, settings: Settings) -> NewTopic:
     configs = {
         settings.dead_letter_topic: {"max.message.bytes": str(LARGEST_DEAD_LETTER)},
         settings.scores_topic: {"cleanup.policy": "compact"},
+        settings.erasures_topic: {"cleanup.policy": "compact"},
     }.get(name, {})
     topic = NewTopic(name, settings.partitions, 1, topic_configs=configs)
     # This asks for the broker's default, but the constructor refuses it.
@@ -155,6 +155,9 @@ async def started(client: Client, settings: Settings) -> AsyncIterator[Client]:
             await client.start()
         except errors.KafkaConnectionError:
             raise KafkaUnreachable(settings) from None
+        # The client takes a refused token for a login, and the broker's next refusal for an empty cluster.
+        if isinstance(client, AIOKafkaAdminClient) and not client._client.cluster.brokers():
+            raise KafkaUnreachable(settings)
         yield client
     except _REFUSALS as error:
         raise MissingRights("Kafka", _rights_refused(error, client)) from error

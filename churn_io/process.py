@@ -35,7 +35,7 @@ class _Unrepeated(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         place, now = (record.pathname, record.lineno), time.monotonic()
-        if record.levelno < logging.WARNING:
+        if record.levelno < logging.WARNING or getattr(record, "said_once", False):
             return True
         if now - self._last.get(place, -_REPEAT_SECONDS) < _REPEAT_SECONDS:
             return False

@@ -193,7 +193,7 @@ def load_settings(**flags: Any) -> Settings:
         raise UserError(f"{FILE} is not valid TOML: {error}") from None
     except SettingsError:
         raise UserError(
-            "CHURNWATCH_MAPPING and CHURNWATCH_KAFKA_SASL_EXTENSIONS must be JSON objects, and CHURNWATCH_COLUMN a list."
+            "CHURNWATCH_COLUMN must be a JSON list, and CHURNWATCH_MAPPING and _KAFKA_SASL_EXTENSIONS JSON objects."
         ) from None
     except ValidationError as error:
         problem = error.errors()[0]

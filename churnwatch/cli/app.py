@@ -58,8 +58,12 @@ def _explain(error: Exception) -> str | None:
     from aiokafka.errors import KafkaError
     from redis.exceptions import RedisClusterException, RedisError
 
+    from churn_io.access.redis_rights import missing_right
+
     if isinstance(error, UserError):
         return str(error)
+    if missing := missing_right(error):
+        return str(missing)
     if isinstance(error, RedisError | RedisClusterException):
         return f"Redis failed: {str(error).rstrip('.')}. Check that it is up, and CHURNWATCH_REDIS_URL."
     if isinstance(error, KafkaError):

@@ -24,11 +24,13 @@ from churnwatch.terminal import show
 )
 def worker(settings: Settings) -> None:
     """Run the Faust worker: read events, keep customers' state, and send alerts."""
+    from churn_io.access.waiting import wait_for_rights, watching_rights
     from churn_io.process import start_logging
-    from stream_app.worker.service import serve
+    from stream_app.worker.service import DEFAULT_PORT, serve
 
     start_logging(settings.log_format)
-    asyncio.run(serve(settings))
+    wait_for_rights("worker", settings, DEFAULT_PORT)
+    asyncio.run(watching_rights("worker", settings, serve(settings)))
 
 
 @with_settings(*KAFKA, *REDIS, "data_dir", *FITTING, "refresh_every", "timezone", *HTTP)
@@ -36,15 +38,20 @@ def trainer(
     settings: Settings, once: Annotated[bool, typer.Option("--once", help="Catch up, refresh, and exit.")] = False
 ) -> None:
     """Archive the topics, and refresh the model on a schedule."""
+    from churn_io.access.waiting import wait_for_rights, watching_rights
     from churn_io.process import start_logging
-    from trainer.service import serve
+    from trainer.service import DEFAULT_PORT, serve
 
     start_logging(settings.log_format)
-    if report := asyncio.run(serve(settings, once=once)):
+    if not once:
+        wait_for_rights("trainer", settings, DEFAULT_PORT)
+    if report := asyncio.run(watching_rights("trainer", settings, serve(settings, once=once))):
         show(report.summary)
 
 
-@with_settings("kafka_brokers", "alerts_topic", "group", "data_dir", "daily_budget", "digest_every", *HTTP)
+@with_settings(
+    "kafka_brokers", "alerts_topic", "group", "data_dir", "daily_budget", "digest_every", "webhook_content_type", *HTTP
+)
 def deliver(
     settings: Settings,
     retry_parked: Annotated[
@@ -52,14 +59,16 @@ def deliver(
     ] = False,
 ) -> None:
     """Post alerts to a webhook, and digests to Slack."""
+    from churn_io.access.waiting import wait_for_rights, watching_rights
     from churn_io.process import start_logging
-    from stream_app.delivery.service import queues_of, serve
+    from stream_app.delivery import service
 
     if retry_parked:
-        show(f"Queued {sum(queue.unpark() for _, queue in queues_of(settings)):,} parked alerts again.")
+        show(f"Queued {service.retry_parked(settings):,} parked alerts again.")
         return
     start_logging(settings.log_format)
-    asyncio.run(serve(settings))
+    wait_for_rights("deliver", settings, service.DEFAULT_PORT)
+    asyncio.run(watching_rights("deliver", settings, service.serve(settings)))
 
 
 @with_settings(*REDIS, *HTTP)
@@ -68,8 +77,10 @@ def console(
     new_token: Annotated[bool, typer.Option("--new-token", help="Make a token, and log a link that holds it.")] = False,
 ) -> None:
     """Serve the web console and its API."""
+    from churn_io.access.waiting import wait_for_rights
     from churn_io.process import start_logging
-    from churnwatch.console.app import serve
+    from churnwatch.console.app import DEFAULT_PORT, serve
 
     start_logging(settings.log_format)
+    wait_for_rights("console", settings, DEFAULT_PORT)
     serve(settings, new_token=new_token)

@@ -1,24 +1,35 @@
-"""Kafka over SASL with TLS, and Redis over TLS with a password."""
+"""Kafka over SASL with TLS, and Redis over TLS with a password, each with only the rights that we ask for."""
 
+import asyncio
 import subprocess
+from base64 import urlsafe_b64decode
+from unittest.mock import patch
 
 import pytest
-from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
+from confluent_kafka.admin import ConfigResource, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 
+from churn_io import kafka
+from churn_io.access import kafka_rights, redis_rights, waiting
+from churn_io.access.errors import MissingRights
+from churn_io.settings import Settings
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.end_to_end import end_to_end
-from tests.harness.installation import Installation, wait_for
+from tests.harness.events import till, write_jsonl
+from tests.harness.installation import wait_for
+from tests.harness.rights import KAFKA_ROWS, Restricted
+from tests.harness.token_server import token_server
 from tests.harness.tools import require, tool
 
 PASSWORD = "correct-horse-9f2c"
 LOGIN = "org.apache.kafka.common.security.{} required{};"
 
 
-@pytest.fixture
-def secured(tmp_path):
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
     require(why_no_kafka())
-    key, certificate, both = (tmp_path / f"{name}.pem" for name in ("key", "certificate", "both"))
+    folder = tmp_path_factory.mktemp("secured")
+    key, certificate, both = (folder / f"{name}.pem" for name in ("key", "certificate", "both"))
     request = [
         "req",
         "-x509",
@@ -37,7 +48,13 @@ def secured(tmp_path):
         "extra_listeners": f",SASL_SSL://127.0.0.1:{kafka_port}",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": both,
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:ops",
+        "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": LOGIN.format(
+            "oauthbearer.OAuthBearerLoginModule",
+            ' unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka"',
+        ),
         "listener.name.sasl_ssl.plain.sasl.jaas.config": LOGIN.format(
             "plain.PlainLoginModule", f' user_ops="{PASSWORD}"'
         ),
@@ -56,8 +73,9 @@ def secured(tmp_path):
         "no",
     ]
     with (
-        Broker(tmp_path, **properties) as broker,
-        private_redis(tmp_path, redis_port, *map(str, tls), "--requirepass", PASSWORD),
+        Broker(folder, **properties) as broker,
+        private_redis(folder, redis_port, *map(str, tls), "--requirepass", PASSWORD),
+        token_server(PASSWORD, both) as tokens,
     ):
         scram = UserScramCredentialUpsertion(
             "ops", ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096), PASSWORD.encode()
@@ -65,21 +83,168 @@ def secured(tmp_path):
         broker.admin.alter_user_scram_credentials([scram])["ops"].result()
         login = {"kafka_username": "ops", "kafka_password": PASSWORD, "kafka_ca_file": certificate}
         url = f"rediss://:{PASSWORD}@127.0.0.1:{redis_port}?ssl_ca_certs={certificate}"
-        with Installation(broker, url, tmp_path, kafka_brokers=f"127.0.0.1:{kafka_port}", **login) as site:
-            yield site
+        yield broker, url, tokens, login | {"kafka_brokers": f"127.0.0.1:{kafka_port}"}
 
 
-def test_end_to_end_over_sasl_and_tls_with_no_secret_in_any_output(secured, model_dir):
-    printed = end_to_end(secured, model_dir)
-    wait_for(lambda: secured.run("status", check=False, kafka_sasl_mechanism="SCRAM-SHA-512").returncode == 0, "SCRAM")
+@pytest.fixture
+def secured(servers, tmp_path):
+    broker, url, tokens, login = servers
+    with Restricted(broker, url, tmp_path, tokens, **login) as site:
+        yield site
+
+
+def create_topics(settings):
+    async def create():
+        async with kafka.Topics.open(settings) as topics:
+            await topics.create_missing([*settings.topics, settings.erasures_topic])
+            while not await topics.partitions([settings.erasures_topic]):
+                await asyncio.sleep(0.05)
+
+    asyncio.run(create())
+
+
+def refusal(site, *arguments, **env):
+    result = site.run(*arguments, check=False, **env)
+    assert (result.returncode, PASSWORD in result.stderr) == (1, False)
+    return " ".join(result.stderr.split())
+
+
+def test_everything_runs_with_only_its_listed_rights_and_no_secret_in_any_output(secured, model_dir):
+    site = secured
+    create_topics(site.settings)
+    printed = end_to_end(site, model_dir)
+    deliver = site.start("deliver", slack_url=f"http://127.0.0.1:{free_port()}/")
+    trainer, console, alerts = site.start("trainer"), site.start("console"), site.start("alerts", "--from-start")
+    site.producer.produce(site.settings.orders_topic, b"{")
+    site.producer.flush()
+    for service in (deliver, trainer):
+        service.ready()
+    wait_for(lambda: console.get("/")[0] == 200 and "ann" in alerts.log, lambda: console.log + alerts.log)
+    assert [console.get(path)[0] for path in ("/?q=ann", "/customer?id=ann", "/model")] == [200] * 3
+    assert "bad_json" in site.run("dead-letters", "--resend").stdout
+    history = write_jsonl(site.folder / "more.jsonl", till(90, 91))
+    for command in (["import", history], ["models", "release"], ["policy"], ["pause"], ["resume"]):
+        site.run(*command)
+    for command in (["rebuild"], ["outcomes"], ["forget", "ann"]):
+        printed += site.run(*command).stdout
+    assert site.used == set(KAFKA_ROWS)
+    assert [service.process.poll() for service in site.services] == [None] * 5
+    printed += "".join(service.log for service in site.services)
+    assert [word for word in (PASSWORD, "user needs", "eyJhbGci") if word in printed] == []
+
+
+def test_a_wrong_login_is_explained_with_no_secret(secured):
+    ops = {"kafka_username": "ops", "kafka_token_url": ""}
+    scram = ops | {"kafka_sasl_mechanism": "SCRAM-SHA-512"}
+    wait_for(lambda: secured.run("status", check=False, **scram).returncode == 0, "SCRAM")
     wrong_url = secured.settings.redis_url.get_secret_value().replace(PASSWORD, f"{PASSWORD}x")
     for wrong, advice in [
-        ({"kafka_password": f"{PASSWORD}x"}, "login"),
+        (ops | {"kafka_password": f"{PASSWORD}x"}, "login"),
         ({"kafka_ca_file": ""}, "certificate"),
+        ({"kafka_password": f"{PASSWORD}x"}, "KAFKA_TOKEN_URL answered 401"),
+        ({"kafka_token_scope": "other"}, "login"),
         ({"redis_url": wrong_url}, "refused the login"),
         ({"redis_url": wrong_url.replace("x@", "/#@")}, "REDIS_URL"),
     ]:
-        result = secured.run("status", check=False, **wrong)
-        assert (result.returncode, advice in result.stderr, "Traceback" in result.stderr) == (1, True, False)
-        printed += result.stderr
-    assert PASSWORD not in printed
+        assert advice in refusal(secured, "status", **wrong)
+
+
+def test_a_worker_names_a_missing_right_once_and_goes_on_when_it_is_granted(secured):
+    site, topic = secured, secured.settings.dead_letter_topic
+    site.grant(*(("worker", "Create", "topic", name) for name in site.settings.topics if name != topic))
+    site.set_redis_rules("worker", "-xadd")
+    worker = site.start("worker")
+    wait_for(lambda: "The Redis user needs +xadd." in worker.get("/readyz")[1], lambda: worker.log)
+    site.set_redis_rules("worker", "+xadd")
+    wait_for(lambda: f"needs Create on topic {topic} (or" in worker.get("/readyz")[1], lambda: worker.log)
+    assert (worker.get("/healthz")[0], worker.get("/readyz")[0], len(worker.log.splitlines())) == (200, 503, 2)
+    site.grant(("worker", "Create", "topic", topic))
+    worker.ready()
+    (configs,) = site.broker.admin.describe_configs([ConfigResource("topic", topic)]).values()
+    assert int(configs.result()["max.message.bytes"].value) == 8 * 2**20
+
+    site.revoke(("worker", "Read", "topic", site.settings.orders_topic))
+    assert worker.process.wait(60) == 1
+    assert f"The Kafka user needs Read on topic {site.settings.orders_topic}." in " ".join(worker.log.split())
+    assert "Traceback" not in worker.log
+
+
+@pytest.mark.parametrize("process", ["worker", "trainer", "deliver"])
+def test_each_listed_right_of_a_process_is_named_when_it_alone_is_missing(secured, process):
+    site, settings = secured, secured.settings_of(process)
+    create_topics(site.settings)
+    rights = [right for right in site.listed_rights(process) if right[2] != settings.erasures_topic]
+    # With Describe, the broker answers as usual until the right is used.
+    site.grant(*{(process, "Describe", kind, name) for _, kind, name in rights})
+    for operation, kind, name in rights:
+        site.revoke((process, operation, kind, name))
+        with pytest.raises(MissingRights, match=rf"needs {operation} on {kind} {name}\. "):
+            asyncio.run(kafka_rights.require(kafka_rights.needs_of(process, settings), settings))
+        site.grant((process, operation, kind, name))
+    assert site.tokens.clients.count(site.user(process)) == 1
+
+
+def test_a_service_that_sits_idle_after_losing_a_right_is_ended(secured):
+    settings = secured.settings_of("deliver")
+    create_topics(secured.settings)
+    secured.revoke(("deliver", "Read", "group", f"{settings.group}-deliver"))
+    with patch.object(waiting, "WATCH_SECONDS", 0), pytest.raises(MissingRights, match="Read on group"):
+        asyncio.run(waiting.watching_rights("deliver", settings, asyncio.Event().wait()))
+
+
+def test_a_command_names_the_right_that_it_was_refused(secured):
+    site, settings = secured, secured.settings
+    create_topics(settings)
+    for topic in (settings.dead_letter_topic, settings.orders_topic):
+        site.producer.produce(topic, b"{")
+    site.producer.flush()
+    for command, right in [
+        (["send", write_jsonl(site.folder / "a.jsonl", till(1, 2))], ("Write", "topic", settings.orders_topic)),
+        (["dead-letters"], ("Read", "topic", settings.dead_letter_topic)),
+        (["rebuild"], ("Read", "group", f"{settings.group}-trainer")),
+        (["status"], ("Describe", "topic", settings.orders_topic)),
+    ]:
+        site.grant((command[0], "Describe", *right[1:]))
+        site.revoke((command[0], *right))
+        assert "The Kafka user needs {} on {} {}.".format(*right) in refusal(site, *command)
+    site.set_redis_rules("pause", "-hset")
+    assert "The Redis user needs +hset." in refusal(site, "pause")
+
+
+@pytest.mark.parametrize(
+    ("rule", "right"),
+    [("-info", "+info"), ("-eval", "+eval"), ("-evalsha", "+evalsha"), ("-zadd", "+zadd"), ("resetkeys", "the keys ~")],
+)
+def test_a_missing_redis_right_is_named(secured, rule, right):
+    secured.set_redis_rules("worker", rule)
+    with pytest.raises(MissingRights) as error:
+        redis_rights.require(secured.settings_of("worker"), writes=True)
+    assert f"The Redis user needs {right}" in str(error.value)
+
+
+def test_a_token_is_renewed_before_it_expires(secured):
+    provider = kafka.connection(secured.settings_of("send"))["sasl_oauth_token_provider"]
+    asked = []
+    for share_of_its_life in (0, 0.4, 0.6):
+        with patch("churn_io.access.tokens.time") as clock:
+            clock.time.return_value = share_of_its_life * secured.tokens.seconds
+            asyncio.run(provider.token())
+        asked.append(secured.tokens.clients.count(secured.user("send")))
+    assert asked == [1, 1, 2]
+
+
+def test_for_msk_a_token_is_signed_with_the_aws_credentials(monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    for name, value in {
+        "ACCESS_KEY_ID": "DUMMYKEY",
+        "SECRET_ACCESS_KEY": "dummy",
+        "EC2_METADATA_DISABLED": "true",
+        "CONFIG_FILE": tmp_path / "none",
+        "SHARED_CREDENTIALS_FILE": tmp_path / "none",
+    }.items():
+        monkeypatch.setenv(f"AWS_{name}", str(value))
+    options = kafka.connection(Settings(kafka_aws_region="eu-west-1"))
+    assert (options["security_protocol"], options["sasl_mechanism"]) == ("SASL_SSL", "OAUTHBEARER")
+    signed = urlsafe_b64decode(asyncio.run(options["sasl_oauth_token_provider"].token()) + "==").decode()
+    assert signed.startswith("https://kafka.eu-west-1.amazonaws.com/?Action=kafka-cluster%3AConnect")
+    assert "X-Amz-Credential=DUMMYKEY" in signed
