@@ -13,8 +13,8 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.protocol.metadata import MetadataRequest
 
 from churn_core.errors import UserError
-from churn_io.access.errors import MissingRights
-from churn_io.access.tokens import tokens_for
+from churn_io.kafka_tokens import tokens_for
+from churn_io.missing_rights import MissingRights
 from churn_io.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -1,1 +1,1 @@
-"""Logging in to Kafka with a token, and the rights that each process needs in Kafka and in Redis."""
+"""The rights that each process needs in Kafka and in Redis, and what it does without one."""

@@ -10,8 +10,8 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import CoordinationType
 
 from churn_io import kafka
-from churn_io.access.errors import MissingRights
 from churn_io.access.requests import GroupRightsRequest, TopicRightsRequest
+from churn_io.missing_rights import MissingRights
 from churn_io.settings import Settings
 
 _BITS = {"Read": 1 << 3, "Write": 1 << 4, "Describe": 1 << 8}

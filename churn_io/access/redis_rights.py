@@ -4,7 +4,7 @@ import re
 
 from redis.exceptions import NoPermissionError, ResponseError
 
-from churn_io.access.errors import MissingRights
+from churn_io.missing_rights import MissingRights
 from churn_io.settings import Settings
 from churn_io.store.connection import Connection, Script
 from churn_io.store.keys import Keys

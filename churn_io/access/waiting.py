@@ -11,7 +11,7 @@ from redis.exceptions import RedisClusterException, RedisError
 
 from churn_io import kafka
 from churn_io.access import kafka_rights, redis_rights
-from churn_io.access.errors import MissingRights
+from churn_io.missing_rights import MissingRights
 from churn_io.probes import serving_probes
 from churn_io.process import run_until_stopped
 from churn_io.settings import Settings

@@ -10,7 +10,7 @@ from confluent_kafka.admin import ConfigResource, ScramCredentialInfo, ScramMech
 
 from churn_io import kafka
 from churn_io.access import kafka_rights, redis_rights, waiting
-from churn_io.access.errors import MissingRights
+from churn_io.missing_rights import MissingRights
 from churn_io.settings import Settings
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.broker import Broker, why_no_kafka
@@ -226,7 +226,7 @@ def test_a_token_is_renewed_before_it_expires(secured):
     provider = kafka.connection(secured.settings_of("send"))["sasl_oauth_token_provider"]
     asked = []
     for share_of_its_life in (0, 0.4, 0.6):
-        with patch("churn_io.access.tokens.time") as clock:
+        with patch("churn_io.kafka_tokens.time") as clock:
             clock.time.return_value = share_of_its_life * secured.tokens.seconds
             asyncio.run(provider.token())
         asked.append(secured.tokens.clients.count(secured.user("send")))
