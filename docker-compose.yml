@@ -1,7 +1,7 @@
 name: churnwatch
 
+# Each service's build gets a tag of its own, as Compose cannot export one tag twice. They share every layer.
 x-churnwatch: &churnwatch
-  image: churnwatch:local
   build: { context: ., dockerfile: deploy/Dockerfile }
   restart: unless-stopped
   stop_grace_period: 15s
@@ -9,7 +9,7 @@ x-churnwatch: &churnwatch
   depends_on:
     kafka: { condition: service_healthy }
     redis: { condition: service_healthy }
-  environment:
+  environment: &settings
     CHURNWATCH_KAFKA_BROKERS: kafka:19092
     CHURNWATCH_REDIS_URL: redis://redis:6379/0
     CHURNWATCH_DATA_DIR: /data
@@ -59,6 +59,7 @@ services:
   # docker compose up --scale worker=3
   worker:
     <<: *churnwatch
+    image: churnwatch:0.1.0 # the tag that deploy/kubernetes names
     command: [worker]
     volumes: []
     healthcheck:
@@ -81,6 +82,20 @@ services:
     healthcheck:
       <<: *probe
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9466/healthz')"]
+
+  # It needs somewhere to deliver to: export the variables below, and run `docker compose --profile deliver up`.
+  deliver:
+    <<: *churnwatch
+    profiles: [deliver]
+    command: [deliver]
+    environment:
+      <<: *settings
+      CHURNWATCH_WEBHOOK_URL: ${CHURNWATCH_WEBHOOK_URL:-}
+      CHURNWATCH_WEBHOOK_SECRET: ${CHURNWATCH_WEBHOOK_SECRET:-}
+      CHURNWATCH_SLACK_URL: ${CHURNWATCH_SLACK_URL:-}
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9467/healthz')"]
 
   # docker compose --profile demo up
   demo:

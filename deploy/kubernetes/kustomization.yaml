@@ -6,6 +6,7 @@ patches:
   - { path: pod.yaml, target: { kind: Deployment } }
 labels:
   - { pairs: { app.kubernetes.io/name: churnwatch }, includeSelectors: true }
+# `docker compose build worker` builds this tag. Push it where the cluster can pull it, and add that as `newName`.
 images:
   - { name: churnwatch, newTag: 0.1.0 }
 configMapGenerator:

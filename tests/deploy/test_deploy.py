@@ -1,7 +1,12 @@
 import json
+import os
 import re
+import shutil
 import subprocess
+import sys
+import tomllib
 import urllib.parse
+import zipfile
 from pathlib import Path
 
 import yaml
@@ -9,10 +14,12 @@ import yaml
 from churnwatch.demo.processes import free_port, running
 from tests.harness.events import shop, till
 from tests.harness.installation import http_get, wait_for
-from tests.harness.tools import tool
+from tests.harness.tools import require, tool
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/prometheus/rules.yml"
+DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 
 def output(name, *arguments, **options):
@@ -22,7 +29,7 @@ def output(name, *arguments, **options):
 
 
 def compose():
-    return json.loads(output("docker-compose", "--profile", "demo", "config", "--format", "json", cwd=ROOT))["services"]
+    return json.loads(output("docker-compose", "--profile", "*", "config", "--format", "json", cwd=ROOT))["services"]
 
 
 def rules():
@@ -54,6 +61,37 @@ def test_the_kubernetes_manifests_build_with_probes_and_limits():
         assert container["envFrom"][0]["configMapRef"]["name"].startswith("churnwatch-")
 
 
+def test_no_two_services_build_one_tag_and_the_manifests_name_one_that_is_built():
+    tags = [service.get("image", name) for name, service in compose().items() if "build" in service]
+    assert len(tags) == len(set(tags))
+    named = set(re.findall(r"image: (\S+)", output("kubectl", "kustomize", ROOT / "deploy/kubernetes")))
+    assert named == {f"churnwatch:{PROJECT['project']['version']}"} <= set(tags)
+    assert f"-t {named.pop()} " in DOCKERFILE
+
+
+def test_the_images_install_step_resolves_with_a_torch_that_pins_other_cuda_libraries(tmp_path):
+    context = [line[1:] for line in (ROOT / ".dockerignore").read_text().split() if line.startswith("!")]
+    assert set(PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]) <= set(context)
+    for name in context:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / name)
+
+    # These stand in for a CUDA build from PyTorch's own index, whose libraries are older than the lock's.
+    torch = re.search(r"^torch==(\S+)", (ROOT / "requirements.txt").read_text(), re.M)[1] + "+cu1"
+    libraries = ["cuda_toolkit", "nvidia_cublas", "triton"]
+    for name, version in [("torch", torch), *((library, "0.0.0.1") for library in libraries)]:
+        needs = "".join(f"Requires-Dist: {library}==0.0.0.1\n" for library in libraries if name == "torch")
+        with zipfile.ZipFile(tmp_path / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
+            wheel.writestr(f"{name}-{version}.dist-info/METADATA", metadata)
+
+    path = f"{os.environ['PATH']}:{ROOT / '.tools/uv/bin'}"
+    require(None if shutil.which("uv", path=path) else "uv is not on PATH: `make install` installs it")
+    (step,) = re.findall(r"^RUN (.*uv pip install .*)", DOCKERFILE.replace("\\\n", ""), re.M)
+    env = {"PATH": path, "VIRTUAL_ENV": str(tmp_path / "venv"), "TORCH_BACKEND": "default", "EXTRAS": "demo,msk"}
+    script = f"uv venv --python {sys.executable} $VIRTUAL_ENV && {step} --dry-run --find-links . 2>&1"
+    assert f"torch=={torch}" in output("sh", "-c", script, cwd=tmp_path, env=os.environ | env)
+
+
 def test_the_compose_services_run_as_processes_and_prometheus_answers_every_dashboard_query(site, model_dir):
     addresses = {"kafka_brokers", "redis_url", "data_dir", "http_host"}
     services = {}
@@ -66,6 +104,9 @@ def test_the_compose_services_run_as_processes_and_prometheus_answers_every_dash
                 key.removeprefix("CHURNWATCH_").lower(): value for key, value in service["environment"].items()
             }
             assert addresses <= set(variables)
+            if "webhook_url" in variables:
+                variables["webhook_url"] = f"http://127.0.0.1:{free_port()}/"
+                variables["webhook_secret"] = "whsec_" + "A" * 44
             services[name] = site.start(
                 *service["command"], **{k: v for k, v in variables.items() if k not in addresses}
             )
@@ -75,7 +116,7 @@ def test_the_compose_services_run_as_processes_and_prometheus_answers_every_dash
 
     jobs = [
         {"job_name": f"churnwatch-{name}", "static_configs": [{"targets": [f"127.0.0.1:{services[name].port}"]}]}
-        for name in ("worker", "trainer")
+        for name in ("worker", "trainer", "deliver")
     ]
     config = {"global": {"scrape_interval": "1s"}, "rule_files": [str(RULES)], "scrape_configs": jobs}
     (site.folder / "prometheus.yml").write_text(json.dumps(config))
@@ -103,7 +144,7 @@ def test_the_compose_services_run_as_processes_and_prometheus_answers_every_dash
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     queries += re.findall(r"churnwatch_\w+(?:{.*?})?", " ".join(rule["expr"] for rule in rules()))
     wait_for(lambda: not empty(queries), lambda: f"data from {empty(queries)}")
-    for name in ("worker", "trainer"):
+    for name in ("worker", "trainer", "deliver"):
         output("promtool", "check", "metrics", input=services[name].get("/metrics")[1])
         assert {json.loads(line)["level"] for line in services[name].log.splitlines()} <= {"INFO", "WARNING", "ERROR"}
     assert services["worker"].stop() == 0
