@@ -86,5 +86,6 @@ def latest_gap(days: list[int], unreadable: list[int]) -> Gap | None:
         usable[start : day + 1] = [False] * length
         if length > min(max(3 / spread, PATIENCE_DAYS[0]), PATIENCE_DAYS[1]) and refused < FEWEST_UNREADABLE:
             usable[: day + 1] = [False] * start + [True] * length
-            gap, start, evidence = None, None, 0.0
+            # The shop has shown that it can vary this much.
+            gap, start, evidence, deviations = None, None, 0.0, deviations + [deviation] * length
     return gap
