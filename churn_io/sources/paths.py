@@ -1,6 +1,6 @@
 """The values at some paths in a JSON object. As with our own form, what lies elsewhere is skipped unread."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 import msgspec
@@ -14,7 +14,7 @@ class Paths:
             for key in {path[0] for path in paths.values() if path}
         }
         members: Any = TypedDict("members", dict.fromkeys(self._under, msgspec.Raw), total=False)  # type: ignore[misc]
-        self._decode_object = msgspec.json.Decoder(members).decode
+        self._decode_object: Callable[[bytes], Any] = msgspec.json.Decoder(members).decode
         self._places = {key: int(key) for key in self._under if key.isdecimal()}
 
     def read(self, document: bytes) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def lines_of(text: TextIOWrapper) -> Documents:
 
 
 def items_of(text: TextIOWrapper) -> Documents:
-    sizes = accumulate(map(len, iter(partial(text.buffer.read, 2**20), b"")))
+    sizes = accumulate(len(block) for block in iter(partial(text.buffer.read, 2**20), b""))
     if any(size > MAX_JSON_ARRAY_BYTES for size in sizes):
         raise UserError(f"a JSON array may be {MAX_JSON_ARRAY_BYTES // 2**30} GB at most. Write one event a line")
     text.seek(0)

@@ -175,7 +175,8 @@ def _as_id(cell: Any) -> str:
     """Undoes what a spreadsheet does to an id that looks like a number, where that can be undone."""
     if isinstance(cell, float) and abs(cell) >= 1e15:
         cell = f"{cell:E}"
-    text = "" if cell is None else str(cell).strip()
+    # A fixed-width export may pad an id with NULs.
+    text = "" if cell is None else str(cell).rstrip("\0").strip()
     if ("." in text or "E+" in text) and (match := _WHOLE_NUMBER.fullmatch(text)):
         if not match[1]:
             raise BadEvent("bad_field", f"a spreadsheet has rounded the id {text}. Export that column as text")

@@ -36,6 +36,7 @@ def assert_reads_as(path, events, **options):
     [
         ("plain.csv", CSV.encode()),
         ("windows.CSV", b"\xef\xbb\xbf" + CSV.replace("\n", "\r\n").encode() + b",,,\r\n\r\n"),
+        ("padded.csv", CSV.replace("007,", "007\0\0,").encode()),
         ("packed.csv.gz", gzip.compress(CSV.encode(), mtime=0)),
     ],
 )
