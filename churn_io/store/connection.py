@@ -105,6 +105,8 @@ class Connection:
         except exceptions.AuthenticationError:
             raise UserError(f"Redis at {address_of(url)} refused the login. Check the password in REDIS_URL.") from None
         if self._clustered:
+            # The cluster client would report a refusal of this as "cluster mode is not enabled".
+            self.client.execute_command("CLUSTER SLOTS")
             self.client.close()
             self.client = redis.RedisCluster.from_url(url, **options)
 
