@@ -127,3 +127,17 @@ groups:
         annotations:
           summary: A destination has refused some alerts for three days.
           runbook: docs/runbook.md#alertsparked
+      - alert: ChurnwatchDeliveryFailing
+        expr: max(churnwatch_delivery_failing_seconds) > 900
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A destination has taken no alert for a quarter of an hour.
+          runbook: docs/runbook.md#deliveryfailing
+      - alert: ChurnwatchArchiveGaps
+        expr: max(churnwatch_trainer_archive_gaps) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The archive has lost events that Kafka no longer has.
+          runbook: docs/runbook.md#archivegaps

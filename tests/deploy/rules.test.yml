@@ -185,3 +185,23 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations: { summary: "A destination has refused some alerts for three days.", runbook: "docs/runbook.md#alertsparked" }
+  - interval: 1m
+    input_series:
+      - { series: 'churnwatch_delivery_failing_seconds{sink="webhook"}', values: 660+60x20 }
+    alert_rule_test:
+      - { alertname: ChurnwatchDeliveryFailing, eval_time: 5m }
+      - alertname: ChurnwatchDeliveryFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "A destination has taken no alert for a quarter of an hour.", runbook: "docs/runbook.md#deliveryfailing" }
+  - interval: 1m
+    input_series:
+      - { series: 'churnwatch_trainer_archive_gaps', values: 0x4 1x20 }
+    alert_rule_test:
+      - { alertname: ChurnwatchArchiveGaps, eval_time: 5m }
+      - alertname: ChurnwatchArchiveGaps
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "The archive has lost events that Kafka no longer has.", runbook: "docs/runbook.md#archivegaps" }
