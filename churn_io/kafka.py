@@ -197,6 +197,12 @@ class Topics:
             elif code != errors.TopicAlreadyExistsError.errno:
                 cause = detail[0] if detail and detail[0] else errors.for_code(code).message
                 raise UserError(f"Kafka would not create topic {name}: {cause} Create it yourself.")
+        # Brokers hear of a new topic a moment after the controller has made it.
+        deadline = time.monotonic() + _STALL_SECONDS
+        while not all((await self._describe(names)).values()):
+            if time.monotonic() > deadline:
+                raise errors.KafkaTimeoutError("a new topic has not appeared")
+            await asyncio.sleep(0.05)
 
     async def delete(self, names: Iterable[str]) -> None:
         await self._admin.delete_topics(list(names))

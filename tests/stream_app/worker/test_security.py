@@ -97,8 +97,6 @@ def create_topics(settings):
     async def create():
         async with kafka.Topics.open(settings) as topics:
             await topics.create_missing([*settings.topics, settings.erasures_topic])
-            while not await topics.partitions([settings.erasures_topic]):
-                await asyncio.sleep(0.05)
 
     asyncio.run(create())
 
