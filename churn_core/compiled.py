@@ -18,5 +18,5 @@ def vectorised(function: F) -> F:
 
     It counts no references, which would cost more than a small layer does. So it cannot make arrays.
     """
-    options = {"reassoc", "contract", "nsz", "arcp"}
-    return cast(F, numba.njit(cache=True, error_model="numpy", fastmath=options, _nrt=False)(function))
+    options: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "_nrt": False}
+    return cast(F, numba.njit(cache=True, error_model="numpy", **options)(function))

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from churn_core.times import NEVER, format_iso
+from churn_core.alerts.policy import Doubt
+from churn_core.times import NEVER, format_date, format_iso
 from churn_io import kafka
 from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
@@ -21,9 +22,20 @@ class Status(msgspec.Struct):
     timers_due: int
     held: str | None
     """Why no alert is being raised."""
+    orders_missing: str | None
+    """Why some customers are not being raised, though no hold is on."""
     swap_pending: bool
     """Some customers have not been checked under the live model and policy yet."""
     waiting_for: str | None
+
+
+def _orders_missing(doubt: Doubt) -> str | None:
+    if not doubt.missing_share:
+        return None
+    return (
+        f"{doubt.missing_share:.0%} from {format_date(doubt.began)} to {format_date(doubt.ended)}. Whoever may have "
+        "ordered then, and has not since, is not raised. Send those orders, or `churnwatch resume` if there were none."
+    )
 
 
 async def read_status(settings: Settings) -> Status:
@@ -60,6 +72,7 @@ async def read_status(settings: Settings) -> Status:
         outbox=census.outbox,
         timers_due=census.timers_due if control.time.since and not control.hold else 0,
         held=f"{control.hold}: {control.why_held}" if control.hold else None,
+        orders_missing=_orders_missing(control.holds.doubt),
         swap_pending=control.model.swept < control.generation,
         waiting_for=waiting_for,
     )

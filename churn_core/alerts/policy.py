@@ -13,7 +13,7 @@ from churn_core.definitions.base import Definition
 from churn_core.events.facts import is_cancelled, usual_gap_ends
 from churn_core.model.card import Card
 from churn_core.shares import stable_fractions
-from churn_core.times import FOREVER, HOUR, MINUTE, NEVER, WEEK
+from churn_core.times import DAY, FOREVER, HOUR, MINUTE, NEVER, WEEK
 
 RECOVERY = 0.8
 """An alert clears when risk falls below this share of the threshold that it was raised at."""
@@ -24,6 +24,8 @@ ALLOWANCE = MINUTE
 LATE_EVENT_WAIT = HOUR
 """A late event may be the start of a backfill, so any raise waits this long."""
 SWAP_SPREAD = WEEK
+MOST_UNSEEN_ORDERS = 0.1
+"""A silence raises nothing while more than this many of the customer's orders are expected to be missing from it."""
 
 STATUS = np.dtype(
     [
@@ -63,6 +65,18 @@ class PolicyChoices(msgspec.Struct, frozen=True):
     first_time_buyers: bool | None = None
     min_value: float = 0.0
     """The least value at risk that is worth an alert."""
+
+
+class Doubt(NamedTuple):
+    """A stretch that lacks many of its orders."""
+
+    began: int = NEVER
+    ended: int = NEVER
+    missing_share: float = 0.0
+    """Zero if it may only have been a holiday."""
+
+
+NO_DOUBT = Doubt()
 
 
 class Evidence(Protocol):
@@ -109,7 +123,7 @@ class Policy:
     holdout_share: float = 0.0
     first_time_buyers: bool = True
     min_value: float = 0.0
-    doubted: tuple[int, int] = (NEVER, NEVER)
+    doubt: Doubt = NO_DOUBT
 
     @staticmethod
     def of(card: Card, choices: PolicyChoices) -> "Policy":
@@ -197,12 +211,13 @@ class Policy:
 
     def trusted_from(self, facts: Structs) -> Ints | int:
         """Anyone may have ordered unseen while orders were missing, so their silence then must be made up after."""
-        began, ended = self.doubted
+        began, ended, missing_share = self.doubt
         if ended == NEVER:
             return NEVER
-        overlap = ended - np.maximum(facts["last_order"], began)
-        trusted: Ints = (ended + overlap) * (overlap > 0)
-        return trusted
+        overlap = np.maximum(ended - np.maximum(facts["last_order"], began), 0)
+        usual_gap = np.where(facts["usual_gap"] > 0, facts["usual_gap"] * DAY, self.definition.horizon)
+        unseen_orders = missing_share * overlap / usual_gap
+        return np.where(unseen_orders > MOST_UNSEEN_ORDERS, FOREVER, (ended + overlap) * (overlap > 0))
 
     def thresholds(self, facts: Structs) -> Floats | float:
         """The risk that each customer must reach: the threshold, or more where too little value would be at risk."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from churn_core.alerts.policy import Policy, PolicyChoices
+from churn_core.alerts.policy import NO_DOUBT, Doubt, Policy, PolicyChoices
 from churn_core.errors import UserError
 from churn_core.model.scoring import Model
 from churn_core.times import NEVER
@@ -25,8 +25,7 @@ class Context:
     policy_version: int = 0
     """The generation at which the policy, or the definition of churn, last changed."""
     dormant_after: int | None = None
-    doubted: tuple[int, int] = (NEVER, NEVER)
-    """The start and the end of the latest stretch that lacks many of its orders."""
+    doubt: Doubt = NO_DOUBT
 
     @property
     def generation(self) -> int:
@@ -35,7 +34,7 @@ class Context:
 
     @cached_property
     def policy(self) -> Policy:
-        return replace(Policy.of(self.require_model().card, self.choices), doubted=self.doubted)
+        return replace(Policy.of(self.require_model().card, self.choices), doubt=self.doubt)
 
     @property
     def monitoring(self) -> bool:

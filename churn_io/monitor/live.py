@@ -47,7 +47,7 @@ class LiveModel:
             epoch=control.model.epoch,
             policy_version=control.policy.policy_version,
             dormant_after=self._settings.dormant_after,
-            doubted=(control.holds.doubt_from, control.holds.doubt_until),
+            doubt=control.holds.doubt,
         )
 
     def orders_move_the_clock(self, context: Context) -> bool:

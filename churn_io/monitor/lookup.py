@@ -63,10 +63,12 @@ def _standing(detail: CustomerDetail, customers: Customers, context: Context, at
     earliest = int(policy.earliest_raise(customers.status, facts)[0])
     if earliest >= FOREVER:
         return "No alert: they have cancelled, or have been alerted once in this silence already."
+    if (trusted_from := int(np.max(policy.trusted_from(facts)))) >= FOREVER:
+        return "No alert: they may well have ordered while orders were missing. See `churnwatch status`."
     waits = {
         "they ordered or were alerted only lately": earliest,
         "they are still within their usual gap": int(policy.definition.silence_counts_from(facts)[0]),
-        "part of their silence fell while orders were missing": int(np.max(policy.trusted_from(facts))),
+        "part of their silence fell while orders were missing": trusted_from,
         "alerts that only a new model or a late event brings wait their turn": int(status["not_before"]),
     }
     why, until = max(waits.items(), key=lambda wait: wait[1])

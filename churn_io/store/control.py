@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 
 from churn_core.alerts.outcomes import Outcomes
-from churn_core.alerts.policy import PolicyChoices
+from churn_core.alerts.policy import Doubt, PolicyChoices
 from churn_core.errors import UserError
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
@@ -86,12 +86,16 @@ class Holds(msgspec.Struct, frozen=True):
     outage_note: str = ""
     doubt_from: int = NEVER
     doubt_until: int = NEVER
-    """The latest stretch that still lacks many of its orders."""
+    doubt_share: float = 0.0
     gap_until: int = NEVER
     """Kafka has lost events that were never read. FOREVER until the clock next moves."""
     gap_note: str = ""
     resumed_at: int = NEVER
     """The stream time of the last `resume`. No gap before it holds alerts, nor any wave for a day after."""
+
+    @property
+    def doubt(self) -> Doubt:
+        return Doubt(self.doubt_from, self.doubt_until, self.doubt_share)
 
 
 class Control(NamedTuple):

@@ -137,9 +137,13 @@ class CustomerStore:
             messages[shard_of[index]].append(message)
         ids, revisions = concatenated(loaded.ids.take(changes.changed)), changes.revisions.take(changes.changed)
         edges, marking = changes.changed.searchsorted(bounds), encode(*("HSET", 1, len(marks), *marks) * bool(marks))
-        id_edges, cuts, commands = np.append(ids.starts, len(ids.data))[edges].tolist(), edges.tolist(), {}
+        id_edges, cuts, commands = (
+            np.append(ids.starts, len(ids.data))[edges].tolist(),
+            edges.tolist(),
+            dict[int, Command](),
+        )
         for shard in (shard for shard in shards if cuts[shard] < cuts[shard + 1]):
-            arguments = [
+            arguments: list[Any] = [
                 generation, loaded.metas[shard].get(b"commits", 0), self.group,
                 revisions[cuts[shard] : cuts[shard + 1]].tobytes(),
                 ids.data[id_edges[shard] : id_edges[shard + 1]].tobytes(),

@@ -115,7 +115,7 @@ class Clock:
             return control
         now = control.time
         clock = max(mark.feed + 1, now.clock)
-        holds: dict[str, int | str] = {}
+        holds: dict[str, float | str] = {}
         if outage := self.outages.judge(control, clock, mark.activity, sum(self.applied.offsets.values())):
             holds |= outage._asdict()
         if control.holds.gap_until == FOREVER:

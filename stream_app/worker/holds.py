@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from churn_core.arrays import Ints
+from churn_core.arrays import Floats, Ints
 from churn_core.times import DAY, FOREVER, HOUR, NEVER, format_date
 from churn_io.clock import wall_clock
 from churn_io.store import Store
@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 NIGHTLY_LATENESS = 30 * HOUR
 """How late a nightly batch may run. Orders are allowed this until their own lateness is known."""
+CLOSED_SHARE, HOLIDAY_DAYS = 0.75, 5
+"""A gap that is this nearly total, or this short, may be a closed shop or a holiday."""
 LATENESS_DAYS, FEWEST_LATENESS_DAYS = 14, 3
 
 WAVE_FACTOR = 5
@@ -35,6 +37,7 @@ class Outage(NamedTuple):
     outage_note: str = ""
     doubt_from: int = NEVER
     doubt_until: int = NEVER
+    doubt_share: float = 0.0
 
 
 def judge_feed(
@@ -60,20 +63,19 @@ def judge_feed(
         return Outage(until)
     began, ended = ((first_hour + max(start + 24 * day, trusted)) * HOUR for day in (gap.first_day, gap.end_day))
     note = f": {gap.missing_share:.0%} are missing since {format_date(began)}"
-    if (
-        (letters := refused[gap.first_day :].sum())
-        >= gap.missing_share * days[gap.first_day : gap.end_day].sum() / 4
-        > 0
-    ):
+    letters = int(refused[gap.first_day : gap.end_day].sum())
+    if unread := letters > gap.missing_share * (letters + days[gap.first_day : gap.end_day].sum()) / 4:
         note += f", and {letters:,} became dead letters (see `churnwatch dead-letters`)"
-    return Outage(max(until, min(ended, clock) + grace), note, began, ended)
+    holiday = not unread and (gap.missing_share > CLOSED_SHARE or gap.end_day - gap.first_day <= HOLIDAY_DAYS)
+    return Outage(max(until, min(ended, clock) + grace), note, began, ended, 0.0 if holiday else gap.missing_share)
 
 
 class OutageWatch:
     def __init__(self, store: Store, grace: int) -> None:
         self._store, self._grace = store, grace
         self._judged: tuple[Any, ...] = ()
-        self._usual, self._noted, self._tidied_on = np.zeros(WEEK_HOURS), (0, 0), 0
+        self._usual: Floats = np.zeros(WEEK_HOURS)
+        self._noted, self._tidied_on = (0, 0), 0
 
     def judge(self, control: Control, clock: int, activity: int, offsets_read: int) -> Outage | None:
         """What the holds should be once the clock takes this value. None if nothing new can have changed them."""

@@ -43,7 +43,7 @@ class Raises(NamedTuple):
         return Raises(owners.astype(np.int64), times.astype(np.int64), risks)
 
     def where(self, keep: Mask) -> "Raises":
-        return Raises(*(column[keep] for column in self))
+        return Raises(self.owners[keep], self.times[keep], self.risks[keep])
 
 
 @dataclass(frozen=True)
