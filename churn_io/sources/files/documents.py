@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from io import TextIOWrapper
-from itertools import accumulate, count
+from itertools import count
 
 from churn_core.errors import UserError
 from churn_core.events.message import MAX_MESSAGE_BYTES
@@ -34,9 +34,10 @@ def lines_of(text: TextIOWrapper) -> Documents:
 
 
 def items_of(text: TextIOWrapper) -> Documents:
-    sizes = accumulate(len(block) for block in iter(partial(text.buffer.read, 2**20), b""))
-    if any(size > MAX_JSON_ARRAY_BYTES for size in sizes):
-        raise UserError(f"a JSON array may be {MAX_JSON_ARRAY_BYTES // 2**30} GB at most. Write one event a line")
+    size = 0
+    while block := text.buffer.read(2**20):
+        if (size := size + len(block)) > MAX_JSON_ARRAY_BYTES:
+            raise UserError(f"a JSON array may be {MAX_JSON_ARRAY_BYTES // 2**30} GB at most. Write one event a line")
     text.seek(0)
     cursor = _Cursor(text)
     cursor.take("[")
