@@ -73,7 +73,7 @@ class Doubt(NamedTuple):
     began: int = NEVER
     ended: int = NEVER
     missing_share: float = 0.0
-    """Zero if it may only have been a holiday."""
+    """Zero if the shop may only have been closed."""
 
 
 NO_DOUBT = Doubt()

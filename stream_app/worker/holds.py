@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 NIGHTLY_LATENESS = 30 * HOUR
 """How late a nightly batch may run. Orders are allowed this until their own lateness is known."""
 CLOSED_SHARE, HOLIDAY_DAYS = 0.75, 5
-"""A gap that is this nearly total, or this short, may be a closed shop or a holiday."""
+"""Unless dead letters explain it, a gap this nearly total may be a closed shop, and one this short a holiday."""
 LATENESS_DAYS, FEWEST_LATENESS_DAYS = 14, 3
 
 WAVE_FACTOR = 5
@@ -66,8 +66,10 @@ def judge_feed(
     letters = int(refused[gap.first_day : gap.end_day].sum())
     if unread := letters > gap.missing_share * (letters + days[gap.first_day : gap.end_day].sum()) / 4:
         note += f", and {letters:,} became dead letters (see `churnwatch dead-letters`)"
-    holiday = not unread and (gap.missing_share > CLOSED_SHARE or gap.end_day - gap.first_day <= HOLIDAY_DAYS)
-    return Outage(max(until, min(ended, clock) + grace), note, began, ended, 0.0 if holiday else gap.missing_share)
+    until, closed = max(until, min(ended, clock) + grace), gap.missing_share > CLOSED_SHARE
+    if not unread and not closed and gap.end_day - gap.first_day <= HOLIDAY_DAYS:
+        return Outage(until, note)
+    return Outage(until, note, began, ended, 0.0 if closed and not unread else gap.missing_share)
 
 
 class OutageWatch:

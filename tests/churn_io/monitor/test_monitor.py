@@ -145,7 +145,7 @@ def test_an_emptied_redis_takes_no_more_events(monitor, settings):
         monitor.ingest([event("ann", 1)])
 
 
-@pytest.mark.parametrize(("missing_share", "last_day"), [(0, 116), (0.4, 125)], ids=["a holiday", "a partial feed"])
+@pytest.mark.parametrize(("missing_share", "last_day"), [(0, 116), (0.4, 125)], ids=["a closed shop", "a partial feed"])
 def test_silence_while_orders_were_missing_raises_nothing_until_they_are_sent(monitor, missing_share, last_day):
     monitor.ingest(regular("ann", 100) + regular("bob", 109))
     monitor.set(doubt=Doubt(day(101), day(109), missing_share))

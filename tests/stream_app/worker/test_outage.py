@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from churn_core.times import DAY, HOUR, NEVER
-from stream_app.worker.holds import judge_feed
+from stream_app.worker.holds import HOLIDAY_DAYS, judge_feed
 from stream_app.worker.outage import WEEK_HOURS, gap_end, usual_week
 
 FIRST_HOUR = 473_000
@@ -61,7 +61,8 @@ def test_a_whole_feed_is_never_held_however_small_the_shop(per_day):
 def test_a_feed_that_lacks_part_of_its_orders_is_held_for_as_long_as_it_does(days, share):
     outage = held(thinned(orders(500, 13, seed=0), days, share)[0])
     assert float(outage.outage_note.split()[1].rstrip("%")) / 100 == pytest.approx(share, abs=0.06)
-    assert (outage.doubt_until - outage.doubt_from) / DAY == pytest.approx(days, abs=1)
+    doubted_days = 0 if days <= HOLIDAY_DAYS else pytest.approx(days, abs=1)
+    assert (outage.doubt_until - outage.doubt_from) / DAY == doubted_days
 
 
 def test_a_fall_that_lasts_becomes_the_new_normal():
