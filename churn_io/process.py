@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
 
 from churn_core.times import format_iso
-from churn_io.kafka import KafkaUnreachable
+from churn_io.kafka import KafkaUnreachable, is_refusal
 from churn_io.store.connection import is_outage
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,8 @@ class _JsonFormatter(logging.Formatter):
 
 def start_logging(log_format: str) -> None:
     handler = logging.StreamHandler()
+    # Faust logs a refusal as a crash. The process then ends with a message that names the right.
+    handler.addFilter(lambda record: not (record.exc_info and is_refusal(record.exc_info[1])))
     handler.addFilter(_Unrepeated())
     text = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
     handler.setFormatter(_JsonFormatter() if log_format == "json" else text)

@@ -216,7 +216,9 @@ class _Consumer(driver.Consumer):
         return await fetch.ended
 
     async def on_stop(self) -> None:
-        await self._thread.call_thread(self._thread.stop_reading)
+        # After a crash the thread may have ended, and closed its loop.
+        with contextlib.suppress(RuntimeError):
+            await self._thread.call_thread(self._thread.stop_reading)
         await super().on_stop()
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:

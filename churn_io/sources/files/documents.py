@@ -35,7 +35,7 @@ def lines_of(text: TextIOWrapper) -> Documents:
 
 def items_of(text: TextIOWrapper) -> Documents:
     size = 0
-    while block := text.buffer.read(2**20):
+    while block := bytes(text.buffer.read(2**20)):
         if (size := size + len(block)) > MAX_JSON_ARRAY_BYTES:
             raise UserError(f"a JSON array may be {MAX_JSON_ARRAY_BYTES // 2**30} GB at most. Write one event a line")
     text.seek(0)
