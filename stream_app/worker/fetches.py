@@ -141,6 +141,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
             self._records.setdefault(partition, []).extend(records)
         self._arrived.set()
 
+    async def stop(self) -> None:
+        # As in `_Consumer.on_stop`, a crash may have closed the loop.
+        with contextlib.suppress(RuntimeError):
+            await super().stop()
+
     async def stop_reading(self) -> None:
         if self._reading is not None:
             reading, self._reading = self._reading, None
