@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import settings as hypothesis_settings
 
-from churn_core.model.bundle import Bundle
+from churn_core.model.bundle import CARD_FILE, Bundle
 from churn_io.bundles import read_bundle, write_bundle
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
@@ -17,6 +17,7 @@ from tests.harness.installation import Installation
 from tests.harness.subscribers import subscribers
 from tests.harness.tools import require
 from trainer.fitting.fit import Recipe, fit
+from trainer.history.parquet_store import locked
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -55,16 +56,20 @@ def site(broker, redis_url, tmp_path):
         yield installation
 
 
-def trained_on_the_shop(churn, folder):
-    model = fit(log_of(shop(1500)), day(200), Recipe(churn, HORIZON_DAYS, device="cpu")).model
-    write_bundle(Bundle.of(model, wall_clock()), folder)
+def trained_once(folders, recipe, make_events, last_day):
+    """The processes of one run share each model, since a fit takes longer than most tests."""
+    base = folders.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"{recipe.churn}-model"
+    with locked(folder.with_suffix(".lock")):
+        if not (folder / CARD_FILE).exists():
+            write_bundle(Bundle.of(fit(log_of(make_events()), day(last_day), recipe).model, wall_clock()), folder)
     return folder
 
 
 @pytest.fixture(scope="session")
 def model_dir(tmp_path_factory):
     """A model of the synthetic shop, really trained, under the default definition."""
-    return trained_on_the_shop("lapse", tmp_path_factory.mktemp("model"))
+    return trained_once(tmp_path_factory, Recipe("lapse", HORIZON_DAYS, device="cpu"), lambda: shop(1500), 200)
 
 
 @pytest.fixture(scope="session")
@@ -74,7 +79,7 @@ def model(model_dir):
 
 @pytest.fixture(scope="session")
 def inactivity_dir(tmp_path_factory):
-    return trained_on_the_shop("inactivity", tmp_path_factory.mktemp("inactivity"))
+    return trained_once(tmp_path_factory, Recipe("inactivity", HORIZON_DAYS, device="cpu"), lambda: shop(1500), 200)
 
 
 @pytest.fixture(scope="session")
@@ -83,8 +88,9 @@ def inactivity_model(inactivity_dir):
 
 
 @pytest.fixture(scope="session")
-def subscription_model():
-    return fit(log_of(subscribers(4000).events), day(330), Recipe("cancel", 30, device="cpu")).model
+def subscription_model(tmp_path_factory):
+    recipe = Recipe("cancel", 30, device="cpu")
+    return read_bundle(trained_once(tmp_path_factory, recipe, lambda: subscribers(4000).events, 330)).load()
 
 
 @pytest.fixture
