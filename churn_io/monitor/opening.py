@@ -1,5 +1,6 @@
 """The way into the store."""
 
+from churn_io.monitor.migration import migrate
 from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.keys import STORE_FORMAT
@@ -10,8 +11,5 @@ def open_store(settings: Settings) -> Store:
     store = Store(settings)
     upkeep = store.control.read().upkeep
     if upkeep.migrating or 0 < upkeep.format < STORE_FORMAT:
-        # It needs the compiled code, which most commands are spared.
-        from churn_io.monitor.migration import migrate
-
         migrate(store)
     return store

@@ -63,7 +63,8 @@ def judge_feed(
         return Outage(until)
     began, ended = ((first_hour + max(start + 24 * day, trusted)) * HOUR for day in (gap.first_day, gap.end_day))
     note = f": {gap.missing_share:.0%} are missing since {format_date(began)}"
-    letters = int(refused[gap.first_day : gap.end_day].sum())
+    # With every order refused, the feed time stands still, and the letters are counted just before the gap.
+    letters = int(refused[max(gap.first_day - 1, 0) : gap.end_day].sum())
     if unread := letters > gap.missing_share * (letters + days[gap.first_day : gap.end_day].sum()) / 4:
         note += f", and {letters:,} became dead letters (see `churnwatch dead-letters`)"
     until, closed = max(until, min(ended, clock) + grace), gap.missing_share > CLOSED_SHARE

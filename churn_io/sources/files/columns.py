@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from churn_core.errors import UserError
+from churn_io.sources.vendors import vendors
 
 # For each field, its usual names in falling order of certainty. Two columns of one rank are ambiguous.
 NAMES = {
@@ -39,10 +40,6 @@ NAMES = {
     "traits": ("traits",),
 }
 REQUIRED = ("customer_id", "timestamp")
-SHOPIFY = {
-    "customer_id": "email", "timestamp": "createdat", "order_id": "name", "amount": "total",
-    "quantity": "lineitemquantity", "status": "financialstatus", "cancelled_at": "cancelledat",
-}  # fmt: skip
 
 
 def key_of(name: str) -> str:
@@ -76,11 +73,11 @@ def find_columns(header: list[str], overrides: Mapping[str, str]) -> dict[str, i
             raise UserError(f"there is no column {name!r} among {', '.join(header):.300}")
         if name:
             columns[field] = header.index(name) if name in header else keys.index(key_of(name))
-    shopify = {"lineitemquantity", "financialstatus", "name"} <= set(keys)
+    known = next((each.export_columns for each in vendors() if each.export_has and each.export_has <= set(keys)), None)
     for field, ranks in NAMES.items():
         if field not in overrides:
             free = [index for index in range(len(keys)) if index not in columns.values()]
-            ranked = [[SHOPIFY.get(field)]] if shopify else [rank.split() for rank in ranks]
+            ranked = [[known.get(field)]] if known else [rank.split() for rank in ranks]
             choices = [
                 [i for i in free if header[i] == field],
                 *([i for i in free if keys[i] in rank] for rank in ranked),

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from churn_core.events import window_rules
 from churn_core.events.rows import CANCEL, INTERACTION, ORDER, TRAIT, type_code
 from churn_core.events.window import Windows
 from churn_core.events.window_rules import MAX_OF_ALL_TYPES, MAX_OF_ONE_TYPE, MAX_ORDERS, MAX_TYPES
