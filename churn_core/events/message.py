@@ -90,7 +90,7 @@ def read_time(value: str | int | float | None, zone: tzinfo, now: int) -> int:
     if value is None or value == "":
         raise BadEvent("bad_timestamp", "timestamp is missing")
     try:
-        at = _parse_time(value.strip(), zone) if isinstance(value, str) else _from_epoch(value)
+        at = _parse_time(value.strip(), zone) if isinstance(value, str) else from_epoch(value)
     except (ValueError, OverflowError):
         raise BadEvent(
             "bad_timestamp", f"timestamp {value!r:.60} is not ISO 8601 or epoch seconds or milliseconds"
@@ -105,7 +105,7 @@ def read_time(value: str | int | float | None, zone: tzinfo, now: int) -> int:
 def _parse_time(text: str, zone: tzinfo) -> int:
     # Eight digits are a compact ISO date; as epoch seconds they would lie before 1974.
     if text[4:5] != "-" and len(text) != 8 and "T" not in text:
-        return _from_epoch(float(text))
+        return from_epoch(float(text))
     # The column reader takes times from msgspec, which rounds such digits, and allows a small "z".
     if "." in text and _FINER_THAN_MICROSECONDS.search(text):
         with suppress(msgspec.ValidationError):
@@ -113,7 +113,7 @@ def _parse_time(text: str, zone: tzinfo) -> int:
     return parse_iso(text.upper(), zone)
 
 
-def _from_epoch(number: float) -> int:
+def from_epoch(number: float) -> int:
     return round(number * 1000 if number < _SMALLEST_EPOCH_MILLISECONDS else number)
 
 

@@ -16,14 +16,22 @@ from xxhash import xxh3_64_intdigest
 
 from churn_core.arrays import Mask
 from churn_core.events.log import EventLog
-from churn_core.events.message import EARLIEST, FUTURE_TOLERANCE, MAX_MESSAGE_BYTES, MAX_NUMBER, MAX_TEXT_CHARS
+from churn_core.events.message import (
+    EARLIEST,
+    FUTURE_TOLERANCE,
+    MAX_MESSAGE_BYTES,
+    MAX_NUMBER,
+    MAX_TEXT_CHARS,
+    from_epoch,
+)
 from churn_core.events.rows import ROW, TRAIT, classify, type_code
+from churn_core.times import FOREVER
 
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
 _Number = Annotated[float, msgspec.Meta(ge=0, le=MAX_NUMBER)]
 _FIELDS: dict[str, tuple[Any, ...]] = {
     "customer_id": (_Text | int,),
-    "timestamp": (Annotated[datetime, msgspec.Meta(tz=True)],),
+    "timestamp": (Annotated[datetime, msgspec.Meta(tz=True)] | Annotated[int, msgspec.Meta(ge=0, le=FOREVER)],),
     "event_id": (_Text | int,),
     "type": (_Text, ""),
     "amount": (_Number, 0.0),
@@ -106,8 +114,7 @@ class PlainReader:
         class_numbers = 2 * type_numbers + of_orders
 
         rows = np.zeros(size, ROW)
-        seconds = np.fromiter(map(datetime.timestamp, shape.column("timestamp", events)), np.float64, size)
-        rows["time"] = np.rint(seconds * 1000)
+        rows["time"] = _as_times(shape.column("timestamp", events))
         rows["id"] = np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, size)
         rows["kind"] = np.array([kind for kind, _ in classes], np.uint8)[class_numbers]
         rows["name"] = np.array([type_code(name) for _, name in classes], np.uint32)[class_numbers]
@@ -124,6 +131,13 @@ class PlainReader:
         used = (classes[number] for number in np.flatnonzero(np.bincount(class_numbers[plain])))
         names = {type_code(name): name for _, name in used}
         return EventLog(*_numbered(customers), rows, names), np.flatnonzero(~plain).tolist()
+
+
+def _as_times(values: list[Any]) -> Any:
+    try:
+        return np.rint(np.fromiter(map(datetime.timestamp, values), np.float64, len(values)) * 1000)
+    except TypeError:
+        return [from_epoch(each) if isinstance(each, int) else round(each.timestamp() * 1000) for each in values]
 
 
 def _as_text(values: list[Any]) -> list[str]:

@@ -17,6 +17,8 @@ from stream_app.worker.engine import Engine
 
 log = logging.getLogger(__name__)
 
+ALERTS_AT_ONCE = 250
+"""Few, as live events wait behind each slice."""
 _COMPARED = "compared"
 
 
@@ -30,7 +32,8 @@ class Healer:
         ends = await self._topics.ends(self._settings.alert_topics)
         self._unfinished = starts = await self._engine.on_thread(self._begin, ends)
         async for records in kafka.read_between(self._settings, starts, ends):
-            await self._engine.on_thread(self._restore_statuses, records)
+            for start in range(0, len(records), ALERTS_AT_ONCE):
+                await self._engine.on_thread(self._restore_statuses, records[start : start + ALERTS_AT_ONCE])
         await self._engine.on_thread(self._finish, {p: end for p, end in ends.items() if end != starts[p]})
         self._unfinished = {}
 
