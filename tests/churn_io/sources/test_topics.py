@@ -34,6 +34,8 @@ class Verbatim(str):
 
 
 def times(rng):
+    if rng.random() < 0.2:
+        return rng.choice([1772357400, 1772357400123, 1772357400123, 0, -1, 10**11, 10**11 - 1, 2**52, 2**63])
     fraction = rng.choice(["", ".5", ".1235", f".{rng.randrange(1000):03}4997", f".{rng.randrange(10**9):09}"])
     zone = rng.choice(["Z", "Z", "z", "+01:00", "-0330", "+01", "-00:00", "+23:59", ""])
     return f"2026-03-01{rng.choice('TTt ')}09:30:{rng.choice(['00', '59', '59', '60'])}{fraction}{zone}"
