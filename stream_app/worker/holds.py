@@ -47,10 +47,8 @@ def judge_feed(
     hours, trusted = end_hour - first_hour, resumed_at // HOUR + 1 - first_hour
     now = clock // HOUR - first_hour
     usual_start = now - 24 - USUAL_WEEKS * WEEK_HOURS
-    usual, first = (
-        usual_week(orders[usual_start : now - 24], first_hour + usual_start),
-        max(hours - WEEK_HOURS, trusted),
-    )
+    usual = usual_week(orders[usual_start : now - 24], first_hour + usual_start)
+    first = max(hours - WEEK_HOURS, trusted)
     end = gap_end(orders[first:hours], first_hour + first, usual)
     until = min(end * HOUR, clock) + grace if end else NEVER
 
@@ -83,9 +81,8 @@ class OutageWatch:
     def judge(self, control: Control, clock: int, activity: int, offsets_read: int) -> Outage | None:
         """What the holds should be once the clock takes this value. None if nothing new can have changed them."""
         holds, rates = control.holds, self._store.rates
-        if clock > control.time.clock != NEVER and self._noted < (
-            late := (clock // DAY, (activity - control.time.clock) // HOUR)
-        ):
+        late = clock // DAY, (activity - control.time.clock) // HOUR
+        if clock > control.time.clock != NEVER and late > self._noted:
             rates.note_lateness(clock // DAY, max(activity - control.time.clock, 0))
             self._noted = late
         # While orders are missing, any that arrive may be the missing ones.

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
+from churn_core.events.rows import ROW
 from churn_core.times import DAY, HOUR, NEVER
-from stream_app.worker.holds import HOLIDAY_DAYS, judge_feed
+from churn_io.clock import wall_clock
+from churn_io.monitor.opening import open_store
+from stream_app.worker.holds import HOLIDAY_DAYS, OutageWatch, judge_feed
 from stream_app.worker.outage import WEEK_HOURS, gap_end, usual_week
 
 FIRST_HOUR = 473_000
@@ -75,3 +78,13 @@ def test_dead_letters_hold_a_shop_too_small_for_its_rate_to_tell_until_they_are_
     assert not held(counts)
     assert f"{refused.sum()} became dead letters" in held(counts, refused).outage_note
     assert not held(whole, refused)
+
+
+@pytest.mark.parametrize(("quiet_days", "stale"), [(2, False), (7, True)])
+def test_a_shop_with_five_orders_a_day_is_stale_only_when_many_are_overdue(settings, quiet_days, stale):
+    store, feed, rows = open_store(settings), wall_clock() - quiet_days * DAY, np.zeros(5 * 35, ROW)
+    rows["time"] = feed - np.random.default_rng(0).integers(0, 35 * DAY, len(rows))
+    store.rates.add_orders(rows, feed)
+    watch = OutageWatch(store, DAY)
+    watch.judge(store.control.read(), feed + 1, feed, 0)
+    assert (watch.overdue(feed) > 16) == stale
