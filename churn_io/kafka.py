@@ -23,7 +23,7 @@ LARGEST_DEAD_LETTER = 8 * 2**20
 """The most that Confluent Cloud and MSK Serverless let a topic take."""
 _METADATA_AGE_SECONDS = 1.0
 _ALL_METADATA_AGE_MS = 24 * 3600 * 1000
-_STALL_SECONDS = 30
+STALL_SECONDS = 30
 _CLOSING_SECONDS = 0.5
 _REFUSALS = (
     errors.TopicAuthorizationFailedError,
@@ -103,7 +103,7 @@ async def read_between(settings: Settings, starts: Offsets, ends: Offsets) -> As
             if fetched := await consumer.getmany(timeout_ms=100):
                 yield [record for records in fetched.values() for record in records]
                 heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > _STALL_SECONDS:
+            elif time.monotonic() - heard_at > STALL_SECONDS:
                 raise errors.KafkaTimeoutError("the topics stopped answering")
 
 
@@ -198,7 +198,7 @@ class Topics:
                 cause = detail[0] if detail and detail[0] else errors.for_code(code).message
                 raise UserError(f"Kafka would not create topic {name}: {cause} Create it yourself.")
         # Brokers hear of a new topic a moment after the controller has made it.
-        deadline = time.monotonic() + _STALL_SECONDS
+        deadline = time.monotonic() + STALL_SECONDS
         while not all((await self._describe(names)).values()):
             if time.monotonic() > deadline:
                 raise errors.KafkaTimeoutError("a new topic has not appeared")

@@ -2,12 +2,14 @@
 
 from churn_core.definitions import definition_named
 from churn_core.explain.detail import CustomerDetail
+from churn_core.times import DAY
 
 EVENTS_SHOWN = 12
 
 
 def risk_in_words(detail: CustomerDetail) -> str:
-    return definition_named(detail.churn).words.risk.format(days=f"{detail.horizon_days:g}")
+    definition = definition_named(detail.churn)(round(detail.horizon_days * DAY))
+    return definition.say(definition.words.risk)
 
 
 def describe(detail: CustomerDetail) -> str:

@@ -10,7 +10,7 @@ from churn_core.arrays import Floats, Ints
 Band = Literal["low", "medium", "high"]
 Stage = Literal["new", "active", "slipping", "at_risk", "lapsed"]
 
-UNSCORED, LOW, MEDIUM, HIGH = range(4)
+UNSCORED, LOW = range(2)
 NEW, ACTIVE, SLIPPING, AT_RISK, LAPSED = range(1, 6)
 BAND_NAMES: dict[int, Band] = dict(enumerate(get_args(Band), LOW))
 STAGE_NAMES: dict[int, Stage] = dict(enumerate(get_args(Stage), NEW))

@@ -17,12 +17,6 @@ from churn_core.progress import Progress, unwatched
 from churn_core.times import DAY, FOREVER, NEVER
 
 
-def load_silently(customers: Customers, events: EventLog, context: Context, at: int) -> None:
-    """Add history, as if monitoring began at `at`: whoever is at risk by then is marked, and nobody is raised."""
-    advance(customers, events, replace(context, since=NEVER))
-    mark_silently(customers, context, at)
-
-
 def mark_silently(customers: Customers, context: Context, at: int) -> None:
     """Check those who have changed as if monitoring began at `at`. The others' timers are left to a worker."""
     due = customers.tracking["due"].copy()
@@ -35,7 +29,8 @@ def mark_silently(customers: Customers, context: Context, at: int) -> None:
 def customers_at(log: EventLog, context: Context, at: int) -> Customers:
     """Everyone in a log, as they stand after its events before `at`."""
     customers = Customers.blank(log.customers, context.model)
-    load_silently(customers, log.before(at), context, at)
+    advance(customers, log.before(at), replace(context, since=NEVER))
+    mark_silently(customers, context, at)
     return customers
 
 

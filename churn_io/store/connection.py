@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from importlib import resources
 from typing import Any, NamedTuple
@@ -63,6 +63,11 @@ def address_of(url: str) -> str:
     """Where a URL points, with no password."""
     parts = urlsplit(url)
     return parts.netloc.rpartition("@")[2] or parts.path
+
+
+def flattened(fields: Mapping[Any, Any]) -> list[Any]:
+    """Names and values by turns, as Redis takes them."""
+    return [part for pair in fields.items() for part in pair]
 
 
 def as_dict(reply: list[bytes]) -> dict[bytes, bytes]:

@@ -10,7 +10,7 @@ from churn_core.alerts.policy import Doubt, PolicyChoices
 from churn_core.errors import UserError
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
-from churn_io.store.connection import Connection, Script
+from churn_io.store.connection import Connection, Script, flattened
 from churn_io.store.keys import STORE_FORMAT, Keys
 
 MAX_NAMES = 10_000
@@ -157,13 +157,11 @@ class ControlStore:
 
     def raise_to(self, **fields: int) -> None:
         """Raise some numbers. None ever falls, so any process may do this."""
-        pairs = [part for pair in fields.items() for part in pair]
-        self._redis.one(_RAISE_FIELDS([self._keys.control], "format", *pairs))
+        self._redis.one(_RAISE_FIELDS([self._keys.control], "format", *flattened(fields)))
 
     def new_generation(self, fields: Mapping[str, Any], *, seen_epoch: int | None = None, entry: bytes = b"") -> bool:
         """Set fields in one step, and add an entry to the models' history. False if the epoch is not `seen_epoch`."""
-        pairs = [part for pair in fields.items() for part in pair]
-        arguments = "" if seen_epoch is None else seen_epoch, wall_clock(), entry, *pairs
+        arguments = "" if seen_epoch is None else seen_epoch, wall_clock(), entry, *flattened(fields)
         return bool(self._redis.one(_NEW_GENERATION([self._keys.control, self._keys.history], *arguments)))
 
     def change_policy(self, changes: Mapping[str, float]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from churn_core.arrays import Ints, Mask, Structs
 from churn_io.store.arguments import Runs, concatenated, encoded
-from churn_io.store.connection import Command, Connection, Script, as_dict, encode
+from churn_io.store.connection import Command, Connection, Script, as_dict, encode, flattened
 from churn_io.store.errors import Outdated, StateLost, WritesLost
 from churn_io.store.keys import SHARDS, Keys, ShardKeys, digest_of
 from churn_io.store.offsets import Meta
@@ -198,12 +198,10 @@ class CustomerStore:
             self._redis.run([("UNLINK", *tables), ("HSET", keys.meta, "heads", 0, "chunks", 0)])
 
     def raise_in_every_shard(self, fields: Mapping[Any, int]) -> None:
-        pairs = [part for pair in fields.items() for part in pair]
-        self._redis.run([_RAISE_FIELDS([shard.meta], "version", *pairs) for shard in self._shards])
+        self._redis.run([_RAISE_FIELDS([shard.meta], "version", *flattened(fields)) for shard in self._shards])
 
     def set_in_every_shard(self, fields: Mapping[Any, int]) -> None:
-        pairs = [part for pair in fields.items() for part in pair]
-        self._redis.run([("HSET", shard.meta, *pairs) for shard in self._shards])
+        self._redis.run([("HSET", shard.meta, *flattened(fields)) for shard in self._shards])
 
     def scan(self, shard: int, cursor: int, count: int) -> tuple[int, list[str]]:
         cursor, page = self._redis.client.hscan(self._shards[shard].heads, cursor, count=count)

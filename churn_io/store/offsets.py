@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from churn_core.times import NEVER
-from churn_io.store.connection import Connection, Script
+from churn_io.store.connection import Connection, Script, flattened
 from churn_io.store.errors import OffsetGap
 from churn_io.store.keys import SHARDS, Keys
 
@@ -111,7 +111,7 @@ class OffsetStore:
 
     def raise_to(self, feed: int, offsets: Mapping[Partition, int]) -> None:
         """For events that were put into Redis by another route than the topics."""
-        pairs = [part for partition, offset in offsets.items() for part in (offset_field(partition), offset)]
+        pairs = flattened({offset_field(partition): offset for partition, offset in offsets.items()})
         self._redis.client.hsetnx(self._keys.offsets, "feed", NEVER)
         shards = [_RAISE_FIELDS([shard.meta], "version", *pairs) for shard in self._keys.shards]
         self._redis.run([*shards, _RAISE_FIELDS([self._keys.offsets], "feed", "feed", feed, *pairs)])

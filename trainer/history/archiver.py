@@ -27,7 +27,6 @@ from trainer.history.sharing import share_tombstones
 log = logging.getLogger(__name__)
 
 RECORDS_PER_FILE = 500_000
-STALL_SECONDS = 30
 
 
 @dataclass
@@ -156,7 +155,7 @@ class Archiver:
             fetched = await consumer.getmany(timeout_ms=200, max_records=20_000)
             if fetched:
                 heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > STALL_SECONDS:
+            elif time.monotonic() - heard_at > kafka.STALL_SECONDS:
                 raise KafkaTimeoutError("the topics stopped answering")
             # What lies past the ends is left for the next time.
             fetched = {p: [r for r in records if r.offset < ends.get(p, 0)] for p, records in fetched.items()}
