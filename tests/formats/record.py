@@ -15,7 +15,7 @@ from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.score_table import stored_scores
 from stream_app.delivery.database import open_database
 from stream_app.delivery.queue import Arrival, Queue
-from tests.harness.events import day, event, log_of, regular, shop
+from tests.harness.events import alias, day, event, log_of, regular, shop
 from tests.harness.monitor import Monitor
 from trainer.fitting.fit import Recipe, fit
 from trainer.history.archive import Archive
@@ -27,16 +27,16 @@ from trainer.importing import import_history
 def record(folder):
     folder.mkdir()
     plans = [event(f"c{n}", 0, "profile", traits={"plan": "ab"[n % 2], "seats": n % 5}) for n in range(300)]
-    model = fit(
-        log_of(shop(300) + plans), day(200), Recipe("inactivity", 20, Architecture(units=8), device="cpu")
-    ).model
+    model = fit(log_of(shop(300) + plans), day(200), Recipe("lapse", 20, Architecture(units=8), device="cpu")).model
     with private_redis(folder, port := free_port()):
-        settings = Settings(redis_url=f"redis://127.0.0.1:{port}", data_dir=folder / "data", threshold=0.5)
+        settings = Settings(redis_url=f"redis://127.0.0.1:{port}", data_dir=folder / "data")
         monitor, archive, bundle = Monitor(settings, None), Archive(settings), Bundle.of(model, day(200))
         store, live = monitor.store, LiveModel(monitor.store, settings)
         store.registry.add(bundle)
         store.registry.go_live(Decision(bundle.card.version, "published", "by hand."))
-        import_history(log_of(shop(12, days=100) + plans[:12] + regular("forgotten", 99)), settings, unwatched, print)
+        people = [alias("guest", "c1", 50), event("c1", 50, "details", details={"name": "Ann", "tier": "gold"})]
+        history = shop(12, days=100) + plans[:12] + regular("forgotten", 99) + people
+        import_history(log_of(history), settings, unwatched, print)
         erasure.forget(live, "forgotten")
         archive.erase(erasure.tombstones_in(store))
         store.control.raise_to(clock=day(119))

@@ -34,6 +34,7 @@ from trainer.history.checkpoint import Checkpoints
 from trainer.importing import import_history
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
+only_format_1 = pytest.mark.parametrize("release", RELEASES[:1], ids=lambda path: path.name, indirect=True)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -44,8 +45,8 @@ def release(request, tmp_path):
         yield settings, json.loads((tmp_path / "expected.json").read_text())
 
 
-def test_there_is_a_release_to_open():
-    assert RELEASES
+def test_every_release_is_here():
+    assert [path.name for path in RELEASES] == ["0.1.0", "0.2.0"]
 
 
 def test_redis_state_gives_the_same_risks_and_takes_new_events(release):
@@ -79,6 +80,7 @@ def test_the_archive_the_bundle_and_the_delivery_queue_open(release):
         assert expected["alert_id"] in [item.id for item in Queue(database, "webhook", budget=None).due(0, 100)]
 
 
+@only_format_1
 def test_a_migration_that_is_cut_off_at_any_step_ends_as_one_that_was_not(release, monkeypatch):
     settings, expected = release
     connection, countdown = redis.connection.AbstractConnection, [0]
@@ -118,11 +120,13 @@ def test_nobody_is_alerted_or_cleared_by_the_upgrade_and_the_policy_stands(relea
     monitor = Monitor(settings, None)
     monitor.store.control.adopt_settings(None, None)
     monitor.context = LiveModel(monitor.store, settings).context(capacity=100)
-    assert monitor.tick(119) == len(expected["risks"])
+    monitor.check(list(expected["risks"]))
+    assert monitor.tick(119) == 0
     assert (monitor.alerts, monitor.context.policy.threshold) == ([], 0.5)
     assert sorted(dict(monitor.store.lists.by_spend())) == sorted(expected["at_risk"])
 
 
+@only_format_1
 def test_a_stored_id_in_another_spelling_moves_to_the_usual_one_and_its_alert_is_cleared(release):
     settings, expected = release
     client, old, new = redis.from_url(settings.redis_url.get_secret_value()), expected["alerted"], "Ann@Example.com"
@@ -142,6 +146,7 @@ def test_a_stored_id_in_another_spelling_moves_to_the_usual_one_and_its_alert_is
     assert (clear.data.trigger, clear.data.merged_into) == ("merged", new.lower())
 
 
+@only_format_1
 def test_orders_that_a_release_knew_by_their_content_count_once_when_an_export_gives_them_ids(release):
     settings, expected = release
     before = Archive(settings).events()
