@@ -11,8 +11,8 @@ from churn_core.times import DAY
 if TYPE_CHECKING:
     from churn_core.definitions.base import Definition
 
-BUNDLE_FORMAT = 2
-"""Format 1 differs only in that it had no `lapse`, so it is read as it is."""
+BUNDLE_FORMAT = 3
+"""Formats 1 and 2 only lack some fields of the card, so they are read as they are."""
 
 BIN_EDGES = (0.0, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1.0)
 """Shares of the time left until the deadline. The hazard is constant between two edges."""
@@ -89,6 +89,13 @@ class Vocabulary(msgspec.Struct, frozen=True):
         return inputs
 
 
+class Renewals(msgspec.Struct, frozen=True):
+    """How many subscriptions of one billing period came up for renewal in training, and how many of them ended."""
+
+    reached: int
+    missed: int
+
+
 class Card(msgspec.Struct, frozen=True, kw_only=True):
     format: int = BUNDLE_FORMAT
     version: str = ""
@@ -97,7 +104,11 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     architecture: Architecture
     vocabulary: Vocabulary
     threshold: float = 1.0
-    """What `auto` stands for."""
+    """What `auto` stands for. Where the card has a `leaver_value`, it is the threshold of a customer of that value."""
+    leaver_value: float = 0.0
+    """The median value of the customers who lapsed in training. Zero where `auto` is the same for everyone."""
+    renewals: dict[int, Renewals] | None = None
+    """For each billing period. None in formats 1 and 2, whose risks are the network's alone."""
     high_spend: float = 0.0
     """The usual spend at which the top fifth of customers begins; zero where there are no amounts."""
     risk_percentiles: list[float] = []

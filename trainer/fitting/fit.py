@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from churn_core.definitions import definition_named
-from churn_core.definitions.base import TOP_FIFTH, Definition
+from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory
 from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
@@ -16,20 +16,18 @@ from churn_core.model.card import Architecture, Card
 from churn_core.model.features import RunningFeatures
 from churn_core.model.network import Network
 from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
 from churn_core.model.torch_serving import choose_device
 from churn_core.progress import Progress, unwatched
 from churn_core.shares import stable_fractions
 from churn_core.times import DAY, format_iso
-from trainer.evaluation.protocol import labels_at
 from trainer.fitting.descent import Curves, descend, weights_of
 from trainer.fitting.examples import Examples
+from trainer.fitting.levels import with_alert_levels
 from trainer.fitting.vocabulary import vocabulary_of
 
 VALIDATION_SHARE = 0.1
 MAX_EVENTS = 2_000_000
 """A larger log is sampled by customer: a fit draws fewer events than this in all."""
-THRESHOLD_DAYS = (0, 7, 14, 21, 28)
 THRESHOLD_EVENTS = 300_000
 
 
@@ -79,7 +77,7 @@ def fit(log: EventLog, until: int, recipe: Recipe, progress: Progress = unwatche
         raise TooLittleHistory("Too little history: hardly any customer was active in the period to learn from.")
     curves = descend(card, network, training, validation, recipe.steps, np.random.default_rng(recipe.seed), progress)
     model = Model(card, weights_of(network))
-    card = _with_alert_levels(model, sample_customers(log, THRESHOLD_EVENTS), until)
+    card = with_alert_levels(model, sample_customers(log, THRESHOLD_EVENTS), until)
     metrics = {"validation_loss": round(min(curves.validation), 4), "customers": len(joined)}
     model.card = msgspec.structs.replace(card, metrics=metrics)
     return Fit(model, curves, recipe)
@@ -92,30 +90,3 @@ def sample_customers(log: EventLog, most_events: int) -> EventLog:
     order = order[sizes[order] > 0]
     # One enormous customer must not crowd out the rest.
     return log.of(order[np.cumsum(sizes[order].clip(max=most_events // 100)) <= most_events])
-
-
-def _with_alert_levels(model: Model, log: EventLog, until: int) -> Card:
-    """The `auto` threshold, the top fifth by spend and the spread of risk, from the last four weeks."""
-    definition, regulars, keepable, everyone, spends = model.definition, [], [], [], []
-    for days in THRESHOLD_DAYS:
-        at = until - days * DAY
-        snapshot = Snapshot.at(model, log, at)
-        risk, facts = snapshot.risk(at), snapshot.facts
-        active = definition.can_be_kept(facts, at)
-        regulars.append(risk[active & ((facts["order_days"] > 1) | (not definition.waits_for_order))])
-        keepable.append(risk[active])
-        everyone.append(risk[snapshot.scored])
-        spends.append(definition.usual_spend(facts)[active])
-    if not any(map(len, everyone)):
-        raise TooLittleHistory("Everyone has churned: no customer was left in the last four weeks of the events.")
-    pooled, spend = np.concatenate(regulars if any(map(len, regulars)) else everyone), np.concatenate(spends)
-    labels = labels_at(log, until - definition.horizon, definition, until)
-    base_rate = max(float(pooled.mean()), labels.churned[labels.active].sum() / max(labels.active.sum(), 1))
-    return msgspec.structs.replace(
-        model.card,
-        threshold=round(definition.auto_threshold(pooled, float(base_rate)), 6),
-        high_spend=round(float(np.quantile(spend, TOP_FIFTH)), 2) if len(spend) else 0.0,
-        risk_percentiles=np.percentile(np.concatenate(keepable) if len(spend) else pooled, range(1, 100))
-        .round(6)
-        .tolist(),
-    )
