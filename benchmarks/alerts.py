@@ -1,4 +1,4 @@
-"""How good the default alerts are on the public logs, against the own-gap rule.
+"""How good the alerts are on the public logs: by default, and for a team that can handle half as many.
 
 Usage: python -m benchmarks.alerts FOLDER, where FOLDER holds the logs that docs/figures.md lists.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from churn_core.alerts.policy import PolicyChoices
 from churn_core.definitions.choice import choose_definition
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, REFUND
@@ -17,7 +18,7 @@ from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
 from churn_core.monitor.context import Context
 from churn_core.monitor.replay import replay
-from churn_core.times import DAY, parse_iso
+from churn_core.times import DAY, WEEK, parse_iso
 from churn_io.settings import load_settings
 from churn_io.sources.files.reading import read_files
 from churnwatch.terminal import remark, show_table
@@ -37,26 +38,62 @@ PERIODS = {
 def judge_alerts(model: Model, log: EventLog, start: int, until: int, follow_up: int) -> dict[str, float]:
     end = end_of(log, orders_lead=True)
     judge = Judge(log, model.definition, start, until, end)
-    raises = Raises.of(replay(log, Context(model=model), start, end), log)
-    ours = judge.score(raises, repeat=True)
-    rule = judge.score(judge.own_gap_rule(judge.own_gap_rule_as_precise(ours.precision) or 1), repeat=True)
+
+    def raises_under(**choices: float) -> Raises:
+        return Raises.of(replay(log, Context(model=model, choices=PolicyChoices(**choices)), start, end), log)
+
+    default, one_threshold = raises_under(), raises_under(threshold=0.5)
+    ours, plain = judge.score(default, repeat=True), judge.score(one_threshold, repeat=True)
+    rule = judge.score(judge.own_gap_rule(*judge.best_own_gap_rule(ours.alerts)), repeat=True)
     labels = labels_at(log, start, model.definition, end)
     risk, churned = Snapshot.at(model, log, start).risk(start)[labels.active], labels.churned[labels.active]
+    limit = round(plain.alerts_a_week / 2)
     return {
         "Horizon": model.card.horizon_days,
         "Alerts a week": ours.alerts_a_week,
         "Precision": ours.precision,
-        "Warning": ours.warning_days,
-        "The rule's": rule.warning_days,
-        "Ratio": ours.warning_days / rule.warning_days,
-        "On schedule": ours.on_schedule,
-        "After limit": ours.after_limit,
-        "Kept": judge.kept(raises, follow_up),
-        "Caught": ours.caught_in_time,
-        "Rule catches": rule.caught_in_time,
+        "Warned value": ours.warned_value,
+        "Top fifth with a week": ours.top_fifth_caught_in_time,
+        "Leavers alerted": ours.alerted,
+        "Leavers with a week": ours.caught_in_time,
+        "Days of warning": ours.warning_days,
+        "Within the usual gap": ours.on_schedule,
+        "After the limit": ours.after_limit,
+        "Hindsight rule: warned value": rule.warned_value,
+        "Hindsight rule: precision": rule.precision,
+        "At 0.5: alerts a week": plain.alerts_a_week,
+        "At 0.5: precision": plain.precision,
+        "At 0.5: warned value": plain.warned_value,
+        "At 0.5: top fifth": plain.top_fifth_caught_in_time,
+        "Alerts ÷ those at 0.5": ours.alerts / plain.alerts,
+        **judge_limit(judge, limit, raises_under(alerts_per_week=limit), one_threshold),
+        "Kept": judge.kept(default, follow_up),
         "AUC": auc(churned, risk)(np.ones(len(risk))),
         "ECE": calibration_error(churned, risk),
         "Usual ÷ real spend": spend_ratio(model, log, start, labels.active & ~labels.churned),
+    }
+
+
+def judge_limit(judge: Judge, limit: int, limited: Raises, one_threshold: Raises) -> dict[str, float]:
+    """Both yardsticks get the whole of the limit, need not keep to it in any one week, and are set with hindsight."""
+    allowed = limit * (judge.until - judge.start) / WEEK
+    least = judge.least_value_for(one_threshold, allowed)
+    most_valuable = one_threshold.where(judge.values_at(one_threshold.owners, one_threshold.times) >= least)
+    ours, valuable, rule = (
+        judge.score(each, repeat=True)
+        for each in (limited, most_valuable, judge.own_gap_rule(*judge.best_own_gap_rule(allowed)))
+    )
+    times = np.sort(limited.times)
+    busiest = (times.searchsorted(times + WEEK) - np.arange(len(times))).max()
+    return {
+        "Limit": limit,
+        "Limit: share used": ours.alerts / allowed,
+        "Limit: busiest 168 hours": busiest / limit,
+        "Limit: precision": ours.precision,
+        "Limit: top fifth": ours.top_fifth_caught_in_time,
+        "Limit: warned value": ours.warned_value,
+        "Limit: 0.5 on the most valuable": valuable.warned_value,
+        "Limit: hindsight rule": rule.warned_value,
     }
 
 

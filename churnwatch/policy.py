@@ -15,7 +15,9 @@ _KINDS: dict[str, Any] = {
     "holdout_share": HoldoutShare,
     "first_time_buyers": bool,
     "min_value": Annotated[float, Field(ge=0, le=1e15)],
+    "alerts_per_week": Annotated[int, Field(ge=1, le=100_000)],
 }
+_NO_LIMIT = ("none", "off", "auto", "unlimited")
 
 
 class PolicyInForce(msgspec.Struct):
@@ -23,8 +25,11 @@ class PolicyInForce(msgspec.Struct):
     holdout_share: float
     first_time_buyers: bool | str
     min_value: float
+    alerts_per_week: int | None
     effective_threshold: float | None
-    """What the threshold comes to under the live model. None if it is `auto` and there is no model."""
+    """What the threshold comes to under the live model; the median leaver's, where it follows value. None if it is
+    `auto` and there is no model."""
+    alerts_at_a_risk_of: str | None
 
 
 def read_changes(pairs: list[str]) -> dict[str, Any]:
@@ -37,10 +42,14 @@ def read_changes(pairs: list[str]) -> dict[str, Any]:
         if name == "first_time_buyers" and text == "auto":
             changes[name] = -1
             continue
+        if name == "alerts_per_week" and text in _NO_LIMIT:
+            changes[name] = 0
+            continue
         try:
             value = TypeAdapter(_KINDS[name]).validate_python(text)
         except ValidationError as error:
-            raise UserError(f"{name}: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
+            advice = " Give `none` for no limit." * (name == "alerts_per_week")
+            raise UserError(f"{name}: {error.errors()[0]['msg'].removeprefix('Value error, ')}.{advice}") from None
         changes[name] = 0.0 if value == "auto" else int(value) if isinstance(value, bool) else value
     return changes
 
@@ -49,5 +58,11 @@ def in_force(choices: PolicyChoices, card: Card | None) -> PolicyInForce:
     policy = Policy.of(card, choices) if card else choices
     first_time = "auto" if policy.first_time_buyers is None else policy.first_time_buyers
     return PolicyInForce(
-        choices.threshold or "auto", choices.holdout_share, first_time, choices.min_value, policy.threshold
+        choices.threshold or "auto",
+        choices.holdout_share,
+        first_time,
+        choices.min_value,
+        choices.alerts_per_week,
+        policy.threshold,
+        policy.thresholds_in_words() if isinstance(policy, Policy) else None,
     )

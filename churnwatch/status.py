@@ -20,6 +20,8 @@ class Status(msgspec.Struct):
     at_risk: int
     outbox: int
     timers_due: int
+    queued: int
+    """Customers at risk who wait for room within the weekly limit."""
     refunds_waiting: int
     """They name only an order, which is not known."""
     currency: str | None
@@ -50,6 +52,8 @@ async def read_status(settings: Settings) -> Status:
         )
     applied, control = store.offsets.read(), store.control.read()
     census = store.customers.census(control.time.clock)
+    queued = store.weekly_limit.queued()
+    timers_due = census.timers_due + queued * control.queue_is_due
     waiting_for = None
     if control.upkeep.rebuilding:
         waiting_for = "`churnwatch rebuild` to finish. Run it again if it was stopped."
@@ -73,7 +77,8 @@ async def read_status(settings: Settings) -> Status:
         customers=census.customers,
         at_risk=census.at_risk,
         outbox=census.outbox,
-        timers_due=census.timers_due if control.time.since and not control.hold else 0,
+        timers_due=timers_due if control.time.since and not control.hold else 0,
+        queued=queued,
         refunds_waiting=store.refunds.count(),
         currency=settings.currency or control.upkeep.currency or None,
         held=f"{control.hold}: {control.why_held}" if control.hold else None,

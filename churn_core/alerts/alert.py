@@ -14,7 +14,7 @@ from churn_core.alerts.scores import STAGE_NAMES, Stage
 from churn_core.arrays import Floats, Ints, Structs
 from churn_core.definitions.base import Definition
 from churn_core.events.periods import next_renewal
-from churn_core.times import DAY, FOREVER, NEVER, days_in_words, format_iso, format_times, parse_iso
+from churn_core.times import DAY, FOREVER, NEVER, format_iso, format_times, parse_iso
 
 Kind = Literal["churnwatch.risk.raised", "churnwatch.risk.cleared"]
 Trigger = Literal["silence", "event", "overdue", "order", "cancel", "recovered", "merged"]
@@ -41,7 +41,8 @@ _CLEAR_SUMMARIES = {
 
 class Reason(msgspec.Struct, gc=False):
     fact: str
-    """`silence`, `few_orders`, `slowing`, `small_order`, or the name of an event type or a trait."""
+    """The name of an event type or a trait; or `silence`, `few_orders`, `slowing` or `small_order`; or for subscribers
+    `falling_use`, `late_payment`, `renewal`, `trial`, `new_subscriber` or `history`."""
     text: str
     effect: float
     """How much lower the risk would be without this fact."""
@@ -62,6 +63,7 @@ class AlertData(msgspec.Struct, kw_only=True, gc=False):
     sequence: int
     risk: float
     threshold: float
+    """This customer's own."""
     horizon_days: int | float
     churn: str | None = None
     """The definition of churn. It, the stage and `lapses_at` are missing only from the alerts of version 0.1."""
@@ -78,6 +80,8 @@ class AlertData(msgspec.Struct, kw_only=True, gc=False):
     usual_gap_days: int | None
     usual_spend: float
     value_at_risk: float
+    priority: float | msgspec.UnsetType = msgspec.UNSET
+    """On a raise: the value at risk, times the share of the time to act that is left. Work the highest first."""
     summary: str
     reasons: list[Reason] = []
     attention: list[Attended] = []
@@ -140,15 +144,6 @@ def alert_id(group: str, customer: str, kind: Kind, sequence: int) -> str:
     return f"{digits[:8]}-{digits[8:12]}-5{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
 
 
-def describe_silence(days: int | None, usual_gap: int | None) -> str:
-    if days is None:
-        return "No order yet."
-    silence = f"No order for {days_in_words(days)}" if days else "Ordered in the last day"
-    if usual_gap is None:
-        return f"{silence}; no earlier order."
-    return f"{silence}; usually every {usual_gap if usual_gap > 1 else 'day'}."
-
-
 def days_left(lapses_at: str | None, renews_at: str | None, now: int) -> int | None:
     """Whole days until the lapse, or a subscriber's renewal. None if there is neither, or it has passed."""
     deadline = lapses_at or renews_at
@@ -168,15 +163,10 @@ class Standing(msgspec.Struct, gc=False):
     monthly_value: float | None
 
 
-def silence_and_gap_days(facts: Structs, now: Ints | int) -> tuple[Ints, Ints]:
-    """In whole days. The usual gap is zero for someone with one order day."""
-    return np.maximum(now - facts["last_order"], 0) // DAY, (facts["usual_gap"] + 0.5).astype(np.int64)
-
-
 def standings(definition: Definition, facts: Structs, now: Ints | int) -> list[Standing]:
     last_order, lapses_at = facts["last_order"], definition.lapses_at(facts)
     has_limit = (lapses_at < FOREVER) & (last_order != NEVER)
-    numbers = facts["orders"], *silence_and_gap_days(facts, now), has_limit
+    numbers = facts["orders"], np.maximum(now - last_order, 0) // DAY, (facts["usual_gap"] + 0.5).astype(int), has_limit
     values, periods, billed_at = definition.billing(facts)
     renewals: list[str | None] = [None] * len(facts)
     for index in np.flatnonzero(periods).tolist():
@@ -217,11 +207,12 @@ def make_alerts(
     stages: Ints,
     now: Ints,
 ) -> list[Alert]:
-    """With no reasons yet. `status` is as it stands after each alert."""
+    """A raise has no reasons or summary yet. `status` is as it stands after each alert."""
     definition, alerts = policy.definition, []
     horizon_days = definition.horizon / DAY
-    columns = (column.tolist() for column in (status["sequence"], status["held_out"], risk.round(6), stages))
-    for customer, trigger, standing, time, sequence, held_out, value, stage in zip(
+    numbers = risk.round(6), policy.thresholds(facts), policy.priorities(facts, risk, now).round(2)
+    columns = (column.tolist() for column in (status["sequence"], status["held_out"], stages, *numbers))
+    for customer, trigger, standing, time, sequence, held_out, stage, value, threshold, priority in zip(
         ids, triggers, standings(definition, facts, now), format_times(now), *columns, strict=True
     ):
         kind = kind_of(trigger)
@@ -229,15 +220,15 @@ def make_alerts(
             customer_id=customer,
             sequence=sequence,
             risk=value,
-            threshold=policy.threshold,
+            threshold=threshold,
             horizon_days=int(horizon_days) if horizon_days.is_integer() else horizon_days,
             churn=definition.name(),
             stage=STAGE_NAMES[stage],
             trigger=trigger,
             **asdict(standing),
             value_at_risk=round(value * standing.usual_spend, 2),
-            summary=_CLEAR_SUMMARIES.get(trigger)
-            or describe_silence(standing.days_since_last_order, standing.usual_gap_days),
+            priority=priority if kind == RAISED else msgspec.UNSET,
+            summary=_CLEAR_SUMMARIES.get(trigger, ""),
             model_version=model_version,
             held_out=held_out,
             alert_id=alert_id(group, customer, RAISED, sequence - 1) if kind == CLEARED else msgspec.UNSET,

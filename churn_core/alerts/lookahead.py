@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from churn_core.alerts.policy import Cases, Evidence, Policy
+from churn_core.alerts.policy import QUEUED, Cases, Evidence, Policy
 from churn_core.arrays import Floats, Ints
 from churn_core.events.facts import is_cancelled, usual_gap_ends
 from churn_core.times import FOREVER, HOUR, MINUTE
@@ -18,19 +18,23 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
     """`cases` holds the statuses after this check."""
     status, facts, now, risk, definition = cases.status, cases.facts, cases.now, cases.risk, policy.definition
     earliest = np.maximum(policy.earliest_raise(status, facts), status["not_before"])
-    silence_counts, thresholds = definition.silence_counts_from(facts), policy.thresholds(facts)
-    interacted = (facts["last_event"] > facts["last_order"]) & (risk >= policy.threshold / 2)
+    silence_counts = definition.silence_counts_from(facts)
+    thresholds = policy.thresholds(facts)
+    needed = policy.risk_needed(facts)
+    interacted = (facts["last_event"] > facts["last_order"]) & (risk >= thresholds / 2)
 
     # 1. The next moment at which a rule begins to apply.
     opens = np.maximum(earliest, silence_counts)
     moments = [silence_counts + 1, definition.lapses_at(facts), np.maximum(policy.overdue_at(facts), earliest)]
     moments += [usual_gap_ends(facts) + 1] * (not definition.waits_for_order) + [np.where(interacted, earliest, opens)]
+    if (queued := status["unsent"] == QUEUED).any():
+        moments.append(definition.too_late_at(facts) * queued)
     due = np.full(len(now), FOREVER)
     for moment in moments:
         due = np.where((moment > now) & (moment < due), moment, due)
     # A clear by a late order may leave someone who has earned the next raise already.
     earned = (opens <= now) & (now < definition.raises_until(facts))
-    earned &= (risk >= thresholds) | (now >= policy.overdue_at(facts))
+    earned &= (risk >= needed) | (now >= policy.overdue_at(facts))
     # If it waits for missing orders, look again soon: they may be sent.
     due[earned] = np.clip(policy.trusted_from(facts), now + 1, now + DOUBT_RECHECK)[earned]
     # Only an event brings back someone who has cancelled.
@@ -41,14 +45,8 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
     watched = current & ~earned & (status["at_risk"] | interacted | (now >= silence_counts))
     chosen = np.flatnonzero(watched & (definition.deadline(facts, now) > now))
     if len(chosen):
-        levels = np.empty((4, len(now)))
-        levels[0], levels[1], levels[2], levels[3] = (
-            policy.threshold / 2,
-            policy.threshold,
-            thresholds,
-            status["clear_below"],
-        )
-        levels, start = levels[:, chosen], now[chosen]
+        levels = np.stack([thresholds / 2, thresholds, needed, status["clear_below"]])[:, chosen]
+        start = now[chosen]
         low = np.where(levels <= risk[chosen], levels, -1).max(0)
         high = np.where(levels > risk[chosen], levels, 2).min(0)
         # The longer the silence, the less another day changes: those long gone cost ever less.

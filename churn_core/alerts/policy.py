@@ -17,6 +17,9 @@ from churn_core.times import DAY, FOREVER, HOUR, MINUTE, NEVER, WEEK
 
 RECOVERY = 0.8
 """An alert clears when risk falls below this share of the threshold that it was raised at."""
+LOWEST_THRESHOLD = 0.2
+HIGHEST_THRESHOLD = 0.7
+"""A threshold that follows a customer's value stays between these two."""
 INTERACTION_EFFECT = 0.1
 """Within the usual gap, the interactions since the last order must add this much risk to raise an alert."""
 ALLOWANCE = MINUTE
@@ -27,10 +30,14 @@ SWAP_SPREAD = WEEK
 MOST_UNSEEN_ORDERS = 0.1
 """A silence raises nothing while more than this many of the customer's orders are expected to be missing from it."""
 
+MARKED, QUEUED, LEFT_OUT = range(1, 4)
+"""Why someone at risk has had no alert. They were marked silently, at an import or by a change of policy; they are
+queued for a place within the weekly limit; or their time ran out in that queue."""
+
 STATUS = np.dtype(
     [
         ("at_risk", "?"),  # raised or marked, and not cleared
-        ("silent", "?"),  # marked with no alert, so there will be no clear either
+        ("unsent", "u1"),  # MARKED, QUEUED or LEFT_OUT, so there will be no clear either; zero if the alert was sent
         ("held_out", "?"),  # the last raise went to the hold-out topic, so its clear will
         ("ever_at_risk", "?"),
         ("sequence", "<u4"),  # alerts sent so far, clears included
@@ -66,6 +73,12 @@ class PolicyChoices(msgspec.Struct, frozen=True):
     first_time_buyers: bool | None = None
     min_value: float = 0.0
     """The least value at risk that is worth an alert."""
+    alerts_per_week: int | None = None
+
+    def for_share(self, share: float) -> "PolicyChoices":
+        """The same choices for a sample that holds this share of the customers."""
+        limit = self.alerts_per_week and max(round(self.alerts_per_week * share), 1)
+        return msgspec.structs.replace(self, alerts_per_week=limit)
 
 
 class Doubt(NamedTuple):
@@ -90,6 +103,9 @@ class Evidence(Protocol):
 
     def effect_of_interactions(self, chosen: Ints) -> Floats:
         """How much those since the last order had added to the risk, just after the latest of them."""
+
+    def only_renewed(self, chosen: Ints, since: Ints) -> Mask:
+        """Whether every order after each one's `since` was an automatic renewal."""
 
     def as_of(self, chosen: Ints, at: int) -> "Cases": ...
 
@@ -120,10 +136,13 @@ class Decisions(NamedTuple):
 class Policy:
     definition: Definition
     threshold: float
+    """Everyone's threshold; or, given a `leaver_value`, that of a customer of that value."""
     high_spend: float = 0.0
     holdout_share: float = 0.0
     first_time_buyers: bool = True
     min_value: float = 0.0
+    alerts_per_week: int | None = None
+    leaver_value: float = 0.0
     doubt: Doubt = NO_DOUBT
 
     @staticmethod
@@ -136,10 +155,16 @@ class Policy:
             choices.holdout_share,
             definition.alerts_first_time_buyers if first_time is None else first_time,
             choices.min_value,
+            choices.alerts_per_week,
+            0.0 if choices.threshold else card.leaver_value,
         )
 
     def decide(self, cases: Cases, clock: int, since: int, capacity: int) -> Decisions:
-        """`since` is when monitoring began, and `capacity` is how many raises may be sent."""
+        """`since` is when monitoring began, and `capacity` is how many raises the holds and the breaker allow.
+
+        Under a weekly limit, whoever earns a raise is only queued. `release` then raises the best of the queue.
+        """
+        cases = replace(cases, status=self._past_renewals(cases))
         status, now = cases.status, cases.now
         actions = self.raises(cases)
         silently = self._at_risk_when_monitoring_began(cases, actions != 0, since)
@@ -149,9 +174,21 @@ class Policy:
         sending = wanted & ~ahead
         over_capacity = sending & (np.cumsum(sending) > capacity)
         actions = actions * (silently | (sending & ~over_capacity)) + self._clears(cases, clock)
-        changed = self._apply(cases, actions, silently)
+        changed = self._apply(cases, actions, np.where(silently, MARKED, QUEUED if self.alerts_per_week else 0))
+        if (queued := changed["unsent"] == QUEUED).any():
+            changed["unsent"][queued & (now >= self.definition.too_late_at(cases.facts))] = LEFT_OUT
         changed["not_before"][now >= status["not_before"]] = NEVER
         return Decisions(changed, actions * (changed["sequence"] != status["sequence"]), ahead, over_capacity)
+
+    def release(self, cases: Cases) -> Decisions:
+        """Raise those who are at risk and have had no alert, if they still meet the policy and can still be kept."""
+        unmarked = cases.status.copy()
+        unmarked["at_risk"] = has_open_alert(unmarked)
+        actions = self.raises(replace(cases, status=unmarked)) * (cases.status["unsent"] != 0)
+        actions *= cases.now >= self.trusted_from(cases.facts)
+        actions *= cases.now < self.definition.too_late_at(cases.facts)
+        nobody = np.zeros(len(actions), np.bool_)
+        return Decisions(self._apply(cases, actions, 0), actions, nobody, nobody)
 
     def adapt(self, cases: Cases, new_policy: Mask, due: Ints) -> Structs:
         """The statuses after a change of model or policy, which must itself say nothing about any customer.
@@ -160,11 +197,13 @@ class Policy:
         check as it was set before the change: whoever was due anyway is left to `decide`.
         """
         status, now = cases.status.copy(), cases.now
-        # An alert that was sent stays open. Only a fall from here on is a recovery.
-        fallen = ~status["silent"] & (cases.risk < status["clear_below"])
-        status["clear_below"][fallen] = RECOVERY * cases.risk[fallen]
-        unmarked = status["silent"] & new_policy
-        status["at_risk"][unmarked] = status["silent"][unmarked] = False
+        _keep_open(status, cases.risk, status["unsent"] == 0)
+        # Those with no alert are judged afresh. Whoever was queued stays so, unless the weekly limit is gone.
+        unmarked = (status["unsent"] != 0) & new_policy
+        stays_queued = (status["unsent"] == QUEUED) & bool(self.alerts_per_week)
+        unsent = np.where(stays_queued | (status["unsent"] == LEFT_OUT), status["unsent"], MARKED)
+        status["at_risk"][unmarked] = False
+        status["unsent"][unmarked] = 0
         cases = replace(cases, status=status)
         actions = self.raises(cases) * ((due > now) | unmarked)
         # New weights alone may bring many raises, so those take turns. None waits past the old model's next check.
@@ -172,7 +211,7 @@ class Policy:
             spread = np.minimum((self.definition.raises_until(cases.facts) - now) // 2, SWAP_SPREAD)[put_off]
             turns = (stable_fractions(cases.evidence.ids(put_off), "swap") * spread).astype(np.int64)
             status["not_before"][put_off] = np.minimum(now[put_off] + 1 + turns, due[put_off])
-        return self._apply(cases, actions * new_policy, silently=new_policy)
+        return self._apply(cases, actions * new_policy, unsent)
 
     @staticmethod
     def note_events(status: Structs, newest: Ints, clock: int) -> None:
@@ -189,7 +228,7 @@ class Policy:
         allowed &= now < definition.raises_until(facts)
         if not allowed.any():
             return actions
-        over, silence_counts = cases.risk >= self.thresholds(facts), now >= definition.silence_counts_from(facts)
+        over, silence_counts = cases.risk >= self.risk_needed(facts), now >= definition.silence_counts_from(facts)
         actions[allowed & (now >= self.overdue_at(facts))] = Action.RAISE_OVERDUE.value
         actions[allowed & over & silence_counts] = Action.RAISE.value
         if len(early := np.flatnonzero(allowed & over & ~silence_counts & (facts["last_event"] > facts["last_order"]))):
@@ -220,11 +259,34 @@ class Policy:
         unseen_orders = missing_share * overlap / usual_gap
         return np.where(unseen_orders > MOST_UNSEEN_ORDERS, FOREVER, (ended + overlap) * (overlap > 0))
 
-    def thresholds(self, facts: Structs) -> Floats | float:
-        """The risk that each customer must reach: the threshold, or more where too little value would be at risk."""
+    def values(self, facts: Structs) -> Floats:
+        return self.definition.value(facts, priced=self.high_spend > 0)
+
+    def thresholds(self, facts: Structs) -> Floats:
+        """Each customer's own threshold.
+
+        A false alarm costs one contact whoever it is about, but a late alert costs in proportion to the customer. So
+        someone who is worth twice the median leaver is raised at half the risk.
+        """
+        if not self.leaver_value:
+            return np.full(len(facts), self.threshold)
+        thresholds = self.threshold * self.leaver_value / np.maximum(self.values(facts), 1e-9)
+        return thresholds.clip(LOWEST_THRESHOLD, HIGHEST_THRESHOLD).round(3)
+
+    def thresholds_in_words(self) -> str:
+        if not self.leaver_value:
+            return f"{100 * self.threshold:.3g}%"
+        return f"{LOWEST_THRESHOLD:.0%} for the most valuable customers, up to {HIGHEST_THRESHOLD:.0%} for the least"
+
+    def risk_needed(self, facts: Structs) -> Floats:
+        """The risk that each customer must reach: their threshold, or more where too little value would be at risk."""
         if not self.min_value:
-            return self.threshold
-        return np.maximum(self.threshold, self.min_value / np.maximum(self.definition.usual_spend(facts), 1e-9))
+            return self.thresholds(facts)
+        return np.maximum(self.thresholds(facts), self.min_value / np.maximum(self.definition.usual_spend(facts), 1e-9))
+
+    def priorities(self, facts: Structs, risk: Floats, now: Ints) -> Floats:
+        """What can still be kept: risk, times value, times the share of the time to act that is left."""
+        return risk * self.values(facts) * self.definition.time_left(facts, now)
 
     def overdue_at(self, facts: Structs) -> Ints | int:
         """Risk may be low then, so with a least value to meet, only risk raises."""
@@ -241,7 +303,7 @@ class Policy:
     def stages(self, status: Structs, facts: Structs, risk: Floats, now: Ints) -> Ints:
         repeat = facts["order_days"] > 1
         stages = np.where(repeat, ACTIVE, NEW)
-        stages[repeat & (now > usual_gap_ends(facts)) & (risk >= self.threshold / 2)] = SLIPPING
+        stages[repeat & (now > usual_gap_ends(facts)) & (risk >= self.thresholds(facts) / 2)] = SLIPPING
         stages[status["at_risk"]] = AT_RISK
         stages[self.definition.has_lapsed(facts, now)] = LAPSED
         return stages
@@ -260,6 +322,19 @@ class Policy:
             return np.zeros(len(ids), np.bool_)
         return stable_fractions(ids, "alerts") < self.holdout_share
 
+    def _past_renewals(self, cases: Cases) -> Structs:
+        """The statuses once automatic renewals are passed over. Those clear nothing, even if they lower the risk."""
+        status = cases.status
+        if not self.definition.renews_by_itself:
+            return status
+        renewed = self.settled(status, cases.facts) == Action.CLEAR_ORDER.value
+        if len(chosen := np.flatnonzero(renewed)):
+            renewed[chosen] = cases.evidence.only_renewed(chosen, status["last_order"][chosen])
+            status = status.copy()
+            status["last_order"][renewed] = cases.facts["last_order"][renewed]
+            _keep_open(status, cases.risk, renewed)
+        return status
+
     def _clears(self, cases: Cases, clock: int) -> Ints:
         settled = self.settled(cases.status, cases.facts)
         recovered = cases.status["at_risk"] & (cases.risk < cases.status["clear_below"])
@@ -275,21 +350,32 @@ class Policy:
             silently[chosen] = self.raises(cases.evidence.as_of(chosen, since)) != 0
         return silently
 
-    def _apply(self, cases: Cases, actions: Ints, silently: Mask) -> Structs:
-        """The statuses once the actions are taken. `silently` marks the raises that are not sent."""
+    def _apply(self, cases: Cases, actions: Ints, unsent: Ints | int) -> Structs:
+        """The statuses once the actions are taken. `unsent` says why each raise is not sent, and is zero if it is."""
         status = cases.status.copy()
         if not actions.any():
             return status
         raised, acted = is_raise(actions), actions != 0
-        sent = acted & ~np.where(raised, silently, status["silent"])
+        sent = acted & (np.where(raised, unsent, status["unsent"]) == 0)
         status["sequence"] += sent
         status["raised_at"][raised & sent] = cases.now[raised & sent]
         status["last_order"][raised] = cases.facts["last_order"][raised]
-        status["at_risk"][acted], status["silent"][acted] = raised[acted], (raised & silently)[acted]
+        status["at_risk"][acted] = raised[acted]
+        status["unsent"][acted] = (raised * unsent)[acted]
         status["ever_at_risk"] |= raised
-        status["clear_below"][acted] = (
-            (raised & (actions != Action.RAISE_OVERDUE.value))[acted] * RECOVERY * self.threshold
-        )
+        can_recover = raised & (actions != Action.RAISE_OVERDUE.value)
+        status["clear_below"][acted] = (can_recover * RECOVERY * self.thresholds(cases.facts))[acted]
         status["held_out"][raised] = self._held_out(cases.evidence.ids(np.flatnonzero(raised)))
         status["not_before"][acted] = NEVER
         return status
+
+
+def has_open_alert(status: Structs) -> Mask:
+    alerted: Mask = status["at_risk"] & (status["unsent"] == 0)
+    return alerted
+
+
+def _keep_open(status: Structs, risk: Floats, chosen: Mask) -> None:
+    """The risk of the chosen has fallen through no doing of theirs, so only a further fall counts as a recovery."""
+    fallen = chosen & (risk < status["clear_below"])
+    status["clear_below"][fallen] = RECOVERY * risk[fallen]

@@ -17,7 +17,7 @@ STAGE_NAMES: dict[int, Stage] = dict(enumerate(get_args(Stage), NEW))
 
 
 class ScoreChange(msgspec.Struct, gc=False):
-    """A customer's risk at their last change of band or stage. High is from the threshold, medium from half of it."""
+    """A customer's risk at their last change of band or stage. High is from their threshold, medium from half that."""
 
     customer_id: str
     risk: float
@@ -27,5 +27,5 @@ class ScoreChange(msgspec.Struct, gc=False):
     model_version: str
 
 
-def band_of(risk: Floats, threshold: float) -> Ints:
-    return LOW + (risk >= threshold / 2).astype(np.int64) + (risk >= threshold)
+def band_of(risk: Floats, thresholds: Floats) -> Ints:
+    return LOW + (risk >= thresholds / 2).astype(np.int64) + (risk >= thresholds)

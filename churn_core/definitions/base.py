@@ -41,6 +41,10 @@ class Definition(ABC):
     """If so, churn is no order by the deadline, and only orders move the clock. If not, it is a cancellation."""
     alerts_first_time_buyers: ClassVar[bool] = True
     """Unless the policy says otherwise."""
+    threshold_follows_value: ClassVar[bool] = False
+    """Whether the `auto` threshold is lower for customers who are worth more."""
+    renews_by_itself: ClassVar[bool] = False
+    """Whether most orders are renewals that need no decision by the customer, and so say nothing about them."""
     input_count: ClassVar[int] = 0
     uses_lifetime_totals: ClassVar[bool] = True
     """Whether the network sees tenure and lifetime counts."""
@@ -69,7 +73,7 @@ class Definition(ABC):
         return now + self.horizon
 
     def risk(self, no_outcome: Floats) -> Floats:
-        """From the chance that no outcome comes before the deadline."""
+        """From the chance that no outcome comes before the deadline. It also turns a risk back into that chance."""
         return no_outcome if self.waits_for_order else 1 - no_outcome
 
     def churned(self, outcome_at: Ints, deadline: Ints) -> Mask:
@@ -96,18 +100,23 @@ class Definition(ABC):
     # Value.
 
     def usual_spend(self, facts: Structs) -> Floats:
-        """Their net spend per order day, at their own rate of order days, over a horizon.
+        """Their net spend per order day, at their own rate of order days, over a horizon."""
+        return self._per_horizon(np.maximum(facts["net_spend"], 0), facts)
 
-        The rate starts from one order day a horizon, so that two orders in one week do not pass for a habit.
+    def value(self, facts: Structs, *, priced: bool) -> Floats:
+        """What each customer is worth: their usual spend, or their usual number of orders in a shop with no amounts."""
+        return self.usual_spend(facts) if priced else self._per_horizon(facts["orders"], facts)
+
+    def _per_horizon(self, totals: Floats, facts: Structs) -> Floats:
+        """The rate starts from one order day a horizon, so that two orders in one week do not pass for a habit.
+
         A payment in advance is spread over its period.
         """
         days = np.maximum(facts["order_days"], 1)
         tenure = (facts["last_order"] // DAY - facts["first_order_day"]) * DAY
         last_covers = np.maximum(facts["paid_until"] - PAYMENT_SLACK - facts["last_order"], self.horizon)
-        spend: Floats = (
-            np.maximum(facts["net_spend"], 0) * self.horizon / (tenure + np.maximum(tenure / days, last_covers))
-        )
-        return spend
+        rates: Floats = totals * (self.horizon / (tenure + np.maximum(tenure / days, last_covers)))
+        return rates
 
     def billing(self, facts: Structs) -> tuple[Floats, Ints, Ints]:
         """The monthly value, the billing period and the time last billed. The period is zero for a non-subscriber."""
@@ -137,6 +146,17 @@ class Definition(ABC):
 
     def raises_until(self, facts: Structs) -> Ints | int:
         return FOREVER
+
+    def too_late_at(self, facts: Structs) -> Ints:
+        """When an alert stops being worth anything. FOREVER where it loses nothing by waiting."""
+        ends: Ints = np.maximum(self.lapses_at(facts), self.silence_counts_from(facts)) + self.horizon
+        return ends.clip(max=FOREVER)
+
+    def time_left(self, facts: Structs, now: Ints) -> Floats:
+        """The share of the time to act that is left: 1 as the usual gap ends, and 0 once it is too late."""
+        ends = self.too_late_at(facts)
+        shares = (ends - now) / np.maximum(ends - self.silence_counts_from(facts), 1)
+        return np.where(ends < FOREVER, shares.clip(0, 1), 1.0)
 
     def overdue_at(self, facts: Structs, high_spend: float) -> Ints | int:
         """When a customer is raised for the wait alone, whatever their risk."""

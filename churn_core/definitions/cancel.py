@@ -10,6 +10,8 @@ from churn_core.times import DAY, FOREVER, NEVER
 
 LEAST_LIFT = 2
 """The `auto` threshold is at least this many times the base rate: a list barely above it helps nobody."""
+COST_OF_A_MISS = 3
+"""In choosing that threshold, a leaver who is missed weighs as much as this many false alarms."""
 
 
 class Cancel(Definition):
@@ -21,6 +23,7 @@ class Cancel(Definition):
         value="monthly value",
     )
     waits_for_order = False
+    renews_by_itself = True
 
     def has_risk(self, facts: Structs) -> Mask:
         return has_joined(facts) & ~is_cancelled(facts)
@@ -39,6 +42,9 @@ class Cancel(Definition):
         value = np.where(facts["monthly_value"] > 0, facts["monthly_value"], facts["last_amount"] / months)
         return np.where(is_cancelled(facts), 0, value)
 
+    def value(self, facts: Structs, *, priced: bool) -> Floats:
+        return self.usual_spend(facts) if priced else np.ones(len(facts))
+
     def billing(self, facts: Structs) -> tuple[Floats, Ints, Ints]:
         """Everyone is a subscriber. Where no event names a subscription, their payments show its period."""
         _, periods, billed_at = super().billing(facts)
@@ -53,7 +59,14 @@ class Cancel(Definition):
         )
 
     def auto_threshold(self, risks: Floats, base_rate: float) -> float:
-        return min(max(super().auto_threshold(risks, base_rate), LEAST_LIFT * base_rate), 0.95)
+        """Where the model can tell the leavers apart, the top fifth is mostly healthy, so the threshold is higher.
+
+        It is then the one with the best F score, going by the risks themselves.
+        """
+        falling = np.sort(risks)[::-1]
+        f_scores = falling.cumsum() / (np.arange(1, len(falling) + 1) + COST_OF_A_MISS * falling.sum())
+        best = float(falling[f_scores.argmax()])
+        return min(max(super().auto_threshold(risks, base_rate), LEAST_LIFT * base_rate, best), 0.95)
 
     @property
     def quiet(self) -> int:

@@ -18,6 +18,7 @@ class Lapse(Definition):
         churned="lapsed",
     )
     alerts_first_time_buyers = False
+    threshold_follows_value = True
     input_count = 13
     # They grow with the calendar, so a network that saw them would learn the date.
     uses_lifetime_totals = False
@@ -61,6 +62,9 @@ class Lapse(Definition):
         return np.where(facts["order_days"] > 1, super().silence_counts_from(facts), first_gap_ends)
 
     def raises_until(self, facts: Structs) -> Ints:
+        return self.lapses_at(facts)
+
+    def too_late_at(self, facts: Structs) -> Ints:
         return self.lapses_at(facts)
 
 

@@ -5,16 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from churn_core.alerts.alert import describe_silence, silence_and_gap_days
-from churn_core.arrays import Ints, Structs, ranges
-from churn_core.events.rows import ORDER, SIGNUP, TRAIT, type_code
+from churn_core.arrays import Ints, Mask, Structs, ranges
+from churn_core.events.rows import ORDER, REFUND, SIGNUP, TRAIT, type_code
 from churn_core.events.window import Windows
+from churn_core.explain.wording import counted, days_ago, silence_sentences
 from churn_core.model.card import Card
 from churn_core.times import DAY, days_in_words
 
 RECENT_HORIZONS = 2
 STEADY_ORDERS = 4
 """In the recent past: what "few orders" is measured against."""
+LATEST = 3
+"""A trend sets at most this many of the latest orders, or gaps, against at least twice as many earlier ones."""
+SMALLER = 0.6
+RARER = 1.75
 
 
 @dataclass(frozen=True)
@@ -26,116 +30,136 @@ class Counterfactual:
     """Words for the fact, given a position in `customers`."""
     at: Ints | None = None
     """When to score them, if not now."""
+    always_said: bool = False
+    """True if whoever calls the customer would want to know this, however little it moves the risk."""
 
 
-def counterfactuals(card: Card, windows: Windows, facts: Structs, now: Ints) -> Iterator[Counterfactual]:
-    """The windows must hold only counted rows from before `now`."""
-    yield _no_silence(card, windows, facts, now)
-    owners, span = windows.owners, RECENT_HORIZONS * card.horizon
-    recent = windows.rows["time"] >= (now - span)[owners]
-    others = recent & ~np.isin(windows.rows["kind"], (ORDER, SIGNUP, TRAIT))
+def event_facts(card: Card, windows: Windows, now: Ints) -> Iterator[Counterfactual]:
+    """Recent events of each type, and a recent refund. The windows must hold only counted rows from before `now`."""
+    rows = windows.rows
+    recent = rows["time"] >= (now - RECENT_HORIZONS * card.horizon)[windows.owners]
+    others = recent & ~np.isin(rows["kind"], (ORDER, REFUND, SIGNUP, TRAIT))
     for name in card.vocabulary.types[1:]:
-        if (theirs := others & (windows.rows["name"] == type_code(name))).any():
-            yield _without(name, windows, np.flatnonzero(theirs), now)
-    orders = np.flatnonzero(windows.rows["kind"] == ORDER)
-    if len(orders):
-        last = orders[np.append(np.diff(owners[orders]) > 0, True)]
-        yield _usual_basket(windows, orders, last)
-        if card.definition.waits_for_order:
-            yield _steady_orders(windows, orders, last, now, card.horizon)
-            yield _usual_gap(windows, orders, last, facts)
+        if (theirs := others & (rows["name"] == type_code(name))).any():
+            yield _without(name, windows, theirs, now)
+    if (refunds := recent & (rows["kind"] == REFUND)).any():
+        yield replace(_without("refund", windows, refunds, now), always_said=True)
+    if (orders := rows["kind"] == ORDER).any():
+        yield _usual_basket(windows, np.flatnonzero(orders))
 
 
-def _no_silence(card: Card, windows: Windows, facts: Structs, now: Ints) -> Counterfactual:
-    """They are scored at their last order (a subscriber's last activity), with all that followed it moved there."""
-    by_orders = card.definition.waits_for_order
-    began = facts["last_order" if by_orders else "last_event"]
-    rows, silences, gaps = windows.rows.copy(), *(each.tolist() for each in silence_and_gap_days(facts, now))
-    rows["time"] = np.minimum(rows["time"], began[windows.owners])
+def buyer_facts(card: Card, windows: Windows, facts: Structs, now: Ints) -> Iterator[Counterfactual]:
+    """The silence, and the rhythm of orders before it."""
+    sentences = silence_sentences(facts, now)
+    yield without_silence("silence", windows, np.arange(len(now)), facts["last_order"], sentences.__getitem__)
+    if (orders := windows.rows["kind"] == ORDER).any():
+        yield _steady_orders(windows, orders, now, card.horizon)
+        yield _usual_gaps(windows, facts)
+
+
+def last_rows(windows: Windows, marked: Mask, customers: Ints | None = None) -> Ints:
+    """The place of the last marked row of each customer who has one, or of each of these customers."""
+    places: Ints = np.flatnonzero(marked)
+    places = places[np.diff(windows.owners[places], append=-1) != 0]
+    return places if customers is None else places[np.isin(windows.owners[places], customers)]
+
+
+def with_rows_added(windows: Windows, customers: Ints, added: Structs, counts: Ints | int = 1) -> Windows:
+    """These customers' windows, each with its count of the made-up rows. Those get ids of their own."""
+    owners = np.arange(len(customers)).repeat(counts)
+    added["id"] = 1 + np.arange(len(added)) - owners.searchsorted(owners)
+    return windows.take(customers).merge(Windows.sorting(owners, added, len(customers)))[0]
+
+
+def without_silence(
+    fact: str, windows: Windows, customers: Ints, began: Ints, describe: Callable[[int], str]
+) -> Counterfactual:
+    """They are scored at the moment when the silence began, with all that followed it moved there."""
+    chosen = windows.take(customers)
+    chosen.rows["time"] = np.minimum(chosen.rows["time"], began[chosen.owners])
+    return Counterfactual(fact, customers, chosen, describe, began)
+
+
+def _without(name: str, windows: Windows, theirs: Mask, now: Ints) -> Counterfactual:
+    customers, place_of, counts = np.unique(windows.owners[theirs], return_inverse=True, return_counts=True)
+    ago = (now[customers] - windows.rows["time"][last_rows(windows, theirs)]) // DAY
+    amounts = np.bincount(place_of, windows.rows["amount"][theirs])
 
     def describe(i: int) -> str:
-        if by_orders:
-            return describe_silence(silences[i], gaps[i] or None)
-        days = int(now[i] - began[i]) // DAY
-        return f"No activity for {days_in_words(days)}." if days else "No activity since earlier in the day."
+        if name == "refund":
+            what = "A refund" if counts[i] == 1 else f"{counts[i]} refunds"
+            what += f" for {amounts[i]:,.2f}" if amounts[i] else ""
+        else:
+            what = f"One {name} event" if counts[i] == 1 else f"{counts[i]} {name} events"
+        return f"{what}, {'' if counts[i] == 1 else 'the last '}{days_ago(ago[i])}."
 
-    return Counterfactual("silence", np.arange(len(now)), replace(windows, rows=rows), describe, began)
-
-
-def _without(name: str, windows: Windows, rows: Ints, now: Ints) -> Counterfactual:
-    customers, counts = np.unique(windows.owners[rows], return_counts=True)
-    ago = (now[customers] - windows.rows["time"][rows[np.cumsum(counts) - 1]]) // DAY
-    keep = np.ones(len(windows.rows), np.bool_)
-    keep[rows] = False
-
-    def describe(i: int) -> str:
-        when = f"{days_in_words(ago[i])} ago" if ago[i] else "in the last day"
-        return f"One {name} event, {when}." if counts[i] == 1 else f"{counts[i]} {name} events, the last {when}."
-
-    return Counterfactual(name, customers, windows.where(keep).take(customers), describe)
+    return Counterfactual(name, customers, windows.where(~theirs).take(customers), describe)
 
 
-def _usual_basket(windows: Windows, orders: Ints, last: Ints) -> Counterfactual:
-    amounts, owners = windows.rows["amount"], windows.owners
-    buyers, latest = owners[last], amounts[last]
-    earlier = np.bincount(owners[orders])[buyers] - 1
-    usual = (np.bincount(owners[orders], amounts[orders])[buyers] - latest) / np.maximum(earlier, 1)
-    small = (earlier >= 2) & (latest < 0.6 * usual)
+def _usual_basket(windows: Windows, orders: Ints) -> Counterfactual:
+    """Where the latest orders were much smaller than those before, they get the earlier mean."""
+    amounts, owners, size = windows.rows["amount"][orders], windows.owners[orders], len(windows)
+    counts = np.bincount(owners, minlength=size)
+    latest = np.minimum(counts // 3, LATEST)
+    is_latest = np.cumsum(counts)[owners] - np.arange(len(orders)) <= latest[owners]
+    lately = np.bincount(owners, amounts * is_latest, size) / np.maximum(latest, 1)
+    usual = np.bincount(owners, amounts * ~is_latest, size) / np.maximum(counts - latest, 1)
+    customers = np.flatnonzero((latest > 0) & (lately < SMALLER * usual))
     rows = windows.rows.copy()
-    rows["amount"][last[small]] = usual[small]
-    latest, usual = latest[small], usual[small]
-    return Counterfactual(
-        "small_order",
-        buyers[small],
-        replace(windows, rows=rows).take(buyers[small]),
-        lambda i: f"The last order was for {latest[i]:,.2f}, against a usual {usual[i]:,.2f}.",
-    )
+    rows["amount"][orders[is_latest]] = usual[owners[is_latest]]
+
+    def describe(i: int) -> str:
+        who = customers[i]
+        if latest[who] == 1:
+            return f"The last order was for {lately[who]:,.2f}, against a usual {usual[who]:,.2f}."
+        return f"Orders got smaller: the last {latest[who]} averaged {lately[who]:,.2f}, down from {usual[who]:,.2f}."
+
+    larger = replace(windows, rows=rows).take(customers)
+    return Counterfactual("small_order", customers, larger, describe, always_said=True)
 
 
-def _steady_orders(windows: Windows, orders: Ints, last: Ints, now: Ints, horizon: int) -> Counterfactual:
+def _steady_orders(windows: Windows, orders: Mask, now: Ints, horizon: int) -> Counterfactual:
     """Copies of the last order, a quarter of a horizon apart, bring them up to STEADY_ORDERS."""
     times, owners, span = windows.rows["time"], windows.owners, RECENT_HORIZONS * horizon
+    last = last_rows(windows, orders)
     # Whoever has been silent for the whole span is judged by the span that ended with their last order.
-    long_gone, until = times[last] < now[owners[last]] - span, now.copy()
+    long_gone = times[last] < now[owners[last]] - span
+    until = now.copy()
     until[owners[last[long_gone]]] = times[last[long_gone]]
-    counts = np.bincount(owners[orders[times[orders] >= until[owners[orders]] - span]])[owners[last]]
+    counts = np.bincount(owners[orders & (times >= until[owners] - span)])[owners[last]]
     few = counts < STEADY_ORDERS
     customers, counts, long_gone = owners[last[few]], counts[few], long_gone[few]
     missing = STEADY_ORDERS - counts
-    rank = ranges(np.ones_like(missing), missing)
     added = windows.rows.take(np.repeat(last[few], missing))
-    added["time"] -= rank * (horizon // 4)
-    added["id"] += rank.astype(np.uint64)
-    fuller, _ = windows.take(customers).merge(
-        Windows.sorting(np.arange(len(missing)).repeat(missing), added, len(missing))
-    )
+    added["time"] -= ranges(np.ones_like(missing), missing) * (horizon // 4)
     days = days_in_words(span // DAY)
 
     def describe(i: int) -> str:
         period = f"the {days} before they fell silent" if long_gone[i] else f"the last {days}"
-        return f"Only {counts[i]} order{'s' * int(counts[i] > 1)} in {period}."
+        return f"Only {counted(counts[i], 'order')} in {period}."
 
-    return Counterfactual("few_orders", customers, fuller, describe)
+    return Counterfactual("few_orders", customers, with_rows_added(windows, customers, added, missing), describe)
 
 
-def _usual_gap(windows: Windows, orders: Ints, last: Ints, facts: Structs) -> Counterfactual:
-    """All that came before a long last gap moves later, until the gap is like their others."""
-    times, owners = windows.rows["time"], windows.owners
-    last = last[facts["order_days"][owners[last]] >= 4]
-    buyers, previous = owners[last], orders[np.searchsorted(orders, last) - 1]
-    first = orders[np.searchsorted(owners[orders], buyers)]
-    gap, usual = times[last] - times[previous], (times[previous] - times[first]) // (facts["order_days"][buyers] - 2)
-    slow = gap > 2 * usual + DAY
-    customers, gap, usual = buyers[slow], gap[slow], usual[slow]
+def _usual_gaps(windows: Windows, facts: Structs) -> Counterfactual:
+    """Where the latest gaps were much longer than those before, that stretch shrinks until they are alike."""
+    counts = np.count_nonzero(facts["gaps"], 1)
+    latest = np.minimum(counts // 3, LATEST)
+    stretch = (facts["gaps"] * (np.arange(facts["gaps"].shape[1]) < latest[:, None])).sum(1).astype(np.int64)
+    lately = stretch / np.maximum(latest, 1)
+    usual = (facts["gap_total"] - stretch) / np.maximum(counts - latest, 1)
+    customers = np.flatnonzero((latest > 0) & (lately > RARER * usual + 1))
+
     chosen = windows.take(customers)
-    before_gap = chosen.rows["time"] <= np.repeat(times[previous[slow]], chosen.lengths)
-    chosen.rows["time"] += before_gap * np.repeat(gap - usual, chosen.lengths)
-    return Counterfactual(
-        "slowing",
-        customers,
-        Windows.sorting(chosen.owners, chosen.rows, len(chosen)).with_rules(),
-        lambda i: (
-            f"The last gap between orders was {days_in_words(gap[i] // DAY)}; "
-            f"those before averaged {max(1, round(usual[i] / DAY))}."
-        ),
-    )
+    owners = customers[chosen.owners]
+    inside = (facts["last_order"][owners] - chosen.rows["time"]).clip(0, stretch[owners] * DAY)
+    chosen.rows["time"] += (inside * (1 - usual[owners] / lately[owners])).astype(np.int64)
+
+    def describe(i: int) -> str:
+        count, longer, before = latest[customers[i]], lately[customers[i]], usual[customers[i]]
+        if count == 1:
+            return f"The last gap between orders was {longer:.0f} days; those before averaged {before:.0f}."
+        return f"Orders got rarer: the last {count} gaps averaged {longer:.0f} days, up from {before:.0f}."
+
+    sooner = Windows.sorting(chosen.owners, chosen.rows, len(chosen)).with_rules()
+    return Counterfactual("slowing", customers, sooner, describe, always_said=True)

@@ -46,12 +46,15 @@ class CustomerDetail(msgspec.Struct, kw_only=True):
     events: list[PastEvent]
     risk: float | None = None
     """None for a visitor, a subscriber who has cancelled, or someone in the hold-out."""
+    threshold: float | None = None
+    """Their own, which may depend on their value."""
     stage: Stage | None = None
     percentile: int | None = None
     """Among the active customers at the end of training."""
     value_at_risk: float | None = None
     expected_next_order: str | None = None
     """The day by which an order is more likely than not, if there is one before the deadline."""
+    summary: str = ""
     reasons: list[Reason] = []
     attention: list[Attended] = []
     survival: list[tuple[float, float]] = []
@@ -100,7 +103,7 @@ def detail_of(
     detail.risk, detail.value_at_risk = round(risk, 6), round(risk * detail.usual_spend, 2)
     detail.risk_history = _risk_history(model, window, at, snapshot.facts)
     detail.days_left = days_left(detail.lapses_at, detail.renews_at, at)
-    reasons, detail.attention = explain(snapshot, window, now)[0]
+    reasons, detail.attention, detail.summary = explain(snapshot, window, now)[0]
     detail.reasons = [reason for reason in reasons if reason.effect >= LEAST_EFFECT_SHOWN]
     if (left := int(definition.deadline(snapshot.facts, now)[0]) - at) == 0:
         return detail

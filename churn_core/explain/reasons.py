@@ -10,9 +10,12 @@ import numpy as np
 
 from churn_core.alerts.alert import Attended, Reason
 from churn_core.arrays import Floats, Ints
+from churn_core.events.facts import usual_gap_ends
 from churn_core.events.rows import type_code, value_code
 from churn_core.events.window import Windows
-from churn_core.explain.counterfactuals import counterfactuals
+from churn_core.explain.counterfactuals import buyer_facts, event_facts
+from churn_core.explain.subscribers import subscriber_facts
+from churn_core.explain.wording import spend_sentences
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
 from churn_core.times import format_times
@@ -20,11 +23,16 @@ from churn_core.times import format_times
 MOST_SHOWN = 3
 """Of reasons, and of attended events."""
 LEAST_EFFECT = 0.005
+MOST_SAID = 3
+"""How many facts a summary may have, before it says what the customer is worth."""
+NO_ONE_FACT = "No one fact stands out, but customers with a history like theirs leave more often than others."
 
 
 class Explanation(NamedTuple):
     reasons: list[Reason]
     attention: list[Attended]
+    summary: str
+    """What someone who is about to call the customer should know."""
 
 
 class _Change(NamedTuple):
@@ -32,6 +40,7 @@ class _Change(NamedTuple):
     customers: Ints
     risk: Floats
     describe: Callable[[int], str]
+    always_said: bool = False
 
 
 def explain(snapshot: Snapshot, windows: Windows, now: Ints) -> list[Explanation]:
@@ -39,21 +48,33 @@ def explain(snapshot: Snapshot, windows: Windows, now: Ints) -> list[Explanation
     windows = windows.where(~windows.rows["ignored"] & (windows.rows["time"] < now[windows.owners]))
     risk = snapshot.risk(now)
     changes = [*_histories(snapshot, windows, now), *_traits(snapshot, now)]
-    effects, places = np.full((len(now), len(changes)), -np.inf), np.zeros((len(now), len(changes)), np.int64)
-    for column, change in enumerate(changes):
-        effects[change.customers, column] = risk[change.customers] - change.risk
-        places[change.customers, column] = np.arange(len(change.customers))
-    reasons = [
-        [
-            Reason(changes[column].fact, changes[column].describe(place[column]), round(effect[column], 4))
-            for rank, column in enumerate(columns)
-            if rank == 0 or effect[column] >= LEAST_EFFECT
-        ]
-        for columns, effect, place in zip(
-            np.argsort(-effects, 1)[:, :MOST_SHOWN].tolist(), effects.tolist(), places.tolist(), strict=True
-        )
-    ]
-    return list(map(Explanation, reasons, _most_attended(snapshot.model, windows)))
+    theirs: list[list[tuple[Reason, bool]]] = [[] for _ in range(len(now))]
+    for change in changes:
+        effects = (risk[change.customers] - change.risk).round(4).tolist()
+        for place, (customer, effect) in enumerate(zip(change.customers.tolist(), effects, strict=True)):
+            if effect >= LEAST_EFFECT or change.always_said or change.fact == "silence":
+                theirs[customer].append((Reason(change.fact, change.describe(place), effect), change.always_said))
+
+    model, facts = snapshot.model, snapshot.facts
+    overdue = (now >= usual_gap_ends(facts)).tolist()
+    spends = spend_sentences(model.definition, facts)
+    explanations = []
+    for found, late, spend, attention in zip(theirs, overdue, spends, _most_attended(model, windows), strict=True):
+        found.sort(key=lambda pair: -pair[0].effect)
+        reasons = [reason for reason, _ in found[:MOST_SHOWN] if reason.effect >= LEAST_EFFECT]
+        notable = [reason for reason, always_said in found if always_said]
+        if model.definition.renews_by_itself:
+            reasons = reasons or [Reason("history", NO_ONE_FACT, 0.0)]
+            leading = reasons[:2]
+        else:
+            silence = next(reason for reason, _ in found if reason.fact == "silence")
+            reasons = reasons or [silence]
+            # A silence within the usual gap is not worth saying, if something that they did is the main reason.
+            did = [reasons[0]] if reasons[0].fact in model.card.vocabulary.types else []
+            leading = [silence, *did] if late or not did else did
+        said = list(dict.fromkeys(reason.text for reason in leading + notable))[:MOST_SAID]
+        explanations.append(Explanation(reasons, attention, " ".join([*said, spend]).strip()))
+    return explanations
 
 
 def _traits(snapshot: Snapshot, now: Ints) -> Iterator[_Change]:
@@ -69,12 +90,15 @@ def _traits(snapshot: Snapshot, now: Ints) -> Iterator[_Change]:
 
 
 def _histories(snapshot: Snapshot, windows: Windows, now: Ints) -> Iterator[_Change]:
-    changes = [c for c in counterfactuals(snapshot.model.card, windows, snapshot.facts, now) if len(c.customers)]
+    card = snapshot.model.card
+    own_facts = subscriber_facts if card.definition.renews_by_itself else buyer_facts
+    found = [*own_facts(card, windows, snapshot.facts, now), *event_facts(card, windows, now)]
+    changes = [change for change in found if len(change.customers)]
     if changes:
         changed = Snapshot.of(snapshot.model, Windows.join([change.windows for change in changes]))
         risks = changed.risk(np.concatenate([now[c.customers] if c.at is None else c.at for c in changes]))
         for change, risk in zip(changes, np.split(risks, np.cumsum([len(c.customers) for c in changes])), strict=False):
-            yield _Change(change.fact, change.customers, risk, change.describe)
+            yield _Change(change.fact, change.customers, risk, change.describe, change.always_said)
 
 
 def _most_attended(model: Model, windows: Windows) -> list[list[Attended]]:

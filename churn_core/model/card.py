@@ -107,6 +107,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     """What `auto` stands for. Where the card has a `leaver_value`, it is the threshold of a customer of that value."""
     leaver_value: float = 0.0
     """The median value of the customers who lapsed in training. Zero where `auto` is the same for everyone."""
+    trial_days: float = 0.0
+    """The usual wait from a sign-up to the first payment. Zero where subscribers pay at once, or never."""
     renewals: dict[int, Renewals] | None = None
     """For each billing period. None in formats 1 and 2, whose risks are the network's alone."""
     high_spend: float = 0.0

@@ -9,6 +9,7 @@ from churn_core.events.facts import facts_of
 from churn_core.events.log import EventLog
 from churn_core.events.window import Windows
 from churn_core.model.card import BIN_EDGES
+from churn_core.model.renewals import assumed_risk, trust_in_network
 from churn_core.model.scoring import BIN_WIDTHS, Model
 
 
@@ -51,4 +52,13 @@ class Snapshot:
         facts, definition = self.facts if chosen is None else self.facts.take(chosen), self.model.definition
         now = np.zeros(len(facts), np.int64) + at
         hazards = self.model.hazards(self.states, np.arange(len(facts)) if chosen is None else chosen, facts, now)
-        return hazards, (definition.deadline(facts, now) - now) / definition.hazard_unit(facts)
+        units_left = (definition.deadline(facts, now) - now) / definition.hazard_unit(facts)
+        trust = trust_in_network(self.model.card, facts, now)
+        if len(unsure := np.flatnonzero((trust < 1) & (units_left > 0))):
+            # The hazards are scaled, and not the risk alone, so that the survival curve still ends at the risk.
+            hazards[unsure] += 1e-9
+            total = hazards[unsure] @ BIN_WIDTHS * units_left[unsure]
+            assumed = assumed_risk(self.model.card, facts.take(unsure), now[unsure])
+            risk = assumed + trust[unsure] * (definition.risk(np.exp(-total)) - assumed)
+            hazards[unsure] *= (-np.log(definition.risk(risk).clip(1e-9, 1)) / total)[:, None]
+        return hazards, units_left

@@ -39,13 +39,11 @@ def announce_alerts(
     age = now[owners] - rows["time"]
     news = (age > 0) & (age <= 2 * DAY) & (rows["kind"] != CONTACT) & ~rows["ignored"]
     had_news = (actions == Action.RAISE.value) & (np.bincount(owners[news], minlength=len(sent)) > 0)
-    for index, (reasons, attention) in zip(raised.tolist(), explanations, strict=True):
+    for index, explanation in zip(raised.tolist(), explanations, strict=True):
         data = alerts[index].data
-        data.reasons, data.attention = reasons, attention
-        if had_news[index] and reasons[0].fact != "silence":
+        data.reasons, data.attention, data.summary = explanation
+        if had_news[index] and data.reasons[0].fact != "silence":
             data.trigger = "event"
-        if data.trigger == "event" or not context.policy.definition.waits_for_order:
-            data.summary = reasons[0].text
 
 
 def announce_scores(customers: Customers, chosen: Ints, cases: Cases, stages: Ints, context: Context) -> None:
@@ -55,7 +53,7 @@ def announce_scores(customers: Customers, chosen: Ints, cases: Cases, stages: In
     # Events a little ahead of the clock have set the band already, from a later risk than this.
     ahead = cases.facts["last_row"] - cases.now
     overtaken = (ahead >= 0) & (ahead < DAY) & (old_bands != UNSCORED)
-    bands = np.where(overtaken, old_bands, band_of(cases.risk, policy.threshold) * scored)
+    bands = np.where(overtaken, old_bands, band_of(cases.risk, policy.thresholds(cases.facts)) * scored)
     stages = np.where(
         overtaken & (stages != AT_RISK) & (tracking["stage"][chosen] != AT_RISK), tracking["stage"][chosen], stages
     )
@@ -66,8 +64,8 @@ def announce_scores(customers: Customers, chosen: Ints, cases: Cases, stages: In
     tracking["band"][chosen], tracking["stage"][chosen], tracking["on_scores_topic"][chosen] = bands, stages, shown
     lists = np.where(policy.on_the_list(cases.status, cases.facts, cases.now), AT_RISK, stages * (stages >= SLIPPING))
     tracking["listed_as"][chosen], tracking["listed_spend"][chosen] = lists * shown, 0
-    if len(listed := np.flatnonzero(lists * shown)):
-        tracking["listed_spend"][chosen[listed]] = policy.definition.usual_spend(cases.facts.take(listed))
+    if len(listed := np.flatnonzero(lists)):
+        tracking["listed_spend"][chosen[listed]] = policy.values(cases.facts.take(listed))
 
     customers.scores += [(index, b"") for index in chosen[was_shown & ~shown].tolist()]
     version, ids = context.require_model().card.version, customers.ids

@@ -6,8 +6,9 @@ import numpy as np
 
 from churn_core.alerts.lookahead import next_check
 from churn_core.alerts.policy import Cases
-from churn_core.arrays import Floats, Ints, put
+from churn_core.arrays import Floats, Ints, Mask, put
 from churn_core.events.facts import has_joined
+from churn_core.events.renewals import own_orders
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
 from churn_core.monitor.announcing import announce_alerts, announce_scores
@@ -47,13 +48,25 @@ class ModelEvidence:
         at = self.snapshot.facts["last_row"][chosen] + 1
         return self.snapshot.risk(at, chosen) - Snapshot.of(self.snapshot.model, windows).risk(at)
 
+    def only_renewed(self, chosen: Ints, since: Ints) -> Mask:
+        windows = self.customers.windows(self.checked[chosen])
+        periods = self.snapshot.model.definition.billing(self.snapshot.facts.take(chosen))[1]
+        theirs = own_orders(windows, periods) & (windows.rows["time"] > since[windows.owners])
+        renewed: Mask = windows.where(theirs).lengths == 0
+        return renewed
+
     def as_of(self, chosen: Ints, at: int) -> Cases:
         past = self.gather(self.customers, self.checked[chosen], np.full(len(chosen), at), self.snapshot.model)
         return replace(past.cases(), facts=past.snapshot.facts)
 
 
-def check(customers: Customers, chosen: Ints, now: Ints, context: Context, *, adapting: bool = False) -> None:
-    """With `adapting`, these customers were last checked under another model or policy."""
+def check(
+    customers: Customers, chosen: Ints, now: Ints, context: Context, *, adapting: bool = False, releasing: bool = False
+) -> None:
+    """With `adapting`, these customers were last checked under another model or policy.
+
+    With `releasing`, they are at risk with no alert so far, and are to have it now.
+    """
     policy, tracking = context.policy, customers.tracking
     generations, old_due = tracking["generation"][chosen], tracking["due"][chosen]
     tracking["generation"][chosen], tracking["due"][chosen], customers.changed[chosen] = (
@@ -79,7 +92,10 @@ def check(customers: Customers, chosen: Ints, now: Ints, context: Context, *, ad
             cases, status=policy.adapt(cases, generations[joined] < context.policy_version, old_due[joined])
         )
 
-    decisions = policy.decide(cases, context.clock, context.since, context.capacity)
+    if releasing:
+        decisions = policy.release(cases)
+    else:
+        decisions = policy.decide(cases, context.clock, context.since, context.capacity)
     cases = replace(cases, status=decisions.status)
     put(customers.status, chosen, decisions.status)
     stages = policy.stages(cases.status, cases.facts, cases.risk, now)
@@ -87,7 +103,7 @@ def check(customers: Customers, chosen: Ints, now: Ints, context: Context, *, ad
     announce_scores(customers, chosen, cases, stages, context)
 
     due = next_check(policy, cases)
-    # That knew nothing of events dated after `now`. Look again as the clock reaches them.
+    # The check above ignored events dated after `now`, so schedule another for when the clock reaches them.
     last_row = cases.facts["last_row"]
     due = np.where(last_row >= now, np.minimum(due, np.minimum(last_row + 1, now + RECHECK)), due)
     tracking["due"][chosen] = np.where(decisions.over_capacity, READY, np.where(decisions.ahead, now, due))

@@ -23,7 +23,7 @@ TRACKING = np.dtype(
         ("due", "<i8"),  # the next check
         ("erased_before", "<i8"),  # earlier events are refused
         ("listed_as", "u1"),  # the stage whose list they are on, if any
-        ("listed_spend", "<f4"),  # their place on it
+        ("listed_spend", "<f4"),  # their value, which is their place on that list and in the queue
         ("band", "u1"),
         ("stage", "u1"),
         ("on_scores_topic", "?"),

@@ -1,11 +1,13 @@
 """The monitor in memory: what a worker would have done over a stretch of a log."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from churn_core.alerts.alert import Alert
+from churn_core.alerts.capacity import Allowance
+from churn_core.alerts.policy import QUEUED
 from churn_core.arrays import Ints, put
 from churn_core.events.feed import feed_rows
 from churn_core.events.log import EventLog
@@ -13,6 +15,7 @@ from churn_core.events.window import Windows
 from churn_core.monitor.advance import NO_EVENTS, advance
 from churn_core.monitor.context import Context
 from churn_core.monitor.customers import HEAD, Customers
+from churn_core.monitor.releasing import best_of, candidates, most_weighed, release
 from churn_core.progress import Progress, unwatched
 from churn_core.times import DAY, FOREVER, NEVER
 
@@ -48,6 +51,8 @@ def replay(
     order = np.argsort(later.rows["time"], kind="stable")
     steps = later.rows["time"][order] // step
     context = replace(context, clock=start, since=start, capacity=FOREVER)
+    limit = context.choices.alerts_per_week
+    allowance = Allowance(limit, np.zeros(0, np.int64), last_turn=start) if limit else None
     for rows in np.split(order, np.flatnonzero(np.diff(steps)) + 1) if len(order) else ():
         chosen, owners = np.unique(later.owners[rows], return_inverse=True)
         until = int(later.rows["time"][rows[-1]]) + 1
@@ -55,6 +60,10 @@ def replay(
         context = replace(context, clock=max(context.clock, int(feed[: feed.searchsorted(until)][-1:].sum()) + 1))
         while len(due := np.flatnonzero(memory.everyone.tracking["due"] <= context.clock)):
             alerts += memory.advance(due, NO_EVENTS, context, until)
+        if allowance:
+            released = memory.serve_queue(allowance.room(context.clock), context)
+            allowance = allowance.after_turn(context.clock, sum(not alert.data.held_out for alert in released))
+            alerts += released
         yield from sorted(alerts, key=lambda alert: (alert.time.rstrip("Z"), alert.subject, alert.data.sequence))
         progress("Replaying the alerts", until - start, end - start)
     progress("Replaying the alerts", 1, 1)
@@ -64,13 +73,25 @@ class _Memory:
     """Stands in for the store. A window depends only on the events so far, so it is cut from the log when needed."""
 
     def __init__(self, log: EventLog, everyone: Customers, until: int) -> None:
-        self.everyone, self._histories, self._until = (
-            everyone,
-            Windows.sorting(log.owners, log.rows, len(everyone)),
-            until,
-        )
+        self.everyone = everyone
+        self._histories = Windows.sorting(log.owners, log.rows, len(everyone))
+        self._until = until
 
     def advance(self, chosen: Ints, events: EventLog, context: Context, until: int) -> list[Alert]:
+        alerts = self._change(chosen, lambda customers: advance(customers, events, context))
+        self._until = until
+        return alerts
+
+    def serve_queue(self, room: int, context: Context) -> list[Alert]:
+        queued = np.flatnonzero(self.everyone.status["unsent"] == QUEUED)
+        if not (room and len(queued)):
+            return []
+        queued = queued[np.argsort(-self.everyone.tracking["listed_spend"][queued])[: most_weighed(room)]]
+        queue = self._load(queued)
+        best = {each.customer for each in best_of(candidates(queue, context, queue_only=True), room)}
+        return self._change(queued[[each in best for each in queue.ids]], lambda customers: release(customers, context))
+
+    def _load(self, chosen: Ints) -> Customers:
         everyone = self.everyone
 
         def read_stored(some: Ints) -> Windows:
@@ -78,9 +99,12 @@ class _Memory:
 
         head = {name: getattr(everyone, name).take(chosen) for name in HEAD}
         ids = [everyone.ids[index] for index in chosen.tolist()]
-        customers = Customers(ids, head, everyone.states[chosen], everyone.fresh[chosen], read_stored)
-        advance(customers, events, context)
+        return Customers(ids, head, everyone.states[chosen], everyone.fresh[chosen], read_stored)
+
+    def _change(self, chosen: Ints, change: Callable[[Customers], None]) -> list[Alert]:
+        change(customers := self._load(chosen))
         for name in HEAD:
-            put(getattr(everyone, name), chosen, getattr(customers, name))
-        everyone.states[chosen], everyone.fresh[chosen], self._until = customers.states, customers.fresh, until
+            put(getattr(self.everyone, name), chosen, getattr(customers, name))
+        self.everyone.states[chosen] = customers.states
+        self.everyone.fresh[chosen] = customers.fresh
         return [alert for _, alert in customers.alerts]

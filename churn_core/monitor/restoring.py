@@ -42,7 +42,7 @@ class SentAlerts:
             if (sequence := self.sequences.get(customer, 0)) <= known[index]:
                 continue
             status, tracking, raised = customers.status[index], customers.tracking[index], self._raises.get(customer)
-            status["at_risk"] = status["silent"] = False
+            status["at_risk"] = status["unsent"] = 0
             if raised and raised.sequence > known[index] and raised.raised_at >= tracking["erased_before"]:
                 for name, value in raised._asdict().items():
                     status[name] = value

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping
 import msgspec
 import numpy as np
 
-from churn_core.alerts.alert import days_left, describe_silence, standings
+from churn_core.alerts.alert import days_left, standings
+from churn_core.alerts.policy import has_open_alert
 from churn_core.alerts.scores import AT_RISK, LAPSED, SLIPPING, STAGE_NAMES, Stage
 from churn_core.arrays import Ints, Structs
 from churn_core.events.facts import has_joined
 from churn_core.events.notes import Note
 from churn_core.explain.reasons import explain
+from churn_core.explain.wording import silence_sentences, spend_sentences
 from churn_core.monitor.context import Context
 from churn_core.monitor.customers import Customers
 from churn_core.people import Action, WorkState, actions_in, details_of, work_state
@@ -33,7 +35,9 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     renews_at: str | None
     monthly_value: float | None
     reason: str = ""
-    """The strongest one. Empty for those who are new or active."""
+    """As in an alert's summary. Empty for those who are new or active."""
+    priority: float = 0.0
+    """The value at risk, times the share of the time to act that is left."""
     days_left: int | None = None
     """Before they lapse, or a subscriber renews."""
     name: str | None = None
@@ -64,7 +68,8 @@ def rows_of(
     now, status = now[chosen], customers.status.take(chosen)
     risk = snapshot.risk(now)
     stages = policy.stages(status, snapshot.facts, risk, now)
-    columns = (each.tolist() for each in (chosen, risk.round(6), stages, status["at_risk"] & ~status["silent"]))
+    priorities = policy.priorities(snapshot.facts, risk, now).round(2)
+    columns = (each.tolist() for each in (chosen, risk.round(6), priorities, stages, has_open_alert(status)))
     rows = [
         Row(
             customer_id=customers.ids[index],
@@ -72,10 +77,10 @@ def rows_of(
             value_at_risk=round(value * standing.usual_spend, 2),
             alerted_at=raised_at if alerted else None,
             stage=STAGE_NAMES[stage],
-            reason=describe_silence(standing.days_since_last_order, standing.usual_gap_days) if stage == LAPSED else "",
+            priority=priority,
             **msgspec.structs.asdict(standing),
         )
-        for index, value, stage, alerted, standing, raised_at in zip(
+        for index, value, priority, stage, alerted, standing, raised_at in zip(
             *columns, standings(policy.definition, snapshot.facts, now), format_times(status["raised_at"]), strict=True
         )
     ]
@@ -84,7 +89,12 @@ def rows_of(
     if with_reasons and len(some := np.flatnonzero((stages == SLIPPING) | (stages == AT_RISK))):
         explanations = explain(snapshot.take(some), customers.windows(chosen[some]), now[some])
         for place, explanation in zip(some.tolist(), explanations, strict=True):
-            rows[place].reason = explanation.reasons[0].text
+            rows[place].reason = explanation.summary
+    if with_reasons and len(some := np.flatnonzero(stages == LAPSED)):
+        facts = snapshot.facts.take(some)
+        sentences = silence_sentences(facts, now[some]), spend_sentences(policy.definition, facts)
+        for place, silence, spend in zip(some.tolist(), *sentences, strict=True):
+            rows[place].reason = f"{silence} {spend}".strip()
     return rows
 
 

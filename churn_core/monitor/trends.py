@@ -116,9 +116,8 @@ def survey(customers: Customers, context: Context) -> Survey:
         then, now = customers_at(log, replace(context, dormant_after=None), end), np.full(len(ids), end)
         risk = then.snapshot(model, everyone, now).risk(now)
         # Whoever has been raised stays at risk until they order, or their risk falls well below the threshold.
-        then.status["at_risk"] |= (
-            was_at_risk & (then.facts["last_order"] == last_order) & (risk >= RECOVERY * policy.threshold)
-        )
+        not_ordered = (then.facts["last_order"] == last_order) | policy.definition.renews_by_itself
+        then.status["at_risk"] |= was_at_risk & not_ordered & (risk >= RECOVERY * policy.thresholds(then.facts))
         was_at_risk, last_order = then.status["at_risk"], then.facts["last_order"]
         add_week(then.status, then.facts, risk, now)
 

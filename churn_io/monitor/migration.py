@@ -38,7 +38,7 @@ _ROW_1 = np.dtype(
      ("ignored", "?")]
 )  # fmt: skip
 _STATUS_1 = np.dtype(
-    [("at_risk", "?"), ("overdue", "?"), ("silent", "?"), ("held_out", "?"), ("sequence", "<u4"),
+    [("at_risk", "?"), ("overdue", "?"), ("unsent", "?"), ("held_out", "?"), ("sequence", "<u4"),
      ("raised_at", "<i8"), ("last_order", "<i8"), ("not_before", "<i8")]
 )  # fmt: skip
 _HEADER_1 = np.dtype(

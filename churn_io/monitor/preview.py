@@ -39,10 +39,11 @@ def preview(store: Store, context: Context, choices: PolicyChoices) -> Preview:
         windows = customers.windows(np.arange(len(customers)))
         advance(customers, NO_EVENTS, tried)
         past = windows.as_log(customers.ids)
-        alerts = replay(past, tried, context.clock - WEEKS * WEEK, context.clock)
-        raised = sum(alert.type == RAISED and not alert.data.held_out for alert in alerts)
-        return Preview(
-            round(scale * (customers.tracking["listed_as"] == AT_RISK).sum()), round(scale * raised / WEEKS, 1)
+        alerts = replay(
+            past, replace(tried, choices=choices.for_share(1 / scale)), context.clock - WEEKS * WEEK, context.clock
         )
+        raised = sum(alert.type == RAISED and not alert.data.held_out for alert in alerts)
+        a_week = min(scale * raised / WEEKS, choices.alerts_per_week or np.inf)
+        return Preview(round(scale * (customers.tracking["listed_as"] == AT_RISK).sum()), round(a_week, 1))
 
     return read(store, ids, context, look)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from churn_core.alerts.alert import encode_alert
-from churn_core.arrays import Ints, Structs, ranges
+from churn_core.alerts.policy import QUEUED
+from churn_core.arrays import Ints, Mask, Structs, ranges
 from churn_core.events.rows import ORDER, order_keys
 from churn_core.events.window import Windows
 from churn_core.events.window_summary import SUMMARY
@@ -65,6 +66,7 @@ class Records:
 
         head = {name: fill(np.empty(count, FIXED[name])) for name in FIXED.names or ()}
         self._prefix, self._tracking = head.pop("prefix"), head["tracking"].copy()
+        self._was_queued = head["status"]["unsent"] == QUEUED
         summary_sizes, state_sizes = self._prefix["sizes"].T.astype(np.int64)
         head["summary"] = fill(np.zeros(count, SUMMARY), summary_sizes)
         self._joined_at = head["summary"]["joined_at"].copy()
@@ -84,6 +86,11 @@ class Records:
     def revisions(self) -> list[int]:
         revisions: list[int] = self._prefix["revision"].tolist()
         return revisions
+
+    @property
+    def newly_queued(self) -> Mask:
+        queued: Mask = (self.customers.status["unsent"] == QUEUED) & ~self._was_queued
+        return queued
 
     def _windows(self, chosen: Ints) -> Windows:
         logged = chosen[self._prefix["chunks"][chosen] > 0]
@@ -177,14 +184,15 @@ class Records:
             Write("ZADD", "timers", changed[armed], [[Runs.of_numbers(due[armed])], self._ids(changed[armed])]),
             Write("ZREM", "timers", disarmed, [self._ids(disarmed)]),
         ]
-        moved = (new["listed_spend"] != old["listed_spend"]) | (new["listed_as"] != old["listed_as"])
         # Where the old place is in doubt, they are taken off every other list.
         in_doubt = np.isnan(old["listed_spend"])
-        for stage, table in TABLES.items() if moved.any() else ():
-            if (added := moved & (new["listed_as"] == stage)).any():
+        members = {table: (old["listed_as"] == stage, new["listed_as"] == stage) for stage, table in TABLES.items()}
+        members["queued"] = self._was_queued[changed], self.customers.status["unsent"][changed] == QUEUED
+        for table, (was_member, is_member) in members.items():
+            if (added := is_member & (~was_member | (new["listed_spend"] != old["listed_spend"]))).any():
                 spends = Runs.of([b"%r" % each for each in new["listed_spend"][added].tolist()])
                 writes.append(Write("ZADD", table, changed[added], [[spends], self._ids(changed[added])]))
-            if len(removed := changed[((old["listed_as"] == stage) | in_doubt) & (new["listed_as"] != stage)]):
+            if len(removed := changed[(was_member | in_doubt) & ~is_member]):
                 writes.append(Write("ZREM", table, removed, [self._ids(removed)]))
         return writes
 

@@ -32,12 +32,15 @@ Change = Callable[[Records, Ints, Context], None]
 class Receipt:
     alerts: list[Alert] = field(default_factory=list)
     conflicts: int = 0
+    queued: int = 0
+    """How many earned a raise, and now wait for room within the weekly limit."""
     posted: set[int] = field(default_factory=set)
     """The shards that have new messages in their outbox."""
 
     def add(self, other: "Receipt") -> None:
         self.alerts += other.alerts
         self.conflicts += other.conflicts
+        self.queued += other.queued
         self.posted |= other.posted
 
 
@@ -71,6 +74,7 @@ def transact(
         complete |= done
         receipt.alerts += [alert for index, alert in records.customers.alerts if not conflicted[index]]
         receipt.posted.update(records.loaded.shards[[index for index, _ in changes.messages]].tolist())
+        receipt.queued += int((records.newly_queued & ~conflicted).sum())
         receipt.conflicts += int(conflicted.sum())
         # 4. Go again for those that another process changed meanwhile.
         pending = pending[conflicted]

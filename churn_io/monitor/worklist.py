@@ -20,6 +20,7 @@ from churn_io.monitor.transaction import read
 from churn_io.store import Store
 
 ListedStage = Literal["at_risk", "slipping", "lapsed"]
+Order = Literal["priority", "value", "days_left", "risk"]
 STAGES: dict[ListedStage, int] = {"at_risk": AT_RISK, "slipping": SLIPPING, "lapsed": LAPSED}
 WORK_STATES: tuple[WorkState, ...] = get_args(WorkState)
 NO_OWNER = "-"
@@ -27,6 +28,7 @@ RECORDS_AT_ONCE = 1000
 
 _COLUMNS = np.dtype(
     [
+        ("priority", "f8"),
         ("value", "f8"),
         ("risk", "f8"),
         ("days_silent", "f8"),
@@ -52,7 +54,7 @@ class Filters:
     max_days: int | None = None
     alerted: Literal["", "yes", "no"] = ""
     work: WorkState | Literal["all"] = "all"
-    sort: Literal["value", "days_left", "risk"] = "value"
+    sort: Order = "priority"
 
 
 def live_rows(store: Store, context: Context, ids: list[str], stage: ListedStage, *, with_reasons: bool) -> list[Row]:
@@ -96,7 +98,7 @@ class Worklist:
         for field, value in sorted(members):
             self.segments.setdefault(field, []).append(value)
         by_value = np.argsort(-self._columns["value"], kind="stable")
-        keys = {"days_left": self._columns["days_left"], "risk": -self._columns["risk"]}
+        keys = {name: -self._columns[name] for name in ("priority", "risk")} | {"days_left": self._columns["days_left"]}
         self._orders = {"value": by_value} | {
             name: by_value[np.argsort(key[by_value], kind="stable")] for name, key in keys.items()
         }
@@ -166,4 +168,4 @@ def _columns_of(row: Row) -> tuple[object, ...]:
     text = "\n".join(filter(None, (row.customer_id, row.name, row.email, row.owner, *row.segments.values())))
     days_left = np.nan if row.days_left is None else row.days_left
     numbers = row.value_at_risk, row.risk, row.days_since_last_order or 0, days_left, row.alerted_at is not None
-    return *numbers, WORK_STATES.index(row.work), row.owner or NO_OWNER, _searchable(text), True
+    return row.priority, *numbers, WORK_STATES.index(row.work), row.owner or NO_OWNER, _searchable(text), True

@@ -16,6 +16,7 @@ from churn_io.store.rates import Rates
 from churn_io.store.refunds import RefundStore
 from churn_io.store.registry import Registry
 from churn_io.store.timers import Timers
+from churn_io.store.weekly_limit import WeeklyLimit
 
 
 class Store:
@@ -31,6 +32,7 @@ class Store:
         self.past_alerts = PastAlerts(redis, keys)
         self.outbox = Outbox(redis, keys)
         self.rates = Rates(redis, keys)
+        self.weekly_limit = WeeklyLimit(redis, keys)
         self.refunds = RefundStore(redis, keys)
         self.aliases = ByCustomer[Group](redis, keys.aliases, Group)
         self.notes = ByCustomer[list[Note]](redis, keys.notes, list[Note])

@@ -50,6 +50,9 @@ class StreamTime(msgspec.Struct, frozen=True):
     """When the last import marked customers silently."""
     activity: int = NEVER
     """The time of the latest events of any kind."""
+    queue_served_at: int = NEVER
+    places_used_until: int = NEVER
+    """With `queue_served_at`, this paces the alerts under a weekly limit."""
 
 
 class ModelState(msgspec.Struct, frozen=True):
@@ -72,6 +75,8 @@ class StoredPolicy(msgspec.Struct, frozen=True):
     first_time_buyers: int = -1
     """1 or 0; -1 leaves it to the definition."""
     min_value: float = 0.0
+    alerts_per_week: int = 0
+    """Zero for no limit."""
     setting_threshold: float = -1.0
     setting_holdout_share: float = -1.0
     """What a process's settings last gave for these two; -1 if none has."""
@@ -79,7 +84,8 @@ class StoredPolicy(msgspec.Struct, frozen=True):
     @property
     def choices(self) -> PolicyChoices:
         first_time = None if self.first_time_buyers < 0 else bool(self.first_time_buyers)
-        return PolicyChoices(self.threshold or None, self.holdout_share, first_time, self.min_value)
+        limit = self.alerts_per_week or None
+        return PolicyChoices(self.threshold or None, self.holdout_share, first_time, self.min_value, limit)
 
 
 class Holds(msgspec.Struct, frozen=True):
@@ -119,6 +125,11 @@ class Control(NamedTuple):
     @property
     def generation(self) -> int:
         return max(self.model.epoch, self.policy.policy_version)
+
+    @property
+    def queue_is_due(self) -> bool:
+        """Whether the clock has moved since those who wait under a weekly limit last had their turn."""
+        return bool(self.policy.alerts_per_week) and self.time.queue_served_at < self.time.clock
 
     @property
     def holding(self) -> dict[str, bool]:

@@ -199,7 +199,8 @@ class CustomerStore:
     def empty_damaged_shards(self) -> None:
         """So that `rebuild` can fill them. Tombstones and unsent messages stay."""
         for keys in (self._shards[shard] for shard in self.audit()[1]):
-            tables = keys.heads, keys.logs, keys.timers, keys.listed, keys.slipping, keys.lapsed, keys.orders
+            lists = keys.listed, keys.slipping, keys.lapsed, keys.queued
+            tables = keys.heads, keys.logs, keys.timers, keys.orders, *lists
             self._redis.run([("UNLINK", *tables), ("HSET", keys.meta, "heads", 0, "chunks", 0)])
 
     def raise_in_every_shard(self, fields: Mapping[Any, int]) -> None:

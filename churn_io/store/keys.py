@@ -18,9 +18,10 @@ class ShardKeys(NamedTuple):
     erased: str  # hash: `digest_of` an id -> the head that is left of its record
     unsent: str  # stream, the outbox: the messages of one commit in each entry
     timers: str  # sorted set: customer id by next check
-    listed: str  # sorted set, the at-risk list: customer id by usual spend
+    listed: str  # sorted set, the at-risk list: customer id by value
     slipping: str  # sorted set: the same for those who are slipping
     lapsed: str  # sorted set: and for those who have lapsed
+    queued: str  # sorted set: those who wait for room within the weekly limit, by value. It includes the hold-out.
     alerts: str  # hash: a number below 20 and a customer id -> one of their latest alerts
     orders: str  # hash: an order's key -> customer id. Empty until a refund comes that names no customer.
     publisher: str  # string that expires: who is emptying the outbox
@@ -46,6 +47,7 @@ class Keys:
         self.names = f"{shared}:names"  # hash: type or trait code -> its name
         self.outcomes = f"{shared}:outcomes"  # string of JSON: how the alerts turned out
         self.raises = f"{shared}:raises"  # hash: stream day -> alerts raised
+        self.week = f"{shared}:week"  # sorted set: the ids of the raises that count against the weekly limit, by time
         self.lateness = f"{shared}:lateness"  # sorted set: stream day by how late its orders ran
         self.aliases = f"{shared}:aliases"  # hash: customer id -> all the ids of that person
         self.notes = f"{shared}:notes"  # hash: customer id -> their details, and what the team has done

@@ -1,4 +1,4 @@
-"""The customers whom a team may work on, a list for each stage, by usual spend."""
+"""The customers whom a team may work on, a list for each stage, by their value."""
 
 import heapq
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class Lists:
         return sum(self._redis.run([("ZCARD", getattr(keys, TABLES[stage])) for keys in self._shards]))
 
     def by_spend(self, stage: int = AT_RISK) -> Iterator[tuple[str, float]]:
-        """Each customer and their usual spend, the highest first."""
+        """Each customer and their value, the highest first."""
 
         def ranked(key: str) -> Iterator[tuple[bytes, float]]:
             start, size = 0, 4096

@@ -37,8 +37,7 @@ class Registry:
         """False if `seen_epoch` is given and someone has published or rolled back since."""
         fields = {"live": decision.version, "pinned": int(pinned), "epoch": NEXT_GENERATION}
         cards, live = self.cards(), self._control.read().model.live
-        # Another definition or horizon asks another question, which is a change of policy too.
-        if live in cards and cards[live].definition != cards[decision.version].definition:
+        if live in cards and _changes_the_policy(cards[live], cards[decision.version]):
             fields["policy_version"] = NEXT_GENERATION
         return self._control.new_generation(fields, seen_epoch=seen_epoch, entry=msgspec.json.encode(decision))
 
@@ -77,3 +76,8 @@ class Registry:
         if card is None or weights is None:
             raise UserError(f"There is no model {version} in the registry. See `churnwatch models list`.")
         return Bundle(decode_card(card), weights)
+
+
+def _changes_the_policy(old: Card, new: Card) -> bool:
+    """Another definition or horizon asks another question, and `auto` means something else once it follows value."""
+    return old.definition != new.definition or bool(old.leaver_value) != bool(new.leaver_value)

@@ -32,6 +32,7 @@ for panel, commands in {
         operating.send,
         operating.import_,
         operating.details,
+        operating.announce,
         operating.rebuild,
         operating.pause,
         operating.resume,

@@ -54,5 +54,7 @@ def backtest(
             if each.note:
                 show(f"\n{each.note}")
         show("\n".join(["", *tables.remarks(result), "", str(result.verdict)]))
+        if result.alerts:
+            show(f"\nTo get these alerts:\n\n  {result.alerts.advised.command}")
     if report:
         remark(f"Wrote {report}.")

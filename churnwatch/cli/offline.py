@@ -41,10 +41,13 @@ def train(
     seed: Seed = 0,
 ) -> None:
     """Fit a model bundle to a history of events."""
+    from churn_core.alerts.policy import Policy, PolicyChoices
+
     end = read_time(until, "--until")
     with history_in(files, settings) as history:
         bundle = history.train(out, end, seed)
-    show(f"Wrote model {bundle.card.version} to {out}. Its `auto` threshold is {bundle.card.threshold:.3f}.")
+    thresholds = Policy.of(bundle.card, PolicyChoices()).thresholds_in_words()
+    show(f"Wrote model {bundle.card.version} to {out}. Its `auto` threshold is {thresholds}.")
 
 
 @with_settings("device", *READING)

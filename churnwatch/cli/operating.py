@@ -60,6 +60,19 @@ def details(
         show(f"{len(unknown):,} of them have no events yet, such as {unknown[0]!r}. Their details are kept.")
 
 
+@with_settings(*KAFKA, *REDIS, "device")
+def announce(
+    settings: Settings,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Raise at most this many.")] = None,
+    json: Json = False,
+) -> None:
+    """Raise alerts for those who were marked at risk silently, the most worthwhile first."""
+    from churnwatch.announcing import announce_marked, describe
+
+    announced = announce_marked(settings, limit)
+    show(msgspec.json.encode(announced._asdict()).decode() if json else describe(announced))
+
+
 @with_settings(*KAFKA, *REDIS, "data_dir", "device", *TOPIC_READING)
 def rebuild(settings: Settings) -> None:
     """Restore Redis from the archive, and from the topics where the archive ends."""

@@ -28,7 +28,10 @@ def set_(
     preview: Annotated[bool, typer.Option("--preview", help="Change nothing, and say what it would do.")] = False,
     json: Json = False,
 ) -> None:
-    """Set threshold, holdout_share, first_time_buyers or min_value. The change itself raises and clears nobody."""
+    """Set threshold, alerts_per_week, holdout_share, first_time_buyers or min_value.
+
+    The change itself raises and clears nobody.
+    """
     _apply(settings, pairs, preview=preview, json=json)
 
 

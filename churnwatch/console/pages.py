@@ -93,7 +93,7 @@ def pages(views: Views) -> APIRouter:
     @router.get("/customer")
     def customer(request: Request, customer_id: CustomerId) -> Response:
         detail, overview = views.customer(customer_id.strip()), views.overview()
-        charts = [timeline_chart(detail, overview.threshold or 0)] if detail.risk_history else []
+        charts = [timeline_chart(detail, detail.threshold or 0)] if detail.risk_history else []
         charts += [survival_chart(detail)] if detail.survival else []
         words: dict[str, Any] = {"history": history_of(detail), "risk_means": risk_in_words(detail)}
         searched = customer_id if "searched" in request.query_params else ""

@@ -6,7 +6,7 @@ from fastapi import Depends, Query, Request
 from pydantic import BeforeValidator, Field
 
 from churn_core.people import WorkState
-from churn_io.monitor.worklist import Filters, ListedStage
+from churn_io.monitor.worklist import Filters, ListedStage, Order
 from churnwatch.working import BadRequest
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -28,7 +28,7 @@ def filters_with(default_work: WorkState | Literal["all"]) -> Any:
         max_days: Number = None,
         alerted: Literal["", "yes", "no"] = "",
         work: Literal["open", "contacted", "snoozed", "dismissed", "all"] = default_work,
-        sort: Literal["value", "days_left", "risk"] = "value",
+        sort: Order = "priority",
     ) -> Filters:
         days = None if max_days is None else int(max_days)
         return Filters(stage, q, owner, segment, min_value or 0, min_risk or 0, days, alerted, work, sort)

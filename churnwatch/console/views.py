@@ -41,6 +41,10 @@ class Overview(msgspec.Struct):
     at_risk: int
     clock: str | None
     threshold: float | None
+    """Where thresholds follow value, this is the median leaver's."""
+    thresholds: str
+    """The same in words."""
+    alerts_per_week: int | None
     held: str | None
     currency: str | None
     value_means: str
@@ -99,6 +103,8 @@ class Views:
             census.at_risk,
             format_iso(control.time.clock) if control.time.clock else None,
             context.policy.threshold if context.model else None,
+            context.policy.thresholds_in_words() if context.model else "",
+            context.choices.alerts_per_week,
             control.why_held,
             self._settings.currency or control.upkeep.currency or None,
             definition.say(definition.words.value) if definition else "value",

@@ -15,7 +15,7 @@ from churn_core.events.identity import merged
 from churn_core.events.log import EventLog
 from churn_core.events.notes import LINKS
 from churn_core.events.span import end_of, start_of
-from churn_core.model.card import Card
+from churn_core.model.scoring import Model
 from churn_core.times import DAY, NEVER, format_date
 from churn_io.monitor.opening import open_store
 from churn_io.settings import Milliseconds, Settings
@@ -62,7 +62,7 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
 
             # Who is who is known from the start, so that the alerts name the ids that they are judged by.
             history = replace(given.before(split), notes=[n for n in given.notes if n.time < split or n.kind in LINKS])
-            card = _prepare(history, split, demo_settings)
+            model = _prepare(history, split, demo_settings)
             worker = {} if feed else _start("worker", demo_settings, stack, folder)
             console = _start("console", demo_settings, stack, folder, settings) if stay and not feed else {}
             later = [event for event in queue.in_order() if split <= event.at < end]
@@ -73,7 +73,7 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             )
             stream = Stream(demo_settings, children, refresh, None if files else team.made_up_contacts)
             asyncio.run(stream.run(later))
-            show_scorecard(log, stream.alerts.values(), card, split, end)
+            show_scorecard(log, stream.alerts.values(), model, split, end)
             if feed:
                 return
             show_work(demo_settings)
@@ -140,7 +140,7 @@ def _split(log: EventLog, end: int, kind: type[Definition], settings: Settings) 
     return max(halfway, end - length) // DAY * DAY, Milliseconds(horizon)
 
 
-def _prepare(history: EventLog, split: int, settings: Settings) -> Card:
+def _prepare(history: EventLog, split: int, settings: Settings) -> Model:
     remark(f"Importing the events before {format_date(split)}, and training on them.")
     with progress_bars() as progress:
         import_history(history, settings, progress, remark)
@@ -148,5 +148,5 @@ def _prepare(history: EventLog, split: int, settings: Settings) -> Card:
     live, census = store.control.read().model.live, store.customers.census(NEVER)
     if not live:
         raise UserError("These events gave no model fit to serve. `churnwatch backtest` shows how far off it is.")
-    remark(f"Loaded {census.customers:,} customers. The {census.at_risk:,} at risk already raise no alert.")
-    return store.registry.bundle(live).card
+    remark(f"Loaded {census.customers:,} customers. The {census.at_risk:,} at risk already wait for `announce`.")
+    return store.registry.bundle(live).load()

@@ -66,7 +66,7 @@ class Stream:
         if applied.lag(ends) or control.time.clock <= applied.feed:
             return False
         census = self._store.customers.census(control.time.clock)
-        return not ((census.timers_due and not control.hold) or census.outbox)
+        return not (((census.timers_due or control.queue_is_due) and not control.hold) or census.outbox)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -83,7 +83,7 @@ class Stream:
         alerts = [alert for alert in alerts if not alert.data.held_out]
         raised = [alert for alert in alerts if alert.type == RAISED]
         if raised:
-            best = max(raised, key=lambda alert: alert.data.value_at_risk)
+            best = max(raised, key=lambda alert: alert.data.priority or 0)
             others = f"  (+{len(raised) - 1} raised, {len(alerts) - len(raised)} cleared)"
             show(alert_line(best) + others * (len(alerts) > 1))
         return alerts

@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 
 from churn_core.alerts.alert import Alert
+from churn_core.alerts.policy import PolicyChoices
 from churn_core.events.log import EventLog
-from churn_core.model.card import Card
+from churn_core.model.scoring import Model
+from churn_core.monitor.context import Context
+from churn_core.monitor.replay import replay
 from churn_core.times import DAY, format_date
 from churn_io.monitor.live import LiveModel
 from churn_io.monitor.opening import open_store
@@ -12,24 +15,37 @@ from churn_io.monitor.trends import read_trends
 from churn_io.monitor.worklist import Filters, Worklist, live_rows
 from churn_io.settings import Settings
 from churnwatch.terminal import show, show_table
-from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge, Raises, least_warning
+from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge, Raises, Scorecard, least_warning
 
 ROWS_SHOWN = 5
 
 
-def show_scorecard(log: EventLog, alerts: Iterable[Alert], card: Card, split: int, end: int) -> None:
-    definition = card.definition
+def show_scorecard(log: EventLog, alerts: Iterable[Alert], model: Model, split: int, end: int) -> None:
+    """The worker's own alerts, beside replays of other policies with the first model, and a rule with none."""
+    definition = model.definition
     until = end - definition.trial_period
     judge = Judge(log, definition, split, until, end)
-    cards = {"churnwatch": (ours := judge.score(Raises.of(alerts, log), card.high_spend))}
-    if definition.waits_for_order and (share := judge.own_gap_rule_as_precise(ours.precision)):
-        cards[f"Silent for {share:.0%} of their limit"] = judge.score(judge.own_gap_rule(share), card.high_spend)
+
+    def replayed(choices: PolicyChoices) -> Scorecard:
+        return judge.score(Raises.of(replay(log, Context(model=model, choices=choices), split, end), log))
+
+    ours = judge.score(Raises.of(alerts, log))
+    cards = {"churnwatch": ours}
+    if model.card.leaver_value:
+        cards[f"threshold={model.card.threshold:g}"] = replayed(PolicyChoices(model.card.threshold))
+    limit = max(int(float(f"{ours.alerts_a_week / 2.5:.1g}")), 1)
+    cards[f"alerts_per_week={limit}"] = limited = replayed(PolicyChoices(alerts_per_week=limit))
+    if definition.waits_for_order:
+        rule = judge.best_own_gap_rule(limited.alerts)
+        cards["Best plain rule with as few"] = judge.score(judge.own_gap_rule(*rule))
     show(f"\nHow the alerts from {format_date(split)} to {format_date(until)} turned out:\n")
     show_table(["Policy", *SCORECARD_COLUMNS], [[name, *each.cells()] for name, each in cards.items()])
-    show(f"\nPrecision: the share of alerts whose customer then {definition.say(definition.words.churned)}.")
-    show(f"In time: {least_warning(definition) / DAY:g} days or more before that.")
-    if len(cards) > 1:
-        show("The second row is the earliest rule on a customer's own gaps that is as precise.")
+    show("\nThe first row is the worker's alerts above. The others are replays of the same days, to compare with.")
+    show(f"Precision: the share of alerts whose customer then {definition.say(definition.words.churned)}.")
+    show(f"In time: {least_warning(definition) / DAY:g} days or more before that. The top fifth is by value.")
+    show("Warned value: the share of the leavers' value that was alerted, weighed by the time that was left.")
+    if definition.waits_for_order:
+        show("The plain rule goes by each customer's own gaps and value, and was set with hindsight.")
 
 
 def show_work(settings: Settings) -> None:

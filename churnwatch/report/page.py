@@ -7,7 +7,9 @@ import numpy as np
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_curve
 
+from churn_core.alerts.policy import Policy, PolicyChoices
 from churn_core.arrays import Ints
+from churn_core.events.facts import facts_of
 from churn_core.explain.detail import detail_of
 from churnwatch.report import tables
 from churnwatch.report.charts import (
@@ -42,7 +44,8 @@ def render(result: Backtest, source: str) -> str:
             page["charts"].append(_gap_chart(order_gaps(period.log)[0], period.horizon.days))
         if period and OURS in predictions.risks:
             page["charts"].append(_curves_chart(period.splits[0].ours[0].curves))
-            page["importance"], page["examples"] = importance(period), _examples(period, predictions, threshold)
+            choices = PolicyChoices(None if result.alerts and result.alerts.advised.auto else threshold)
+            page["importance"], page["examples"] = importance(period), _examples(period, predictions, choices)
     page["alerts"] = tables.alert_tables(result.alerts) if result.alerts else []
     page["methods"], page["remarks"] = tables.method_tables(result), tables.remarks(result)
     return templates().get_template("report.html").render(page, result=result, source=source)
@@ -103,15 +106,17 @@ def _curves_chart(curves: Curves) -> Chart:
     )
 
 
-def _examples(period: Period, predictions: Predictions, threshold: float) -> list[dict[str, Any]]:
+def _examples(period: Period, predictions: Predictions, choices: PolicyChoices) -> list[dict[str, Any]]:
     """Customers at fixed ranks of risk, whatever became of them: none is picked for being right."""
     split, log, examples = period.splits[0], period.log, []
+    model = split.ours[0].model
     has_a_past = split.windows.lengths[predictions.owners] >= 4
     rows = np.flatnonzero(predictions.active & (predictions.folds == 0) & has_a_past)
     rows = rows[np.argsort(predictions.risks[OURS][rows])]
     for row in dict.fromkeys(rows[int(share * len(rows))] for share in EXAMPLE_QUANTILES if len(rows)):
         window = split.windows.take(predictions.owners[[row]])
-        detail = detail_of(split.ours[0].model, log.customers[predictions.owners[row]], window, split.cutoff, log.names)
-        charts = timeline_chart(detail, threshold), survival_chart(detail)
+        detail = detail_of(model, log.customers[predictions.owners[row]], window, split.cutoff, log.names)
+        own = Policy.of(model.card, choices).thresholds(facts_of(window))[0]
+        charts = timeline_chart(detail, own), survival_chart(detail)
         examples.append({"detail": detail, "churned": predictions.churned[row], "charts": charts})
     return examples

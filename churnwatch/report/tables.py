@@ -38,43 +38,53 @@ def remarks(result: Backtest) -> list[str]:
 
 
 def alert_tables(trial: AlertTrial) -> list[Table]:
-    """The advised threshold against the rule, then every threshold, for each group that the policy alerts."""
-    definition, advised, rows = trial.definition, trial.advised, sorted(trial.rows, key=lambda row: row.threshold)
-    words, (ours, rule) = definition.words, advised.against_rule
+    """The advised policy against the rules, then every threshold, for each group that the policy alerts."""
+    definition, advised, words = trial.definition, trial.advised, trial.definition.words
     titles = {"all": f"All {words.people}"} if definition.alerts_first_time_buyers else {}
-    if definition.waits_for_order:
+    if advised.by_value_setting and advised.by_value and advised.own_gap:
         compared, titles["repeat"] = "repeat", "Repeat buyers"
         titles |= {"one_time": "One-time buyers"} if definition.alerts_first_time_buyers else {}
-        name, leaving = f"Own-gap rule, at {advised.own_gap_share or RULE_SHARES[-1]:.0%} of the limit", "lapse"
+        share, least_value = advised.by_value_setting
+        rules = {
+            f"Own-gap rule with as many alerts: at {share:.0%}, from a value of {least_value:,.0f}": advised.by_value,
+            f"Own-gap rule as precise: at {advised.own_gap_share or RULE_SHARES[-1]:.0%}": advised.own_gap,
+        }
+        leaving = "lapse"
         setting = (
-            "The rule alerts when a silence is past the usual gap and has used a fixed share of the customer's limit. "
-            "Waiting buys precision, so it takes its earliest setting that is as precise, or failing that its latest."
+            "The own-gap rule alerts when a silence is past the usual gap and has used a fixed share of the customer's "
+            "limit. Both of its settings were chosen with hindsight."
         )
     else:
-        compared, name, leaving = "all", f"Rule: no payment for {advised.rule_days} days", "cancellation"
+        compared, leaving = "all", "cancellation"
+        rules = {f"Rule: no payment for {advised.rule_days} days": advised.rule["all"]}
         setting = "The rule waits just long enough to send no more alerts than churnwatch, if it can."
+    policies = {f"churnwatch: {advised.label}": advised.buyers[compared], **rules}
     tables = [
         Table(
             f"{titles[compared]}: alerts from {format_date(trial.start)} to {format_date(trial.until)}",
             ["Policy", *SCORECARD_COLUMNS],
-            [[f"churnwatch, at {advised.threshold:.3g}", *ours.cells()], [name, *rule.cells()]],
+            [[name, *card.cells()] for name, card in policies.items()],
             0,
-            f"Precision is the share of those alerted who then {definition.say(words.churned)}. Warning is the mean "
-            f"time from a right alert to the {leaving}. In time means at least {least_warning(definition) / DAY:g} "
-            f"days before it. The top fifth is by {definition.say(words.value)}. {setting}",
+            f"Precision is the share of those alerted who then {definition.say(words.churned)}. Warned value is the "
+            "share of the leavers' value that was alerted, each weighed by the share of their time that was left. In "
+            f"time means at least {least_warning(definition) / DAY:g} days before the {leaving}, and the top fifth is "
+            f"by value. {setting}",
         )
     ]
+    rows = [trial.limited, *trial.rows] if trial.limited else trial.rows
     for who, title in titles.items():
-        columns = ["Threshold", *SCORECARD_COLUMNS, "Revenue in time"]
-        table = Table(f"{title}, at each threshold", columns, [], rows.index(advised))
-        table.columns.extend(["The rule's precision", "The rule's warning"] * (who == compared))
-        for row in rows:
-            card, label = row.buyers[who], f"{row.threshold:.3g}" + " (auto)" * row.auto
-            theirs = row.against_rule[1].cells()[1:3] * (who == compared)
-            table.rows.append([label, *card.cells(), figure(card.revenue_caught_in_time or math.nan, ",.0f"), *theirs])
-        tables.append(table)
-    revenue = f"Revenue in time is the {definition.say(words.value)} of those caught. It is at stake, not saved."
-    return [*tables[:-1], tables[-1]._replace(note=revenue)]
+        cells = [
+            [row.label, *row.buyers[who].cells(), figure(row.buyers[who].revenue_caught_in_time or math.nan, ",.0f")]
+            for row in rows
+        ]
+        tables.append(
+            Table(f"{title}, at each threshold", ["Threshold", *SCORECARD_COLUMNS, "Revenue in time"], cells, 0)
+        )
+    note = (
+        f"Auto is {trial.auto_means}. Revenue in time is the {definition.say(words.value)} of those caught. It is at "
+        "stake, not saved."
+    )
+    return [*tables[:-1], tables[-1]._replace(note=note)]
 
 
 def method_tables(result: Backtest) -> list[Table]:
@@ -124,6 +134,8 @@ def as_json(result: Backtest) -> dict[str, Any]:
         "cutoffs": [format_iso(split.cutoff) for split in period.splits] if period else [],
         "methods": {name: {who: figures[name] for who, figures in result.figures.items()} for name in names},
         "not_fitted": result.predictions.failures if result.predictions else {},
+        "advice": trial.advised.command if trial else None,
+        "advised": trial.advised if trial else None,
         "threshold": result.threshold,
         "thresholds": trial.rows if trial else [],
         "threshold_for_capacity": trial.within_capacity.threshold if trial and trial.within_capacity else None,

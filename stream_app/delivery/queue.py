@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from churn_core.alerts.alert import RAISED, Alert, encode_alert
-from churn_core.times import DAY
+from churn_core.alerts.alert import RAISED, Alert, AlertData, encode_alert
+from churn_core.times import DAY, parse_iso
 from stream_app.delivery.database import fingerprint_of
 
 MOST_REFUSALS = 29
@@ -84,8 +84,8 @@ class Queue:
                     "INSERT INTO deliveries (sink, id, customer, sequence, raised, value, body, stale_at, attempts, "
                     "closes, fingerprint, topic_partition, topic_offset, profile, backfill) "
                     "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (self.sink, alert.id, alert.subject, data.sequence, raised, data.value_at_risk,
-                     encode_alert(alert), now + data.horizon_days * DAY, arrival.tried, data.alert_id or None,
+                    (self.sink, alert.id, alert.subject, data.sequence, raised, _priority(data),
+                     encode_alert(alert), now + _useful_for(alert), arrival.tried, data.alert_id or None,
                      fingerprint, arrival.partition, arrival.offset, profile, arrival.backfill),
                 )  # fmt: skip
                 if state != "waiting":
@@ -130,7 +130,7 @@ class Queue:
             )
 
     def due(self, now: int, most: int, without: Collection[str] = ()) -> list[Waiting]:
-        """Clears cost nothing. Raises go by value, while today's budget (in UTC) lasts."""
+        """Clears cost nothing. Raises go by priority, while today's budget (in UTC) lasts."""
         raises = most
         if self._budget is not None:
             query = "SELECT count(*) FROM deliveries WHERE sink = ? AND state = 'sent' AND ended_at >= ? AND raised"
@@ -223,7 +223,7 @@ class Queue:
         return {offset for (offset,) in self._database.execute(query, (self.sink, partition))}
 
     def tidy(self, now: int) -> dict[str, int]:
-        """Drop what a budget has kept waiting for a whole horizon, and count what is in each state."""
+        """Drop what a budget has kept waiting until it is of no use, and count what is in each state."""
         with self._database as database:
             if self._budget is not None:
                 stale = "state = 'waiting' AND raised AND attempts = 0 AND stale_at < ?2"
@@ -233,3 +233,15 @@ class Queue:
             database.execute(query, (self.sink, now - REMEMBERED))
             query = "SELECT state, count(*) FROM deliveries WHERE sink = ? GROUP BY state"
             return dict.fromkeys(STATES, 0) | dict(database.execute(query, (self.sink,)))
+
+
+def _priority(data: AlertData) -> float:
+    """Clears have no priority, and nor have the raises that an earlier release left on the topic."""
+    return data.priority if isinstance(data.priority, float) else data.value_at_risk
+
+
+def _useful_for(alert: Alert) -> float:
+    """A raise is worth sending for a horizon, and under `lapse` only until the customer's limit."""
+    horizon = alert.data.horizon_days * DAY
+    left = parse_iso(alert.data.lapses_at) - parse_iso(alert.time) if alert.data.lapses_at else 0
+    return min(horizon, left) if left > 0 and alert.data.churn == "lapse" else horizon

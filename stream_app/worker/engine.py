@@ -24,6 +24,7 @@ from churn_io.monitor.intake import Intake
 from churn_io.monitor.live import LiveModel
 from churn_io.monitor.people import link
 from churn_io.monitor.records import Records
+from churn_io.monitor.releasing import serve_queue
 from churn_io.monitor.transaction import Receipt
 from churn_io.probes import hung_since
 from churn_io.process import with_retries
@@ -125,6 +126,10 @@ class Engine:
 
         return self._count(self._live.transact(customers, change, context))
 
+    def serve_queue(self) -> Receipt | None:
+        """These raises were counted toward the breaker when they were queued."""
+        return serve_queue(self._live, self.context())
+
     def _note_pace(self, events: EventLog, orders: Structs, feed: int) -> None:
         """Before the commit, so that the outage watch never knows less than the clock does."""
         self._store.rates.add_orders(orders, feed)
@@ -134,7 +139,7 @@ class Engine:
             self._active_hour = activity // HOUR
 
     def _count(self, receipt: Receipt) -> Receipt:
-        if raised := sum(alert.type == RAISED for alert in receipt.alerts):
+        if raised := receipt.queued + sum(alert.type == RAISED for alert in receipt.alerts):
             self._clock.breaker_allowance -= raised
             self._store.rates.add_raises(self._clock.control.time.clock // DAY, raised)
         return receipt

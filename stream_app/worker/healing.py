@@ -52,7 +52,10 @@ class Healer:
 
     def _restore_statuses(self, records: list[object]) -> None:
         ours = source_of(self._settings.group)
-        sent = SentAlerts(alert for alert in alerts_among(records) if alert.source == ours)
+        alerts = [alert for alert in alerts_among(records) if alert.source == ours]
+        if (control := self._store.control.read()).policy.alerts_per_week:
+            self._store.weekly_limit.restore(alerts, control.time.clock)
+        sent = SentAlerts(alerts)
         self._live.transact(list(sent.sequences), lambda loaded, *_: sent.restore(loaded.customers))
 
     def _finish(self, ends: kafka.Offsets) -> None:

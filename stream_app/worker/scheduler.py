@@ -1,16 +1,17 @@
-"""Checks with no event: the timers that are due, and after a change of model or policy, everyone once.
+"""Work with no event: due timers, the queue under a weekly limit, and everyone once after a change of model or policy.
 
-Both go in slices, each of which queues behind the batch in hand, so that events go first.
+The checks go in slices, each of which queues behind the batch in hand, so that events go first.
 """
 
 import logging
 import random
 import secrets
+import time
 from dataclasses import replace
 
 from churn_core.monitor.context import Context
 from churn_core.monitor.customers import READY
-from churn_core.times import NEVER
+from churn_core.times import HOUR, NEVER
 from churn_io.monitor.transaction import Receipt
 from churn_io.store import Store
 from churn_io.store.control import HOLDS
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 SMALLEST_SLICE, LARGEST_SLICE = 128, 2048
 """In customers. A slice doubles each time that no event has come since the last."""
 _SWEEP_LEASE_SECONDS = 15
+MOST_TIME_ON_QUEUE = 0.02
+"""While the clock only creeps on, weighing the queue takes at most this share of a worker's time."""
 
 
 class Scheduler:
@@ -32,6 +35,7 @@ class Scheduler:
         self._due: dict[int, int] = {}
         """How many timers each shard had due when they were last counted."""
         self._suspect_wave = False
+        self._queue_rests_until = 0.0
         self._generation = self._shard = self._cursor = 0
 
     def check_timers(self) -> tuple[int, Receipt] | None:
@@ -72,6 +76,18 @@ class Scheduler:
         # Workers take the shards in different orders, so that they seldom want the same one.
         self._due = dict(random.sample(list(due.items()), len(due)))
         return bool(due)
+
+    def serve_queue(self) -> Receipt | None:
+        """The due timers go first, so that everyone who has earned a raise by now competes for the room."""
+        control, started = self._clock.control, time.monotonic()
+        if not (control.time.since and self._clock.may_raise) or self._due:
+            return None
+        resting = started < self._queue_rests_until and control.time.clock < control.time.queue_served_at + HOUR
+        if resting or self._store.timers.first_due() <= control.time.clock:
+            return None
+        receipt = self._engine.serve_queue()
+        self._queue_rests_until = started + (time.monotonic() - started) / MOST_TIME_ON_QUEUE
+        return receipt
 
     def sweep(self) -> tuple[int, Receipt] | None:
         """One worker makes the pass. If that one dies, another starts again."""

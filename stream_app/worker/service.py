@@ -117,6 +117,10 @@ class Worker:
                     self.metrics.checks.labels(cause).inc(done[0])
                     self._follow(done[1])
                     self._ticked.set()
+            if self._clock.control.policy.alerts_per_week and (
+                receipt := await self._engine.run(self._scheduler.serve_queue)
+            ):
+                self._follow(receipt)
             if self._clock.control.upkeep.orders_indexed_from and (
                 receipt := await self._engine.run(self._engine.apply_waiting_refunds)
             ):

@@ -44,21 +44,32 @@ def demo(tmp_path):
     assert not [link for link in Path("/proc").glob("[0-9]*/cwd") if os.path.realpath(link).startswith(str(scratch))]
 
 
-def test_the_demo_alerts_on_lapses_and_warns_no_later_than_a_rule_as_precise(demo):
+def test_the_demo_warns_about_the_best_customers_first_also_within_a_weekly_limit(demo):
     output, _ = (process := demo()).communicate()
     assert process.returncode == 0
     assert re.search(r"^-- Published .* no worse than the baseline.*\n.* RAISED ", output, re.M)
     assert "from 2017-10-01 to 2017-12-02" in output
-    precision, warning = re.search(r"^churnwatch +\d+ +(\S+) +(\S+)", output, re.M).groups()
-    (rules_warning,) = re.search(r"^Silent for .* limit +\d+ +\S+ +(\S+)", output, re.M).groups()
-    assert float(precision) >= 0.45
-    assert float(warning) >= float(rules_warning)
+
+    def scorecard(policy):
+        cells = re.search(rf"^{policy} +(\d+) +(\S+) +(\d+)% +(\d+)% +(\d+)%", output, re.M).groups()
+        return dict(zip(("a week", "precision", "value", "top fifth", "caught"), map(float, cells), strict=True))
+
+    ours, plain, limited, rule = map(
+        scorecard, ("churnwatch", "threshold=0.5", "alerts_per_week=40", "Best plain.*few")
+    )
+    assert ours["precision"] >= 0.35
+    assert ours["top fifth"] >= 90
+    assert ours["caught"] >= 65
+    assert ours["value"] >= 1.3 * plain["value"]
+    assert 32 <= limited["a week"] <= 41
+    assert limited["value"] >= 0.97 * rule["value"]
     for name in ("All alerts", "Phone call", "Voucher"):
         low, high = re.search(rf"^{name} .*?% v \d+% +\S+ \((\S+) to (\S+)\)", output, re.M).groups()
         assert int(low) < 0 < int(high)
     silences = re.findall(r"No order for (\d+) days; usually every (\d+)", output)
     assert len(silences) > 50
-    assert all(int(days) + 1 >= int(usual) for days, usual in silences)
+    assert all(phrase in output for phrase in ("Orders got rarer", "Orders got smaller", "Used to spend about"))
+    assert all(int(days) > int(usual) for days, usual in silences)
 
 
 def test_a_long_file_streams_day_by_day_to_a_console_with_the_users_port_and_token_and_ctrl_c_leaves_nothing_behind(

@@ -62,7 +62,14 @@ def test_a_change_alerts_nobody_does_as_its_preview_said_and_outlasts_a_restart(
 
 @pytest.mark.parametrize(
     ("pair", "message"),
-    [("threshold=50", "probability"), ("min_value=nan", "min_value"), ("treshold=.5", "threshold"), ("min_value", "=")],
+    [
+        ("alerts_per_week=0", "`none` for no limit"),
+        ("alerts_per_week=2.5", "integer"),
+        ("threshold=50", "probability"),
+        ("min_value=nan", "min_value"),
+        ("treshold=.5", "threshold"),
+        ("min_value", "="),
+    ],
 )
 def test_a_bad_change_is_named(pair, message):
     with pytest.raises(UserError, match=message):

@@ -4,6 +4,7 @@ Each folder here was written by `python -m tests.formats.record FOLDER`, and is 
 """
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import shutil
@@ -12,10 +13,12 @@ from pathlib import Path
 
 import pytest
 import redis
+from msgspec.structs import replace
 
 from churn_core.alerts.alert import decode_alert
 from churn_core.events.rows import ORDER
 from churn_core.events.window import Windows
+from churn_core.model.bundle import Bundle
 from churn_core.model.snapshot import Snapshot
 from churn_io.bundles import read_bundle
 from churn_io.monitor.erasure import tombstones_in
@@ -23,11 +26,12 @@ from churn_io.monitor.live import LiveModel
 from churn_io.monitor.opening import open_store
 from churn_io.settings import Settings
 from churn_io.store.keys import SHARDS
+from churn_io.store.registry import Decision
 from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.score_table import stored_scores
 from stream_app.delivery.database import open_database
 from stream_app.delivery.queue import Queue
-from tests.harness.events import event, log_of
+from tests.harness.events import day, event, log_of, regular
 from tests.harness.monitor import Monitor
 from trainer.history.archive import Archive
 from trainer.history.checkpoint import Checkpoints
@@ -120,8 +124,9 @@ def test_nobody_is_alerted_or_cleared_by_the_upgrade_and_the_policy_stands(relea
     monitor = Monitor(settings, None)
     monitor.store.control.adopt_settings(None, None)
     monitor.context = LiveModel(monitor.store, settings).context(capacity=100)
+    # The migration from format 1 makes everyone due for a check. Format 2 needs no migration.
+    assert monitor.tick(119) == (len(expected["risks"]) if monitor.context.model.card.format == 1 else 0)
     monitor.check(list(expected["risks"]))
-    assert monitor.tick(119) == 0
     assert (monitor.alerts, monitor.context.policy.threshold) == ([], 0.5)
     assert sorted(dict(monitor.store.lists.by_spend())) == sorted(expected["at_risk"])
 
@@ -162,3 +167,26 @@ def test_orders_that_a_release_knew_by_their_content_count_once_when_an_export_g
     assert len(Windows.unbounded(after).rows) == len(Windows.unbounded(before).rows) + 1
     rows = stored_scores(LiveModel(open_store(settings), settings), None, at_risk=False)
     assert (len(rows), sum(row.orders for row in rows)) == (len(expected["risks"]), len(export) + 1)
+
+
+@pytest.mark.parametrize("release", RELEASES[1:2], ids=lambda path: path.name, indirect=True)
+def test_the_first_model_whose_thresholds_follow_value_is_a_change_of_policy_and_alerts_nobody(release):
+    settings, expected = release
+    monitor = Monitor(settings, None)
+    store, live = monitor.store, LiveModel(monitor.store, settings)
+    monitor.context = live.context(capacity=100)
+    # Some of these have been silent for long enough to pass a risk of 0.2, but not yet 0.5.
+    names = [f"big{days}" for days in range(6, 16)]
+    monitor.ingest([each | {"amount": 900} for days in range(6, 16) for each in regular(f"big{days}", 119 - days)])
+    monitor.tick(119.1)
+    before, monitor.alerts = set(dict(store.lists.by_spend())), []
+
+    old = store.registry.bundle(store.control.read().model.live)
+    store.registry.add(Bundle(replace(old.card, version=f"new-{old.card.version}", leaver_value=100), old.weights))
+    store.registry.go_live(Decision(f"new-{old.card.version}", "published", "by hand."))
+    monitor.context = dataclasses.replace(live.context(capacity=100), clock=day(119.1))
+    monitor.check([*expected["risks"], *names])
+    marked = set(dict(store.lists.by_spend())) - before
+    assert marked
+    monitor.tick(127)
+    assert not marked & {alert.subject for alert in monitor.alerts}

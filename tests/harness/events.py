@@ -13,6 +13,7 @@ from churn_core.events.facts import facts_of
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import Message
 from churn_core.events.window import Windows
+from churn_core.explain.wording import silence_sentences
 from churn_core.times import DAY, format_iso, parse_iso
 from churn_io.clock import wall_clock
 
@@ -82,6 +83,8 @@ def an_alert(customer, sequence=1, value=10.0, on_day=100, risk=0.5, held_out=Fa
     """A raise if `sequence` is odd, and otherwise its clear."""
     status, facts = np.zeros(1, STATUS), facts_of(Windows.of(log_of([event(customer, 90, amount=value / risk)])))
     status["sequence"], status["held_out"] = sequence, held_out
-    policy, trigger = Policy(Inactivity(HORIZON_DAYS * DAY), 0.5), "silence" if sequence % 2 else "order"
+    policy, trigger = Policy(Inactivity(HORIZON_DAYS * DAY), 0.5, 1), "silence" if sequence % 2 else "order"
     risks, stages, now = np.array([risk]), np.array([AT_RISK if sequence % 2 else ACTIVE]), [day(on_day)]
-    return make_alerts("g", policy, "v", [customer], [trigger], status, facts, risks, stages, np.array(now))[0]
+    (alert,) = make_alerts("g", policy, "v", [customer], [trigger], status, facts, risks, stages, np.array(now))
+    alert.data.summary = alert.data.summary or silence_sentences(facts, np.array(now))[0]
+    return alert

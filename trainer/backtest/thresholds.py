@@ -1,17 +1,17 @@
-"""The alerts that each threshold would have sent, by the monitor's own replay, beside those of two plain rules."""
+"""The alerts that each policy would have sent, by the monitor's own replay, beside those of plain rules."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from churn_core.alerts.policy import PolicyChoices
+from churn_core.alerts.policy import Policy, PolicyChoices
 from churn_core.definitions.base import Definition
 from churn_core.events.log import EventLog
 from churn_core.model.scoring import Model
 from churn_core.monitor.context import Context
 from churn_core.monitor.replay import replay
 from churn_core.progress import Progress
-from trainer.evaluation.scorecard import RULE_SHARES, Judge, Raises, Scorecard
+from trainer.evaluation.scorecard import RULE_SHARES, Judge, Raises, Rule, Scorecard
 
 BUYERS = {"all": None, "repeat": True, "one_time": False}
 POOR_PRECISION = 1 / 3
@@ -21,7 +21,9 @@ STEPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 @dataclass(frozen=True)
 class ThresholdResult:
     threshold: float
+    """Where `auto` follows value, this is the median leaver's."""
     auto: bool
+    alerts_per_week: int | None
     buyers: dict[str, Scorecard]
     rule_days: int
     """The least N at which "no order for N days" sends no more alerts."""
@@ -30,15 +32,28 @@ class ThresholdResult:
     """The own-gap rule's earliest setting that is as precise for repeat buyers, if there is one."""
     own_gap: Scorecard | None
     """That setting's alerts, or else the latest setting's. None for subscriptions, which have no limit."""
+    by_value_setting: Rule | None
+    """The own-gap rule's share and least value that warn about most value with no more alerts, set with hindsight."""
+    by_value: Scorecard | None
 
     @property
     def alerts_a_week(self) -> float:
         return self.buyers["all"].alerts_a_week
 
     @property
+    def label(self) -> str:
+        limit = f", at most {self.alerts_per_week:,} a week" if self.alerts_per_week else ""
+        return ("auto" if self.auto else f"{self.threshold:.3g}") + limit
+
+    @property
+    def command(self) -> str:
+        threshold = "auto" if self.auto else f"{self.threshold:g}"
+        return f"churnwatch policy set threshold={threshold} alerts_per_week={self.alerts_per_week or 'none'}"
+
+    @property
     def against_rule(self) -> tuple[Scorecard, Scorecard]:
         """Our alerts and the yardstick's, on the same customers."""
-        return (self.buyers["repeat"], self.own_gap) if self.own_gap else (self.buyers["all"], self.rule["all"])
+        return (self.buyers["repeat"], self.by_value) if self.by_value else (self.buyers["all"], self.rule["all"])
 
 
 @dataclass(frozen=True)
@@ -47,35 +62,33 @@ class AlertTrial:
     start: int
     until: int
     base_rate: float
+    auto_means: str
     rows: list[ThresholdResult]
-    """`auto` first, then the rest from low to high."""
+    """With no weekly limit: `auto` first, then the rest from low to high."""
     capacity: float | None
+    limited: ThresholdResult | None = None
+    """The best policy that has the capacity as its weekly limit."""
 
     @property
     def within_capacity(self) -> ThresholdResult | None:
-        """The one that catches most. Spare capacity is no reason to go below `auto` for mostly false alarms."""
+        """The best threshold that keeps to the capacity by itself. Spare room is no reason for mostly false alarms."""
 
         def fits(row: ThresholdResult) -> bool:
-            useful = row.threshold >= self.rows[0].threshold or row.buyers["all"].precision >= POOR_PRECISION
+            useful = row.alerts_a_week <= self.rows[0].alerts_a_week or row.buyers["all"].precision >= POOR_PRECISION
             return useful and self.capacity is not None and row.alerts_a_week <= self.capacity
 
-        def catch(row: ThresholdResult) -> tuple[float, float]:
-            return row.buyers["all"].revenue_caught_in_time, row.buyers["all"].caught_in_time
-
-        return max(filter(fits, self.rows), key=catch, default=None)
+        return max(filter(fits, self.rows), key=self.warned_value, default=None)
 
     @property
     def advised(self) -> ThresholdResult:
-        """A higher threshold may only put alerts off. Then it is better to keep `auto` and work part of its list."""
-        auto, fitting = self.rows[0], self.within_capacity
-        if not (fitting and self.capacity):
-            return auto
-        worked = self.capacity / max(auto.alerts_a_week, self.capacity)
-        return auto if fitting.buyers["all"].caught_in_time < worked * auto.buyers["all"].caught_in_time else fitting
+        return self.limited or self.rows[0]
 
     def scorecard(self, row: ThresholdResult) -> Scorecard:
         """For everyone whom the default policy may alert."""
         return row.buyers["all" if self.definition.alerts_first_time_buyers else "repeat"]
+
+    def warned_value(self, row: ThresholdResult) -> float:
+        return float(np.nan_to_num(self.scorecard(row).warned_value))
 
 
 def threshold_grid(highest_risk: float) -> list[float]:
@@ -94,7 +107,7 @@ def try_thresholds(
     volumes = {days: judge.score(judge.fixed_wait_rule(days)).alerts for days in waits}
 
     def scorecards(raises: Raises) -> dict[str, Scorecard]:
-        cards = {name: judge.score(raises, card.high_spend, repeat) for name, repeat in BUYERS.items()}
+        cards = {name: judge.score(raises, repeat) for name, repeat in BUYERS.items()}
         return {
             name: replace(
                 c, alerts_a_week=c.alerts_a_week / sampled, revenue_caught_in_time=c.revenue_caught_in_time / sampled
@@ -102,25 +115,30 @@ def try_thresholds(
             for name, c in cards.items()
         }
 
-    def result_of(threshold: float) -> ThresholdResult:
-        alerts = replay(log, Context(model=model, choices=PolicyChoices(threshold)), start, end)
-        ours, share, own_gap = scorecards(Raises.of(alerts, log)), None, None
+    def result_of(threshold: float | None, limit: int | None = None) -> ThresholdResult:
+        choices = PolicyChoices(threshold, alerts_per_week=limit).for_share(sampled)
+        ours = scorecards(Raises.of(replay(log, Context(model=model, choices=choices), start, end), log))
         days = next((d for d in waits if volumes[d] <= 1.02 * ours["all"].alerts), min(waits, key=volumes.__getitem__))
+        share = own_gap = setting = by_value = None
         if definition.waits_for_order:
             share = judge.own_gap_rule_as_precise(ours["repeat"].precision)
             own_gap = scorecards(judge.own_gap_rule(share or RULE_SHARES[-1]))["repeat"]
-        fixed_wait = scorecards(judge.fixed_wait_rule(days))
-        return ThresholdResult(threshold, threshold == card.threshold, ours, days, fixed_wait, share, own_gap)
+            setting = judge.best_own_gap_rule(ours["repeat"].alerts)
+            by_value = scorecards(judge.own_gap_rule(*setting))["repeat"]
+        rules = days, scorecards(judge.fixed_wait_rule(days)), share, own_gap, setting, by_value
+        return ThresholdResult(threshold or card.threshold, threshold is None, limit, ours, *rules)
 
     grid = threshold_grid(max(card.risk_percentiles[-1], card.threshold))
-    thresholds, rows = dict.fromkeys([card.threshold, *grid]), list[ThresholdResult]()
-    for threshold in thresholds:
-        progress("Replaying the alerts", len(rows), len(thresholds))
+    rows: list[ThresholdResult] = []
+    for threshold in (None, *grid):
+        progress("Replaying the alerts", len(rows), len(grid) + 2)
         rows.append(result_of(threshold))
-    # The grid is coarse, so also try half a step above the highest threshold that sends too many.
-    too_many = [row.threshold for row in rows if capacity and row.alerts_a_week > capacity and row.threshold in grid]
-    if too_many and (between := round(max(too_many) + grid[0] / 2, 4)) not in thresholds:
-        rows.append(result_of(between))
+    auto_means = Policy.of(card, PolicyChoices()).thresholds_in_words()
+    trial = AlertTrial(definition, start, judge.until, judge.base_rate(), auto_means, rows, capacity)
+    if capacity:
+        limited = [result_of(None, max(int(capacity), 1))]
+        if (rival := trial.within_capacity) and not rival.auto:
+            limited.append(result_of(rival.threshold, limited[0].alerts_per_week))
+        trial = replace(trial, limited=max(limited, key=trial.warned_value))
     progress("Replaying the alerts", 1, 1)
-    rows.sort(key=lambda row: (not row.auto, row.threshold))
-    return AlertTrial(definition, start, judge.until, judge.base_rate(), rows, capacity)
+    return trial

@@ -14,6 +14,8 @@ from trainer.fitting.candidates import CLEAR_AUC_GAIN
 FEWEST_OF_A_CLASS = 20
 FEWEST_ALERTS = 30
 POOR_CATCH = 0.5
+LEVEL_WITHIN = 0.02
+"""Two warned values that are this close count as the same."""
 OFF_BY_POINTS, OFF_BY_RATIO = 0.08, 1.5
 """Risks count as off when they miss by either of these."""
 
@@ -41,21 +43,13 @@ def verdict_of(predictions: Predictions, figures: dict[str, Figures], trial: Ale
 def _on_alerts(trial: AlertTrial) -> Verdict:
     row, card, words = trial.advised, trial.scorecard(trial.advised), trial.definition.words
     volume = f"{card.cells()[0]} alerts a week" if card.alerts else "no alerts"
-    opening = f"At a threshold of {row.threshold:.3g}{' (auto)' * row.auto}, churnwatch would have sent {volume}"
-    caveats = []
-    if trial.capacity and row.alerts_a_week <= trial.capacity:
-        opening += f", within your {trial.capacity:g}"
-    elif trial.capacity:
-        why = "no setting keeps to it"
-        if fitting := trial.within_capacity:
-            why = f"a setting that keeps to it catches only {percent(trial.scorecard(fitting).caught_in_time)} in time"
-        caveats.append(
-            f"That is over your {trial.capacity:g} a week, and {why}. "
-            "Work down the list by value at risk, or set the policy's `min_value`."
-        )
+    policy = "With the default policy" if row.auto else f"At a threshold of {row.threshold:.3g}"
+    if row.alerts_per_week:
+        policy += f" and a limit of {row.alerts_per_week:,} a week"
+    opening, caveats = f"{policy}, churnwatch would have sent {volume}", []
     if card.judged < FEWEST_ALERTS:
         few = f"That is too few to judge: {card.judged} have a known outcome, and it takes {FEWEST_ALERTS}."
-        return Verdict([f"{opening}."], [few, *caveats])
+        return Verdict([f"{opening}."], [few])
 
     outcome = f"{percent(card.precision)} of those {words.people} then {trial.definition.say(words.churned)}"
     if not trial.definition.waits_for_order:
@@ -63,22 +57,34 @@ def _on_alerts(trial: AlertTrial) -> Verdict:
     findings = [f"{opening}, and {outcome}."]
     if card.precision and card.lapses:
         findings.append(
-            f"The right alerts came {card.warning_days:.0f} days ahead on average, and {percent(card.caught_in_time)} "
-            f"of leavers were caught in time: at least {least_warning(trial.definition) / DAY:g} days ahead."
+            f"Of the most valuable fifth of leavers, {percent(card.top_fifth_caught_in_time)} were caught in time: "
+            f"at least {least_warning(trial.definition) / DAY:g} days ahead. Of all leavers, "
+            f"{percent(card.caught_in_time)} were. The warned value was {percent(card.warned_value)}."
         )
     if card.precision < POOR_PRECISION:
         caveats.append(f"Most alerts were false alarms: {percent(1 - card.precision)} of those alerted stayed.")
     if card.precision < LEAST_LIFT * trial.base_rate and not trial.definition.waits_for_order:
         standing = "little" if card.precision > trial.base_rate else "no"
         caveats.append(f"The alerts were {standing} better than picking {words.people} at random.")
-    if card.caught_in_time < POOR_CATCH:
+    if card.top_fifth_caught_in_time < POOR_CATCH:
+        caveats.append(f"Most of the best leavers, {percent(1 - card.top_fifth_caught_in_time)}, got no alert in time.")
+    elif card.caught_in_time < POOR_CATCH and not row.alerts_per_week:
         caveats.append(f"Most leavers, {percent(1 - card.caught_in_time)}, got no alert in time.")
     if off := _how_far_off(card):
         caveats.append(off)
     else:
         findings.append(f"The alerts' risks were about right: they said {percent(card.mean_risk)} on average.")
     rule = _against_own_gap_rule(row)
-    return Verdict(findings[:2] + rule.findings + findings[2:], caveats + rule.caveats)
+    findings = findings[:2] + _against_a_higher_threshold(trial) + rule.findings + findings[2:]
+    return Verdict(findings, caveats + rule.caveats)
+
+
+def _against_a_higher_threshold(trial: AlertTrial) -> list[str]:
+    higher = trial.within_capacity
+    if not (trial.capacity and higher) or trial.rows[0].alerts_a_week <= trial.capacity or not trial.advised.auto:
+        return []
+    warned = percent(trial.warned_value(higher))
+    return [f"Sending as few by a threshold of {higher.threshold:.3g} instead gave a warned value of {warned}."]
 
 
 def _how_far_off(card: Scorecard) -> str:
@@ -96,17 +102,16 @@ def _how_far_off(card: Scorecard) -> str:
 
 def _against_own_gap_rule(row: ThresholdResult) -> Verdict:
     ours, rule = row.against_rule
-    if row.own_gap is None or ours.judged < FEWEST_ALERTS or not ours.precision:
+    if row.by_value is None or ours.judged < FEWEST_ALERTS or math.isnan(ours.warned_value + rule.precision):
         return Verdict([], [])
-    if row.own_gap_share is None:
-        return Verdict(["No setting of the own-gap rule, which needs no model, was as precise."], [])
-    lead = round(ours.warning_days) - round(rule.warning_days)
-    standing = "sooner than" if lead > 0 else "later than" if lead < 0 else "no sooner than"
+    lead = ours.warned_value - rule.warned_value
+    standing = "less than" if lead > LEVEL_WITHIN else "more than" if lead < -LEVEL_WITHIN else "about as much as"
     said = (
-        f"For repeat buyers it warned {standing} the own-gap rule, which needs no model, at the same precision: "
-        f"{ours.warning_days:.0f} days ahead against {rule.warning_days:.0f}."
+        f"With as many alerts, the best own-gap rule, which needs no model but was set with hindsight, warned of "
+        f"{standing} churnwatch did: {percent(rule.warned_value)} of the value against {percent(ours.warned_value)}, "
+        f"at a precision of {percent(rule.precision)} against {percent(ours.precision)}."
     )
-    return Verdict([said], []) if lead > 0 else Verdict([], [said])
+    return Verdict([], [said]) if lead < -LEVEL_WITHIN else Verdict([said], [])
 
 
 def _on_ranking(predictions: Predictions, figures: dict[str, Figures], *, with_risks: bool) -> Verdict:

@@ -1,5 +1,8 @@
 """Customers' whole histories: what was known about anyone at any moment, and what they did next."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
 from churn_core.arrays import Ints, Structs
@@ -8,8 +11,16 @@ from churn_core.events.facts import FACTS, facts_after_each_row
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, ends_all_subscriptions
 from churn_core.events.window import Windows
-from churn_core.times import NEVER
+from churn_core.times import FOREVER, NEVER
 from trainer.evaluation.timeline import Timeline
+
+
+class Silences(NamedTuple):
+    """One for each order: whose it is, their facts just after it, and when their next order came."""
+
+    owners: Ints
+    facts: Structs
+    ends: Ints
 
 
 class Histories:
@@ -25,6 +36,12 @@ class Histories:
             Timeline(owners[chosen], times[chosen])
             for chosen in (windows.rows["kind"] == ORDER, ends_all_subscriptions(windows.rows))
         )
+
+    @cached_property
+    def silences(self) -> Silences:
+        owners, times = self.orders.owners, self.orders.times
+        ends = np.where(np.append(owners[1:], -1) == owners, np.append(times[1:], FOREVER), FOREVER)
+        return Silences(owners, self.facts[self.windows.rows["kind"] == ORDER], ends)
 
     def facts_at(self, owners: Ints, at: Ints) -> Structs:
         """From the events before each moment."""

@@ -9,16 +9,18 @@ import numpy as np
 
 from churn_core.alerts.alert import RAISED, Alert
 from churn_core.arrays import Floats, Ints, Mask, Structs
-from churn_core.definitions.base import Definition
+from churn_core.definitions.base import TOP_FIFTH, Definition
 from churn_core.events.facts import is_cancelled, usual_gap_ends
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, ends_all_subscriptions
-from churn_core.times import DAY, FOREVER, WEEK, parse_iso
-from trainer.evaluation.histories import Histories
+from churn_core.times import DAY, WEEK, parse_iso
+from trainer.evaluation.histories import Histories, Silences
 from trainer.evaluation.timeline import Timeline
 
 RULE_SHARES = np.arange(5, 100) / 100
-SCORECARD_COLUMNS = ("Alerts a week", "Precision", "Days of warning", "Leavers caught in time", "Top fifth in time")
+SCORECARD_COLUMNS = (
+    "Alerts a week", "Precision", "Warned value", "Top fifth in time", "Leavers caught in time", "Days of warning",
+)  # fmt: skip
 
 
 def figure(value: float, spec: str) -> str:
@@ -63,6 +65,10 @@ class Scorecard:
     """Of the alerts to those with three order days, the share sent over a day before their usual gap was up."""
     after_limit: float
     lapses: int
+    alerted: float
+    """The share of the leavers who were alerted at all before they left."""
+    warned_value: float
+    """The share of the leavers' value that was warned about, each weighed by the share of their time that was left."""
     caught_in_time: float
     top_fifth_caught_in_time: float
     revenue_caught_in_time: float
@@ -72,10 +78,29 @@ class Scorecard:
         return [
             figure(self.alerts_a_week, ",.0f" if self.alerts_a_week >= 10 else ".1f"),
             figure(self.precision, ".2f"),
-            figure(self.warning_days, ".1f"),
-            figure(self.caught_in_time, ".0%"),
+            figure(self.warned_value, ".0%"),
             figure(self.top_fifth_caught_in_time, ".0%"),
+            figure(self.caught_in_time, ".0%"),
+            figure(self.warning_days, ".1f"),
         ]
+
+
+class Rule(NamedTuple):
+    """A setting of the own-gap rule."""
+
+    share: float
+    least_value: float = 0.0
+
+
+class _Leavers(NamedTuple):
+    owners: Ints
+    facts: Structs
+    values: Floats
+    since: Ints
+    """An alert from this moment on is about this departure."""
+    opens: Ints
+    """An alert by this moment leaves all the time that there is to act."""
+    closes: Ints
 
 
 class Judge:
@@ -90,7 +115,7 @@ class Judge:
         deadline = self.definition.deadline(self.histories.facts_at(raises.owners, raises.times), raises.times)
         return self.definition.churned(self._next_outcome(raises), deadline), deadline
 
-    def score(self, raises: Raises, high_spend: float = 0.0, repeat: bool | None = None) -> Scorecard:
+    def score(self, raises: Raises, repeat: bool | None = None) -> Scorecard:
         """`repeat` picks the customers with, or without, a second order day."""
         definition, every_raise = self.definition, Timeline(raises.owners, raises.times)
         raises = raises.where((raises.times >= self.start) & (raises.times < self.until))
@@ -102,10 +127,13 @@ class Judge:
         left_at = definition.lapses_at(facts) if definition.waits_for_order else self._next_outcome(raises)
         silent_days = ((times - facts["last_order"]) / DAY)[facts["orders"] > 0]
 
-        leavers, opens, closes, theirs = self._leavers
-        counted = np.ones(len(leavers), np.bool_) if repeat is None else (theirs["order_days"] > 1) == repeat
-        caught = (every_raise.first_from(leavers, opens) <= closes - least_warning(definition))[counted]
-        spend = definition.usual_spend(theirs)[counted]
+        leavers = self._leavers
+        if repeat is not None:
+            leavers = _Leavers(*(column[(leavers.facts["order_days"] > 1) == repeat] for column in leavers))
+        warning = leavers.closes - every_raise.first_from(leavers.owners, leavers.since)
+        time_left = (warning / (leavers.closes - leavers.opens)).clip(0, 1)
+        caught = warning >= least_warning(definition)
+        top_fifth = leavers.values >= (np.quantile(leavers.values, TOP_FIFTH) if len(caught) else 0)
         return Scorecard(
             alerts=len(times),
             alerts_a_week=len(times) * WEEK / (self.until - self.start),
@@ -117,9 +145,11 @@ class Judge:
             on_schedule=_mean((times < usual_gap_ends(facts) - DAY)[facts["order_days"] >= 3]),
             after_limit=_mean(times >= definition.lapses_at(facts)),
             lapses=len(caught),
+            alerted=_mean(warning > 0),
+            warned_value=float(time_left @ leavers.values / leavers.values.sum()) if leavers.values.any() else np.nan,
             caught_in_time=_mean(caught),
-            top_fifth_caught_in_time=_mean(caught[(spend >= high_spend) & (high_spend > 0)]),
-            revenue_caught_in_time=float(spend[caught].sum()),
+            top_fifth_caught_in_time=_mean(caught[top_fifth]),
+            revenue_caught_in_time=float(definition.usual_spend(leavers.facts)[caught].sum()),
         )
 
     def base_rate(self) -> float:
@@ -143,12 +173,42 @@ class Judge:
         rate = (facts["order_days"] - 1)[regular] / (facts["last_order"] // DAY - facts["first_order_day"])[regular]
         return _mean(np.minimum(later[regular] / (rate * follow_up / DAY), 1))
 
-    def own_gap_rule(self, share: float) -> Raises:
+    def values_at(self, owners: Ints, at: Ints) -> Floats:
+        """What customers were worth in a horizon, going by the log alone and not by the figure that the policy uses.
+
+        For a buyer that is the spend on their last 13 order days at most, over the time that those took. In a log
+        with no amounts, every order is worth 1.
+        """
+        definition, orders = self.definition, self.histories.orders
+        facts, rows = self.histories.facts_at(owners, at), self.histories.windows.rows
+        if not definition.waits_for_order:
+            return definition.value(facts, priced=bool(definition.usual_spend(facts).any()))
+        amounts = rows["amount"][rows["kind"] == ORDER]
+        first_day = facts["last_order"] // DAY - facts["gap_total"]
+        spend = orders.total(amounts if amounts.any() else np.ones(len(amounts)), owners, first_day * DAY, at)
+        span = np.maximum(facts["gap_total"].astype(np.int64) * DAY + definition.horizon / 3, definition.horizon)
+        values: Floats = spend * definition.horizon / span
+        return values
+
+    def own_gap_rule(self, share: float, least_value: float = 0.0) -> Raises:
         """Raise when a repeat customer's silence has used this share of their limit, and is past their usual gap."""
         owners, facts, ends = self._silences
         last_order, lapses_at = facts["last_order"], self.definition.lapses_at(facts)
         times = np.maximum(last_order + ((lapses_at - last_order) * share).astype(np.int64), usual_gap_ends(facts))
-        return self._raises(owners, times, (facts["order_days"] > 1) & (times < np.minimum(ends, lapses_at)))
+        raises = self._raises(owners, times, (facts["order_days"] > 1) & (times < np.minimum(ends, lapses_at)))
+        return raises.where(self.values_at(raises.owners, raises.times) >= least_value) if least_value else raises
+
+    def least_value_for(self, raises: Raises, most: float) -> float:
+        """The least value at which no more than this many of the period's alerts remain."""
+        raises = raises.where((raises.times >= self.start) & (raises.times < self.until))
+        values = np.sort(self.values_at(raises.owners, raises.times))[::-1]
+        return float(np.nextafter(values[int(most)], np.inf)) if len(values) > most else 0.0
+
+    def best_own_gap_rule(self, most: float) -> Rule:
+        """The share and the least value that warn about most value with this many alerts, chosen with hindsight."""
+        shares = RULE_SHARES[::5].tolist()
+        rules = [Rule(share, self.least_value_for(self.own_gap_rule(share), most)) for share in shares]
+        return max(rules, key=lambda rule: np.nan_to_num(self.score(self.own_gap_rule(*rule), True).warned_value))
 
     def own_gap_rule_as_precise(self, precision: float) -> float | None:
         """The rule's earliest setting that is this precise, if any is."""
@@ -173,34 +233,32 @@ class Judge:
         return self.histories.next_outcome(self.definition, raises.owners, raises.times)
 
     @cached_property
-    def _silences(self) -> tuple[Ints, Structs, Ints]:
-        """Each silence that had not ended by the start: whose it is, their facts, and when the next order came."""
-        windows = self.histories.windows
-        rows = np.flatnonzero(windows.rows["kind"] == ORDER)
-        owners, times = windows.owners[rows], windows.rows["time"][rows]
-        ends = np.where(np.append(owners[1:], -1) == owners, np.append(times[1:], FOREVER), FOREVER)
-        current = ends >= self.start
-        return owners[current], self.histories.facts.take(rows[current]), ends[current]
+    def _silences(self) -> Silences:
+        """Those that had not ended by the start."""
+        silences = self.histories.silences
+        return Silences(*(column[silences.ends >= self.start] for column in silences))
 
     @cached_property
-    def _leavers(self) -> tuple[Ints, Ints, Ints, Structs]:
-        """Those whom the period's alerts could have caught: who, from when and until when, and their facts.
+    def _leavers(self) -> _Leavers:
+        """Those whom the period's alerts could have caught. An alert after the period still catches them.
 
-        They are the silences that began in the period and reached their limit inside the log; or the cancellations
-        whose horizon of notice began in it. An alert after the period still catches them.
+        They are the silences whose usual gap ran out in the period, and that later reached their limit inside the log;
+        or the cancellations whose horizon of notice began in the period.
         """
         if self.definition.waits_for_order:
             owners, facts, ends = self._silences
-            opens, closes = facts["last_order"], self.definition.lapses_at(facts)
-            left = ends >= closes
+            since, opens, closes = facts["last_order"], usual_gap_ends(facts), self.definition.lapses_at(facts)
+            left, valued_at = (ends >= closes) & (opens < closes), since + 1
         else:
             windows = self.histories.windows
             rows = np.flatnonzero(ends_all_subscriptions(windows.rows))
             owners, closes = windows.owners[rows], windows.rows["time"][rows]
             facts, opens = self.histories.facts_at(owners, closes), closes - self.definition.horizon
-            left = self.definition.has_risk(facts)
-        chosen = np.flatnonzero(left & (opens >= self.start) & (opens < self.until) & (closes <= self._end))
-        return owners[chosen], opens[chosen], closes[chosen], facts.take(chosen)
+            # An alert may come before the horizon of notice, and stay open.
+            since, left, valued_at = opens - self.definition.horizon, self.definition.has_risk(facts), closes
+        chosen = left & (opens >= self.start) & (opens < self.until) & (closes <= self._end)
+        values = self.values_at(owners[chosen], valued_at[chosen])
+        return _Leavers(owners[chosen], facts[chosen], values, since[chosen], opens[chosen], closes[chosen])
 
 
 def _mean(values: Floats | Mask) -> float:

@@ -3,16 +3,24 @@
 import msgspec
 import numpy as np
 
-from churn_core.definitions.base import TOP_FIFTH
+from churn_core.definitions.base import TOP_FIFTH, Definition
 from churn_core.errors import TooLittleHistory
 from churn_core.events.log import EventLog
-from churn_core.model.card import Card
+from churn_core.events.periods import lengths_of
+from churn_core.events.renewals import EARLIEST_RENEWAL
+from churn_core.events.rows import ORDER, SIGNUP
+from churn_core.events.subscriptions import PAYMENT_SLACK
+from churn_core.model.card import Card, Renewals
 from churn_core.model.scoring import Model
 from churn_core.model.snapshot import Snapshot
-from churn_core.times import DAY
+from churn_core.times import DAY, FOREVER
+from trainer.evaluation.histories import Histories
 from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.timeline import Timeline
 
 THRESHOLD_DAYS = (0, 7, 14, 21, 28)
+FEWEST_FOR_A_MEDIAN = 10
+LEAVERS_SINCE = 365 * DAY
 
 
 def with_alert_levels(model: Model, log: EventLog, until: int) -> Card:
@@ -32,11 +40,62 @@ def with_alert_levels(model: Model, log: EventLog, until: int) -> Card:
     pooled, spend = np.concatenate(regulars if any(map(len, regulars)) else everyone), np.concatenate(spends)
     labels = labels_at(log, until - definition.horizon, definition, until)
     base_rate = max(float(pooled.mean()), labels.churned[labels.active].sum() / max(labels.active.sum(), 1))
+    high_spend = round(float(np.quantile(spend, TOP_FIFTH)), 2) if len(spend) else 0.0
+    histories = Histories(log)
     return msgspec.structs.replace(
         model.card,
         threshold=round(definition.auto_threshold(pooled, float(base_rate)), 6),
-        high_spend=round(float(np.quantile(spend, TOP_FIFTH)), 2) if len(spend) else 0.0,
+        high_spend=high_spend,
+        leaver_value=_leaver_value(definition, histories, until, priced=high_spend > 0),
+        trial_days=_trial_days(histories),
+        renewals=_renewals(definition, histories, until),
         risk_percentiles=np.percentile(np.concatenate(keepable) if len(spend) else pooled, range(1, 100))
         .round(6)
         .tolist(),
     )
+
+
+def _leaver_value(definition: Definition, histories: Histories, until: int, *, priced: bool) -> float:
+    """The median value of the repeat customers who lapsed in the last year, each as it was at their last order.
+
+    In a shop where too few have lapsed yet, it is the median of all repeat customers.
+    """
+    if not definition.threshold_follows_value:
+        return 0.0
+    _, facts, ends = histories.silences
+    values, lapses_at = definition.value(facts, priced=priced), definition.lapses_at(facts)
+    counted = (facts["order_days"] > 1) & (values > 0)
+    leavers = counted & (lapses_at <= np.minimum(ends, until)) & (lapses_at > until - LEAVERS_SINCE)
+    chosen = leavers if leavers.sum() >= FEWEST_FOR_A_MEDIAN else counted & (ends == FOREVER)
+    return round(float(np.median(values[chosen])), 4) if chosen.any() else 0.0
+
+
+def _trial_days(histories: Histories) -> float:
+    """The median wait from sign-up to first payment, among those who waited two days or more."""
+    facts = histories.facts[histories.windows.rows["kind"] == ORDER]
+    waits = (facts["last_order"] - facts["last_signup"])[(facts["orders"] == 1) & (facts["last_signup"] > 0)] / DAY
+    waits = waits[waits >= 2]
+    return round(float(np.median(waits)), 1) if len(waits) >= FEWEST_FOR_A_MEDIAN else 0.0
+
+
+def _renewals(definition: Definition, histories: Histories, until: int) -> dict[int, Renewals]:
+    """Each sign-up or payment with a billing period is followed until the next one, a cancellation or `until`."""
+    windows = histories.windows
+    billed = np.isin(windows.rows["kind"], (ORDER, SIGNUP)) & (histories.facts["period"] != 0)
+    owners, times = windows.owners[billed], windows.rows["time"][billed]
+    periods = histories.facts["period"][billed].astype(np.int64)
+    lengths = lengths_of(periods)
+    next_billed = Timeline(owners, times).first_from(owners, times + 1)
+    cancelled = histories.cancels.first_from(owners, times)
+
+    paid_again = next_billed < cancelled
+    renewed = (paid_again & (next_billed - times >= EARLIEST_RENEWAL * lengths)).astype(np.int64)
+    stopped = ~paid_again
+    if definition.renews_by_itself:
+        renewed += stopped * ((np.minimum(cancelled, until) - times) // lengths)
+        stopped &= cancelled < FOREVER
+    missed = stopped & (times + (renewed + 1) * lengths + PAYMENT_SLACK <= until)
+    return {
+        period: Renewals(int((renewed + missed)[periods == period].sum()), int(missed[periods == period].sum()))
+        for period in np.unique(periods).tolist()
+    }

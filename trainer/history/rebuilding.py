@@ -72,6 +72,8 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
     if old_ids := list(Identities.of(notes).renames(list(sent.sequences))):
         live.transact(old_ids, lambda records, *_: sent.restore(records.customers))
     store.past_alerts.restore(archive.alerts(), sent.sequences)
+    if store.control.read().policy.alerts_per_week:
+        store.weekly_limit.restore(archive.alerts(), end)
     if currency := archive.currency():
         store.control.settle_currency(currency)
 

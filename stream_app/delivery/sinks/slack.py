@@ -1,4 +1,4 @@
-"""One digest of the raises since the last, by value at risk."""
+"""One digest of the raises since the last, the highest priority first."""
 
 import html
 from collections.abc import Sequence

@@ -138,3 +138,42 @@ def test_a_raise_and_its_clear_are_both_sent_or_both_silent(since, sequence):
 def test_each_stage_begins_when_documented(policy, status, known, risk, on_day, stage):
     cases = case(status, known, risk, day(on_day))
     assert STAGE_NAMES[policy.stages(cases.status, cases.facts, np.array([risk]), cases.now)[0]] == stage
+
+
+BY_VALUE = replace(LAPSE, leaver_value=100)
+
+
+@pytest.mark.parametrize(
+    ("spend", "threshold"), [(100, 0.5), (200, 0.25), (5000, 0.2), (80, 0.625), (10, 0.7), (0, 0.7)]
+)
+def test_under_auto_a_customer_who_is_worth_more_is_raised_and_slips_at_a_lower_risk(spend, threshold):
+    def case_at(risk):
+        return case(CALM, {**EVERY_TEN_DAYS, **spending(spend)}, risk, day(15))
+
+    def stage_at(risk):
+        cases = case_at(risk)
+        return STAGE_NAMES[BY_VALUE.stages(cases.status, cases.facts, cases.risk, cases.now)[0]]
+
+    raised = decide(BY_VALUE, case_at(threshold))
+    assert (raised.actions, decide(BY_VALUE, case_at(threshold - 0.01)).actions) == (Action.RAISE, Action.NONE)
+    assert raised.status["clear_below"] == pytest.approx(0.8 * threshold)
+    assert (stage_at(threshold / 2), stage_at(threshold / 2 - 0.01)) == ("slipping", "active")
+
+
+@pytest.mark.parametrize(("choice", "thresholds"), [(None, [0.2]), (0.5, [0.5]), (0.9, [0.9])])
+def test_a_number_is_one_threshold_for_everyone(choice, thresholds):
+    levels = {"threshold": 0.5, "leaver_value": 100, "high_spend": 300}
+    card = Card(churn="lapse", horizon_days=30, architecture=Architecture(), vocabulary=Vocabulary(["order"]), **levels)
+    facts = case(CALM, {**EVERY_TEN_DAYS, **spending(900)}, 0.5, day(15)).facts
+    assert Policy.of(card, PolicyChoices(choice)).thresholds(facts).tolist() == thresholds
+
+
+def test_in_a_shop_with_no_amounts_every_order_is_worth_one():
+    facts = case(CALM, {**EVERY_TEN_DAYS, **spending(0), "orders": 4}, 0.5, day(15)).facts
+    assert replace(LAPSE, high_spend=0, leaver_value=2).thresholds(facts).tolist() == [0.25]
+
+
+@pytest.mark.parametrize(("on_day", "priority"), [(5, 50), (10, 50), (20, 25), (30, 0), (40, 0)])
+def test_priority_is_the_value_at_risk_times_the_share_of_the_time_that_is_left(on_day, priority):
+    cases = case(CALM, {**EVERY_TEN_DAYS, **spending(100)}, 0.5, day(on_day))
+    assert LAPSE.priorities(cases.facts, cases.risk, cases.now) == pytest.approx([priority])

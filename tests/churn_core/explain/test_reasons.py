@@ -3,7 +3,7 @@ import pytest
 
 from churn_core.alerts.alert import RAISED
 from churn_core.events.window import Windows
-from churn_core.explain.counterfactuals import counterfactuals
+from churn_core.explain.counterfactuals import buyer_facts
 from churn_core.explain.reasons import explain
 from churn_core.model.snapshot import Snapshot
 from churn_core.monitor.context import Context
@@ -18,7 +18,7 @@ def test_an_effect_is_the_risk_less_the_risk_without_the_fact(model):
     calm = regular("ann", 100)
     events = [*calm, event("ann", 101, "complaint")]
     window = Windows.of(log_of(events))
-    ((reasons, attention),) = explain(Snapshot.of(model, window), window, np.array([day(104)]))
+    ((reasons, attention, _),) = explain(Snapshot.of(model, window), window, np.array([day(104)]))
     assert (reasons[0].fact, reasons[0].text) == ("complaint", "One complaint event, 3 days ago.")
     assert reasons[0].effect == pytest.approx(risk_of(model, events, 104) - risk_of(model, calm, 104), abs=1e-4)
     assert len(attention) == 3
@@ -28,19 +28,20 @@ def test_an_effect_is_the_risk_less_the_risk_without_the_fact(model):
 @pytest.mark.parametrize(("silence", "period"), [(1, "the last 40 days"), (60, "the 40 days before they fell silent")])
 def test_ordering_rarely_is_a_fact_however_long_the_silence(model, silence, period):
     window, now = Windows.of(log_of([event("rare", at) for at in (10, 90, 100)])), np.array([day(100 + silence)])
-    found = {each.fact: each for each in counterfactuals(model.card, window, Snapshot.of(model, window).facts, now)}
+    found = {each.fact: each for each in buyer_facts(model.card, window, Snapshot.of(model, window).facts, now)}
     assert found["few_orders"].describe(0) == f"Only 2 orders in {period}."
     assert found["few_orders"].windows.lengths.tolist() == [5]
 
 
-def test_reasons_do_not_depend_on_who_is_explained_beside_them(model):
+def test_reasons_do_not_depend_on_who_is_explained_beside_them(inactivity_model):
+    model = inactivity_model
     windows = Windows.of(log_of(shop(60, seed=8)).before(day(200)))
     now = np.full(len(windows), day(200))
     together = explain(Snapshot.of(model, windows), windows, now)
     assert {"silence", "few_orders", "complaint"} <= {reason.fact for each in together for reason in each.reasons}
-    for index, (reasons, _) in enumerate(together):
+    for index, (reasons, _, _) in enumerate(together):
         window = windows.take(np.array([index]))
-        ((alone, _),) = explain(Snapshot.of(model, window), window, now[:1])
+        ((alone, _, _),) = explain(Snapshot.of(model, window), window, now[:1])
         assert 1 <= len(reasons) <= 3
         assert [(r.text, pytest.approx(r.effect, abs=2e-4)) for r in alone] == [(r.text, r.effect) for r in reasons]
 

@@ -20,7 +20,7 @@ def test_a_regular_who_stops_passes_through_every_stage_with_one_alert(model):
     assert (alert.data.churn, alert.data.stage, alert.data.trigger) == ("lapse", "at_risk", "silence")
     assert alert.data.lapses_at == format_iso(day(130))
     sent = (parse_iso(alert.time) - day(0)) / (day(1) - day(0))
-    assert risk_of(model, regular("ann", 100, orders=3), sent - 0.3) < 0.5 <= alert.data.risk
+    assert risk_of(model, regular("ann", 100, orders=3), sent - 0.3) < alert.data.threshold <= alert.data.risk
 
 
 def test_an_order_clears_the_alert_and_the_next_silence_earns_another(model):
@@ -34,7 +34,7 @@ def test_an_order_clears_the_alert_and_the_next_silence_earns_another(model):
 
 
 def test_a_complaint_raises_within_the_usual_gap_at_once(model):
-    monitor = InMemoryMonitor(model, regular("ann", 100, every=10), since=101)
+    monitor = InMemoryMonitor(model, regular("ann", 100, every=10), since=101, threshold=0.5)
     (alert,) = monitor.deliver(event("ann", 103, "complaint"))
     assert (alert.data.trigger, alert.data.reasons[0].fact) == ("event", "complaint")
     assert parse_iso(alert.time) - day(103) <= 1
@@ -92,7 +92,7 @@ def test_what_the_shop_sends_is_not_activity_and_changes_no_alert(model, kind):
         return [(a.subject, a.time, a.data.trigger, a.data.summary, a.data.reasons[0].fact) for a in monitor.raises()]
 
     assert told(mailed) == told(plain)
-    assert {alert.data.reasons[0].fact for alert in mailed.raises()} == {"silence"}
+    assert {alert.data.reasons[0].fact for alert in mailed.raises()} == {"silence", "small_order"}
     assert mailed.customers.facts["last_event"].tolist() == plain.customers.facts["last_event"].tolist()
     assert mailed.risks() == pytest.approx(plain.risks(), abs=1e-4)
 

@@ -76,7 +76,7 @@ def test_after_a_change_open_alerts_still_clear_and_everyones_next_silence_is_ra
     assert {alert.subject for alert in monitor.run_until(126) if alert.data.trigger == "order"} >= was_open
     monitor.run_until(210)
     assert monitor.customers.status["at_risk"].all()
-    assert not monitor.customers.status["silent"].any()
+    assert not monitor.customers.status["unsent"].any()
 
 
 def test_raising_the_threshold_lets_someone_marked_silently_earn_a_real_alert(model):
@@ -108,7 +108,7 @@ def test_new_weights_send_no_recovered(model):
 @pytest.mark.parametrize("rechecked", [True, False], ids=["after the recheck", "before the recheck"])
 @pytest.mark.parametrize(("on_day", "factor"), [(103, 1.01), (109, 0.1)], ids=["calm", "waiting for their turn"])
 def test_after_a_swap_an_alert_that_a_new_event_earns_is_not_put_off(model, rechecked, on_day, factor):
-    monitor = InMemoryMonitor(with_hazards_scaled(model, 30), regular("ann", 100, every=8), since=99)
+    monitor = InMemoryMonitor(with_hazards_scaled(model, 30), regular("ann", 100, every=8), since=99, threshold=0.5)
     assert monitor.run_until(on_day) == []
     assert monitor.change(with_hazards_scaled(model, factor), recheck=rechecked) == []
     (alert,) = monitor.deliver(event("ann", on_day + 0.001, "complaint"))

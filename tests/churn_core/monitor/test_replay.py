@@ -17,13 +17,15 @@ def alerts(model, log):
     return list(replay(log, Context(model=model), day(140), day(200)))
 
 
-def test_on_a_whole_shop_every_raise_keeps_the_rules_of_lapse(alerts):
+def test_on_a_whole_shop_every_raise_keeps_the_rules_of_lapse(model, alerts):
+    leaver_value = model.card.leaver_value
     raises = [alert for alert in alerts if alert.type == RAISED]
     assert {alert.data.trigger for alert in raises} == {"silence", "event"}
     assert len({(alert.subject, alert.data.last_order_at) for alert in raises}) == len(raises) > 50
     for alert in raises:
         data, sent = alert.data, parse_iso(alert.time)
-        assert data.risk >= data.threshold == 0.5
+        assert data.risk >= data.threshold
+        assert data.threshold == pytest.approx(min(max(0.5 * leaver_value / data.usual_spend, 0.2), 0.7), abs=0.001)
         assert data.usual_gap_days is not None
         assert parse_iso(data.last_order_at) + DAY <= sent < parse_iso(data.lapses_at)
         assert data.trigger == "event" or sent >= parse_iso(data.last_order_at) + (data.usual_gap_days - 0.5) * DAY

@@ -47,12 +47,16 @@ def selected(monitor, **filters):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_each_stages_list_has_its_customers_by_todays_value_and_agrees_with_their_pages(monitor, monkeypatch, stage):
+def test_each_stages_list_has_its_customers_by_what_can_be_kept_and_agrees_with_their_pages(
+    monitor, monkeypatch, stage
+):
     monkeypatch.setattr(worklist, "RECORDS_AT_ONCE", 7)
     theirs = sorted(
         (row for row in everyone(monitor) if row.stage == stage), key=lambda r: (-r.value_at_risk, r.customer_id)
     )
     assert len(theirs) > 10
+    assert selected(monitor, stage=stage, sort="value") == [row.customer_id for row in theirs]
+    theirs.sort(key=lambda row: -row.priority)
     assert selected(monitor, stage=stage) == [row.customer_id for row in theirs]
     for row in live_rows(
         monitor.store, monitor.context, [row.customer_id for row in theirs[::9]], stage, with_reasons=True

@@ -7,6 +7,7 @@ from typer import Typer
 from typer.testing import CliRunner
 
 from churnwatch.cli.backtest import backtest
+from churnwatch.policy import read_changes
 from tests.harness.events import shop, write_jsonl
 from trainer.fitting.training import recipe_for
 
@@ -42,20 +43,27 @@ def report(backtested, page):
     return page
 
 
-def test_the_command_judges_lapses_and_names_a_threshold_within_the_capacity(backtested):
+def test_the_command_judges_lapses_and_advises_a_policy_that_keeps_to_the_capacity(backtested):
     result, _ = backtested
     assert (result["churn"], result["in_time_days"]) == ("lapse", 7)
     assert result["methods"]["attention_rnn"]["active"]["auc"] > 0.8
-    (advised,) = (row for row in result["thresholds"] if row["threshold"] == result["threshold_for_capacity"])
-    assert advised["buyers"]["all"]["alerts_a_week"] <= 15 < result["thresholds"][1]["buyers"]["all"]["alerts_a_week"]
-    assert {"auto", "rule_days", "rule", "own_gap"} < set(advised)
+    assert read_changes(result["advice"].split()[3:]) == {"threshold": 0, "alerts_per_week": 15}
+    (higher,) = (row for row in result["thresholds"] if row["threshold"] == result["threshold_for_capacity"])
+    advised, auto = result["advised"]["buyers"]["repeat"], result["thresholds"][0]["buyers"]["repeat"]
+    assert 12 <= advised["alerts_a_week"] <= 16 < auto["alerts_a_week"]
+    assert higher["buyers"]["repeat"]["alerts_a_week"] <= 15
+    assert advised["warned_value"] > higher["buyers"]["repeat"]["warned_value"]
+    assert {"auto", "rule_days", "rule", "own_gap", "by_value"} < set(higher)
 
 
-def test_the_page_opens_with_the_verdict_and_rests_on_its_one_threshold(backtested, report):
+def test_the_page_opens_with_the_verdict_and_the_command_that_applies_it(backtested, report):
     result, threshold = backtested[0], f"{backtested[0]['threshold']:g}"
-    assert " ".join(report.inner_text(".verdict").split()) == result["verdict"]
-    assert result["verdict"].startswith(f"At a threshold of {threshold}")
-    assert report.locator(".marked").nth(1).inner_text().split()[0] == threshold
+    assert (
+        " ".join(report.inner_text(".verdict").split())
+        == f"{result['verdict']} To get these alerts: {result['advice']}"
+    )
+    assert result["verdict"].startswith("With the default policy and a limit of 15 a week")
+    assert report.locator(".marked").nth(1).inner_text().startswith("auto, at most 15 a week")
     assert f"Confusion matrix: attention_rnn at a risk of {threshold}\n" in report.inner_text("main")
     assert "In time means at least 7 days" in report.inner_text("main")
 

@@ -31,3 +31,17 @@ def test_a_clear_during_its_raises_request_is_sent_only_if_the_raise_may_have_ar
     if not received:
         queue.not_received(items, 0)
     assert deliver(queue, 0) + deliver(queue, 0) == ([("a", 1), ("a", 2)] if received else [])
+
+
+def test_a_budget_goes_first_to_whoever_has_most_that_can_still_be_kept(database):
+    queue = Queue(database, "webhook", budget=1)
+    nearly_gone, in_time = an_alert("gone", value=30, on_day=128), an_alert("in time", value=10, on_day=100)
+    queue.add([Arrival(nearly_gone), Arrival(in_time)], 0)
+    assert deliver(queue, 0) == [("in time", 1)]
+
+
+def test_under_lapse_a_raise_that_the_budget_holds_past_the_customers_limit_is_dropped(database):
+    queue, alert = Queue(database, "webhook", budget=0), an_alert("ann", on_day=107)
+    alert.data.churn = "lapse"
+    queue.add([Arrival(alert)], 0)
+    assert [queue.tidy(days * DAY + 1)["dropped"] for days in (2, 3)] == [0, 1]

@@ -9,7 +9,9 @@ from tests.harness.events import day, log_of, shop
 from trainer.backtest.thresholds import try_thresholds
 
 
-def test_the_alerts_are_the_monitors_and_the_rule_is_as_precise_on_the_same_customers(model, monkeypatch):
+def test_the_alerts_are_the_monitors_and_the_rules_are_as_precise_or_as_sparing_on_the_same_customers(
+    model, monkeypatch
+):
     monkeypatch.setattr("trainer.backtest.thresholds.threshold_grid", lambda _: [0.3])
     log = log_of(shop(300, days=130, seed=4))
     trial = try_thresholds(model, log, day(70), day(130), 0.5, None, unwatched)
@@ -19,5 +21,6 @@ def test_the_alerts_are_the_monitors_and_the_rule_is_as_precise_on_the_same_cust
     ours, rule = trial.advised.against_rule
     assert ours.alerts == len(raised) > 30
     assert ours.alerts_a_week == pytest.approx(2 * len(raised) * 7 / 30)
-    assert rule.precision >= ours.precision
+    assert trial.advised.own_gap.precision >= ours.precision
+    assert 0 < rule.alerts <= ours.alerts
     assert rule.lapses == ours.lapses

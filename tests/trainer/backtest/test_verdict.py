@@ -10,23 +10,24 @@ from trainer.backtest.comparison import Predictions
 from trainer.backtest.methods import OURS
 from trainer.backtest.thresholds import AlertTrial, ThresholdResult, threshold_grid
 from trainer.backtest.verdict import verdict_of
-from trainer.evaluation.scorecard import Scorecard
+from trainer.evaluation.scorecard import Rule, Scorecard
 
 GOOD = Scorecard(
     alerts=400, alerts_a_week=50, judged=400, precision=0.55, mean_risk=0.53, warning_days=20, median_days_silent=9,
-    on_schedule=0, after_limit=0, lapses=200, caught_in_time=0.9, top_fifth_caught_in_time=0.9,
-    revenue_caught_in_time=1000,
+    on_schedule=0, after_limit=0, lapses=200, alerted=1, warned_value=0.6, caught_in_time=0.9,
+    top_fifth_caught_in_time=0.9, revenue_caught_in_time=1000,
 )  # fmt: skip
 
 
-def row(threshold=0.5, rule_warning=15, **changes):
+def row(threshold=0.5, limit=None, rule_value=0.5, **changes):
     cards = dict.fromkeys(["all", "repeat"], replace(GOOD, **changes))
-    own_gap = replace(GOOD, warning_days=rule_warning) if rule_warning else None
-    return ThresholdResult(threshold, threshold == 0.5, cards, 30, cards, own_gap and 0.6, own_gap)
+    rule = replace(GOOD, warned_value=rule_value) if rule_value else None
+    return ThresholdResult(threshold, threshold == 0.5, limit, cards, 30, cards, rule and 0.6, rule, Rule(0.3, 9), rule)
 
 
-def trial(*rows, kind=Lapse, base_rate=0.2, capacity=None):
-    return AlertTrial(kind(30 * DAY), 0, 56 * DAY, base_rate, list(rows), capacity)
+def trial(*rows, kind=Lapse, base_rate=0.2, limited=None):
+    capacity = limited and limited.alerts_per_week
+    return AlertTrial(kind(30 * DAY), 0, 56 * DAY, base_rate, "50%", list(rows), capacity, limited)
 
 
 def predictions(our_noise=1.0, rate=0.3):
@@ -47,16 +48,15 @@ def verdict(alerts=None, **options):
 def test_good_alerts_get_their_figures_first_and_no_caveat():
     findings, caveats = verdict(trial(row()))
     assert findings[0] == (
-        "At a threshold of 0.5 (auto), churnwatch would have sent 50 alerts a week, "
-        "and 55% of those customers then lapsed."
+        "With the default policy, churnwatch would have sent 50 alerts a week, and 55% of those customers then lapsed."
     )
-    assert "90% of leavers were caught in time: at least 7 days ahead" in findings[1]
-    assert "warned sooner than the own-gap rule" in findings[2]
+    assert "most valuable fifth of leavers, 90% were caught in time: at least 7 days ahead" in findings[1]
+    assert "less than churnwatch did: 50% of the value against 60%" in findings[2]
     assert caveats == []
 
 
 def test_subscriptions_with_poor_precision_and_high_risks_get_plain_caveats():
-    said = verdict(trial(row(rule_warning=None, precision=0.02, mean_risk=0.06), kind=Cancel, base_rate=0.015))
+    said = verdict(trial(row(rule_value=None, precision=0.02, mean_risk=0.06), kind=Cancel, base_rate=0.015))
     assert "2.0% of those subscribers then cancelled within 30 days, against 1.5% of all" in said.findings[0]
     assert said.caveats == [
         "Most alerts were false alarms: 98% of those alerted stayed.",
@@ -69,7 +69,8 @@ def test_subscriptions_with_poor_precision_and_high_risks_get_plain_caveats():
     ("changes", "caveat"),
     [
         ({"precision": 0.7}, "risks were too low"),
-        ({"rule_warning": 25}, "warned later than the own-gap rule"),
+        ({"rule_value": 0.7}, "more than churnwatch did"),
+        ({"top_fifth_caught_in_time": 0.2}, "Most of the best leavers, 80%, got no alert in time"),
         ({"precision": 0.65, "judged": 30}, "that may be chance"),
         ({"caught_in_time": 0.2}, "Most leavers, 80%, got no alert in time"),
         ({"judged": 12}, "too few to judge"),
@@ -80,25 +81,18 @@ def test_each_shortcoming_of_the_alerts_is_a_caveat(changes, caveat):
     assert caveat in said
 
 
-def test_a_capacity_gives_one_threshold_and_the_verdict_is_about_that_one():
-    rows = row(), row(0.7, alerts_a_week=30, precision=0.72, mean_risk=0.7)
-    said = str(verdict(trial(*rows, capacity=40)))
-    assert said.startswith(
-        "At a threshold of 0.7, churnwatch would have sent 30 alerts a week, within your 40, and 72%"
-    )
-    assert said.count("threshold") == 1
-    assert "over your 10 a week, and no setting keeps to it" in verdict(trial(*rows, capacity=10)).caveats[0]
-
-
-def test_a_threshold_that_fits_the_capacity_only_by_alerting_late_is_not_advised():
-    said = verdict(trial(row(), row(0.7, alerts_a_week=39, caught_in_time=0.21), capacity=40))
-    assert said.findings[0].startswith("At a threshold of 0.5 (auto)")
-    assert "catches only 21% in time. Work down the list by value at risk" in said.caveats[0]
+def test_under_a_capacity_the_verdict_is_about_the_weekly_limit_and_not_a_higher_threshold():
+    limited = row(limit=40, alerts_a_week=39, precision=0.5, warned_value=0.52, caught_in_time=0.4)
+    alerts = trial(row(), row(0.7, alerts_a_week=30, warned_value=0.21), limited=limited)
+    findings, caveats = verdict(alerts)
+    assert findings[0].startswith("With the default policy and a limit of 40 a week, churnwatch would have sent 39")
+    assert "a threshold of 0.7 instead gave a warned value of 21%" in findings[2]
+    assert (caveats, alerts.advised.command) == ([], "churnwatch policy set threshold=auto alerts_per_week=40")
 
 
 def test_spare_capacity_is_not_filled_with_false_alarms():
-    lower = [row(t, precision=t, alerts_a_week=25 / t, revenue_caught_in_time=500 / t) for t in (0.1, 0.4)]
-    assert trial(row(), *lower, capacity=1000).advised.threshold == 0.4
+    lower = [row(t, precision=t, alerts_a_week=25 / t, warned_value=1.1 - t) for t in (0.1, 0.4)]
+    assert trial(row(), *lower, limited=row(limit=1000)).within_capacity.threshold == 0.4
 
 
 @pytest.mark.parametrize(

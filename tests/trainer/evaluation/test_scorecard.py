@@ -29,7 +29,7 @@ def raises(*owners_and_days):
 
 
 def test_a_scorecard_worked_out_by_hand():
-    card = JUDGE.score(raises((0, 9), (1, 20), (2, 12), (2, 45)), high_spend=100)
+    card = JUDGE.score(raises((0, 9), (1, 20), (2, 12), (2, 45)))
     assert (card.alerts, card.lapses, card.median_days_silent, card.warning_days) == (3, 2, 4, 6)
     assert (card.precision, card.caught_in_time) == (pytest.approx(1 / 3), 0.5)
     assert (card.top_fifth_caught_in_time, card.revenue_caught_in_time) == (1, pytest.approx(200 * 10 / 15))
@@ -70,3 +70,14 @@ def test_the_protocol_labels_from_the_cutoff_on():
 
 def test_calibration_error_is_the_weighted_gap_in_each_bin():
     assert calibration_error(np.array([0, 0, 1, 0]), np.array([0.1, 0.1, 0.9, 0.9])) == pytest.approx(0.25)
+
+
+def test_warned_value_weighs_each_leaver_by_their_value_and_by_the_time_that_was_left():
+    # Both order every 5 days until day 60, so each has from day 65 to day 90. Dee spends three times as much.
+    log = log_of([*(each | {"amount": 15} for each in regular("dee", 60)), *regular("fay", 60)])
+    judge = Judge(log, Lapse(15 * DAY), day(58), day(90), day(120))
+    assert judge.values_at(np.array([0, 1]), np.full(2, day(61))).tolist() == [12 * 15 * 15 / 60, 12 * 5 * 15 / 60]
+    card = judge.score(raises((0, 85), (1, 65)))
+    assert (card.warned_value, card.alerted) == (pytest.approx((3 * 0.2 + 1 * 1.0) / 4), 1)
+    assert (card.top_fifth_caught_in_time, card.caught_in_time) == (0, 0.5)
+    assert judge.own_gap_rule(*judge.best_own_gap_rule(most=1)).owners.tolist() == [0]

@@ -1,0 +1,56 @@
+"""The risk of a renewal that few subscribers, or none, have reached.
+
+A network that was fitted on ten months has never seen a yearly renewal, so whatever it says of one is extrapolation.
+Until a billing period has had enough renewals, its risk is moved toward a cautious estimate that is the same for
+everyone on that period.
+"""
+
+import numpy as np
+
+from churn_core.arrays import Floats, Ints, Structs
+from churn_core.events.periods import lengths_of
+from churn_core.events.subscriptions import PAYMENT_SLACK
+from churn_core.model.card import Card, Renewals
+from churn_core.times import FOREVER
+
+ENOUGH_RENEWALS = 100
+"""From this many on, the network's risk stands as it is."""
+PRIOR_CHANCE = 0.25
+"""Of a renewal being missed, where nothing is known."""
+PRIOR_WEIGHT = 20
+"""As a number of renewals."""
+LATE_SHARE = 0.1
+"""Of the renewals that are paid in the end, the share that are paid late."""
+
+
+def chance_of_missing(renewals: dict[int, Renewals], period: int) -> float:
+    """The period's own record, shrunk toward the point halfway between the shop's other periods and the prior."""
+    own = renewals.get(period, Renewals(0, 0))
+    others = [each for other, each in renewals.items() if other != period]
+    missed, reached = sum(each.missed for each in others), sum(each.reached for each in others)
+    elsewhere = (missed + PRIOR_WEIGHT * PRIOR_CHANCE) / (reached + PRIOR_WEIGHT)
+    return (own.missed + PRIOR_WEIGHT * (elsewhere + PRIOR_CHANCE) / 2) / (own.reached + PRIOR_WEIGHT)
+
+
+def trust_in_network(card: Card, facts: Structs, now: Ints) -> Floats:
+    """From 0 to 1 for each customer. It is below 1 only if their risk is about a renewal that few have reached."""
+    trust = np.ones(len(facts))
+    if card.renewals is not None and facts["period"].any():
+        definition, due = card.definition, facts["paid_until"] - PAYMENT_SLACK
+        if definition.renews_by_itself:
+            # A subscription runs on until it is cancelled, even where the events record no payments.
+            lengths = np.maximum(lengths_of(facts["period"].astype(np.int64)), 1)
+            due = np.where(now > facts["paid_until"], now + (due - now) % lengths, due)
+        renews_in_time = due < definition.deadline(facts, now)
+        for period in set(facts["period"][renews_in_time].tolist()) - {0}:
+            reached = card.renewals.get(period, Renewals(0, 0)).reached
+            trust[renews_in_time & (facts["period"] == period)] = min(reached / ENOUGH_RENEWALS, 1)
+    return trust
+
+
+def assumed_risk(card: Card, facts: Structs, now: Ints) -> Floats:
+    """The risk that goes by the billing period alone. It rises once a payment is overdue, toward 1 at the limit."""
+    chances = np.array([chance_of_missing(card.renewals or {}, period) for period in facts["period"].tolist()])
+    due, limit = facts["paid_until"], card.definition.too_late_at(facts)
+    may_yet_pay = LATE_SHARE * ((limit - now) / np.maximum(limit - due, 1)).clip(0, 1)
+    return np.where((now > due) & (limit < FOREVER), chances / (chances + (1 - chances) * may_yet_pay), chances)
