@@ -19,6 +19,8 @@ LATEST = 3
 """A trend sets at most this many of the latest orders, or gaps, against at least twice as many earlier ones."""
 SMALLER = 0.6
 RARER = 1.75
+LEAST_REFUND = 0.1
+"""A refund of less than this share of the customer's mean order is not worth saying."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,13 @@ def event_facts(card: Card, windows: Windows, now: Ints) -> Iterator[Counterfact
     for name in card.vocabulary.types[1:]:
         if (theirs := others & (rows["name"] == type_code(name))).any():
             yield _without(name, windows, theirs, now)
+    if not (orders := rows["kind"] == ORDER).any():
+        return
+    yield _usual_basket(windows, np.flatnonzero(orders))
     if (refunds := recent & (rows["kind"] == REFUND)).any():
+        spend, count = (np.bincount(windows.owners, each)[windows.owners] for each in (rows["amount"] * orders, orders))
+        refunds &= (rows["amount"] == 0) | (rows["amount"] * count >= LEAST_REFUND * spend)
         yield replace(_without("refund", windows, refunds, now), always_said=True)
-    if (orders := rows["kind"] == ORDER).any():
-        yield _usual_basket(windows, np.flatnonzero(orders))
 
 
 def buyer_facts(card: Card, windows: Windows, facts: Structs, now: Ints) -> Iterator[Counterfactual]:

@@ -33,12 +33,12 @@ def test_ordering_rarely_is_a_fact_however_long_the_silence(model, silence, peri
     assert found["few_orders"].windows.lengths.tolist() == [5]
 
 
-def test_reasons_do_not_depend_on_who_is_explained_beside_them(inactivity_model):
-    model = inactivity_model
+def test_reasons_do_not_depend_on_who_is_explained_beside_them(model):
     windows = Windows.of(log_of(shop(60, seed=8)).before(day(200)))
     now = np.full(len(windows), day(200))
     together = explain(Snapshot.of(model, windows), windows, now)
-    assert {"silence", "few_orders", "complaint"} <= {reason.fact for each in together for reason in each.reasons}
+    assert {"silence", "page_view", "complaint"} <= {reason.fact for each in together for reason in each.reasons}
+    assert all(reason.effect > 0 or reason.fact == "silence" for each in together for reason in each.reasons)
     for index, (reasons, _, _) in enumerate(together):
         window = windows.take(np.array([index]))
         ((alone, _, _),) = explain(Snapshot.of(model, window), window, now[:1])

@@ -37,6 +37,10 @@ def test_the_sentence_about_a_silence_is_true_as_it_is_rounded(days, silence, se
     ("events", "rest"),
     [
         (regular("ann", 100), "usually every 5. Used to spend about 24 a month."),
+        (
+            [*regular("ann", 100), event("ann", 103, "refund", amount=0.1)],
+            "usually every 5. Used to spend about 24 a month.",
+        ),
         (orders(10, 55, 100), "usually every 45. Spent 60.00 on 3 orders."),
         (orders(*range(45, 101, 5), amount=0), "usually every 5."),
         (
