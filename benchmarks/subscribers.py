@@ -43,7 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     torch.set_num_threads(1)
-    runs = [measure(seed) for seed in range(10, 10 + parser.parse_args().seeds)]
+    runs = [measure(seed) for seed in range(20, 20 + parser.parse_args().seeds)]
     columns = ["Policy", "Threshold", "Raised", "Healthy", "Median days of warning", "A month ahead", "A week ahead"]
     show_table(columns, [[name, *(f"{x:.3g}" for x in np.mean([run[name] for run in runs], 0))] for name in runs[0]])
 

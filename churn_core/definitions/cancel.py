@@ -10,7 +10,7 @@ from churn_core.times import DAY, FOREVER, NEVER
 
 LEAST_LIFT = 2
 """The `auto` threshold is at least this many times the base rate: a list barely above it helps nobody."""
-COST_OF_A_MISS = 3
+COST_OF_A_MISS = 2
 """In choosing that threshold, a leaver who is missed weighs as much as this many false alarms."""
 
 
