@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from churn_core.definitions import definition_named
 from churn_core.events.span import end_of
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Snapshot
 from churn_core.times import parse_iso
 from churn_io.settings import Settings, load_settings
 from churn_io.sources.files.reading import read_files

@@ -14,9 +14,8 @@ from churn_core.definitions.choice import choose_definition
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, REFUND
 from churn_core.events.span import end_of
-from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
-from churn_core.monitor.context import Context
+from churn_core.model.scoring import Model, Snapshot
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, WEEK, parse_iso
 from churn_io.settings import load_settings

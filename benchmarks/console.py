@@ -7,7 +7,7 @@ from statistics import median
 
 from benchmarks.workload import name_of
 from churn_core.events.notes import Note
-from churn_io.monitor.people import add_notes
+from churn_io.customers.people import add_notes
 from tests.harness.installation import Installation, wait_for
 
 SECONDS = 150

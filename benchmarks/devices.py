@@ -10,8 +10,7 @@ import torch
 from benchmarks.workload import HORIZON_DAYS, STREAM_START, synthetic
 from churn_core.events.window import Windows
 from churn_core.model.bundle import Bundle
-from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Model, Snapshot
 from churnwatch.terminal import show_table
 from trainer.fitting.fit import Recipe, fit
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from benchmarks.rig import empty_site, note, produce
 from churn_core.definitions.lapse import Lapse
+from churn_core.events.ids import stable_fractions
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER
 from churn_core.model.bundle import Bundle
 from churn_core.progress import unwatched
-from churn_core.shares import stable_fractions
 from churn_core.times import DAY, HOUR, NEVER, parse_iso
-from churn_io.bundles import write_bundle
+from churn_io.disk import write_bundle
 from churn_io.settings import Settings
 from churn_io.sources.files.reading import read_files
 from churn_io.store.rates import KEPT

@@ -11,7 +11,7 @@ import torch
 from churn_core.alerts.alert import RAISED
 from churn_core.alerts.policy import PolicyChoices
 from churn_core.definitions.cancel import LEAST_LIFT, Cancel
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_io.settings import load_settings
 from churnwatch.terminal import remark, show_table

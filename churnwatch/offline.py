@@ -13,13 +13,13 @@ from churn_core.events.log import EventLog
 from churn_core.events.span import end_of
 from churn_core.model.bundle import Bundle
 from churn_core.model.scoring import Model
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.monitor.table import Row
 from churn_core.progress import Progress
 from churn_core.times import format_iso
-from churn_io.bundles import write_bundle
 from churn_io.clock import wall_clock
+from churn_io.disk import write_bundle
 from churn_io.settings import Settings
 from churn_io.sources.files.customers import read_columns
 from churn_io.sources.files.inputs import Source, name_of

@@ -8,14 +8,13 @@ from typing import TextIO
 from churn_core.errors import UserError
 from churn_core.events.log import EventLog
 from churn_core.model.scoring import Model
-from churn_core.monitor.context import Context
-from churn_core.monitor.customers import Customers
+from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.replay import customers_at
 from churn_core.monitor.table import Row, add_people, rows_of
 from churn_core.people import OWN_FIELDS
 from churn_core.times import NEVER
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.transaction import PAGE, pages_of_ids, read
+from churn_io.customers.live import LiveModel
+from churn_io.customers.transaction import PAGE, pages_of_ids, read
 
 COLUMNS = (
     *("customer_id", "risk", "orders", "last_order_at", "days_since_last_order", "usual_spend", "value_at_risk"),

@@ -5,9 +5,9 @@ import msgspec
 from churn_core.alerts.policy import Doubt
 from churn_core.times import NEVER, format_date, format_iso
 from churn_io import kafka
-from churn_io.monitor.opening import open_store
+from churn_io.customers.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store.errors import MayEvict, StateLost
+from churn_io.store.connection import MayEvict, StateLost
 
 
 class Status(msgspec.Struct):

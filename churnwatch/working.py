@@ -15,8 +15,8 @@ from churn_core.people import work_time
 from churn_core.times import DAY
 from churn_io import kafka
 from churn_io.clock import wall_clock
-from churn_io.monitor.lookup import UnknownCustomer
-from churn_io.monitor.people import add_notes, known_ids
+from churn_io.customers.lookup import UnknownCustomer
+from churn_io.customers.people import add_notes, known_ids
 from churn_io.settings import Settings
 from churn_io.store import Store
 from churnwatch.sending import SendQueue, produce

@@ -17,8 +17,7 @@ from sklearn.metrics import log_loss
 
 from churn_core.arrays import Floats
 from churn_core.model.card import Card
-from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Model, Snapshot
 from churn_core.times import DAY, parse_iso
 from trainer.evaluation.intervals import auc, brier, ece, resample
 from trainer.evaluation.later_period import LaterPeriod

@@ -15,11 +15,11 @@ from churn_core.events.refunds import NO_CUSTOMER, with_refunds_placed
 from churn_core.progress import Progress
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
-from churn_io.monitor.erasure import tombstones_in
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.opening import open_store
-from churn_io.monitor.people import forgotten_before, identities_of, known_ids, link
-from churn_io.monitor.transaction import PAGE
+from churn_io.customers.erasure import tombstones_in
+from churn_io.customers.live import LiveModel
+from churn_io.customers.opening import open_store
+from churn_io.customers.people import forgotten_before, identities_of, known_ids, link
+from churn_io.customers.transaction import PAGE
 from churn_io.settings import Settings
 from churn_io.store import Store
 from trainer.history.archive import Archive

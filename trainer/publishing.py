@@ -4,11 +4,11 @@ import contextlib
 from pathlib import Path
 
 from churn_core.errors import UserError
-from churn_io.bundles import read_bundle
-from churn_io.monitor.opening import open_store
+from churn_io.customers.opening import open_store
+from churn_io.disk import read_bundle
 from churn_io.settings import Settings
 from churn_io.store import Store
-from churn_io.store.errors import StateLost
+from churn_io.store.connection import StateLost
 from churn_io.store.registry import Decision
 from trainer.history.checkpoint import Checkpoints
 

@@ -12,14 +12,14 @@ from churn_core.errors import UserError
 from churn_core.times import DAY, HOUR, MINUTE, SECOND
 from churn_io import kafka
 from churn_io.clock import wall_clock
-from churn_io.monitor.erasure import restore_tombstones, tombstones_in
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.opening import open_store
+from churn_io.customers.erasure import restore_tombstones, tombstones_in
+from churn_io.customers.live import LiveModel
+from churn_io.customers.opening import open_store
 from churn_io.probes import Instruments, serving_probes
 from churn_io.process import run_until_stopped, with_retries
 from churn_io.settings import Settings
 from churn_io.store import Store
-from churn_io.store.errors import StateLost
+from churn_io.store.connection import StateLost
 from churn_io.store.registry import Decision
 from churn_io.tombstones import Tombstone
 from trainer.evaluation.outcomes import measure_outcomes

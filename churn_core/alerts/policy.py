@@ -11,8 +11,8 @@ from churn_core.alerts.scores import ACTIVE, AT_RISK, LAPSED, NEW, SLIPPING
 from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.definitions.base import Definition
 from churn_core.events.facts import is_cancelled, usual_gap_ends
+from churn_core.events.ids import stable_fractions
 from churn_core.model.card import Card
-from churn_core.shares import stable_fractions
 from churn_core.times import DAY, FOREVER, HOUR, MINUTE, NEVER, WEEK
 
 RECOVERY = 0.8

@@ -1,8 +1,13 @@
-"""A customer's id: the ones that stand for nobody, and the one spelling of the rest."""
+"""Customer ids: how they are spelt, and the stable shares of customers that a hash of the id picks."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from churn_core.arrays import Floats
 
 BLANKS = frozenset(
     {"", "-", "null", "(null)", "none", "nil", "undefined", "nan", "na", "n/a", "#n/a", "\\n", "<na>", "(not set)"}
@@ -35,3 +40,9 @@ def spelt_otherwise(customers: Sequence[str]) -> list[str]:
     if joined.isascii() and ("@" not in joined or joined.islower()):
         return []
     return [customer for customer in customers if usual_spelling(customer) != customer]
+
+
+def stable_fractions(customers: list[str], purpose: str) -> Floats:
+    """A number in [0, 1) for each customer that never changes, and is unrelated between purposes."""
+    seed = xxh3_64_intdigest(purpose.encode())
+    return np.array([(xxh3_64_intdigest(customer.encode(), seed) >> 11) / 2**53 for customer in customers])

@@ -66,7 +66,9 @@ def last_rows(windows: Windows, marked: Mask, customers: Ints | None = None) -> 
     """The place of the last marked row of each customer who has one, or of each of these customers."""
     places: Ints = np.flatnonzero(marked)
     places = places[np.diff(windows.owners[places], append=-1) != 0]
-    return places if customers is None else places[np.isin(windows.owners[places], customers)]
+    if customers is not None:
+        places = places[np.isin(windows.owners[places], customers)]
+    return places
 
 
 def with_rows_added(windows: Windows, customers: Ints, added: Structs, counts: Ints | int = 1) -> Windows:

@@ -11,8 +11,7 @@ from churn_core.arrays import Structs
 from churn_core.events.rows import TRAIT
 from churn_core.events.window import Windows
 from churn_core.explain.reasons import explain
-from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Model, Snapshot
 from churn_core.people import Action, WorkState
 from churn_core.times import DAY, format_date, format_iso
 

@@ -16,8 +16,7 @@ from churn_core.events.window import Windows
 from churn_core.explain.counterfactuals import buyer_facts, event_facts
 from churn_core.explain.subscribers import subscriber_facts
 from churn_core.explain.wording import spend_sentences
-from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Model, Snapshot
 from churn_core.times import format_times
 
 MOST_SHOWN = 3

@@ -1,17 +1,19 @@
-"""Some customers while they are worked on: their heads in memory, and their windows on request."""
+"""Some customers while they are worked on, and the context that decisions about them depend on."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from churn_core.alerts.alert import Alert
-from churn_core.alerts.policy import STATUS
+from churn_core.alerts.policy import NO_DOUBT, STATUS, Doubt, Policy, PolicyChoices
 from churn_core.arrays import Floats, Ints, Mask, Structs, put
+from churn_core.errors import UserError
 from churn_core.events.facts import FACTS
 from churn_core.events.window import Windows, splice
 from churn_core.events.window_summary import SUMMARY
-from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Model, Snapshot
 from churn_core.times import FOREVER, NEVER
 
 READY = -1
@@ -34,6 +36,45 @@ HEAD = {"tracking": TRACKING, "status": STATUS, "facts": FACTS, "summary": SUMMA
 """With the model's state, this is all that most events and checks need."""
 
 BLANK_TRACKING = np.array([(0, FOREVER, NEVER, 0, 0, 0, 0, False, False)], TRACKING)
+
+
+@dataclass(frozen=True)
+class Context:
+    group: str = ""
+    model: Model | None = None
+    choices: PolicyChoices = field(default_factory=PolicyChoices)
+    clock: int = NEVER
+    """Every order before this instant has been read."""
+    since: int = NEVER
+    """When monitoring began, in stream time. Until it has, nothing is decided."""
+    capacity: int = 0
+    """How many alerts may be raised in this step. Zero while they are held."""
+    epoch: int = 0
+    """The generation at which the model went live."""
+    policy_version: int = 0
+    """The generation at which the policy, or the definition of churn, last changed."""
+    dormant_after: int | None = None
+    doubt: Doubt = NO_DOUBT
+    orders_indexed_from: int = 0
+    """The generation from which the store lists each order's customer. Zero if it does not."""
+
+    @property
+    def generation(self) -> int:
+        """A number that rises with each change of model or policy."""
+        return max(self.epoch, self.policy_version)
+
+    @cached_property
+    def policy(self) -> Policy:
+        return replace(Policy.of(self.require_model().card, self.choices), doubt=self.doubt)
+
+    @property
+    def monitoring(self) -> bool:
+        return self.model is not None and self.since != NEVER
+
+    def require_model(self) -> Model:
+        if self.model is None:
+            raise UserError("There is no model yet, so nobody has a risk. `churnwatch status` says what is missing.")
+        return self.model
 
 
 class Customers:

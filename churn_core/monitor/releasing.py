@@ -10,8 +10,7 @@ from churn_core.alerts.policy import ALLOWANCE, QUEUED
 from churn_core.arrays import Ints
 from churn_core.monitor.advance import NO_EVENTS, advance
 from churn_core.monitor.checks import ModelEvidence, check
-from churn_core.monitor.context import Context
-from churn_core.monitor.customers import Customers
+from churn_core.monitor.customers import Context, Customers
 
 
 class Candidate(NamedTuple):

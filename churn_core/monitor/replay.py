@@ -13,8 +13,7 @@ from churn_core.events.feed import feed_rows
 from churn_core.events.log import EventLog
 from churn_core.events.window import Windows
 from churn_core.monitor.advance import NO_EVENTS, advance
-from churn_core.monitor.context import Context
-from churn_core.monitor.customers import HEAD, Customers
+from churn_core.monitor.customers import HEAD, Context, Customers
 from churn_core.monitor.releasing import best_of, candidates, most_weighed, release
 from churn_core.progress import Progress, unwatched
 from churn_core.times import DAY, FOREVER, NEVER

@@ -13,8 +13,7 @@ from churn_core.events.facts import has_joined
 from churn_core.events.notes import Note
 from churn_core.explain.reasons import explain
 from churn_core.explain.wording import silence_sentences, spend_sentences
-from churn_core.monitor.context import Context
-from churn_core.monitor.customers import Customers
+from churn_core.monitor.customers import Context, Customers
 from churn_core.people import Action, WorkState, actions_in, details_of, work_state
 from churn_core.times import DAY, NEVER, format_times, parse_iso
 

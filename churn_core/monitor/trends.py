@@ -12,8 +12,7 @@ from churn_core.alerts.policy import RECOVERY
 from churn_core.alerts.scores import ACTIVE, AT_RISK, LAPSED, NEW, SLIPPING, STAGE_NAMES, Stage
 from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.events.facts import has_joined
-from churn_core.monitor.context import Context
-from churn_core.monitor.customers import Customers
+from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.replay import customers_at
 from churn_core.monitor.table import latest_moments
 from churn_core.people import Details

@@ -3,24 +3,21 @@
 from churn_core.events.identity import Group
 from churn_core.events.notes import Note
 from churn_io.settings import Settings
+from churn_io.store.alerts import Outbox, PastAlerts, WeeklyLimit
 from churn_io.store.by_customer import ByCustomer
 from churn_io.store.connection import Connection
 from churn_io.store.control import ControlStore
 from churn_io.store.customers import CustomerStore
 from churn_io.store.keys import Keys
-from churn_io.store.lists import Lists
+from churn_io.store.lists import Lists, Timers
 from churn_io.store.offsets import OffsetStore
-from churn_io.store.outbox import Outbox
-from churn_io.store.past_alerts import PastAlerts
 from churn_io.store.rates import Rates
 from churn_io.store.refunds import RefundStore
 from churn_io.store.registry import Registry
-from churn_io.store.timers import Timers
-from churn_io.store.weekly_limit import WeeklyLimit
 
 
 class Store:
-    """Get one from `churn_io.monitor.opening.open_store`, which first migrates what an earlier release stored."""
+    """Get one from `churn_io.customers.opening.open_store`, which first migrates what an earlier release stored."""
 
     def __init__(self, settings: Settings) -> None:
         self.redis, self.keys = redis, keys = Connection(settings.redis_url.get_secret_value()), Keys(settings.group)

@@ -1,4 +1,4 @@
-"""Customers' heads and logs in Redis, as bytes. `churn_io.monitor.records` says what is in them."""
+"""Customers' heads and logs in Redis, as bytes. `churn_io.customers.records` says what is in them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from churn_core.arrays import Ints, Mask, Structs
+from churn_io.store.alerts import OutboxMessage, encode_messages
 from churn_io.store.arguments import Runs, concatenated, encoded
-from churn_io.store.connection import Command, Connection, Script, as_dict, encode, flattened
-from churn_io.store.errors import Outdated, StateLost, WritesLost
+from churn_io.store.connection import (
+    Command,
+    Connection,
+    Outdated,
+    Script,
+    StateLost,
+    WritesLost,
+    as_dict,
+    encode,
+    flattened,
+)
 from churn_io.store.keys import SHARDS, Keys, digest_of
 from churn_io.store.offsets import Meta
-from churn_io.store.outbox import OutboxMessage, encode_messages
 
 REVISION = np.dtype([("revision", "<u8"), ("id_length", "<u2")])
 """How commit.lua is told about a customer. A head begins with its revision."""

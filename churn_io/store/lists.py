@@ -1,14 +1,21 @@
-"""The customers whom a team may work on, a list for each stage, by their value."""
+"""The sorted sets that index customers: a list for each stage that a team works on, and everyone's next check."""
 
 import heapq
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from churn_core.alerts.scores import AT_RISK, LAPSED, SLIPPING
-from churn_io.store.connection import Connection
+from churn_core.times import FOREVER
+from churn_io.store.connection import Connection, Script
 from churn_io.store.keys import Keys
 
 TABLES = {AT_RISK: "listed", SLIPPING: "slipping", LAPSED: "lapsed"}
 """Each list's key in a shard."""
+
+LEASE_MS = 5000
+
+_CLAIM, _LEASE = Script("claim_timers"), Script("lease")
 
 
 class Lists:
@@ -38,3 +45,28 @@ class Lists:
             if customer not in seen:
                 seen.add(customer)
                 yield customer.decode(), spend
+
+
+class Timers:
+    def __init__(self, redis: Connection, keys: Keys) -> None:
+        self._redis, self._shards = redis, keys.shards
+        self._owner = secrets.token_hex(8)
+
+    def count(self, earliest: int, latest: int) -> dict[int, int]:
+        """How many are due in this span, for each shard that has any."""
+        replies = self._redis.run([("ZCOUNT", keys.timers, earliest, latest) for keys in self._shards])
+        return {shard: count for shard, count in enumerate(replies) if count}
+
+    def first_due(self) -> int:
+        replies = self._redis.run([("ZRANGE", keys.timers, 0, 0, "WITHSCORES") for keys in self._shards])
+        return min((int(float(reply[1])) for reply in replies if reply), default=FOREVER)
+
+    @contextmanager
+    def claimed(self, most: Mapping[int, int], earliest: int, latest: int) -> Iterator[list[str]]:
+        """Up to so many due customers from each of these shards. A shard that another worker has gives none."""
+        shards = [(self._shards[shard], count) for shard, count in most.items()]
+        replies = self._redis.run(
+            [_CLAIM([keys.timers, keys.checker], self._owner, LEASE_MS, earliest, latest, n) for keys, n in shards]
+        )
+        yield [customer.decode() for reply in replies for customer in reply or ()]
+        self._redis.run([_LEASE([keys.checker], self._owner, 0) for keys, _ in shards])

@@ -10,8 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from churn_core.times import NEVER
-from churn_io.store.connection import Connection, Script, flattened
-from churn_io.store.errors import OffsetGap
+from churn_io.store.connection import Connection, OffsetGap, Script, flattened
 from churn_io.store.keys import SHARDS, Keys
 
 Partition = tuple[str, int]

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from churn_core.errors import UserError
-from churnwatch.cli import backtest, events, live, models, offline, operating, policy, receive, services
+from churnwatch.cli import live, models, offline, operating, policy, services
 from churnwatch.terminal import remark
 
 app = typer.Typer(
@@ -19,14 +19,14 @@ app = typer.Typer(
 )
 for panel, commands in {
     "With a file, and no services": [
-        events.events,
+        offline.events,
         offline.demo,
         offline.train,
         offline.score,
         offline.replay,
-        backtest.backtest,
+        offline.backtest,
     ],
-    "Processes": [receive.receive, services.worker, services.trainer, services.deliver, services.console],
+    "Processes": [services.receive, services.worker, services.trainer, services.deliver, services.console],
     "Looking in": [live.status, live.customers, live.customer, live.alerts, live.outcomes, live.schemas],
     "Operating": [
         operating.send,

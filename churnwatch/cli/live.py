@@ -45,13 +45,13 @@ def customers(
 ) -> None:
     """Print the score table from Redis, as CSV. Held-out customers are left out."""
     from churn_core.alerts.scores import STAGE_NAMES
-    from churn_io.monitor.opening import open_store
+    from churn_io.customers.opening import open_store
 
     stages = {name for each in (*(stage or ()), *(more_stages or ())) for name in each.split(",")}
     if not stages <= set(STAGE_NAMES.values()) or (more_stages and not stage):
         raise UserError(f"--stage takes some of {', '.join(STAGE_NAMES.values())}.")
     moment, store = read_time(at, "--at"), open_store(settings)
-    from churn_io.monitor.live import LiveModel
+    from churn_io.customers.live import LiveModel
     from churnwatch.score_table import stored_scores, write_scores
 
     rows = stored_scores(LiveModel(store, settings), moment, at_risk=at_risk)
@@ -69,9 +69,9 @@ def status(settings: Settings, json: Json = False) -> None:
 @with_settings(*REDIS, "device")
 def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
     """Show one customer's risk, the reasons for it, their survival curve and their events."""
-    from churn_io.monitor.live import LiveModel
-    from churn_io.monitor.lookup import look_up
-    from churn_io.monitor.opening import open_store
+    from churn_io.customers.live import LiveModel
+    from churn_io.customers.lookup import look_up
+    from churn_io.customers.opening import open_store
     from churnwatch.customer_text import describe
 
     store = open_store(settings)
@@ -85,7 +85,7 @@ def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(meta
 @with_settings(*KAFKA, *REDIS, "data_dir")
 def outcomes(settings: Settings, json: Json = False) -> None:
     """Show how the alerts turned out, and what acting on them was worth."""
-    from churn_io.monitor.opening import open_store
+    from churn_io.customers.opening import open_store
     from churnwatch.results_text import show_results
     from trainer.evaluation.outcomes import measure_outcomes
     from trainer.history.archive import Archive

@@ -1,4 +1,4 @@
-"""Commands that work on files."""
+"""Commands that work on files, and need no services."""
 
 import sys
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
 from churn_io.settings import Settings
@@ -14,14 +15,25 @@ from churnwatch.cli.options import (
     FITTING,
     READING,
     Files,
+    Json,
     Seed,
     time_option,
     with_settings,
 )
-from churnwatch.terminal import progress_bars, remark, show
+from churnwatch.terminal import progress_bars, remark, show, show_table
 
 if TYPE_CHECKING:
     from churnwatch.offline import History
+
+
+@with_settings(*READING)
+def events(settings: Settings, files: Files) -> None:
+    """Print what some files are read as: CSV, in UTC and time order, with repeats dropped and ids merged."""
+    from churnwatch.event_table import counted_events, write_events
+
+    with progress_bars() as progress:
+        counted = counted_events(files, settings, progress, remark)
+    write_events(counted, sys.stdout)
 
 
 @contextmanager
@@ -58,7 +70,7 @@ def score(
     at: Annotated[str | None, time_option("Score from the events before this. Default: the file's end.")] = None,
 ) -> None:
     """Print every customer's risk, highest first, as CSV."""
-    from churn_io.bundles import read_bundle
+    from churn_io.disk import read_bundle
 
     given, bundle = read_time(at, "--at"), read_bundle(model)
     from churnwatch.score_table import write_scores
@@ -82,7 +94,7 @@ def replay(
 ) -> None:
     """Print the alerts that a worker would have sent, one CloudEvent a line. It needs no servers."""
     from churn_core.alerts.alert import encode_alert
-    from churn_io.bundles import read_bundle
+    from churn_io.disk import read_bundle
 
     first, last, step = read_time(start, "--from") or 0, read_time(until, "--until"), read_duration(every, "--every")
     bundle = read_bundle(model)
@@ -114,3 +126,50 @@ def demo(
     from churnwatch.demo.run import run_demo
 
     run_demo(settings, files or [], stay=stay, use_configured=use_configured, feed=feed)
+
+
+@with_settings(*FITTING, *READING)
+def backtest(
+    settings: Settings,
+    files: Files,
+    cutoff: Annotated[str | None, time_option("Test from here. Default: as late as can be judged.")] = None,
+    methods: Annotated[str | None, typer.Option(metavar="A,B", help="Compare only these.")] = None,
+    folds: Annotated[int, typer.Option(min=1, max=20, help="Roll the cutoff back, to this many in all.")] = 1,
+    sweep: Annotated[bool, typer.Option("--sweep", help="Try other cells, sizes, depths and horizons.")] = False,
+    capacity: Annotated[float | None, typer.Option(min=0.1, help="Alerts a week that the team can handle.")] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Read one row a customer; this says who left.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page to forward.")] = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Compare every method on your own history, and replay the alerts."""
+    from churnwatch.report import tables
+
+    first, names = read_time(cutoff, "--cutoff"), methods.split(",") if methods else None
+    with history_in(files, settings) as history:
+        result = history.backtest(
+            cutoff=first,
+            methods=names,
+            folds=folds,
+            sweep=sweep,
+            capacity=capacity,
+            label=label,
+            report=report,
+            seed=seed,
+        )
+
+    if json:
+        print(msgspec.json.encode(tables.as_json(result)).decode())
+    else:
+        for each in tables.method_tables(result) + (tables.alert_tables(result.alerts) if result.alerts else []):
+            show(f"\n{each.title}\n")
+            show_table(each.columns, each.rows)
+            if each.note:
+                show(f"\n{each.note}")
+        show("\n".join(["", *tables.remarks(result), "", str(result.verdict)]))
+        if result.alerts:
+            show(f"\nTo get these alerts:\n\n  {result.alerts.advised.command}")
+    if report:
+        remark(f"Wrote {report}.")

@@ -31,7 +31,7 @@ def send(settings: Settings, files: Files) -> None:
 @with_settings(*REDIS, "data_dir", "threshold", *FITTING, *READING)
 def import_(settings: Settings, files: Files) -> None:
     """Load history into the archive and Redis, with no alerts. Trains a first model if there is none."""
-    from churn_io.monitor.opening import open_store
+    from churn_io.customers.opening import open_store
 
     open_store(settings)
     from churn_io.sources.files.reading import read_unmerged
@@ -86,7 +86,7 @@ def rebuild(settings: Settings) -> None:
 
 
 def _census(settings: Settings) -> str:
-    from churn_io.monitor.opening import open_store
+    from churn_io.customers.opening import open_store
 
     census = open_store(settings).customers.census(NEVER)
     return f"Redis holds {census.customers:,} customers, {census.at_risk:,} of them at risk."
@@ -95,7 +95,7 @@ def _census(settings: Settings) -> str:
 @with_settings(*REDIS)
 def pause(settings: Settings) -> None:
     """Hold alerts back. Events are still applied, and clears still sent."""
-    from churn_io.monitor.opening import open_store
+    from churn_io.customers.opening import open_store
 
     open_store(settings).control.set(paused=True)
     show("Alerts are held until `churnwatch resume`.")
@@ -107,7 +107,7 @@ def resume(
     relearn: Annotated[bool, typer.Option("--relearn", help="Take today's order rate as the new normal.")] = False,
 ) -> None:
     """Lift every hold. Each customer is checked again before any alert."""
-    from churn_io.monitor.opening import open_store
+    from churn_io.customers.opening import open_store
 
     store = open_store(settings)
     control = store.control.read()

@@ -36,7 +36,7 @@ def set_(
 
 
 def _apply(settings: Settings, pairs: list[str], *, preview: bool, json: bool) -> None:
-    from churn_io.monitor.opening import open_store
+    from churn_io.customers.opening import open_store
     from churnwatch.policy import in_force, read_changes
 
     changes, store = read_changes(pairs), open_store(settings)
@@ -44,12 +44,12 @@ def _apply(settings: Settings, pairs: list[str], *, preview: bool, json: bool) -
     choices = msgspec.structs.replace(control.policy, **changes).choices
     fields = msgspec.to_builtins(in_force(choices, store.registry.cards().get(control.model.live)))
     if preview:
-        from churn_io.monitor import preview as previews
-        from churn_io.monitor.live import LiveModel
+        from churn_io.customers import samples
+        from churn_io.customers.live import LiveModel
 
         context = LiveModel(store, settings).context(control)
         for suffix, each in (("", choices), ("_now", context.choices)):
-            figures = msgspec.to_builtins(previews.preview(store, context, each))
+            figures = msgspec.to_builtins(samples.preview(store, context, each))
             fields |= {name + suffix: value for name, value in figures.items()}
     elif changes:
         from trainer.publishing import copy_to_disk

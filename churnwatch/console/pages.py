@@ -11,12 +11,11 @@ from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from jinja2 import PackageLoader
 
 from churn_core.times import days_in_words, format_iso
-from churn_io.monitor.worklist import NO_OWNER, Filters
+from churn_io.customers.worklist import NO_OWNER, Filters
 from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with
 from churnwatch.console.views import PAGE_ROWS, Views
 from churnwatch.customer_text import history_of, risk_in_words
-from churnwatch.report.charts import outcomes_chart, stage_charts, survival_chart, timeline_chart
-from churnwatch.report.templating import templates
+from churnwatch.report.charts import outcomes_chart, stage_charts, survival_chart, templates, timeline_chart
 from churnwatch.working import MOST_CUSTOMERS, BadRequest, Work
 
 Filtered = Annotated[Filters, filters_with("open")]

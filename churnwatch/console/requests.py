@@ -6,7 +6,7 @@ from fastapi import Depends, Query, Request
 from pydantic import BeforeValidator, Field
 
 from churn_core.people import WorkState
-from churn_io.monitor.worklist import Filters, ListedStage, Order
+from churn_io.customers.worklist import Filters, ListedStage, Order
 from churnwatch.working import BadRequest
 
 MAX_BODY_BYTES = 4 * 2**20

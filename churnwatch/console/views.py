@@ -1,9 +1,14 @@
-"""What the console shows. The pages and the API both read it from here."""
+"""What the console shows. The pages, the API and the CSV export all read it from here."""
 
 import contextlib
+import csv
+import io
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
+from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
 
@@ -15,18 +20,24 @@ from churn_core.monitor.table import Row
 from churn_core.monitor.trends import Trends
 from churn_core.people import WorkState
 from churn_core.times import format_iso
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.lookup import look_up
-from churn_io.monitor.opening import open_store
-from churn_io.monitor.people import known_ids
-from churn_io.monitor.trends import read_trends
-from churn_io.monitor.worklist import STAGES, Filters, ListedStage, Worklist, live_rows
+from churn_io.customers.live import LiveModel
+from churn_io.customers.lookup import look_up
+from churn_io.customers.opening import open_store
+from churn_io.customers.people import known_ids
+from churn_io.customers.samples import read_trends
+from churn_io.customers.worklist import STAGES, Filters, ListedStage, Worklist, live_rows
 from churn_io.settings import Settings
 from churn_io.store.registry import Decision
-from churnwatch.console.export import as_csv
-from churnwatch.console.keeping import Kept, keep_renewing
+from churnwatch.score_table import as_cell
 from churnwatch.trust import Trust, trust_in
 from churnwatch.working import Work, record_work
+
+T = TypeVar("T")
+
+LEAST_PAUSE_SECONDS, PAUSE_PER_SECOND_OF_WORK = 10, 9
+
+_FIELDS = [field for field in Row.__struct_fields__ if field not in ("last_action", "segments")]
+_ACTION_COLUMNS = {"last_action_at": "time", "campaign": "campaign", "snoozed_until": "until", "note": "note"}
 
 PAGE_ROWS = 50
 MOST_KEPT = 200_000
@@ -34,6 +45,61 @@ MOST_KEPT = 200_000
 QUICK_LIST, QUICK_TRENDS = 2000, 300
 """Up to these many customers, a view is worked out afresh for each request."""
 MOST_CHOICES = 100
+
+
+class Kept(Generic[T]):
+    def __init__(self, load: Callable[[], T], is_quick: Callable[[], bool]) -> None:
+        """While it is quick to load, nothing is kept."""
+        self._load, self._is_quick, self._first_load = load, is_quick, threading.Lock()
+        self.value: T | None = None
+
+    def get(self) -> T:
+        if self._is_quick():
+            self.value = None
+            return self._load()
+        with self._first_load:
+            if (value := self.value) is None:
+                value = self.value = self._load()
+        return value
+
+    def renew(self) -> None:
+        try:
+            self.value = None if self._is_quick() else self._load()
+        except Exception:
+            # The next request loads it, and says what is wrong.
+            self.value = None
+
+
+def keep_renewing(views: Sequence[Kept[Any]]) -> NoReturn:
+    """This takes a tenth of a core at most."""
+    worked = 0.0
+    while True:
+        time.sleep(max(LEAST_PAUSE_SECONDS, PAUSE_PER_SECOND_OF_WORK * worked))
+        started = time.thread_time()
+        for view in views:
+            view.renew()
+        worked = time.thread_time() - started
+
+
+def as_csv(chunks: Iterable[list[Row]], segment_fields: list[str]) -> Iterator[str]:
+    ours, cells_of = [*_FIELDS, *_ACTION_COLUMNS], attrgetter(*_FIELDS)
+    # The byte-order mark makes Excel read it as UTF-8.
+    yield "\ufeff" + _lines([[*ours, *(f"{field} (segment)" if field in ours else field for field in segment_fields)]])
+    for rows in chunks:
+        yield _lines(
+            [
+                *cells_of(row),
+                *(getattr(row.last_action, name, None) for name in _ACTION_COLUMNS.values()),
+                *map(row.segments.get, segment_fields),
+            ]
+            for row in rows
+        )
+
+
+def _lines(rows: Iterable[list[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(as_cell, row) for row in rows)
+    return text.getvalue()
 
 
 class Overview(msgspec.Struct):

@@ -17,14 +17,21 @@ from churn_core.events.notes import LINKS
 from churn_core.events.span import end_of, start_of
 from churn_core.model.scoring import Model
 from churn_core.times import DAY, NEVER, format_date
-from churn_io.monitor.opening import open_store
+from churn_io.customers.opening import open_store
 from churn_io.settings import Milliseconds, Settings
 from churn_io.sources.files.reading import read_unmerged
-from churnwatch.demo import journey, team
-from churnwatch.demo.processes import Child, churnwatch_command, environment_for, free_port, running
-from churnwatch.demo.refresh import Refresh
-from churnwatch.demo.services import configured_services, own_services, private_services
-from churnwatch.demo.streaming import Stream
+from churnwatch.demo import journey
+from churnwatch.demo.processes import (
+    Child,
+    churnwatch_command,
+    configured_services,
+    environment_for,
+    free_port,
+    own_services,
+    private_services,
+    running,
+)
+from churnwatch.demo.streaming import Refresh, Stream
 from churnwatch.demo.summing_up import show_scorecard, show_work
 from churnwatch.results_text import show_results
 from churnwatch.sending import SendQueue
@@ -56,7 +63,7 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             split, horizon = _split(log, end, kind, settings) if files else (journey.SPLIT, settings.horizon)
             settings = settings.model_copy(update={"churn": kind.name(), "horizon": horizon})
             if not files and settings.holdout_share is None:
-                settings = settings.model_copy(update={"holdout_share": team.HOLDOUT_SHARE})
+                settings = settings.model_copy(update={"holdout_share": journey.HOLDOUT_SHARE})
             services = own_services if feed else configured_services if use_configured else private_services
             demo_settings = stack.enter_context(services(settings, folder))
 
@@ -71,7 +78,7 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
                 [*worker.values(), *console.values()],
                 None if feed else Refresh(demo_settings, stack, folder),
             )
-            stream = Stream(demo_settings, children, refresh, None if files else team.made_up_contacts)
+            stream = Stream(demo_settings, children, refresh, None if files else journey.made_up_contacts)
             asyncio.run(stream.run(later))
             show_scorecard(log, stream.alerts.values(), model, split, end)
             if feed:
@@ -82,7 +89,7 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
                 show(f"\nDid it help? {results.alerts.verdict}")
                 show_results(results, with_verdicts=False)
             if not files:
-                show(team.REMARK)
+                show(journey.REMARK)
             if not stay:
                 remark("\n`churnwatch demo --stay` ends with all this in the console.")
                 return
@@ -120,7 +127,7 @@ def _read(files: list[Path], settings: Settings) -> tuple[EventLog, SendQueue]:
         with progress_bars() as progress:
             return read_unmerged(files, settings, progress, queue.add, remark)[0], queue
     remark("The Complete Journey, by 84.51°: a year of 2,469 households at a grocer.")
-    remark(team.REMARK)
+    remark(journey.REMARK)
     return journey.read_journey()
 
 

@@ -1,31 +1,55 @@
-"""Streams events through the worker at the worker's own pace, and gathers its alerts from the topic."""
+"""Streams events through the worker at its own pace, gathers its alerts, and has a real trainer refresh the model."""
 
 import asyncio
 import itertools
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
+from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer
 
 from churn_core.alerts.alert import RAISED, Alert, decode_alert
 from churn_core.times import DAY
 from churn_io import kafka
-from churn_io.monitor.opening import open_store
+from churn_io.customers.opening import open_store
 from churn_io.settings import Settings
-from churnwatch.demo.processes import Child
-from churnwatch.demo.refresh import Refresh
+from churnwatch.demo.processes import Child, churnwatch_command, environment_for, running
 from churnwatch.following import alert_line
 from churnwatch.sending import Outgoing, produce
 from churnwatch.terminal import show
 from trainer.history.archive import Archive
 from trainer.history.archiver import Archiver
 
+STARTS_AT, ENDS_BY = 0.25, 0.8
+"""Shares of the stream. If the fit has not ended by the second, the stream waits for it."""
+
 MOST_UNREAD = 10_000
 """The built-in broker keeps only 5 MB a partition, and drops the rest unread."""
 
 React = Callable[[list[Alert]], list[Outgoing]]
 """What a team does about a day's alerts."""
+
+
+class Refresh:
+    def __init__(self, settings: Settings, stack: ExitStack, folder: Path) -> None:
+        self._settings, self._stack, self._folder = settings, stack, folder
+        self._trainer: Child | None = None
+        self._reported = False
+
+    def lets_pass(self, share_streamed: float) -> bool:
+        if self._trainer is None:
+            if share_streamed >= STARTS_AT:
+                show("-- The trainer archives the topics and fits a new model, while the stream goes on.")
+                command, env = churnwatch_command("trainer", "--once"), environment_for(self._settings)
+                self._trainer = self._stack.enter_context(running(command, self._folder / "trainer.log", env))
+        elif not self._reported and (code := self._trainer.process.poll()) is not None:
+            if code:
+                self._trainer.require_running()
+            summary = open_store(self._settings).control.read().model.refresh_summary
+            show(f"-- {summary}" + " The worker swaps to it with no restart." * summary.startswith("Published"))
+            self._reported = True
+        return self._reported or share_streamed < ENDS_BY
 
 
 class Stream:

@@ -6,13 +6,13 @@ from churn_core.alerts.alert import Alert
 from churn_core.alerts.policy import PolicyChoices
 from churn_core.events.log import EventLog
 from churn_core.model.scoring import Model
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, format_date
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.opening import open_store
-from churn_io.monitor.trends import read_trends
-from churn_io.monitor.worklist import Filters, Worklist, live_rows
+from churn_io.customers.live import LiveModel
+from churn_io.customers.opening import open_store
+from churn_io.customers.samples import read_trends
+from churn_io.customers.worklist import Filters, Worklist, live_rows
 from churn_io.settings import Settings
 from churnwatch.terminal import show, show_table
 from trainer.evaluation.scorecard import SCORECARD_COLUMNS, Judge, Raises, Scorecard, least_warning

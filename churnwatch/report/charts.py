@@ -1,10 +1,11 @@
-"""Charts as plain numbers, for the `chart` macro to draw as SVG. The report and the console share them."""
+"""What the report and the console share: templates, and charts as plain numbers for the `chart` macro to draw."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from numpy.typing import ArrayLike
 
 from churn_core.alerts.outcomes import Outcomes
@@ -17,6 +18,12 @@ from churn_core.times import DAY, format_date, parse_iso
 Format = Callable[[float], str]
 Kind = Literal["line", "guide", "bars", "dots"]
 Tone = Literal["main", "second", "muted", "danger", "good"]
+
+
+def templates(*others: BaseLoader) -> Environment:
+    """Everything is escaped, so users' text stays text."""
+    loader = ChoiceLoader([*others, PackageLoader("churnwatch.report")])
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
 def plain(value: float) -> str:

@@ -20,9 +20,9 @@ from churnwatch.report.charts import (
     percent,
     share_axis,
     survival_chart,
+    templates,
     timeline_chart,
 )
-from churnwatch.report.templating import templates
 from trainer.backtest.comparison import Predictions
 from trainer.backtest.history import Backtest, Period
 from trainer.backtest.importance import importance

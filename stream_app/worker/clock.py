@@ -10,8 +10,8 @@ from churn_core.times import DAY, FOREVER, NEVER
 from churn_io.kafka import Offsets, Topics
 from churn_io.settings import Settings
 from churn_io.store import Store
+from churn_io.store.connection import MayEvict, StateLost
 from churn_io.store.control import Control
-from churn_io.store.errors import MayEvict, StateLost
 from churn_io.store.offsets import Applied
 from stream_app.worker.holds import Breaker, OutageWatch
 

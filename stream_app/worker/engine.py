@@ -17,21 +17,21 @@ from churn_core.events.feed import FeedTime, feed_rows
 from churn_core.events.log import EventLog
 from churn_core.events.rows import INTERACTION
 from churn_core.monitor.advance import NO_EVENTS, advance
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.times import DAY, HOUR, NEVER
 from churn_io.clock import wall_clock
-from churn_io.monitor.intake import Intake
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.people import link
-from churn_io.monitor.records import Records
-from churn_io.monitor.releasing import serve_queue
-from churn_io.monitor.transaction import Receipt
+from churn_io.customers.intake import Intake
+from churn_io.customers.live import LiveModel
+from churn_io.customers.people import link
+from churn_io.customers.records import Records
+from churn_io.customers.releasing import serve_queue
+from churn_io.customers.transaction import Receipt
 from churn_io.probes import hung_since
 from churn_io.process import with_retries
 from churn_io.settings import Settings
 from churn_io.sources.topics import Rejected, TopicReader
+from churn_io.store.connection import StateLost, WritesLost
 from churn_io.store.control import MAX_NAMES
-from churn_io.store.errors import StateLost, WritesLost
 from churn_io.store.offsets import Consumed, Partition
 from stream_app.worker.clock import Clock
 

@@ -7,11 +7,11 @@ twice and no id is used for two. Each shard notes how far into those topics it h
 import logging
 
 from churn_core.alerts.alert import alerts_among, source_of
-from churn_core.monitor.restoring import SentAlerts
+from churn_core.monitor.statuses import SentAlerts
 from churn_io import kafka
-from churn_io.monitor.live import LiveModel
+from churn_io.customers.live import LiveModel
 from churn_io.settings import Settings
-from churn_io.store.errors import StateLost, WritesLost
+from churn_io.store.connection import StateLost, WritesLost
 from churn_io.store.offsets import fields_by_partition, offset_field
 from stream_app.worker.engine import Engine
 

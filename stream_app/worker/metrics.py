@@ -11,13 +11,40 @@ from churn_core.alerts.alert import TRIGGERS, kind_of
 from churn_core.arrays import Floats
 from churn_core.errors import REASONS
 from churn_core.model.card import Card
+from churn_core.monitor.customers import Context, Customers
 from churn_core.times import SECOND, parse_iso
-from churn_io.monitor.transaction import Receipt
+from churn_io.customers.transaction import Receipt, read
 from churn_io.probes import Instruments
 from churn_io.sources.topics import Rejected
+from churn_io.store import Store
 from churn_io.store.customers import Census
 from stream_app.worker.clock import Clock
-from stream_app.worker.survey import drift
+
+SAMPLE = 1024
+FEWEST = 100
+"""With fewer, the drift would be mostly noise."""
+
+
+def sample_risks(store: Store, context: Context) -> Floats:
+    model, clock = context.require_model(), context.clock
+
+    def look(customers: Customers) -> Floats:
+        active = np.flatnonzero(model.definition.can_be_kept(customers.facts, clock))
+        return customers.snapshot(model, active, np.full(len(active), clock)).risk(clock)
+
+    return read(store, store.customers.sample(SAMPLE), context, look)
+
+
+def drift(risks: Floats, percentiles: list[float]) -> float:
+    """The population stability index, over the deciles of risk at the end of training."""
+    if len(risks) < FEWEST or not percentiles:
+        return np.nan
+    edges = np.unique(percentiles[9::10])
+    then, now = (
+        np.bincount(np.searchsorted(edges, each), minlength=len(edges) + 1) + 0.5 for each in (percentiles, risks)
+    )
+    then, now = then / then.sum(), now / now.sum()
+    return float(((now - then) * np.log(now / then)).sum())
 
 
 class Metrics(Instruments):
@@ -64,9 +91,9 @@ class Metrics(Instruments):
 
     def count_batch(self, records: Mapping[Any, Sequence[Any]], rejected: list[Rejected], seconds: float) -> None:
         self.batch.observe(seconds)
-        for partition, read in records.items():
-            self.events.labels(partition.topic).inc(len(read))
-            self.latency.observe(max(time.time() - read[0].timestamp / SECOND, 0))
+        for partition, theirs in records.items():
+            self.events.labels(partition.topic).inc(len(theirs))
+            self.latency.observe(max(time.time() - theirs[0].timestamp / SECOND, 0))
         for *_, error in rejected:
             self.dead_letters.labels(error.reason).inc()
 

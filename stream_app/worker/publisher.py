@@ -1,4 +1,4 @@
-"""Moves messages from the outbox to their topics, and removes them once the broker has them."""
+"""What a worker writes to Kafka: alerts and scores from the outbox, and dead letters."""
 
 import asyncio
 import contextlib
@@ -8,16 +8,22 @@ from collections import defaultdict, deque
 from functools import partial
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import MessageSizeTooLargeError
 
 from churn_core.alerts.alert import CONTENT_TYPE
+from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.process import with_retries
 from churn_io.settings import Settings
+from churn_io.sources.topics import Rejected
+from churn_io.sources.wire.framing import SCHEMA_HEADER
+from churn_io.store.alerts import Outbox, OutboxEntry, OutboxMessage
 from churn_io.store.keys import SHARDS
-from churn_io.store.outbox import Outbox, OutboxEntry, OutboxMessage
 
 POLL_SECONDS = 1.0
 """Messages that this worker commits go at once. Polling finds those that another process left."""
+
+TRUNCATED_BYTES = 16 * 1024
 
 
 class Publisher:
@@ -72,3 +78,42 @@ class Publisher:
             while waiting and batch.append(timestamp=now, key=waiting[0][0], value=waiting[0][1], headers=headers):
                 waiting.popleft()
             await (await self._producer.send_batch(batch, self._topics[route], partition=partition))
+
+
+def new_dead_letter_producer(settings: Settings) -> AIOKafkaProducer:
+    # A refused message would break an idempotent producer's sequence, and a repeated letter is harmless.
+    return kafka.new_producer(
+        settings,
+        enable_idempotence=False,
+        max_batch_size=16 * 1024,
+        max_request_size=kafka.LARGEST_DEAD_LETTER,
+    )
+
+
+class DeadLetters:
+    def __init__(self, producer: AIOKafkaProducer, settings: Settings) -> None:
+        self._producer, self._topic = producer, settings.dead_letter_topic
+
+    async def send(self, rejected: list[Rejected]) -> None:
+        """Returns once the broker has them all."""
+        await asyncio.gather(*(with_retries(partial(self._send, letter)) for letter in rejected))
+
+    async def _send(self, letter: Rejected) -> None:
+        source, record, error = letter
+        facts = {
+            "reason": error.reason,
+            "detail": str(error)[:500],
+            "topic": source.topic,
+            "partition": source.partition,
+            "offset": record.offset,
+        }
+        headers = [(name, str(value).encode(errors="replace")) for name, value in facts.items()]
+        headers += [header for header in record.headers if header[0] == SCHEMA_HEADER and len(header[1] or b"") < 64]
+        # The producer refuses a message with neither key nor value.
+        key = b"" if record.key is None and record.value is None else record.key
+        try:
+            await self._producer.send_and_wait(self._topic, record.value, key, headers=headers)
+        except MessageSizeTooLargeError:
+            # The headers still say where the whole of it lies.
+            value = (record.value or b"")[:TRUNCATED_BYTES]
+            await self._producer.send_and_wait(self._topic, value, headers=[*headers, ("truncated", b"true")])

@@ -9,10 +9,9 @@ import secrets
 import time
 from dataclasses import replace
 
-from churn_core.monitor.context import Context
-from churn_core.monitor.customers import READY
+from churn_core.monitor.customers import READY, Context
 from churn_core.times import HOUR, NEVER
-from churn_io.monitor.transaction import Receipt
+from churn_io.customers.transaction import Receipt
 from churn_io.store import Store
 from churn_io.store.control import HOLDS
 from churn_io.store.keys import SHARDS

@@ -9,24 +9,22 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from churn_io import kafka
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.opening import open_store
-from churn_io.monitor.transaction import Receipt
+from churn_io.customers.live import LiveModel
+from churn_io.customers.opening import open_store
+from churn_io.customers.transaction import Receipt
 from churn_io.probes import hung_since, serving_probes
 from churn_io.process import run_until_stopped, tune_memory_for_batches, with_retries
 from churn_io.settings import Settings
 from churn_io.store import Store
-from churn_io.store.errors import MayEvict, OffsetGap, StateLost, WritesLost
-from stream_app.worker import dead_letters
+from churn_io.store.connection import MayEvict, OffsetGap, StateLost, WritesLost
 from stream_app.worker.clock import Clock
 from stream_app.worker.engine import FAULT_WAIT_SECONDS, Engine
 from stream_app.worker.fetches import Fetch, FetchingApp, WholeFetch
 from stream_app.worker.gaps import GapWatch
 from stream_app.worker.healing import Healer
-from stream_app.worker.metrics import Metrics
-from stream_app.worker.publisher import Publisher
+from stream_app.worker.metrics import Metrics, sample_risks
+from stream_app.worker.publisher import DeadLetters, Publisher, new_dead_letter_producer
 from stream_app.worker.scheduler import Scheduler
-from stream_app.worker.survey import sample_risks
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +43,7 @@ class Worker:
         store: Store,
         topics: kafka.Topics,
         publisher: Publisher,
-        rejects: dead_letters.DeadLetters,
+        rejects: DeadLetters,
     ) -> None:
         self._store, self._publisher, self._rejects, self.metrics = store, publisher, rejects, Metrics()
         live, self._clock = LiveModel(store, settings), Clock(store, topics, settings)
@@ -214,14 +212,14 @@ async def serve(settings: Settings) -> None:
         await _prepare(settings, store, topics)
         alerts, rejects = [
             await stack.enter_async_context(kafka.started(producer, settings))
-            for producer in (kafka.new_producer(settings), dead_letters.new_producer(settings))
+            for producer in (kafka.new_producer(settings), new_dead_letter_producer(settings))
         ]
         worker = Worker(
             settings,
             store,
             topics,
             Publisher(store.outbox, alerts, settings),
-            dead_letters.DeadLetters(rejects, settings),
+            DeadLetters(rejects, settings),
         )
         stack.enter_context(
             serving_probes(settings, DEFAULT_PORT, worker.metrics.registry, worker.blocked_reason, worker.hung)

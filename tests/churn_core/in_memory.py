@@ -10,11 +10,9 @@ from churn_core.alerts.policy import PolicyChoices
 from churn_core.alerts.scores import STAGE_NAMES
 from churn_core.events.facts import facts_of
 from churn_core.events.window import Windows
-from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Model, Snapshot
 from churn_core.monitor.advance import NO_EVENTS, advance
-from churn_core.monitor.context import Context
-from churn_core.monitor.customers import HEAD, Customers
+from churn_core.monitor.customers import HEAD, Context, Customers
 from churn_core.times import FOREVER
 from tests.harness.events import day, log_of, when
 

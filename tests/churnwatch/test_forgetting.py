@@ -7,7 +7,7 @@ from churn_core.progress import unwatched
 from churn_core.times import DAY, format_iso
 from churn_io import kafka
 from churn_io.clock import wall_clock
-from churn_io.monitor.erasure import tombstones_in
+from churn_io.customers.erasure import tombstones_in
 from churnwatch.demo.processes import free_port
 from churnwatch.forgetting import forget_everywhere
 from stream_app.delivery.database import FILE, open_database

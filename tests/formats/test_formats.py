@@ -19,11 +19,11 @@ from churn_core.alerts.alert import decode_alert
 from churn_core.events.rows import ORDER
 from churn_core.events.window import Windows
 from churn_core.model.bundle import Bundle
-from churn_core.model.snapshot import Snapshot
-from churn_io.bundles import read_bundle
-from churn_io.monitor.erasure import tombstones_in
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.opening import open_store
+from churn_core.model.scoring import Snapshot
+from churn_io.customers.erasure import tombstones_in
+from churn_io.customers.live import LiveModel
+from churn_io.customers.opening import open_store
+from churn_io.disk import read_bundle
 from churn_io.settings import Settings
 from churn_io.store.keys import SHARDS
 from churn_io.store.registry import Decision

@@ -19,7 +19,7 @@ from confluent_kafka.admin import NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
 from churn_core.times import format_iso, parse_iso
-from churn_io.monitor.opening import open_store
+from churn_io.customers.opening import open_store
 from churn_io.settings import Settings
 from churnwatch.demo.processes import churnwatch_command, environment_for, free_port, running
 from churnwatch.status import read_status

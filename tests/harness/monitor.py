@@ -6,13 +6,12 @@ import numpy as np
 
 from churn_core.alerts.policy import PolicyChoices
 from churn_core.monitor.advance import NO_EVENTS
-from churn_core.monitor.context import Context
-from churn_core.monitor.customers import READY
-from churn_io.monitor.intake import Intake
-from churn_io.monitor.live import LiveModel, applying
-from churn_io.monitor.opening import open_store
-from churn_io.monitor.people import link
-from churn_io.monitor.transaction import read, transact
+from churn_core.monitor.customers import READY, Context
+from churn_io.customers.intake import Intake
+from churn_io.customers.live import LiveModel, applying
+from churn_io.customers.opening import open_store
+from churn_io.customers.people import link
+from churn_io.customers.transaction import read, transact
 from churn_io.store.keys import SHARDS
 from tests.harness.events import day, log_of
 

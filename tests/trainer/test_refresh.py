@@ -1,7 +1,7 @@
 import pytest
 
 from churn_core.times import DAY
-from churn_io.monitor.opening import open_store
+from churn_io.customers.opening import open_store
 from churn_io.store.registry import Decision, Registry
 from tests.harness.events import day, log_of, shop
 from trainer import publishing

@@ -8,8 +8,7 @@ from churn_core.events.facts import is_cancelled
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, SIGNUP, TRAIT, trait_code, type_code, value_code
 from churn_core.times import DAY
-from trainer.evaluation.histories import Histories
-from trainer.evaluation.timeline import Timeline
+from trainer.evaluation.histories import Histories, Timeline
 from trainer.fitting.vocabulary import vocabulary_of
 
 SPANS = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)

@@ -10,7 +10,7 @@ from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory, UserError
 from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Snapshot
 from churn_core.progress import Progress
 from churn_core.times import DAY, WEEK, format_date
 from churn_io.settings import Settings

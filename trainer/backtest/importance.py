@@ -3,7 +3,7 @@
 import numpy as np
 
 from churn_core.model import features as f
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Snapshot
 from trainer.backtest.history import Period
 from trainer.evaluation.intervals import auc
 from trainer.evaluation.protocol import labels_at

@@ -8,7 +8,7 @@ from churn_core.alerts.policy import Policy, PolicyChoices
 from churn_core.definitions.base import Definition
 from churn_core.events.log import EventLog
 from churn_core.model.scoring import Model
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.progress import Progress
 from trainer.evaluation.scorecard import RULE_SHARES, Judge, Raises, Rule, Scorecard

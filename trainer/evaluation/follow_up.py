@@ -11,8 +11,7 @@ from churn_core.events.rows import ORDER, REFUND
 from churn_core.events.window import Windows
 from churn_core.times import DAY, parse_iso
 from churn_io.clock import wall_clock
-from trainer.evaluation.histories import Histories
-from trainer.evaluation.timeline import Timeline
+from trainer.evaluation.histories import Histories, Timeline
 
 FEWEST = 30
 """No figure is given on fewer alerts, and no comparison with fewer customers on either side."""

@@ -11,8 +11,7 @@ from churn_core.arrays import Floats, Ints, Mask
 from churn_core.definitions.base import Definition
 from churn_core.events.log import EventLog
 from churn_core.events.window import Windows
-from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Model, Snapshot
 from churn_core.times import DAY
 from trainer.evaluation.protocol import labels_at
 

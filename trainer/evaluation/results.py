@@ -1,25 +1,139 @@
 """What acting on alerts was worth: for alerts as a whole, and for each campaign. docs/results.md has the method."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from churn_core.alerts.outcomes import Measure, Result, Results
+from churn_core.alerts.outcomes import Estimate, Finding, HoldoutPlan, Measure, Result, Results
 from churn_core.arrays import Floats, Ints
+from churn_core.definitions.base import Definition
 from churn_core.events.notes import Note
-from churn_core.times import DAY, format_iso
-from trainer.evaluation.difference import Side, compare
+from churn_core.times import DAY, WEEK, format_iso
+from trainer.evaluation.comparing import Group, Match, Side, compare, days_left, in_the_same_state, match
 from trainer.evaluation.follow_up import FEWEST, FollowUp
-from trainer.evaluation.holdout_plan import plan_holdout
-from trainer.evaluation.matching import Group, Match, days_left, in_the_same_state, match
-from trainer.evaluation.timeline import Timeline
-from trainer.evaluation.verdicts import Compared, with_verdict
+from trainer.evaluation.histories import Timeline
+
+CHANCE = 0.05
+"""Of a finding where nothing has any effect. It is shared among both measures of all the campaigns compared."""
+
+SHARES = 0.05, 0.1, 0.2, 0.3, 0.5
+EFFECTS = 0.05, 0.1
+PATIENCE_WEEKS = 13
+STANDARD_ERRORS = 1.96 + 0.84
+"""An effect of this size leaves zero out of a 95% interval four times in five."""
 
 EARLY_LOOKS = 28 * DAY, 14 * DAY, 7 * DAY
 LARGEST_SHOWN, LATEST_SHOWN = 20, 10
 NOBODY = Group(np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
+class Compared(NamedTuple):
+    result: Result
+    p_values: tuple[float, ...] = ()
+    """For returns and for spend, if there was a comparison."""
+
+
+def with_verdict(compared: Compared, definition: Definition, tried: int, *, has_holdout: bool) -> Result:
+    """`tried` is how many campaigns were compared."""
+    result, verb = compared.result, "came back" if definition.waits_for_order else "stayed"
+    if not (result.returned and result.returned.difference and result.spend and result.spend.difference):
+        return replace(result, verdict=_not_compared(result, verb, has_holdout=has_holdout))
+    returned, spend = result.returned.difference, result.spend.difference
+    finding = _finding((_sign(returned), _sign(spend)), compared.p_values, tried)
+    sentence = _difference_in_words(result, returned, spend, verb)
+    if finding == "unclear":
+        sentence = f"no clear effect: {sentence}"
+    elif finding == "hint":
+        sentence += f"; {f'with {tried} campaigns compared, ' * (tried > 1)}that could still be chance"
+    if result.early:
+        sentence = f"after only {result.days:g} of {definition.horizon / DAY:g} days, {sentence}"
+    return replace(result, finding=finding, verdict=f"{sentence.capitalize()}.")
+
+
+def _finding(signs: tuple[int, int], p_values: tuple[float, ...], tried: int) -> Finding:
+    if not any(signs):
+        return "unclear"
+    if min(p_values) >= CHANCE / (len(p_values) * tried):
+        return "hint"
+    return "better" if min(signs) >= 0 else "worse" if max(signs) <= 0 else "mixed"
+
+
+def _difference_in_words(result: Result, returned: Estimate, spend: Estimate, verb: str) -> str:
+    who, whom = (
+        ("alerted", "those held out") if result.campaign is None else ("contacted", "similar held-out customers")
+    )
+    low, high = _points(returned.low), _points(returned.high)
+    span = {1: f"{low} to {high} more", -1: f"{high} to {low} fewer", 0: f"between {low} fewer and {high} more"}
+    returns = f"for every 100 {who}, {span[_sign(returned)]} {verb} than among {whom}"
+    spent = {1: "they spent more", -1: "they spent less", 0: "spend is not clearly different"}
+    return f"{returns}, {'and' if _sign(returned) == _sign(spend) else 'but'} {spent[_sign(spend)]}"
+
+
+def _sign(difference: Estimate) -> int:
+    return (difference.low > 0) - (difference.high < 0)
+
+
+def _points(share: float) -> str:
+    return f"{100 * abs(share):.{int(abs(share) < 0.01)}f}"
+
+
+def _not_compared(result: Result, verb: str, *, has_holdout: bool) -> str:
+    who = "alerted" if result.campaign is None else "contacted"
+    if result.returned:
+        seen = f"{result.returned.treated:.0%} of those {who} {verb} over {result.days:g} days"
+    elif result.too_recent:
+        seen = f"So far {result.returned_so_far:,} of the {result.too_recent:,} {who} {verb}"
+    elif result.campaign is None:
+        return "Every alert so far was held out, so there is nothing to compare."
+    else:
+        return "Nobody in it was contacted while alerted and outside the hold-out, so there is nothing to compare."
+    if not has_holdout:
+        return f"{seen}, but this is not proof: with no hold-out, nobody can say how many would have anyway."
+    return (
+        f"{seen}, but this is not proof: a comparison takes {FEWEST} of them and {FEWEST} like them in the hold-out, "
+        "each followed for long enough."
+    )
+
+
+def plan_holdout(follow_up: FollowUp, overall: Result, sample_share: float) -> HoldoutPlan:
+    """The smallest effect that a quarter can show, with the smallest share. Failing that, the quickest plan."""
+    times = follow_up.times
+    # A customer counts once in the trial, so the rate is that of different customers.
+    span = min(max(follow_up.until - int(times[0]), WEEK), PATIENCE_WEEKS * WEEK)
+    recent = follow_up.owners[times >= min(follow_up.until, times[-1]) - span]
+    per_week = len(np.unique(recent)) / sample_share * WEEK / span
+    rate = overall.returned.treated if overall.returned and not overall.early and overall.customers >= FEWEST else None
+    # The rate was seen with the team at work, so without it there would be `effect` less.
+    treated_rate = 0.5 if rate is None else rate
+    # Where few leave, a rise of five points would be more than there is to save.
+    shrink = min(max((1 - treated_rate) / 0.25, 0.2), 1)
+    for effect, share in product((round(each * shrink, 2) for each in EFFECTS), SHARES):
+        held_rate = max(treated_rate - effect, 0)
+        variance = held_rate * (1 - held_rate) / share + (held_rate + effect) * (1 - held_rate - effect) / (1 - share)
+        needed = max((STANDARD_ERRORS / effect) ** 2 * variance, FEWEST / share)
+        if (weeks := math.ceil(needed / per_week)) <= PATIENCE_WEEKS:
+            break
+    held_out, verb = math.ceil(needed * share), "come back" if follow_up.definition.waits_for_order else "stay"
+    pace = f"{per_week:,.0f}" if per_week >= 10 else f"{per_week:.1f}"
+    basis = f"it is not yet known how many {verb}" if rate is None else f"{rate:.0%} of them {verb}"
+    return HoldoutPlan(
+        share=share,
+        weeks=weeks,
+        effect=effect,
+        held_out=held_out,
+        alerted_per_week=per_week,
+        return_rate=rate,
+        advice=f"About {pace} customers a week are alerted, and {basis}. Hold out {share:.0%} "
+        f"for {weeks:,} week{'s' * (weeks != 1)}, which is about {held_out:,} of them, and then wait "
+        f"{follow_up.definition.horizon / DAY:g} days. If your work makes {100 * effect:.0f} more in 100 {verb}, that "
+        "will show it four times in five.",
+        command=f"churnwatch policy set holdout_share={share:g}",
+    )
 
 
 def measure_results(

@@ -14,8 +14,7 @@ from churn_core.events.facts import is_cancelled, usual_gap_ends
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, ends_all_subscriptions
 from churn_core.times import DAY, WEEK, parse_iso
-from trainer.evaluation.histories import Histories, Silences
-from trainer.evaluation.timeline import Timeline
+from trainer.evaluation.histories import Histories, Silences, Timeline
 
 RULE_SHARES = np.arange(5, 100) / 100
 SCORECARD_COLUMNS = (

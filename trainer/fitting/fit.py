@@ -9,6 +9,7 @@ import torch
 from churn_core.definitions import definition_named
 from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory
+from churn_core.events.ids import stable_fractions
 from churn_core.events.log import EventLog
 from churn_core.events.span import start_of
 from churn_core.events.window import Windows
@@ -18,7 +19,6 @@ from churn_core.model.network import Network
 from churn_core.model.scoring import Model
 from churn_core.model.torch_serving import choose_device
 from churn_core.progress import Progress, unwatched
-from churn_core.shares import stable_fractions
 from churn_core.times import DAY, format_iso
 from trainer.fitting.descent import Curves, descend, weights_of
 from trainer.fitting.examples import Examples

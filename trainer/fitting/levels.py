@@ -11,12 +11,10 @@ from churn_core.events.renewals import EARLIEST_RENEWAL
 from churn_core.events.rows import ORDER, SIGNUP
 from churn_core.events.subscriptions import PAYMENT_SLACK
 from churn_core.model.card import Card, Renewals
-from churn_core.model.scoring import Model
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Model, Snapshot
 from churn_core.times import DAY, FOREVER
-from trainer.evaluation.histories import Histories
+from trainer.evaluation.histories import Histories, Timeline
 from trainer.evaluation.protocol import labels_at
-from trainer.evaluation.timeline import Timeline
 
 THRESHOLD_DAYS = (0, 7, 14, 21, 28)
 FEWEST_FOR_A_MEDIAN = 10

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from churn_core.alerts.alert import Alert
 from churn_core.events.identity import Identities
+from churn_core.events.ids import stable_fractions
 from churn_core.events.log import EventLog
 from churn_core.events.notes import ACTIONS, LINKS, Note, Notes
 from churn_core.events.refunds import NO_CUSTOMER, with_refunds_placed
-from churn_core.shares import stable_fractions
 from churn_io.disk import write_whole
 from churn_io.kafka import Offsets
 from churn_io.settings import Settings

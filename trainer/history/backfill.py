@@ -9,13 +9,13 @@ from churn_core.events.feed import feed_rows
 from churn_core.events.log import EventLog
 from churn_core.events.notes import Note
 from churn_core.monitor.advance import advance
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import mark_silently
 from churn_core.progress import Progress, unwatched
 from churn_core.times import NEVER
-from churn_io.monitor.intake import Intake
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.records import Records
+from churn_io.customers.intake import Intake
+from churn_io.customers.live import LiveModel
+from churn_io.customers.records import Records
 
 CUSTOMERS_AT_ONCE = 4000
 

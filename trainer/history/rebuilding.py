@@ -6,21 +6,21 @@ import numpy as np
 from churn_core.errors import UserError
 from churn_core.events.feed import complete_until
 from churn_core.events.identity import Identities
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import mark_silently
-from churn_core.monitor.restoring import SentAlerts
+from churn_core.monitor.statuses import SentAlerts
 from churn_core.progress import Progress
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
-from churn_io.monitor.erasure import restore_tombstones, tombstones_in
-from churn_io.monitor.live import LiveModel
-from churn_io.monitor.opening import open_store
-from churn_io.monitor.people import link
-from churn_io.monitor.records import Records
+from churn_io.customers.erasure import restore_tombstones, tombstones_in
+from churn_io.customers.live import LiveModel
+from churn_io.customers.opening import open_store
+from churn_io.customers.people import link
+from churn_io.customers.records import Records
 from churn_io.settings import Settings
 from churn_io.store import Store
+from churn_io.store.connection import StateLost
 from churn_io.store.control import Control
-from churn_io.store.errors import StateLost
 from trainer.history.archive import Archive
 from trainer.history.archiver import archive_now
 from trainer.history.backfill import backfill, load_notes

@@ -9,7 +9,7 @@ from churn_core.alerts.alert import RAISED
 from churn_core.alerts.capacity import Allowance, bids, those_who_fit
 from churn_core.alerts.policy import Policy, PolicyChoices
 from churn_core.definitions.lapse import Lapse
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, HOUR, parse_iso
 from tests.churn_core.alerts.cases import EVERY_TEN_DAYS, case, spending

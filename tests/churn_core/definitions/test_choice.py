@@ -7,7 +7,7 @@ from churn_core.alerts.alert import RAISED
 from churn_core.definitions.choice import choose_definition
 from churn_core.errors import UserError
 from churn_core.model.bundle import Bundle
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, parse_iso
 from tests.harness.events import day, event, log_of, shop

@@ -9,7 +9,7 @@ from churn_core.errors import BadEvent
 from churn_core.events.facts import facts_of, is_cancelled
 from churn_core.events.periods import format_period, read_period
 from churn_core.events.window import Windows
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY
 from tests.harness.events import day, event, log_of, till

@@ -6,7 +6,7 @@ import pytest
 from churn_core.events.window import Windows
 from churn_core.explain.reasons import explain
 from churn_core.explain.wording import silence_sentences
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Snapshot
 from tests.churn_core.in_memory import facts_from
 from tests.harness.events import day, event, log_of, regular
 

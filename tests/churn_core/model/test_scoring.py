@@ -1,7 +1,7 @@
 import pytest
 
 from churn_core.model import scoring
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Snapshot
 from tests.harness.events import day, event, log_of, shop
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from churn_core.alerts.alert import CLEARED, RAISED
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Snapshot
 from churn_core.times import format_iso, parse_iso
 from tests.churn_core.in_memory import InMemoryMonitor, risk_of, with_hazards_scaled
 from tests.harness.events import day, event, regular, shop

@@ -1,7 +1,7 @@
 import pytest
 
 from churn_core.alerts.alert import CLEARED, RAISED
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, HOUR, parse_iso
 from tests.harness.events import day, log_of, regular, shop, till

@@ -9,8 +9,8 @@ from churn_core.alerts.alert import RAISED
 from churn_core.alerts.policy import PolicyChoices
 from churn_core.events.window import Windows
 from churn_core.explain.reasons import explain
-from churn_core.model.snapshot import Snapshot
-from churn_core.monitor.context import Context
+from churn_core.model.scoring import Snapshot
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, parse_iso
 from tests.churn_core.in_memory import InMemoryMonitor

@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from churn_io.monitor.worklist import Filters
+from churn_io.customers.worklist import Filters
 from churnwatch.console import views
 from churnwatch.forgetting import forget_everywhere
 from churnwatch.working import Work

@@ -6,7 +6,7 @@ import pytest
 from typer import Typer
 from typer.testing import CliRunner
 
-from churnwatch.cli.backtest import backtest
+from churnwatch.cli.offline import backtest
 from churnwatch.policy import read_changes
 from tests.harness.events import shop, write_jsonl
 from trainer.fitting.training import recipe_for

@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import NewTopic
 
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Snapshot
 from tests.harness.events import day, event, log_of, regular, till
 from tests.harness.installation import wait_for
 

@@ -4,9 +4,8 @@ import pytest
 from churn_core.events.rows import ROW
 from churn_core.times import DAY, HOUR, NEVER
 from churn_io.clock import wall_clock
-from churn_io.monitor.opening import open_store
-from stream_app.worker.holds import HOLIDAY_DAYS, OutageWatch, judge_feed
-from stream_app.worker.outage import WEEK_HOURS, gap_end, usual_week
+from churn_io.customers.opening import open_store
+from stream_app.worker.holds import HOLIDAY_DAYS, WEEK_HOURS, OutageWatch, gap_end, judge_feed, usual_week
 
 FIRST_HOUR = 473_000
 

@@ -1,7 +1,7 @@
 import pytest
 
 from churn_core.alerts.alert import RAISED
-from churn_core.monitor.context import Context
+from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.progress import unwatched
 from churn_core.times import parse_iso

@@ -4,7 +4,7 @@ from sklearn.metrics import roc_auc_score
 
 from churn_core.model.bundle import Bundle
 from churn_core.model.card import Architecture
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Snapshot
 from tests.churn_core.in_memory import InMemoryMonitor
 from tests.harness.events import day, event, log_of, shop
 from trainer.evaluation.intervals import calibration_error

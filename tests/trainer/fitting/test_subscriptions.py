@@ -2,7 +2,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from churn_core.model.card import Architecture
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import Snapshot
 from tests.harness.events import day, event, log_of
 from tests.harness.subscribers import subscribers
 from trainer.evaluation.protocol import labels_at

@@ -12,8 +12,7 @@ from churn_core.events.span import start_of
 from churn_core.events.window import Windows
 from churn_core.model.card import Card, Cell
 from churn_core.model.features import NO_STEP, RunningFeatures
-from churn_core.model.scoring import BIN_WIDTHS
-from churn_core.model.snapshot import Snapshot
+from churn_core.model.scoring import BIN_WIDTHS, Snapshot
 from churn_core.times import DAY
 from trainer.backtest.split import Split
 from trainer.fitting.descent import survival_loss

@@ -1,0 +1,104 @@
+"""One customer in Redis, for people to read."""
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from churn_core.alerts.policy import LEFT_OUT, MARKED, QUEUED
+from churn_core.alerts.scores import STAGE_NAMES
+from churn_core.errors import UserError
+from churn_core.explain.detail import CustomerDetail, detail_of
+from churn_core.model.renewals import trust_in_network
+from churn_core.monitor.customers import Context, Customers
+from churn_core.monitor.table import latest_moments
+from churn_core.people import actions_in, details_of, work_state, work_time
+from churn_core.times import FOREVER, format_date
+from churn_io.clock import wall_clock
+from churn_io.customers.people import identities_of
+from churn_io.customers.transaction import read
+from churn_io.store import Store
+
+HELD_OUT = "In the hold-out, so no risk is shown. Treat them as usual, or the effect of alerts cannot be measured."
+FEW_RENEWALS = " Few customers or none have reached a renewal on this billing period, so the risk is a rough estimate."
+
+
+class UnknownCustomer(UserError):
+    pass
+
+
+def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
+    """By any of their ids."""
+    identities = identities_of(store, [asked := customer])
+    customer = identities.id_in_use(customer)
+
+    def look(customers: Customers) -> CustomerDetail:
+        if not customers.exists[0]:
+            raise UnknownCustomer(
+                f"There is no customer {asked!r}. Give a whole id. Its case matters, unless it is an e-mail address."
+            )
+        policy, status, facts = context.policy, customers.status, customers.facts
+        at, hidden = latest_moments(facts, context.clock), bool(policy.hidden(customers.ids, status)[0])
+        window, names = customers.windows(np.array([0])), store.control.names()
+        detail = detail_of(context.require_model(), customer, window, int(at[0]), names, with_risk=not hidden)
+        detail.threshold = None if hidden else float(policy.thresholds(facts)[0])
+        detail.standing = HELD_OUT if hidden else _standing(detail, customers, context, int(at[0]))
+        if detail.risk is not None:
+            detail.standing += FEW_RENEWALS * bool(trust_in_network(context.require_model().card, facts, at)[0] < 0.5)
+            detail.at_risk = bool(policy.on_the_list(status, facts, at)[0])
+            detail.stage = STAGE_NAMES[policy.stages(status, facts, np.array([detail.risk]), at)[0]]
+        notes, now = store.notes.read([customer]).get(customer, []), work_time(context.clock, wall_clock())
+        detail.other_ids, detail.actions = sorted(identities.groups.keys() - {customer}), actions_in(notes)
+        detail.work = work_state(detail.actions, policy.definition.case_starts(int(facts["last_order"][0]), now), now)
+        detail.alerts = [] if hidden else store.past_alerts.of([customer, *detail.other_ids])
+        return replace(detail, **asdict(details_of(customer, notes)))
+
+    return read(store, [customer], context, look)
+
+
+def _standing(detail: CustomerDetail, customers: Customers, context: Context, at: int) -> str:
+    """Why they have been alerted, or have not."""
+    policy, facts, status = context.policy, customers.facts, customers.status[0]
+    too_late = bool(np.all(at >= policy.definition.raises_until(facts)))
+    lapsed = f" They lapsed on {(detail.lapses_at or '')[:10]}." * too_late
+    if status["unsent"] == MARKED:
+        advice = " `churnwatch announce` sends one." * bool(policy.definition.too_late_at(facts)[0] > at)
+        return f"At risk since before monitoring began or the policy changed, so no alert was sent.{lapsed}{advice}"
+    if status["unsent"] == QUEUED:
+        return (
+            f"At risk, but left out so far for capacity: the limit of {policy.alerts_per_week or 0:,} alerts a week "
+            "has gone to customers with more to keep. They are alerted if room comes in time."
+        )
+    if status["unsent"] == LEFT_OUT:
+        return f"Left out for capacity: the limit on alerts a week went to customers with more to keep.{lapsed}"
+    if status["at_risk"]:
+        why = (
+            "risk met the threshold"
+            if status["clear_below"]
+            else "a top customer had gone a whole horizon with no order"
+        )
+        return f"Alerted on {format_date(status['raised_at'])}, when {why}.{lapsed}"
+    if detail.risk is None:
+        return "Not scored: they have not ordered, or have cancelled."
+    if too_late:
+        return f"No alert.{lapsed}"
+    if not policy.first_time_buyers and facts["order_days"][0] < 2:
+        return "No alert: the policy leaves out first-time buyers."
+    if detail.risk < (threshold := policy.thresholds(facts)[0]):
+        whose = f"their threshold of {threshold:.0%}, which goes by their value"
+        return f"No alert: risk is below {whose if policy.leaver_value else f'the threshold of {threshold:.2f}'}."
+    if detail.risk < policy.risk_needed(facts)[0]:
+        return f"No alert: the value at risk is below the policy's least, {policy.min_value:,.2f}."
+    earliest = int(policy.earliest_raise(customers.status, facts)[0])
+    if earliest >= FOREVER:
+        return "No alert: they have cancelled, or have been alerted once in this silence already."
+    if (trusted_from := int(np.max(policy.trusted_from(facts)))) >= FOREVER:
+        return "No alert: they may well have ordered while orders were missing. See `churnwatch status`."
+    waits = {
+        "they ordered or were alerted only lately": earliest,
+        "they are still within their usual gap": int(policy.definition.silence_counts_from(facts)[0]),
+        "part of their silence fell while orders were missing": trusted_from,
+        "alerts that only a new model or a late event brings wait their turn": int(status["not_before"]),
+    }
+    why, until = max(waits.items(), key=lambda wait: wait[1])
+    if until > at:
+        return f"No alert before {format_date(until)}: {why}."
+    return "Over the threshold. The alert waits for the clock, or for a hold to end: see `churnwatch status`."

@@ -1,0 +1,165 @@
+"""From format 1 of the Redis state to format 2, in place.
+
+Each step can be repeated, so the migration may be interrupted, or run by several processes at once.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from churn_core.alerts.policy import RECOVERY, Policy
+from churn_core.alerts.scores import AT_RISK, UNSCORED
+from churn_core.arrays import Ints, Structs
+from churn_core.events.ids import spelt_otherwise
+from churn_core.events.log import EventLog
+from churn_core.events.rows import ROW, with_contacts
+from churn_core.events.window import Windows
+from churn_core.monitor.advance import ingest
+from churn_core.monitor.customers import Context
+from churn_core.times import HOUR, NEVER
+from churn_io.customers.intake import Intake
+from churn_io.customers.live import LiveModel
+from churn_io.customers.records import Records, blank_head
+from churn_io.customers.transaction import pages_of_ids, transact
+from churn_io.store import Store
+from churn_io.store.keys import STORE_FORMAT, ShardKeys
+from churn_io.store.offsets import fields_by_partition
+from churn_io.store.rates import KEPT
+
+log = logging.getLogger(__name__)
+
+PAGE = 2000
+
+_ROW_1 = np.dtype(
+    [("time", "<i8"), ("id", "<u8"), ("name", "<u4"), ("amount", "<f4"), ("quantity", "<f4"), ("kind", "u1"),
+     ("ignored", "?")]
+)  # fmt: skip
+_STATUS_1 = np.dtype(
+    [("at_risk", "?"), ("overdue", "?"), ("unsent", "?"), ("held_out", "?"), ("sequence", "<u4"),
+     ("raised_at", "<i8"), ("last_order", "<i8"), ("not_before", "<i8")]
+)  # fmt: skip
+_HEADER_1 = np.dtype(
+    [("format", "u1"), ("revision", "<u8"), ("epoch", "<i8"), ("state_width", "<u2"), ("due", "<i8"),
+     ("last_check", "V16"), ("band", "u1"), ("erased_before", "<i8"), ("forgotten", "?"), ("joined_at", "<i8"),
+     ("floors", "V8"), ("status", _STATUS_1)]
+)  # fmt: skip
+"""A record of format 1 is this, then the model's state, then the window's rows."""
+
+
+def migrate(live_model: LiveModel) -> None:
+    store = live_model.store
+    log.info("Migrating the Redis state to format %d", STORE_FORMAT)
+    _shut_out_old_processes(store)
+    control = store.control.read()
+    live = control.model.live
+    policy = Policy.of(store.registry.bundle(live).card, control.policy.choices) if live else None
+    context = Context(clock=control.time.clock, epoch=control.model.epoch)
+    for shard, keys in enumerate(store.keys.shards):
+        if store.redis.client.hexists(keys.meta, "version"):
+            _move_outbox(store, shard, context.generation)
+        else:
+            store.redis.client.unlink(_old_key(keys, "customers"))
+        for page in _draining(store, _old_key(keys, "customers")):
+            ids = [customer.decode() for customer in page]
+            transact(store, ids, context, partial(_convert, [*page.values()], store.control.names(), policy))
+        # These come second, since a customer who has returned has a record and a tombstone.
+        for page in _draining(store, _old_key(keys, "tombstones")):
+            for digest, header in page.items():
+                head, old = blank_head(), np.frombuffer(header, _HEADER_1)
+                head["prefix"]["revision"], head["status"]["sequence"] = old["revision"], old["status"]["sequence"]
+                head["tracking"][["erased_before", "forgotten"]] = old[["erased_before", "forgotten"]]
+                store.customers.put_tombstone(shard, digest.decode(), head.tobytes())
+        store.redis.client.unlink(_old_key(keys, "at_risk"))
+    # Format 1 kept ids as they were spelt. A log that names such an id moves its record to the usual spelling.
+    for ids in pages_of_ids(store):
+        if respelt := spelt_otherwise(ids):
+            Intake(live_model).apply(replace(EventLog.empty(), customers=respelt))
+    hours = range((control.time.clock - KEPT) // HOUR, (control.time.clock + KEPT) // HOUR)
+    store.redis.run([("PERSIST", store.keys.marks("orders", hour)) for hour in hours])
+    store.rates.recount(hours)
+    store.control.set(migrating=False)
+
+
+def _shut_out_old_processes(store: Store) -> None:
+    """They exit when they see the new format, and a shard with no `format` field refuses their commits."""
+    client = store.redis.client
+    stored = client.hgetall(store.keys.control)
+    if int(stored[b"format"]) < STORE_FORMAT:
+        # The settings that gave the stored policy must not count as a change when the new workers bring them.
+        settings = {f"setting_{name}": stored.get(name.encode(), 0) for name in ("threshold", "holdout_share")}
+        store.control.set(format=STORE_FORMAT, migrating=True, resumed_at=stored.get(b"excused", NEVER), **settings)
+    for keys in store.keys.shards:
+        meta = client.hgetall(keys.meta)
+        # A shard that had lost its customers gets no version, so it still asks for a rebuild.
+        if b"format" in meta and (meta[b"size"] == b"0" or client.exists(_old_key(keys, "customers"))):
+            client.hset(keys.meta, "version", STORE_FORMAT)
+        client.hdel(keys.meta, "format")
+    metas = [client.hgetall(keys.meta) for keys in store.keys.shards]
+    by_shard = [fields_by_partition(meta) for meta in metas]
+    offsets = {partition: min(int(each.get(partition, 0)) for each in by_shard) for partition in by_shard[0]}
+    store.offsets.raise_to(max(int(meta.get(b"feed", NEVER)) for meta in metas), offsets)
+
+
+def _old_key(keys: ShardKeys, name: str) -> str:
+    return keys.meta.removesuffix("meta") + name
+
+
+def _draining(store: Store, key: str) -> Iterator[dict[bytes, bytes]]:
+    """A hash, a page at a time. Each page is deleted when the next is asked for."""
+    cursor = None
+    while cursor != 0:
+        cursor, page = store.redis.client.hscan(key, cursor or 0, count=PAGE)
+        if page:
+            yield page
+            store.redis.client.hdel(key, *page)
+
+
+def _move_outbox(store: Store, shard: int, generation: int) -> None:
+    """If this is interrupted, a message may be sent twice, under its one id."""
+    old = _old_key(store.keys.shards[shard], "outbox")
+    while entries := store.redis.client.xrange(old, count=PAGE):
+        messages = [(fields[b"route"].decode(), fields[b"key"], fields[b"body"]) for _, fields in entries]
+        store.customers.post(shard, messages, generation)
+        store.redis.client.xdel(old, *(entry for entry, _ in entries))
+    store.redis.client.unlink(old)
+
+
+def _convert(
+    values: list[bytes], names: dict[int, str], policy: Policy | None, records: Records, chosen: Ints, context: Context
+) -> None:
+    """States are left out, to be recomputed from the windows."""
+    customers = records.customers
+    todo = np.flatnonzero([head is None for head in records.loaded.heads])
+    stored = [values[index] for index in chosen[todo]]
+    old: Structs = np.frombuffer(b"".join(value[: _HEADER_1.itemsize] for value in stored), _HEADER_1)
+    starts = _HEADER_1.itemsize + 4 * old["state_width"].astype(np.int64)
+    windows = [value[start:] for value, start in zip(stored, starts.tolist(), strict=True)]
+    old_rows = np.frombuffer(b"".join(windows), _ROW_1)
+    rows = np.zeros(len(old_rows), ROW)
+    rows[list(_ROW_1.names or ())] = old_rows
+    rows, owners = with_contacts(rows, names), todo.repeat([len(window) // _ROW_1.itemsize for window in windows])
+
+    # The time of joining may be that of an order which has since been evicted.
+    joined_at = np.zeros(len(customers), np.int64)
+    joined_at[todo] = old["joined_at"]
+    customers.read_stored = lambda some: Windows(np.zeros(0, ROW), np.zeros(len(some) + 1, np.int64), joined_at[some])
+    ingest(customers, EventLog(customers.ids, owners, rows), None)
+
+    status, tracking = customers.status, customers.tracking
+    for name in set(_STATUS_1.names or ()) - {"overdue"}:
+        status[name][todo] = old["status"][name]
+    status["ever_at_risk"][todo] = old["status"]["at_risk"] | (old["status"]["last_order"] != NEVER)
+    for name in ("band", "erased_before", "forgotten"):
+        tracking[name][todo] = old[name]
+    tracking["generation"][todo], tracking["on_scores_topic"][todo] = old["epoch"], old["band"] != UNSCORED
+    # Everyone is checked at once, which gives them a stage and a timer by today's rules.
+    tracking["due"][todo] = np.minimum(old["due"], context.clock)
+    if policy:
+        open_alerts = todo[old["status"]["at_risk"] & ~old["status"]["overdue"]]
+        status["clear_below"][open_alerts] = RECOVERY * policy.threshold
+        listed = todo[old["status"]["at_risk"] & ~old["status"]["held_out"]]
+        tracking["listed_as"][listed] = AT_RISK
+        tracking["listed_spend"][listed] = policy.definition.usual_spend(customers.facts.take(listed))

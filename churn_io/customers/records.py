@@ -1,0 +1,237 @@
+"""A customer's record in Redis: a head, and a log that grows by whole chunks.
+
+The head is a PREFIX, the blocks of HEAD, the model's state, and the newest rows. When those rows pass TAIL_BYTES,
+they become the log's next chunk. A chunk never changes: a window that must be rewritten gets a new log.
+"""
+
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from churn_core.alerts.alert import encode_alert
+from churn_core.alerts.policy import QUEUED
+from churn_core.arrays import Ints, Mask, Structs, ranges
+from churn_core.events.rows import ORDER, order_keys
+from churn_core.events.window import Windows
+from churn_core.events.window_summary import SUMMARY
+from churn_core.monitor.customers import BLANK_TRACKING, HEAD, Context, Customers
+from churn_core.times import FOREVER, NEVER
+from churn_io.customers.packing import pack_rows, unpack_rows
+from churn_io.store.alerts import ALERTS_KEPT, field_of, in_brief
+from churn_io.store.arguments import Runs, concatenated
+from churn_io.store.connection import StateLost
+from churn_io.store.customers import REVISION, Changes, CustomerStore, Loaded, Write
+from churn_io.store.keys import digest_of
+from churn_io.store.lists import TABLES
+
+TAIL_BYTES = 512
+PREFIX = np.dtype([("revision", "<u8"), ("log", "<u8"), ("chunks", "<u2"), ("sizes", "<u2", 2)])
+"""`sizes` are those of the summary, whose unused end is left off, and of the state."""
+FIXED = np.dtype([("prefix", PREFIX), *((name, kind) for name, kind in HEAD.items() if kind != SUMMARY)])
+_SUMMARY_BEFORE_WORDS = SUMMARY.itemsize - SUMMARY["words"].itemsize
+_CHUNK_FIELD = np.dtype([("log", "<u8"), ("number", "<u2")])
+_random = np.random.default_rng()
+
+
+def blank_head() -> Structs:
+    head = np.zeros(1, FIXED)
+    head["tracking"] = BLANK_TRACKING
+    return head
+
+
+_ABSENT = blank_head().tobytes()
+
+
+class LogReplaced(Exception):
+    """Another process rewrote a window after its head was loaded. Load the customers again."""
+
+
+class Records:
+    """Some customers as they were loaded, and then the writes that store what has become of them."""
+
+    def __init__(self, store: CustomerStore, loaded: Loaded, ids: list[str], context: Context) -> None:
+        self._store, self.loaded, self._epoch = store, loaded, context.epoch
+        stored = Runs.of([head or _ABSENT for head in loaded.heads])
+        places, count, width = stored.starts.copy(), len(ids), context.model.state_width if context.model else 0
+
+        def fill(array: Structs, sizes: Ints | None = None, wanted: Any = True) -> Structs:
+            nonlocal places
+            target = Runs.of_items(array)
+            sizes = target.lengths if sizes is None else sizes
+            Runs(stored.data, places, sizes * wanted).copy_to(target.data, target.starts)
+            places = places + sizes
+            return array
+
+        head = {name: fill(np.empty(count, FIXED[name])) for name in FIXED.names or ()}
+        self._prefix, self._tracking = head.pop("prefix"), head["tracking"].copy()
+        self._was_queued = head["status"]["unsent"] == QUEUED
+        summary_sizes, state_sizes = self._prefix["sizes"].T.astype(np.int64)
+        head["summary"] = fill(np.zeros(count, SUMMARY), summary_sizes)
+        self._joined_at = head["summary"]["joined_at"].copy()
+        # New weights never read an old hidden state, nor old weights a new one.
+        generation = self._tracking["generation"]
+        fresh = (state_sizes == 4 * width) & (width > 0) & (context.epoch <= generation)
+        fresh &= generation <= context.generation
+        states = fill(np.zeros((count, width), np.float32), state_sizes, fresh)
+        self._tails = Runs(stored.data, places, stored.starts + stored.lengths - places)
+        self._logs: dict[int, bytes] = {}
+        self._indexes_orders = bool(context.orders_indexed_from)
+        self.unindexed = generation < context.orders_indexed_from
+        """Whose stored orders are still to be put into the index."""
+        self.customers = Customers(ids, head, states, fresh, self._windows)
+
+    @property
+    def revisions(self) -> list[int]:
+        revisions: list[int] = self._prefix["revision"].tolist()
+        return revisions
+
+    @property
+    def newly_queued(self) -> Mask:
+        queued: Mask = (self.customers.status["unsent"] == QUEUED) & ~self._was_queued
+        return queued
+
+    def _windows(self, chosen: Ints) -> Windows:
+        logged = chosen[self._prefix["chunks"][chosen] > 0]
+        if unread := sorted(set(logged.tolist()) - self._logs.keys()):
+            self._read_logs(np.array(unread))
+        logs = Runs.of([self._logs.get(index, b"") for index in chosen.tolist()])
+        return unpack_rows(concatenated(logs, self._tails.take(chosen)), self._joined_at[chosen])
+
+    def _read_logs(self, chosen: Ints) -> None:
+        owners, fields = self._chunks_of(chosen)
+        chunks: list[Any] = self._store.read("logs", fields, self.loaded.shards[owners])
+        if not all(chunks):
+            one = owners[[chunks.index(None)]]
+            again = self._store.load(self.loaded.ids.take(one), self.loaded.shards[one])
+            raise StateLost if again.heads[0] == self.loaded.heads[one[0]] else LogReplaced
+        edges = [*owners.searchsorted(chosen).tolist(), len(owners)]
+        for number, index in enumerate(chosen.tolist()):
+            self._logs[index] = b"".join(chunks[edges[number] : edges[number + 1]])
+
+    def _chunks_of(self, chosen: Ints) -> tuple[Ints, Runs]:
+        counts = self._prefix["chunks"][chosen].astype(np.int64)
+        owners = chosen.repeat(counts)
+        return owners, _chunk_fields(self._prefix["log"][owners], ranges(np.zeros_like(counts), counts))
+
+    def rewrite_indexes(self, chosen: Ints) -> None:
+        """Have these timers and places on the lists written, whatever the heads say that they were."""
+        self._tracking["due"][chosen], self.customers.changed[chosen] = FOREVER + 1, True
+        self._tracking["listed_spend"][chosen] = np.nan
+
+    def changes(self) -> Changes:
+        customers, changed = self.customers, np.flatnonzero(self.customers.changed)
+        revisions = np.empty(len(customers), REVISION)
+        revisions["revision"], revisions["id_length"] = self._prefix["revision"], self.loaded.ids.lengths
+        messages = [
+            (index, ("holdout" if alert.data.held_out else "alerts", alert.subject.encode(), encode_alert(alert)))
+            for index, alert in customers.alerts
+        ]
+        # Only a customer's last score matters.
+        messages += [(i, ("scores", customers.ids[i].encode(), body)) for i, body in dict(customers.scores).items()]
+        writes = [*self._record_writes(changed), *self._index_writes(changed), *self._alert_writes(changed)]
+        return Changes(
+            changed, revisions, writes + (self._order_writes(changed) if self._indexes_orders else []), messages
+        )
+
+    def _record_writes(self, changed: Ints) -> list[Write]:
+        customers, prefix = self.customers, self._prefix.take(changed)
+        exists, replaced = customers.exists[changed], (customers.rewritten | customers.erased)[changed]
+        writes = [Write("HDEL", "logs", (old := self._chunks_of(changed[replaced]))[0], [[old[1]]])]
+
+        # The rows that are not in the log: the tail that each head had, and the new ones.
+        tails, new = self._tails.take(changed), pack_rows(customers.new_rows).take(changed)
+        rows = tails.cut_to(tails.lengths * ~replaced), new.cut_to(new.lengths * exists)
+        full = rows[0].lengths + rows[1].lengths > TAIL_BYTES
+        prefix["chunks"][replaced] = 0
+        prefix["revision"], new_logs = _random.integers(1, 2**64, (2, len(changed)), np.uint64)
+        prefix["log"] = np.where(prefix["chunks"], prefix["log"], new_logs)
+        fields = _chunk_fields(prefix["log"][full], prefix["chunks"][full])
+        writes.append(Write("HSET", "logs", changed[full], [[fields], [piece.take(full) for piece in rows]]))
+        prefix["chunks"] += full
+
+        summaries, states = (Runs.of_items(each).take(changed) for each in (customers.summary, customers.states))
+        keeps_state = (customers.fresh & (customers.tracking["generation"] >= self._epoch))[changed]
+        summaries = summaries.cut_to(
+            _SUMMARY_BEFORE_WORDS + 8 * customers.summary["words_used"][changed].astype(np.int64)
+        )
+        states = states.cut_to(states.lengths * keeps_state)
+        prefix["sizes"][:, 0], prefix["sizes"][:, 1] = summaries.lengths, states.lengths
+        head = [
+            Runs.of_items(prefix),
+            *(Runs.of_items(block).take(changed) for block in (customers.tracking, customers.status, customers.facts)),
+            *(summaries, states, *(piece.cut_to(piece.lengths * ~full) for piece in rows)),
+        ]
+        if exists.all():
+            return [*writes, Write("HSET", "heads", changed, [self._ids(changed), head])]
+        # Someone with no events keeps a tombstone, if they have events to refuse or a sequence to carry on.
+        remembered = (customers.tracking["erased_before"] != NEVER) | (customers.status["sequence"] > 0)
+        buried = ~exists & remembered[changed]
+        digests = Runs.of([digest_of(self._store.group, self.loaded.id_of(i)).encode() for i in changed[buried]])
+        return [
+            *writes,
+            Write("HSET", "heads", changed[exists], [self._ids(changed[exists]), [each.take(exists) for each in head]]),
+            Write("HDEL", "heads", changed[~exists], [self._ids(changed[~exists])]),
+            Write("HSET", "erased", changed[buried], [[digests], [each.take(buried) for each in head]]),
+        ]
+
+    def _index_writes(self, changed: Ints) -> list[Write]:
+        old, new = self._tracking.take(changed), self.customers.tracking.take(changed)
+        due, moved = new["due"], new["due"] != old["due"]
+        armed, disarmed = moved & (due < FOREVER), changed[moved & (due >= FOREVER)]
+        writes = [
+            Write("ZADD", "timers", changed[armed], [[Runs.of_numbers(due[armed])], self._ids(changed[armed])]),
+            Write("ZREM", "timers", disarmed, [self._ids(disarmed)]),
+        ]
+        # Where the old place is in doubt, they are taken off every other list.
+        in_doubt = np.isnan(old["listed_spend"])
+        members = {table: (old["listed_as"] == stage, new["listed_as"] == stage) for stage, table in TABLES.items()}
+        members["queued"] = self._was_queued[changed], self.customers.status["unsent"][changed] == QUEUED
+        for table, (was_member, is_member) in members.items():
+            if (added := is_member & (~was_member | (new["listed_spend"] != old["listed_spend"]))).any():
+                spends = Runs.of([b"%r" % each for each in new["listed_spend"][added].tolist()])
+                writes.append(Write("ZADD", table, changed[added], [[spends], self._ids(changed[added])]))
+            if len(removed := changed[(was_member | in_doubt) & ~is_member]):
+                writes.append(Write("ZREM", table, removed, [self._ids(removed)]))
+        return writes
+
+    def _alert_writes(self, changed: Ints) -> list[Write]:
+        """An id that is merged away keeps its past alerts. One that is forgotten, or dropped as dormant, does not."""
+        customers, writes = self.customers, []
+        if alerts := sorted(
+            ((i, alert) for i, alert in customers.alerts if not alert.data.held_out), key=itemgetter(0)
+        ):
+            fields = Runs.of([field_of(alert.subject, alert.data.sequence) for _, alert in alerts])
+            briefs = Runs.of([in_brief(alert) for _, alert in alerts])
+            writes.append(Write("HSET", "alerts", np.array([index for index, _ in alerts]), [[fields], [briefs]]))
+        if customers.erased.any():
+            gone = changed[(customers.tracking["erased_before"] > self._tracking["erased_before"])[changed]]
+            fields = Runs.of([field_of(customers.ids[i], n) for i in gone for n in range(ALERTS_KEPT)])
+            writes.append(Write("HDEL", "alerts", gone.repeat(ALERTS_KEPT), [[fields]]))
+        return writes
+
+    def _order_writes(self, changed: Ints) -> list[Write]:
+        customers = self.customers
+        replaced = changed[(customers.rewritten | customers.erased)[changed]]
+        kept = changed[customers.exists[changed]]
+        whole, grown = kept[self.unindexed[kept]], kept[~self.unindexed[kept]]
+        gone = _orders_in(self._windows(replaced), replaced)
+        added = _orders_in(customers.windows(whole), whole), _orders_in(customers.new_rows.take(grown), grown)
+        return [
+            Write("HDEL", "orders", gone[0], [[gone[1]]]),
+            *(Write("HSET", "orders", owners, [[keys], self._ids(owners)]) for owners, keys in added),
+        ]
+
+    def _ids(self, chosen: Ints) -> list[Runs]:
+        return [self.loaded.ids.take(chosen)]
+
+
+def _orders_in(windows: Windows, chosen: Ints) -> tuple[Ints, Runs]:
+    orders = windows.where(windows.rows["kind"] == ORDER)
+    return chosen[orders.owners], Runs.of_items(order_keys(orders.rows))
+
+
+def _chunk_fields(logs: Structs, numbers: Structs) -> Runs:
+    fields = np.empty(len(logs), _CHUNK_FIELD)
+    fields["log"], fields["number"] = logs, numbers
+    return Runs.of_items(fields)

@@ -1,0 +1,69 @@
+"""Figures that are worked out from the customers in Redis, or from a sample of a large shop's. Nothing is stored."""
+
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from churn_core.alerts.alert import RAISED
+from churn_core.alerts.policy import PolicyChoices
+from churn_core.alerts.scores import AT_RISK
+from churn_core.errors import UserError
+from churn_core.monitor.advance import NO_EVENTS, advance
+from churn_core.monitor.customers import Context, Customers
+from churn_core.monitor.replay import replay
+from churn_core.monitor.trends import Survey, Trends, survey, trends_of
+from churn_core.people import details_of
+from churn_core.times import WEEK
+from churn_io.customers.transaction import PAGE, read
+from churn_io.store import Store
+
+PREVIEW_SAMPLE = 20_000
+PREVIEW_WEEKS = 4
+
+TRENDS_SAMPLE = 30_000
+
+
+class Preview(msgspec.Struct):
+    at_risk: int
+    alerts_a_week: float
+    """Had it stood for the last four weeks. Held-out alerts are not counted."""
+
+
+def preview(store: Store, context: Context, choices: PolicyChoices) -> Preview:
+    context.require_model()
+    if not context.monitoring:
+        raise UserError("There is nothing to preview until monitoring has begun. See `churnwatch status`.")
+    ids, scale = store.customers.sample_of_all(PREVIEW_SAMPLE)
+    changed = replace(context, choices=choices, policy_version=context.generation + 1, capacity=0)
+    tried = context if choices == context.choices else changed
+
+    def look(customers: Customers) -> Preview:
+        windows = customers.windows(np.arange(len(customers)))
+        advance(customers, NO_EVENTS, tried)
+        past = windows.as_log(customers.ids)
+        alerts = replay(
+            past,
+            replace(tried, choices=choices.for_share(1 / scale)),
+            context.clock - PREVIEW_WEEKS * WEEK,
+            context.clock,
+        )
+        raised = sum(alert.type == RAISED and not alert.data.held_out for alert in alerts)
+        a_week = min(scale * raised / PREVIEW_WEEKS, choices.alerts_per_week or np.inf)
+        return Preview(round(scale * (customers.tracking["listed_as"] == AT_RISK).sum()), round(a_week, 1))
+
+    return read(store, ids, context, look)
+
+
+def read_trends(store: Store, context: Context) -> Trends:
+    context.require_model()
+    ids, scale = store.customers.sample_of_all(TRENDS_SAMPLE)
+    if not (context.monitoring and ids):
+        raise UserError("There is no overview until monitoring has begun. `churnwatch status` says what is missing.")
+    pages = [ids[start : start + PAGE] for start in range(0, len(ids), PAGE)]
+    people = Survey.join([read(store, page, context, partial(survey, context=context)) for page in pages])
+    details = {
+        customer: details_of(customer, notes) for page in pages for customer, notes in store.notes.read(page).items()
+    }
+    return trends_of(people, details, context.clock, scale)

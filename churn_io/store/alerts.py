@@ -1,0 +1,134 @@
+"""Alerts in Redis: those on their way to Kafka, each customer's latest, and those that count toward a weekly limit."""
+
+import heapq
+import secrets
+import zlib
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from churn_core.alerts.alert import RAISED, Alert, PastAlert, Trigger
+from churn_core.arrays import Ints
+from churn_core.times import WEEK, parse_iso
+from churn_io.store.connection import Connection, Script
+from churn_io.store.keys import SHARDS, Keys
+
+LEASE_MS = 5000
+MOST_ENTRIES = 32
+"""From each shard at a time."""
+
+OutboxMessage = tuple[str, bytes, bytes]
+"""A route (`alerts`, `holdout` or `scores`), a key and a body."""
+
+encode_messages = msgspec.msgpack.Encoder().encode
+_decode_messages = msgspec.msgpack.Decoder(list[OutboxMessage]).decode
+_CLAIM = Script("claim_outbox")
+
+ALERTS_KEPT = 20
+
+_encode, _decode = (
+    msgspec.msgpack.Encoder().encode,
+    msgspec.msgpack.Decoder(tuple[int, str, Trigger, float, str]).decode,
+)
+
+
+class OutboxEntry(NamedTuple):
+    id: bytes
+    messages: list[OutboxMessage]
+
+
+class Outbox:
+    """One publisher holds a shard at a time, so that a customer's alerts go out in order, and once."""
+
+    def __init__(self, redis: Connection, keys: Keys) -> None:
+        self._redis, self._shards = redis, keys.shards
+        self._owner = secrets.token_hex(8)
+
+    def exchange(self, sent: Mapping[int, Iterable[OutboxEntry]]) -> dict[int, list[OutboxEntry]]:
+        """For each of these shards, remove the entries sent and claim the next."""
+        commands = [
+            _CLAIM(
+                [self._shards[shard].meta, self._shards[shard].unsent, self._shards[shard].publisher],
+                *(self._owner, LEASE_MS, MOST_ENTRIES),
+                *(part for entry in entries for part in (entry.id, len(entry.messages))),
+            )
+            for shard, entries in sent.items()
+        ]
+        return {
+            shard: [OutboxEntry(entry, _decode_messages(fields[3])) for entry, fields in entries]
+            for shard, entries in zip(sent, self._redis.run(commands), strict=True)
+            if entries
+        }
+
+
+def field_of(customer: str, sequence: int) -> bytes:
+    """An alert takes the place of the one that came ALERTS_KEPT before it."""
+    return b"%c%b" % (sequence % ALERTS_KEPT, customer.encode())
+
+
+def in_brief(alert: Alert) -> bytes:
+    data = alert.data
+    return _encode((data.sequence, alert.time, data.trigger, data.risk, data.summary))
+
+
+class PastAlerts:
+    def __init__(self, redis: Connection, keys: Keys) -> None:
+        self._redis, self._shards = redis, keys.shards
+
+    def of(self, ids: Iterable[str]) -> list[PastAlert]:
+        """One person's, under all their ids, the oldest first."""
+        replies = self._redis.run(
+            [("HMGET", self._key(each), *(field_of(each, n) for n in range(ALERTS_KEPT))) for each in ids]
+        )
+        alerts = [PastAlert(*_decode(each)) for reply in replies for each in reply if each]
+        return sorted(alerts, key=lambda alert: (alert.time.rstrip("Z"), alert.sequence))
+
+    def restore(self, alerts: Iterable[Alert], sequences: Mapping[str, int]) -> None:
+        """`sequences` has each customer's highest."""
+        latest = (
+            a for a in alerts if a.data.sequence > sequences.get(a.subject, 0) - ALERTS_KEPT and not a.data.held_out
+        )
+        commands = (("HSET", self._key(a.subject), field_of(a.subject, a.data.sequence), in_brief(a)) for a in latest)
+        while some := list(islice(commands, 5000)):
+            self._redis.run(some)
+
+    def _key(self, customer: str) -> str:
+        return self._shards[zlib.crc32(customer.encode()) % SHARDS].alerts
+
+
+class WeeklyLimit:
+    def __init__(self, redis: Connection, keys: Keys) -> None:
+        self._redis = redis
+        self._keys = keys
+
+    def queued(self) -> int:
+        return sum(self._redis.run([("ZCARD", keys.queued) for keys in self._keys.shards]))
+
+    def most_valuable_queued(self, count: int) -> list[str]:
+        commands = [("ZREVRANGE", keys.queued, 0, count - 1, "WITHSCORES") for keys in self._keys.shards]
+        replies = self._redis.run(commands)
+        pairs = (pair for reply in replies for pair in zip(map(float, reply[1::2]), reply[::2], strict=True))
+        return [customer.decode() for _, customer in heapq.nlargest(count, pairs)]
+
+    def raise_times(self, now: int) -> Ints:
+        """When each raise of the last week was made. Older ones are dropped for good."""
+        entries = self._redis.client.zrange(self._keys.week, 0, -1, withscores=True)
+        self.take_back([identity for identity, time in entries if time < now - WEEK])
+        return np.array([time for _, time in entries if time >= now - WEEK], np.int64)
+
+    def count(self, times: Mapping[str, int]) -> None:
+        """Count raises, given by id. One that is counted again changes nothing."""
+        if times:
+            self._redis.client.zadd(self._keys.week, dict(times), nx=True)
+
+    def take_back(self, identities: Collection[str]) -> None:
+        if identities:
+            self._redis.client.zrem(self._keys.week, *identities)
+
+    def restore(self, alerts: Iterable[Alert], now: int) -> None:
+        """Count the last week's raises among alerts that were sent, for when Redis may have lost them."""
+        raises = (alert for alert in alerts if alert.type == RAISED and not alert.data.held_out)
+        self.count({alert.id: time for alert in raises if (time := parse_iso(alert.time)) >= now - WEEK})
