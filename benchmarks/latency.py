@@ -13,7 +13,7 @@ from benchmarks.rig import cpu_seconds, loaded_site, note, produce
 from benchmarks.workload import COMPLAINT, messages, synthetic
 from churn_core.events.message import Message
 from churn_core.times import SECOND
-from churn_io.customers.live import LiveModel
+from churn_io.customers.transaction import LiveModel
 from churnwatch.score_table import stored_scores
 from churnwatch.sending import Outgoing
 from churnwatch.terminal import show_table

@@ -13,7 +13,7 @@ from benchmarks.workload import Workload
 from churn_core.events.feed import complete_until
 from churn_core.model.bundle import Bundle
 from churn_io.clock import wall_clock
-from churn_io.customers.live import LiveModel
+from churn_io.customers.transaction import LiveModel
 from churn_io.disk import write_bundle
 from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.sending import Outgoing

@@ -9,8 +9,8 @@ from churn_core.errors import UserError
 from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.customers import erasure
-from churn_io.customers.live import LiveModel
 from churn_io.customers.opening import open_store
+from churn_io.customers.transaction import LiveModel
 from churn_io.settings import Settings
 from churn_io.store.keys import digest_of
 from churn_io.tombstones import Tombstone, publish_tombstones

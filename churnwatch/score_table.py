@@ -13,8 +13,7 @@ from churn_core.monitor.replay import customers_at
 from churn_core.monitor.table import Row, add_people, rows_of
 from churn_core.people import OWN_FIELDS
 from churn_core.times import NEVER
-from churn_io.customers.live import LiveModel
-from churn_io.customers.transaction import PAGE, pages_of_ids, read
+from churn_io.customers.transaction import PAGE, LiveModel, pages_of_ids, read
 
 COLUMNS = (
     *("customer_id", "risk", "orders", "last_order_at", "days_since_last_order", "usual_spend", "value_at_risk"),

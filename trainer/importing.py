@@ -16,10 +16,9 @@ from churn_core.progress import Progress
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
 from churn_io.customers.erasure import tombstones_in
-from churn_io.customers.live import LiveModel
 from churn_io.customers.opening import open_store
 from churn_io.customers.people import forgotten_before, identities_of, known_ids, link
-from churn_io.customers.transaction import PAGE
+from churn_io.customers.transaction import PAGE, LiveModel
 from churn_io.settings import Settings
 from churn_io.store import Store
 from trainer.history.archive import Archive

@@ -1,7 +1,8 @@
 """A vector times a small matrix, which is most of what the network does.
 
 A compiled loop would keep its sums in memory. This keeps them in the CPU's vector registers, a block of columns at a
-time, and is about four times as fast. LLVM fits the vectors to whatever CPU it runs on.
+time. `benchmarks/kernels.py` shows it to be nearly three times as fast as a plain numba loop, which is why it is
+written in LLVM's own terms. LLVM fits the vectors to whatever CPU it runs on.
 """
 
 from typing import Any

@@ -11,10 +11,9 @@ from churn_core.events.window import Windows
 from churn_core.monitor.advance import advance
 from churn_core.monitor.customers import Context
 from churn_io.clock import wall_clock
-from churn_io.customers.live import LiveModel
 from churn_io.customers.people import identities_of
 from churn_io.customers.records import FIXED, Records, blank_head
-from churn_io.customers.transaction import pages_of_ids
+from churn_io.customers.transaction import LiveModel, pages_of_ids
 from churn_io.store import Store
 from churn_io.store.keys import digest_of
 from churn_io.tombstones import Tombstone, erased_before, newer

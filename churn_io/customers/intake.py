@@ -1,12 +1,11 @@
-"""Putting a log into Redis, with each person's events under the one id that is in use.
+"""Putting events into Redis, with each person's events under the one id that is in use.
 
-Any step may be repeated, and other processes may be merging the same people meanwhile. An old id's record goes only
-after its rows have been committed under the new id, and only if it has not changed since they were read.
+Any step may be repeated, and other processes may be merging the same people meanwhile. An old id's record is removed
+only after its rows have been committed under the new id, and only if it has not changed since they were read.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -18,10 +17,9 @@ from churn_core.monitor.customers import Context
 from churn_core.monitor.statuses import withdraw
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
-from churn_io.customers.live import LiveModel, applying
 from churn_io.customers.people import add_notes, identities_of
 from churn_io.customers.records import Records
-from churn_io.customers.transaction import Change, Receipt, read_records
+from churn_io.customers.transaction import Change, LiveModel, Receipt, Transaction, applying, read_records
 from churn_io.store.offsets import Consumed
 
 
@@ -32,24 +30,38 @@ class _OldRecords:
     events: EventLog = field(default_factory=EventLog.empty)
     revisions: dict[str, int] = field(default_factory=dict)
     erased_before: dict[str, int] = field(default_factory=dict)
-    changed_since: bool = False
 
     @staticmethod
     def of(records: Records) -> "_OldRecords":
-        customers, existing = records.customers, np.flatnonzero(records.customers.exists)
-        ids, revisions = [customers.ids[index] for index in existing], records.revisions
+        customers = records.customers
+        existing = np.flatnonzero(customers.exists)
+        revisions = records.revisions
         return _OldRecords(
-            customers.windows(existing).as_log(ids),
+            customers.windows(existing).as_log([customers.ids[index] for index in existing]),
             {customers.ids[index]: revisions[index] for index in existing},
             dict(zip(customers.ids, customers.tracking["erased_before"].tolist(), strict=True)),
         )
 
 
-class Intake:
-    """The log's links must have been stored already, by `people.link`."""
+@dataclass(frozen=True)
+class _Identified:
+    """A batch's events under the ids in use, with the stored events of any ids that are to be merged into those."""
 
+    events: EventLog
+    identities: Identities
+    new_ids: dict[str, str]
+    old: _OldRecords
+
+    @property
+    def heirs(self) -> set[str]:
+        """The ids that take over an old record."""
+        return {self.new_ids[each] for each in self.old.revisions}
+
+
+class Intake:
     def __init__(self, live: LiveModel) -> None:
-        self._live, self._store = live, live.store
+        self._live = live
+        self._store = live.store
         self._any_aliases = True
 
     def apply(
@@ -59,27 +71,42 @@ class Intake:
         batch: Consumed | None = None,
         change_for: Callable[[EventLog], Change] = applying,
     ) -> Receipt:
-        log, receipt = self._with_buyers(log), Receipt()
-        ids = [*log.customers, *(note.customer for note in log.notes)]
-        identities = self._identities(ids, look_again=bool(log.notes))
+        """The path of every event into Redis. docs/architecture.md follows one event through these steps.
+
+        The log's aliases must have been stored already, by `people.link`.
+        """
+        transaction = Transaction(self._live, context, batch)
+        log = self._with_buyers(log)
+        # 1. Identify: find the id in use for each person.
+        people = self._identify(log, self._identities(log, look_again=bool(log.notes)))
+        pending = np.arange(len(people.events.customers))
+        # This goes round again only after a conflict with another process.
         while True:
-            new_ids = identities.renames([*log.customers, *identities.groups])
-            # 1. Read what the old ids have, and give it to the ids in use with the new events.
-            old = read_records(self._store, list(new_ids), Context(), _OldRecords.of) if new_ids else _OldRecords()
-            add_notes(self._store, log.notes, new_ids)
-            events, heirs = _under_ids_in_use(log, old, new_ids), {new_ids[each] for each in old.revisions}
-            change = partial(_inheriting, heirs, change_for(events)) if heirs else change_for(events)
-            # 2. Withdraw the old ids, before the batch counts as applied.
-            withdrawing = partial(self._withdraw, old, new_ids, context) if heirs else Receipt
-            receipt.add(self._live.transact(events.customers, change, context, batch, withdrawing))
-            # 3. Go again if one of them has changed meanwhile, or who is who has.
-            before, identities = identities, self._identities(ids, look_again=True)
-            if not old.changed_since and identities.groups == before.groups:
-                return receipt
+            if len(pending):
+                with transaction.attempt():
+                    # 2. Load their heads.
+                    records, pending = transaction.load(people.events.customers, pending)
+                    # 3. Advance: ingest the events, check each customer, and explain any raise.
+                    change_for(people.events)(records, pending, transaction.context)
+                    _touch(records, people.heirs)
+                    # 4. Commit everyone whose record is still as it was loaded. The others stay pending.
+                    pending = pending[transaction.commit(records)]
+                continue
+            # 5. Withdraw the ids that were merged away, and start over if who is who has changed meanwhile.
+            withdrawn = self._withdraw(people, transaction)
+            identities = self._identities(log, look_again=True)
+            if withdrawn and identities.groups == people.identities.groups:
+                break
+            people = self._identify(log, identities)
+            pending = np.arange(len(people.events.customers))
+        # 6. Only now do the batch's offsets count as applied.
+        transaction.record_offsets()
+        return transaction.receipt
 
     def apply_waiting_refunds(self, context: Context) -> Receipt | None:
-        """Those whose order has come since. None if no refund was due for another try."""
-        refunds, now = self._store.refunds, wall_clock()
+        """Apply the refunds whose order has come since they did. None if no refund was due for another try."""
+        refunds = self._store.refunds
+        now = wall_clock()
         if not (context.orders_indexed_from and len(waiting := refunds.due(now))):
             return None
         placed, unplaced = self._place(waiting["row"])
@@ -88,14 +115,23 @@ class Intake:
         refunds.put_off(waiting[unplaced], now)
         return receipt
 
-    def _identities(self, ids: list[str], *, look_again: bool) -> Identities:
-        """A shop with no aliases pays for one count a batch."""
+    def _identities(self, log: EventLog, *, look_again: bool) -> Identities:
+        """A shop with no aliases pays only for counting them, once in each batch."""
         if look_again:
             self._any_aliases = len(self._store.aliases) > 0
-        return identities_of(self._store, ids) if self._any_aliases else Identities()
+        if not self._any_aliases:
+            return Identities()
+        return identities_of(self._store, [*log.customers, *(note.customer for note in log.notes)])
+
+    def _identify(self, log: EventLog, identities: Identities) -> _Identified:
+        """Also stores the log's details and the team's work, under the ids in use."""
+        new_ids = identities.renames([*log.customers, *identities.groups])
+        old = read_records(self._store, list(new_ids), Context(), _OldRecords.of) if new_ids else _OldRecords()
+        add_notes(self._store, log.notes, new_ids)
+        return _Identified(_under_ids_in_use(log, old, new_ids), identities, new_ids, old)
 
     def _with_buyers(self, log: EventLog) -> EventLog:
-        """A refund that names only an order which is not known yet is left to wait for it."""
+        """Give a customer to each refund that names only its order. If that order is not known yet, it waits."""
         log, refunds = with_refunds_placed(log)
         if not len(refunds):
             return log
@@ -105,28 +141,35 @@ class Intake:
         return EventLog.join([log, placed])
 
     def _place(self, refunds: Structs) -> tuple[EventLog, Structs]:
+        """The refunds whose order is in the index, under their customers, and a mask of the others."""
         buyers = [buyer or NO_CUSTOMER for buyer in self._store.refunds.buyers_of(refunds["order"])]
         unplaced = np.array([buyer == NO_CUSTOMER for buyer in buyers])
         each_alone = EventLog(buyers, np.arange(len(buyers)), refunds.copy()).of(np.flatnonzero(~unplaced))
         return EventLog.join([each_alone]), unplaced
 
-    def _withdraw(self, old: _OldRecords, new_ids: dict[str, str], context: Context | None) -> Receipt:
-        def change(records: Records, chosen: Ints, context: Context) -> None:
+    def _withdraw(self, people: _Identified, transaction: Transaction) -> bool:
+        """Remove the old ids' records. False if one of them has changed since its rows were read, and so stays."""
+        revisions = people.old.revisions
+        all_withdrawn = True
+
+        def remove(records: Records, chosen: Ints, context: Context) -> None:
+            nonlocal all_withdrawn
             customers = records.customers
-            same = np.array([old.revisions[each] for each in customers.ids], np.uint64) == np.array(
-                records.revisions, np.uint64
-            )
-            old.changed_since |= bool((~same & customers.exists).any())
-            withdraw(customers, np.flatnonzero(same), new_ids, context)
+            pairs = zip(customers.ids, records.revisions, strict=True)
+            unchanged = np.array([revisions[customer] == revision for customer, revision in pairs], np.bool_)
+            all_withdrawn &= not (~unchanged & customers.exists).any()
+            withdraw(customers, np.flatnonzero(unchanged), people.new_ids, context)
 
         def index_again(records: Records, chosen: Ints, context: Context) -> None:
-            records.unindexed[:], records.customers.changed[:] = True, records.customers.exists
+            records.unindexed[:] = True
+            records.customers.changed[:] = records.customers.exists
 
-        receipt = self._live.transact(list(old.revisions), change, context)
-        # Where both ids lie in one shard, that took the orders out of the index.
-        if self._store.control.read().upkeep.orders_indexed_from:
-            self._live.transact(list({new_ids[each] for each in old.revisions}), index_again)
-        return receipt
+        if revisions:
+            transaction.receipt.add(self._live.transact(list(revisions), remove, transaction.context))
+            # Where both ids lie in one shard, the removal has also taken the heir's orders out of the index.
+            if self._store.control.read().upkeep.orders_indexed_from:
+                self._live.transact(list(people.heirs), index_again)
+        return all_withdrawn
 
 
 def _under_ids_in_use(log: EventLog, old: _OldRecords, new_ids: dict[str, str]) -> EventLog:
@@ -137,7 +180,7 @@ def _under_ids_in_use(log: EventLog, old: _OldRecords, new_ids: dict[str, str]) 
     return EventLog.join([replace(allowed, notes=[]), old.events]).renamed(new_ids)
 
 
-def _inheriting(heirs: set[str], change: Change, records: Records, chosen: Ints, context: Context) -> None:
-    """An heir gets a new revision even with no new row, so that two processes cannot each withdraw the other's."""
-    change(records, chosen, context)
-    records.customers.changed |= np.array([customer in heirs for customer in records.customers.ids], np.bool_)
+def _touch(records: Records, heirs: set[str]) -> None:
+    """An heir gets a new revision even with no new row, so that two processes cannot each withdraw the other's id."""
+    if heirs:
+        records.customers.changed |= np.array([customer in heirs for customer in records.customers.ids], np.bool_)

@@ -21,9 +21,8 @@ from churn_core.monitor.advance import ingest
 from churn_core.monitor.customers import Context
 from churn_core.times import HOUR, NEVER
 from churn_io.customers.intake import Intake
-from churn_io.customers.live import LiveModel
 from churn_io.customers.records import Records, blank_head
-from churn_io.customers.transaction import pages_of_ids, transact
+from churn_io.customers.transaction import LiveModel, pages_of_ids
 from churn_io.store import Store
 from churn_io.store.keys import STORE_FORMAT, ShardKeys
 from churn_io.store.offsets import fields_by_partition
@@ -64,7 +63,7 @@ def migrate(live_model: LiveModel) -> None:
             store.redis.client.unlink(_old_key(keys, "customers"))
         for page in _draining(store, _old_key(keys, "customers")):
             ids = [customer.decode() for customer in page]
-            transact(store, ids, context, partial(_convert, [*page.values()], store.control.names(), policy))
+            live_model.transact(ids, partial(_convert, [*page.values()], store.control.names(), policy), context)
         # These come second, since a customer who has returned has a record and a tombstone.
         for page in _draining(store, _old_key(keys, "tombstones")):
             for digest, header in page.items():

@@ -18,8 +18,7 @@ from churn_core.monitor.advance import NO_EVENTS, advance
 from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.releasing import Candidate, best_of, candidates, enqueue, most_weighed, release
 from churn_core.times import FOREVER
-from churn_io.customers.live import LiveModel
-from churn_io.customers.transaction import PAGE, Receipt, pages_of_ids, read
+from churn_io.customers.transaction import PAGE, LiveModel, Receipt, pages_of_ids, read
 from churn_io.store import Store
 
 LEASE_SECONDS = 15

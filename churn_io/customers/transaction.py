@@ -1,7 +1,13 @@
-"""Read, change and commit customers' records, so that any process may touch any customer at any time."""
+"""Read, change and commit customers' records under the live model and policy.
 
+Any process may touch any customer at any time. A commit takes effect only if the customer's record is still as it was
+loaded, and whoever loses that race loads it again.
+"""
+
+import logging
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -9,15 +15,23 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from churn_core.alerts.alert import Alert
-from churn_core.arrays import Ints
+from churn_core.arrays import Ints, Mask
+from churn_core.definitions import definition_named
+from churn_core.events.log import EventLog
+from churn_core.model.scoring import Model
+from churn_core.monitor.advance import NO_EVENTS, advance
 from churn_core.monitor.customers import Context, Customers
 from churn_core.people import details_of
 from churn_io.customers.records import LogReplaced, Records
+from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.arguments import Runs
-from churn_io.store.connection import WritesLost
+from churn_io.store.connection import Outdated, WritesLost, flattened
+from churn_io.store.control import Control
 from churn_io.store.keys import SHARDS
 from churn_io.store.offsets import Applied, Consumed, offset_field
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -29,10 +43,12 @@ Change = Callable[[Records, Ints, Context], None]
 
 @dataclass
 class Receipt:
+    """What a transaction has committed."""
+
     alerts: list[Alert] = field(default_factory=list)
     conflicts: int = 0
     queued: int = 0
-    """How many earned a raise, and now wait for room within the weekly limit."""
+    """How many customers earned a raise, and now wait for room within the weekly limit."""
     posted: set[int] = field(default_factory=set)
     """The shards that have new messages in their outbox."""
 
@@ -43,44 +59,116 @@ class Receipt:
         self.posted |= other.posted
 
 
-def transact(
-    store: Store,
-    ids: list[str],
-    context: Context,
-    change: Change,
-    batch: Consumed | None = None,
-    then: Callable[[], Receipt] = Receipt,
-) -> Receipt:
-    """With a batch, its offsets are recorded once every customer is in, and whatever must `then` follow is done."""
-    receipt, pending, complete = Receipt(), np.arange(len(ids)), set[int]()
-    applied = store.offsets.before(batch) if batch else Applied()
-    marks = [part for p, (_, end) in batch.spans.items() for part in (offset_field(p), end)] if batch else []
-    while len(pending):
-        # 1. Read the heads.
-        records, pending = _load(store, ids, pending, context)
-        if applied.lost_by(records.loaded.metas):
-            store.customers.lost_writes = True
-            raise WritesLost
-        # 2. Change the customers in memory.
+def applying(events: EventLog) -> Change:
+    """The usual change to customers: these events, and the passing of time."""
+    return lambda records, chosen, context: advance(
+        records.customers, events.of(chosen) if len(events) else NO_EVENTS, context
+    )
+
+
+class LiveModel:
+    """The store, with the model that is live in it kept loaded."""
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.store = store
+        self._settings = settings
+        self._model: Model | None = None
+
+    def context(self, control: Control | None = None, *, capacity: int = 0) -> Context:
+        control = control or self.store.control.read()
+        live = control.model.live
+        if not live:
+            self._model = None
+        elif self._model is None or self._model.card.version != live:
+            self._model = self.store.registry.bundle(live).load(self._settings.device)
+            log.info("The live model is %s", live)
+        return Context(
+            group=self._settings.group,
+            model=self._model,
+            choices=control.policy.choices,
+            clock=control.time.clock,
+            since=control.time.since,
+            capacity=capacity,
+            epoch=control.model.epoch,
+            policy_version=control.policy.policy_version,
+            dormant_after=self._settings.dormant_after,
+            doubt=control.holds.doubt,
+            orders_indexed_from=control.upkeep.orders_indexed_from,
+        )
+
+    def orders_move_the_clock(self, context: Context) -> bool:
+        """Under the live model, or else the definition that is set. If not, any activity moves it."""
+        churn = context.model.card.churn if context.model else self._settings.churn
+        return not churn or definition_named(churn).waits_for_order
+
+    def transact(self, ids: list[str], change: Change, context: Context | None = None) -> Receipt:
+        """Make a change that brings no events from the topics. `Intake.apply` is for those."""
+        transaction = Transaction(self, context)
+        pending = np.arange(len(ids))
+        while len(pending):
+            with transaction.attempt():
+                records, pending = transaction.load(ids, pending)
+                change(records, pending, transaction.context)
+                pending = pending[transaction.commit(records)]
+        return transaction.receipt
+
+
+class Transaction:
+    """The steps by which customers are changed. With a `batch`, it also keeps that batch's offsets."""
+
+    def __init__(self, live: LiveModel, context: Context | None, batch: Consumed | None = None) -> None:
+        self._live = live
+        self._store = live.store
+        self._batch = batch
+        self.context = context or live.context()
+        self.receipt = Receipt()
+        self._applied = self._store.offsets.before(batch) if batch else Applied()
+        self._marks = flattened({offset_field(each): end for each, (_, end) in batch.spans.items()}) if batch else []
+        self._marked_shards: set[int] = set()
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Abandons the block if what it works from has been replaced meanwhile, so that the caller tries again."""
         try:
-            change(records, pending, context)
-            _add_details(store, [alert for _, alert in records.customers.alerts])
-            changes = records.changes()
+            yield
         except LogReplaced:
-            continue
-        # 3. Commit each one whose revision still stands, with their timer, place on the list, and messages.
-        conflicted, done = store.customers.commit(records.loaded, changes, context.generation, marks)
-        complete |= done
-        receipt.alerts += [alert for index, alert in records.customers.alerts if not conflicted[index]]
-        receipt.posted.update(records.loaded.shards[[index for index, _ in changes.messages]].tolist())
-        receipt.queued += int((records.newly_queued & ~conflicted).sum())
-        receipt.conflicts += int(conflicted.sum())
-        # 4. Go again for those that another process changed meanwhile.
-        pending = pending[conflicted]
-    receipt.add(then())
-    if batch:
-        store.offsets.record(batch, applied, complete)
-    return receipt
+            return
+        except Outdated as refusal:
+            # A failover may have lost a change that a shard has seen. The numbering must then pass that shard's.
+            if self._store.control.read().generation < refusal.generation:
+                self._store.control.raise_to(epoch=refusal.generation + 1)
+            self.context = self._live.context(capacity=self.context.capacity)
+
+    def load(self, ids: list[str], chosen: Ints) -> tuple[Records, Ints]:
+        """The records of the chosen ids, in the order of their shards, and `chosen` in that order."""
+        records, chosen = _load(self._store, ids, chosen, self.context)
+        if self._applied.lost_by(records.loaded.metas):
+            self._store.customers.lost_writes = True
+            raise WritesLost
+        return records, chosen
+
+    def commit(self, records: Records) -> Mask:
+        """Write each customer's record, timer, place on a list and messages.
+
+        Marks the customers who were not written, because another process has changed them since they were loaded.
+        """
+        _add_details(self._store, [alert for _, alert in records.customers.alerts])
+        changes = records.changes()
+        conflicted, marked = self._store.customers.commit(records.loaded, changes, self.context.generation, self._marks)
+        self._marked_shards |= marked
+        self.receipt.add(
+            Receipt(
+                alerts=[alert for index, alert in records.customers.alerts if not conflicted[index]],
+                conflicts=int(conflicted.sum()),
+                queued=int((records.newly_queued & ~conflicted).sum()),
+                posted=set(records.loaded.shards[[index for index, _ in changes.messages]].tolist()),
+            )
+        )
+        return conflicted
+
+    def record_offsets(self) -> None:
+        if self._batch:
+            self._store.offsets.record(self._batch, self._applied, self._marked_shards)
 
 
 def _add_details(store: Store, alerts: list[Alert]) -> None:
@@ -91,7 +179,7 @@ def _add_details(store: Store, alerts: list[Alert]) -> None:
 
 
 def read(store: Store, ids: list[str], context: Context, look: Callable[[Customers], T]) -> T:
-    """What `look` makes of some customers, who come in no particular order."""
+    """Load some customers without changing them, and give what `look` returns. They come in no particular order."""
     return read_records(store, ids, context, lambda records: look(records.customers))
 
 

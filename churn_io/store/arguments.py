@@ -1,4 +1,8 @@
-"""Arguments for thousands of customers at once, put into Redis's protocol by compiled loops."""
+"""Arguments for thousands of customers at once, put into Redis's protocol by compiled loops.
+
+`benchmarks/kernels.py` shows this to be ten times as fast as hiredis, which needs a Python object for each piece of
+each record. The difference is about a tenth of all that a worker spends on an event.
+"""
 
 import math
 from collections.abc import Sequence

@@ -51,7 +51,7 @@ def customers(
     if not stages <= set(STAGE_NAMES.values()) or (more_stages and not stage):
         raise UserError(f"--stage takes some of {', '.join(STAGE_NAMES.values())}.")
     moment, store = read_time(at, "--at"), open_store(settings)
-    from churn_io.customers.live import LiveModel
+    from churn_io.customers.transaction import LiveModel
     from churnwatch.score_table import stored_scores, write_scores
 
     rows = stored_scores(LiveModel(store, settings), moment, at_risk=at_risk)
@@ -69,9 +69,9 @@ def status(settings: Settings, json: Json = False) -> None:
 @with_settings(*REDIS, "device")
 def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
     """Show one customer's risk, the reasons for it, their survival curve and their events."""
-    from churn_io.customers.live import LiveModel
     from churn_io.customers.lookup import look_up
     from churn_io.customers.opening import open_store
+    from churn_io.customers.transaction import LiveModel
     from churnwatch.customer_text import describe
 
     store = open_store(settings)

@@ -45,7 +45,7 @@ def _apply(settings: Settings, pairs: list[str], *, preview: bool, json: bool) -
     fields = msgspec.to_builtins(in_force(choices, store.registry.cards().get(control.model.live)))
     if preview:
         from churn_io.customers import samples
-        from churn_io.customers.live import LiveModel
+        from churn_io.customers.transaction import LiveModel
 
         context = LiveModel(store, settings).context(control)
         for suffix, each in (("", choices), ("_now", context.choices)):

@@ -20,11 +20,11 @@ from churn_core.monitor.table import Row
 from churn_core.monitor.trends import Trends
 from churn_core.people import WorkState
 from churn_core.times import format_iso
-from churn_io.customers.live import LiveModel
 from churn_io.customers.lookup import look_up
 from churn_io.customers.opening import open_store
 from churn_io.customers.people import known_ids
 from churn_io.customers.samples import read_trends
+from churn_io.customers.transaction import LiveModel
 from churn_io.customers.worklist import STAGES, Filters, ListedStage, Worklist, live_rows
 from churn_io.settings import Settings
 from churn_io.store.registry import Decision

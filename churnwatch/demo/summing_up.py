@@ -9,9 +9,9 @@ from churn_core.model.scoring import Model
 from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, format_date
-from churn_io.customers.live import LiveModel
 from churn_io.customers.opening import open_store
 from churn_io.customers.samples import read_trends
+from churn_io.customers.transaction import LiveModel
 from churn_io.customers.worklist import Filters, Worklist, live_rows
 from churn_io.settings import Settings
 from churnwatch.terminal import show, show_table

@@ -21,11 +21,10 @@ from churn_core.monitor.customers import Context
 from churn_core.times import DAY, HOUR, NEVER
 from churn_io.clock import wall_clock
 from churn_io.customers.intake import Intake
-from churn_io.customers.live import LiveModel
 from churn_io.customers.people import link
 from churn_io.customers.records import Records
 from churn_io.customers.releasing import serve_queue
-from churn_io.customers.transaction import Receipt
+from churn_io.customers.transaction import LiveModel, Receipt
 from churn_io.probes import hung_since
 from churn_io.process import with_retries
 from churn_io.settings import Settings

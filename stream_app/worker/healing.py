@@ -9,7 +9,7 @@ import logging
 from churn_core.alerts.alert import alerts_among, source_of
 from churn_core.monitor.statuses import SentAlerts
 from churn_io import kafka
-from churn_io.customers.live import LiveModel
+from churn_io.customers.transaction import LiveModel
 from churn_io.settings import Settings
 from churn_io.store.connection import StateLost, WritesLost
 from churn_io.store.offsets import fields_by_partition, offset_field

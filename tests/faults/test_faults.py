@@ -18,8 +18,7 @@ from churn_core.model.bundle import Bundle
 from churn_core.monitor.checks import ModelEvidence
 from churn_core.times import DAY, format_iso, parse_iso
 from churn_io.clock import wall_clock
-from churn_io.customers.live import LiveModel
-from churn_io.customers.transaction import pages_of_ids, read
+from churn_io.customers.transaction import LiveModel, pages_of_ids, read
 from churn_io.disk import read_bundle, write_bundle
 from churnwatch.demo.processes import free_port, private_redis
 from stream_app.worker.fetches import SESSION_SECONDS

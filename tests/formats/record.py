@@ -8,7 +8,7 @@ from churn_core.model.bundle import Bundle
 from churn_core.model.card import Architecture
 from churn_core.progress import unwatched
 from churn_io.customers import erasure
-from churn_io.customers.live import LiveModel
+from churn_io.customers.transaction import LiveModel
 from churn_io.settings import Settings
 from churn_io.store.registry import Decision
 from churnwatch.demo.processes import free_port, private_redis

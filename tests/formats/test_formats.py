@@ -21,8 +21,8 @@ from churn_core.events.window import Windows
 from churn_core.model.bundle import Bundle
 from churn_core.model.scoring import Snapshot
 from churn_io.customers.erasure import tombstones_in
-from churn_io.customers.live import LiveModel
 from churn_io.customers.opening import open_store
+from churn_io.customers.transaction import LiveModel
 from churn_io.disk import read_bundle
 from churn_io.settings import Settings
 from churn_io.store.keys import SHARDS

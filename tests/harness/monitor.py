@@ -8,10 +8,9 @@ from churn_core.alerts.policy import PolicyChoices
 from churn_core.monitor.advance import NO_EVENTS
 from churn_core.monitor.customers import READY, Context
 from churn_io.customers.intake import Intake
-from churn_io.customers.live import LiveModel, applying
 from churn_io.customers.opening import open_store
 from churn_io.customers.people import link
-from churn_io.customers.transaction import read, transact
+from churn_io.customers.transaction import LiveModel, applying, read
 from churn_io.store.keys import SHARDS
 from tests.harness.events import day, log_of
 
@@ -27,8 +26,8 @@ class Monitor:
     def set(self, **changes):
         self.context = replace(self.context, **changes)
 
-    def transact(self, customers, change, batch=None):
-        receipt = transact(self.store, customers, self.context, change, batch)
+    def transact(self, customers, change):
+        receipt = self.live.transact(customers, change, self.context)
         self.alerts += receipt.alerts
         return receipt
 

@@ -14,8 +14,8 @@ from churn_core.monitor.replay import mark_silently
 from churn_core.progress import Progress, unwatched
 from churn_core.times import NEVER
 from churn_io.customers.intake import Intake
-from churn_io.customers.live import LiveModel
 from churn_io.customers.records import Records
+from churn_io.customers.transaction import LiveModel
 
 CUSTOMERS_AT_ONCE = 4000
 

@@ -13,8 +13,8 @@ from churn_core.model.scoring import Snapshot
 from churn_core.monitor.checks import ModelEvidence
 from churn_core.monitor.replay import customers_at
 from churn_core.times import DAY, parse_iso
-from churn_io.customers.live import applying
 from churn_io.customers.lookup import look_up
+from churn_io.customers.transaction import Transaction, applying
 from churn_io.store.connection import OffsetGap, Outdated, StateLost
 from churn_io.store.offsets import Consumed
 from tests.harness.events import day, event, log_of, regular, shop, when
@@ -126,8 +126,11 @@ def test_new_weights_never_read_an_old_state_and_old_weights_may_not_write(monit
     assert not is_fresh(monitor, "ann")
     monitor.ingest([event("ann", 101)])
     monitor.set(epoch=1)
+    transaction = Transaction(monitor.live, monitor.context)
+    records, chosen = transaction.load(["ann"], np.array([0]))
+    applying(log_of([event("ann", 102)]))(records, chosen, monitor.context)
     with pytest.raises(Outdated):
-        monitor.transact(["ann"], applying(log_of([event("ann", 102)])))
+        transaction.commit(records)
 
 
 def test_a_batch_that_would_skip_offsets_is_refused(monitor):

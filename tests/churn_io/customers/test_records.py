@@ -6,13 +6,12 @@ from hypothesis import strategies as st
 from churn_core.arrays import bounds_of
 from churn_core.events.rows import ROW, type_code
 from churn_core.events.window import Windows
-from churn_io.customers.live import applying
 from churn_io.customers.packing import pack_rows, unpack_rows
 from churn_io.customers.transaction import read
 from churn_io.store.connection import StateLost
 from churn_io.store.offsets import Consumed
 from churnwatch.demo.processes import free_port, private_redis
-from tests.harness.events import event, log_of, regular, when
+from tests.harness.events import event, regular, when
 from tests.harness.monitor import Monitor
 
 NUMBERS = st.one_of(st.integers(0, 300), st.floats(allow_nan=False, allow_infinity=False, width=32))
@@ -81,7 +80,7 @@ def test_a_shard_that_went_back_alone_says_from_where_to_read_again(monitor):
     monitor.ingest([event("ann", 1)], Consumed({("orders", 0): (0, 5)}))
     (keys,) = [keys for keys in store.keys.shards if client.exists(keys.heads)]
     saved = {key: client.dump(key) for key in (keys.meta, keys.heads)}
-    monitor.transact(["ann"], applying(log_of([event("ann", 2)])), Consumed({("orders", 0): (5, 9)}))
+    monitor.ingest([event("ann", 2)], Consumed({("orders", 0): (5, 9)}))
     assert store.offsets.read().lost_by(store.customers.audit()[0]) == {}
     for key, value in saved.items():
         client.restore(key, 0, value, replace=True)

@@ -3,9 +3,8 @@
 import json
 
 from churn_core.events.identity import MAX_IDS
-from churn_io.customers.live import LiveModel
 from churn_io.customers.lookup import look_up
-from churn_io.customers.transaction import pages_of_ids
+from churn_io.customers.transaction import LiveModel, pages_of_ids
 from churnwatch.forgetting import forget_everywhere
 from tests.harness.events import alias, event, regular, shop, till
 from tests.harness.installation import risks_in, wait_for

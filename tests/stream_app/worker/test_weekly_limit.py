@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from churn_core.times import DAY, format_iso
-from churn_io.customers.live import LiveModel
+from churn_io.customers.transaction import LiveModel
 from churn_io.customers.worklist import Filters, Worklist, live_rows
 from tests.harness.events import day, event, shop, when, write_jsonl
 from tests.harness.installation import time_of

@@ -1,7 +1,7 @@
 from churn_core.times import DAY, format_iso
 from churn_io.clock import wall_clock
 from churn_io.customers import erasure
-from churn_io.customers.live import LiveModel, applying
+from churn_io.customers.transaction import LiveModel, applying
 from tests.harness.events import day, event, log_of, regular, till, write_jsonl
 from tests.harness.monitor import Monitor
 from trainer.history.archive import Archive

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from churn_core.progress import unwatched
 from churn_core.times import DAY
-from churn_io.customers.live import LiveModel
+from churn_io.customers.transaction import LiveModel
 from churnwatch.score_table import file_scores, stored_scores
 from tests.harness.events import day, event, log_of, regular, shop, till, when
 from tests.harness.monitor import Monitor
