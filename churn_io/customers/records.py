@@ -4,6 +4,7 @@ The head is a PREFIX, the blocks of HEAD, the model's state, and the newest rows
 they become the log's next chunk. A chunk never changes: a window that must be rewritten gets a new log.
 """
 
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
@@ -47,6 +48,47 @@ class LogReplaced(Exception):
     """Another process rewrote a window after its head was loaded. Load the customers again."""
 
 
+@dataclass
+class _StoredWindows:
+    """Reads customers' windows as they were when their heads were loaded.
+
+    It is kept apart from `Records` so that `Customers` can refer to it without a cycle, which would keep a whole batch
+    in memory until the garbage collector next ran.
+    """
+
+    store: CustomerStore
+    loaded: Loaded
+    prefix: Structs
+    tails: Runs
+    joined_at: Ints
+    logs: dict[int, bytes] = field(default_factory=dict)
+
+    def read(self, chosen: Ints) -> Windows:
+        logged = chosen[self.prefix["chunks"][chosen] > 0]
+        if unread := sorted(set(logged.tolist()) - self.logs.keys()):
+            self._read_logs(np.array(unread))
+        logs = Runs.of([self.logs.get(index, b"") for index in chosen.tolist()])
+        return unpack_rows(concatenated(logs, self.tails.take(chosen)), self.joined_at[chosen])
+
+    def chunks_of(self, chosen: Ints) -> tuple[Ints, Runs]:
+        """For each chunk of these customers' logs: whose it is, and its field in Redis."""
+        counts = self.prefix["chunks"][chosen].astype(np.int64)
+        owners = chosen.repeat(counts)
+        return owners, _chunk_fields(self.prefix["log"][owners], ranges(np.zeros_like(counts), counts))
+
+    def _read_logs(self, chosen: Ints) -> None:
+        owners, fields = self.chunks_of(chosen)
+        chunks: list[Any] = self.store.read("logs", fields, self.loaded.shards[owners])
+        if not all(chunks):
+            # A chunk is missing. If its head has not changed meanwhile, Redis has lost it.
+            one = owners[[chunks.index(None)]]
+            again = self.store.load(self.loaded.ids.take(one), self.loaded.shards[one])
+            raise StateLost if again.heads[0] == self.loaded.heads[one[0]] else LogReplaced
+        edges = [*owners.searchsorted(chosen).tolist(), len(owners)]
+        for number, index in enumerate(chosen.tolist()):
+            self.logs[index] = b"".join(chunks[edges[number] : edges[number + 1]])
+
+
 class Records:
     """Some customers as they were loaded, and then the writes that store what has become of them."""
 
@@ -68,18 +110,17 @@ class Records:
         self._was_queued = head["status"]["unsent"] == QUEUED
         summary_sizes, state_sizes = self._prefix["sizes"].T.astype(np.int64)
         head["summary"] = fill(np.zeros(count, SUMMARY), summary_sizes)
-        self._joined_at = head["summary"]["joined_at"].copy()
         # New weights never read an old hidden state, nor old weights a new one.
         generation = self._tracking["generation"]
         fresh = (state_sizes == 4 * width) & (width > 0) & (context.epoch <= generation)
         fresh &= generation <= context.generation
         states = fill(np.zeros((count, width), np.float32), state_sizes, fresh)
-        self._tails = Runs(stored.data, places, stored.starts + stored.lengths - places)
-        self._logs: dict[int, bytes] = {}
+        tails = Runs(stored.data, places, stored.starts + stored.lengths - places)
+        self._stored = _StoredWindows(store, loaded, self._prefix, tails, head["summary"]["joined_at"].copy())
         self._indexes_orders = bool(context.orders_indexed_from)
         self.unindexed = generation < context.orders_indexed_from
         """Whose stored orders are still to be put into the index."""
-        self.customers = Customers(ids, head, states, fresh, self._windows)
+        self.customers = Customers(ids, head, states, fresh, self._stored.read)
 
     @property
     def revisions(self) -> list[int]:
@@ -90,29 +131,6 @@ class Records:
     def newly_queued(self) -> Mask:
         queued: Mask = (self.customers.status["unsent"] == QUEUED) & ~self._was_queued
         return queued
-
-    def _windows(self, chosen: Ints) -> Windows:
-        logged = chosen[self._prefix["chunks"][chosen] > 0]
-        if unread := sorted(set(logged.tolist()) - self._logs.keys()):
-            self._read_logs(np.array(unread))
-        logs = Runs.of([self._logs.get(index, b"") for index in chosen.tolist()])
-        return unpack_rows(concatenated(logs, self._tails.take(chosen)), self._joined_at[chosen])
-
-    def _read_logs(self, chosen: Ints) -> None:
-        owners, fields = self._chunks_of(chosen)
-        chunks: list[Any] = self._store.read("logs", fields, self.loaded.shards[owners])
-        if not all(chunks):
-            one = owners[[chunks.index(None)]]
-            again = self._store.load(self.loaded.ids.take(one), self.loaded.shards[one])
-            raise StateLost if again.heads[0] == self.loaded.heads[one[0]] else LogReplaced
-        edges = [*owners.searchsorted(chosen).tolist(), len(owners)]
-        for number, index in enumerate(chosen.tolist()):
-            self._logs[index] = b"".join(chunks[edges[number] : edges[number + 1]])
-
-    def _chunks_of(self, chosen: Ints) -> tuple[Ints, Runs]:
-        counts = self._prefix["chunks"][chosen].astype(np.int64)
-        owners = chosen.repeat(counts)
-        return owners, _chunk_fields(self._prefix["log"][owners], ranges(np.zeros_like(counts), counts))
 
     def rewrite_indexes(self, chosen: Ints) -> None:
         """Have these timers and places on the lists written, whatever the heads say that they were."""
@@ -137,10 +155,10 @@ class Records:
     def _record_writes(self, changed: Ints) -> list[Write]:
         customers, prefix = self.customers, self._prefix.take(changed)
         exists, replaced = customers.exists[changed], (customers.rewritten | customers.erased)[changed]
-        writes = [Write("HDEL", "logs", (old := self._chunks_of(changed[replaced]))[0], [[old[1]]])]
+        writes = [Write("HDEL", "logs", (old := self._stored.chunks_of(changed[replaced]))[0], [[old[1]]])]
 
         # The rows that are not in the log: the tail that each head had, and the new ones.
-        tails, new = self._tails.take(changed), pack_rows(customers.new_rows).take(changed)
+        tails, new = self._stored.tails.take(changed), pack_rows(customers.new_rows).take(changed)
         rows = tails.cut_to(tails.lengths * ~replaced), new.cut_to(new.lengths * exists)
         full = rows[0].lengths + rows[1].lengths > TAIL_BYTES
         prefix["chunks"][replaced] = 0
@@ -215,7 +233,7 @@ class Records:
         replaced = changed[(customers.rewritten | customers.erased)[changed]]
         kept = changed[customers.exists[changed]]
         whole, grown = kept[self.unindexed[kept]], kept[~self.unindexed[kept]]
-        gone = _orders_in(self._windows(replaced), replaced)
+        gone = _orders_in(self._stored.read(replaced), replaced)
         added = _orders_in(customers.windows(whole), whole), _orders_in(customers.new_rows.take(grown), grown)
         return [
             Write("HDEL", "orders", gone[0], [[gone[1]]]),

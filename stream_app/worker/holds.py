@@ -6,7 +6,6 @@ tests are Page's CUSUM. They are run afresh on the counts as they stand, so a ga
 
 import logging
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,10 +55,11 @@ class Gap(NamedTuple):
 
 def usual_week(counts: Ints, first_hour: int) -> Floats:
     """The orders to expect in each hour of the week, from USUAL_WEEKS of hourly counts."""
-    known = np.where(np.cumsum(counts) > 0, counts, np.nan).reshape(USUAL_WEEKS, WEEK_HOURS)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        # The mean suits a shop with under an order an hour; the median keeps one sale week from counting.
-        usual = np.minimum(np.nanmean(known, 0), np.nanquantile(known, 0.5, 0, method="lower") + 1)
+    # The hours before the shop's first order are unknown, and sort last.
+    known = np.sort(np.where(np.cumsum(counts) > 0, counts, np.nan).reshape(USUAL_WEEKS, WEEK_HOURS), 0)
+    weeks = np.maximum(np.count_nonzero(~np.isnan(known), 0), 1)
+    # The mean suits a shop with under an order an hour; the median keeps one sale week from counting.
+    usual = np.minimum(np.nansum(known, 0) / weeks, known[(weeks - 1) // 2, np.arange(WEEK_HOURS)] + 1)
     week: Floats = np.roll(np.nan_to_num(usual), first_hour % WEEK_HOURS)
     return week
 
