@@ -12,7 +12,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from churn_core.definitions import definition_named
-from churn_core.events.span import end_of
+from churn_core.events.feed import end_of
 from churn_core.model.scoring import Snapshot
 from churn_core.times import parse_iso
 from churn_io.settings import Settings, load_settings
@@ -41,7 +41,7 @@ def measure(file: Path, cutoff: int, churn: str, settings: Settings, seeds: int)
         started = time.perf_counter()
         model = train_model(log, cutoff, kind, settings, seed=seed, say=remark).model
         seconds = time.perf_counter() - started
-        labels = labels_at(log, cutoff, model.definition, end_of(log, orders_lead=kind.waits_for_order))
+        labels = labels_at(log, cutoff, model.definition, end_of(log, kind.feed_kinds()))
         risk, churned = Snapshot.at(model, log, cutoff).risk(cutoff)[labels.active], labels.churned[labels.active]
         runs.append((roc_auc_score(churned, risk), calibration_error(churned, risk), seconds))
         flagged.append(f"{np.count_nonzero(risk >= model.card.threshold):,}")

@@ -11,9 +11,9 @@ import torch
 
 from churn_core.alerts.policy import PolicyChoices
 from churn_core.definitions.choice import choose_definition
+from churn_core.events.feed import ORDERS, end_of
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, REFUND
-from churn_core.events.span import end_of
 from churn_core.model.scoring import Model, Snapshot
 from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
@@ -35,7 +35,7 @@ PERIODS = {
 
 
 def judge_alerts(model: Model, log: EventLog, start: int, until: int, follow_up: int) -> dict[str, float]:
-    end = end_of(log, orders_lead=True)
+    end = end_of(log, ORDERS)
     judge = Judge(log, model.definition, start, until, end)
 
     def raises_under(**choices: float) -> Raises:

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.rig import note
 from churn_core.definitions import definition_named
-from churn_core.events.span import end_of
+from churn_core.events.feed import ORDERS, end_of
 from churn_core.progress import unwatched
 from churn_core.times import parse_iso
 from churn_io.settings import Settings
@@ -38,7 +38,7 @@ def compare(folder: Path, churn: str) -> None:
         log, settings = read_files([folder / f"{name}.csv.gz"], Settings()), Settings(horizon=horizon)
         for cutoff in cutoffs:
             plan = Plan(parse_iso(cutoff), replay=False)
-            end = plan.cutoff + settings.horizon if horizon else end_of(log, orders_lead=True)
+            end = plan.cutoff + settings.horizon if horizon else end_of(log, ORDERS)
             runs[f"{name} {cutoff}"] = figures = backtest(log, end, kind, settings, plan, unwatched).figures["active"]
             note(f"{churn}, {name} {cutoff}: " + " ".join(f"{m} {f.auc:.3f}" for m, f in figures.items()))
     aucs = {m: [run[m].auc if m in run else np.nan for run in runs.values()] for m in Plan().methods}

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.workload import Workload
-from churn_core.events.feed import complete_until
+from churn_core.events.feed import ORDERS, complete_until
 from churn_core.model.bundle import Bundle
 from churn_io.clock import wall_clock
 from churn_io.customers.transaction import LiveModel
@@ -53,7 +53,7 @@ def empty_site() -> Iterator[Installation]:
 def loaded_site(workload: Workload, churn: str = "lapse") -> Iterator[Installation]:
     with empty_site() as site:
         note(f"Training on, and loading, {len(workload.history):,} events of history")
-        until = complete_until(workload.history, wall_clock(), orders_only=True)
+        until = complete_until(workload.history, wall_clock(), ORDERS)
         model = fit(workload.history, until, Recipe(churn, workload.horizon_days, device="cpu")).model
         write_bundle(Bundle.of(model, wall_clock()), site.folder / "model")
         site.store.control.create()

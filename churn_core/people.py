@@ -71,9 +71,11 @@ def work_time(clock: int, wall: int) -> int:
     return clock if NEVER < clock < wall - REPLAY_LAG else wall
 
 
-def work_state(actions: list[Action], afresh_from: int, now: int) -> WorkState:
-    """What was last done decides. A snooze runs to its end, and anything else until the case starts afresh."""
-    if not actions or (last := actions[-1]).action == "reopened":
+def work_state(notes: Iterable[Note], case_starts: int, now: int) -> WorkState:
+    """The last action decides. A snooze runs to its end, and any other action stands until a new case starts."""
+    actions = [note for note in notes if note.kind in ACTIONS]
+    if not actions or (last := actions[-1]).kind == "reopened":
         return "open"
-    stands = parse_iso(last.until) > now if last.until else parse_iso(last.time) > afresh_from
-    return cast(WorkState, last.action) if stands else "open"
+    # A snooze is stored with its end as text.
+    stands = parse_iso(last.name) > now if last.kind == "snoozed" else last.time > case_starts
+    return cast(WorkState, last.kind) if stands else "open"

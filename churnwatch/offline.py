@@ -9,8 +9,8 @@ from churn_core.alerts.alert import Alert
 from churn_core.definitions.base import Definition
 from churn_core.definitions.choice import choose_definition
 from churn_core.errors import UserError
+from churn_core.events.feed import end_of
 from churn_core.events.log import EventLog
-from churn_core.events.span import end_of
 from churn_core.model.bundle import Bundle
 from churn_core.model.scoring import Model
 from churn_core.monitor.customers import Context
@@ -114,7 +114,7 @@ class History:
     def _end(self, log: EventLog, kind: type[Definition]) -> int:
         if not len(log):
             raise UserError("There are aliases or details here, but no events.")
-        end = end_of(log, orders_lead=kind.waits_for_order)
+        end = end_of(log, kind.feed_kinds())
         if beyond := int((log.rows["time"] >= end).sum()):
             self.say(f"The events end at {format_iso(end - 1)}. Left out {beyond:,} dated well after the rest.")
         return end

@@ -39,7 +39,7 @@ def stored_scores(live: LiveModel, at: int | None, *, at_risk: bool) -> list[Row
 
     def look(customers: Customers) -> list[Row]:
         rows = rows_of(customers, context, moment, only_listed=at_risk)
-        add_people(rows, store.notes.read(customers.ids), context, moment)
+        add_people(rows, customers, store.notes.read(customers.ids), context, moment)
         return rows
 
     return _riskiest_first(row for ids in pages for row in read(store, ids, context, look))

@@ -50,7 +50,7 @@ def import_history(
 
         say(refresh(store, archive, settings, progress).summary)
     live = LiveModel(store, settings)
-    until = complete_until(log, wall_clock(), orders_only=live.orders_move_the_clock(live.context()))
+    until = complete_until(log, wall_clock(), live.feed_kinds())
     backfill(live, _by_person(log, store), until, progress)
     load_notes(live, log.notes)
     if until != NEVER:

@@ -65,7 +65,7 @@ def _refresh(store: Store, archive: Archive, settings: Settings, control: ModelS
     )
     if horizon is None and live and live.churn == choice.kind.name():
         horizon = Milliseconds(live.horizon)
-    until = complete_until(events, wall_clock(), orders_only=choice.kind.waits_for_order)
+    until = complete_until(events, wall_clock(), choice.kind.feed_kinds())
     if until == NEVER:
         raise TooLittleHistory("Too little history: there are no orders yet, and training needs weeks of them.")
     if live and (live.trained_until, live.definition) == (format_iso(until), choice.kind(horizon or 0)):

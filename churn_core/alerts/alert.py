@@ -13,8 +13,7 @@ from churn_core.alerts.policy import Action, Policy
 from churn_core.alerts.scores import STAGE_NAMES, Stage
 from churn_core.arrays import Floats, Ints, Structs
 from churn_core.definitions.base import Definition
-from churn_core.events.periods import next_renewal
-from churn_core.times import DAY, FOREVER, NEVER, format_iso, format_times, parse_iso
+from churn_core.times import DAY, FOREVER, NEVER, format_times
 
 Kind = Literal["churnwatch.risk.raised", "churnwatch.risk.cleared"]
 Trigger = Literal["silence", "event", "overdue", "order", "cancel", "recovered", "merged"]
@@ -144,10 +143,11 @@ def alert_id(group: str, customer: str, kind: Kind, sequence: int) -> str:
     return f"{digits[:8]}-{digits[8:12]}-5{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
 
 
-def days_left(lapses_at: str | None, renews_at: str | None, now: int) -> int | None:
-    """Whole days until the lapse, or a subscriber's renewal. None if there is neither, or it has passed."""
-    deadline = lapses_at or renews_at
-    return left // DAY if deadline and (left := parse_iso(deadline) - now) > 0 else None
+def days_left(definition: Definition, facts: Structs, now: Ints) -> list[int | None]:
+    """Whole days until each lapse, or a subscriber's renewal. None if there is neither, or it has passed."""
+    lapses_at = definition.lapses_at(facts)
+    deadlines = np.where((lapses_at < FOREVER) & (facts["orders"] > 0), lapses_at, definition.next_renewals(facts, now))
+    return [left // DAY if left > 0 else None for left in (deadlines - now).tolist()]
 
 
 class Standing(msgspec.Struct, gc=False):
@@ -167,11 +167,7 @@ def standings(definition: Definition, facts: Structs, now: Ints | int) -> list[S
     last_order, lapses_at = facts["last_order"], definition.lapses_at(facts)
     has_limit = (lapses_at < FOREVER) & (last_order != NEVER)
     numbers = facts["orders"], np.maximum(now - last_order, 0) // DAY, (facts["usual_gap"] + 0.5).astype(int), has_limit
-    values, periods, billed_at = definition.billing(facts)
-    renewals: list[str | None] = [None] * len(facts)
-    for index in np.flatnonzero(periods).tolist():
-        moment = int(np.broadcast_to(now, len(facts))[index])
-        renewals[index] = format_iso(next_renewal(int(billed_at[index]), int(periods[index]), moment))
+    renewals = definition.next_renewals(facts, now)
     return [
         Standing(
             orders,
@@ -180,16 +176,17 @@ def standings(definition: Definition, facts: Structs, now: Ints | int) -> list[S
             gap or None,
             spend,
             limit if limited else None,
-            renewal,
+            renewal if renews else None,
             round(value, 2) or None,
         )
-        for orders, days, gap, limited, last, limit, spend, renewal, value in zip(
+        for orders, days, gap, limited, last, limit, spend, renews, renewal, value in zip(
             *(column.tolist() for column in numbers),
             format_times(last_order),
             format_times(lapses_at * has_limit),
             definition.usual_spend(facts).round(2).tolist(),
-            renewals,
-            values.tolist(),
+            renewals.tolist(),
+            format_times(renewals),
+            definition.billing(facts)[0].tolist(),
             strict=True,
         )
     ]

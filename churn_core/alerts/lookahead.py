@@ -26,7 +26,9 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
     # 1. The next moment at which a rule begins to apply.
     opens = np.maximum(earliest, silence_counts)
     moments = [silence_counts + 1, definition.lapses_at(facts), np.maximum(policy.overdue_at(facts), earliest)]
-    moments += [usual_gap_ends(facts) + 1] * (not definition.waits_for_order) + [np.where(interacted, earliest, opens)]
+    # The stage `slipping` begins as the usual gap ends, which may be later than when silence counts.
+    gap_ends = usual_gap_ends(facts)
+    moments += [(gap_ends + 1) * (gap_ends > silence_counts), np.where(interacted, earliest, opens)]
     if (queued := status["unsent"] == QUEUED).any():
         moments.append(definition.too_late_at(facts) * queued)
     due = np.full(len(now), FOREVER)

@@ -24,4 +24,8 @@ def definition_named(name: str) -> "type[Definition]":
     if name not in _module_names():
         raise UserError(f"There is no churn definition {name!r}. This churnwatch knows {', '.join(NAMES)}.")
     kind: type[Definition] = getattr(importlib.import_module(f"{__name__}.{name}"), name.title().replace("_", ""))
+    if missing := [part for part in ("words", "outcome_kinds") if not hasattr(kind, part)] + [
+        *kind.__abstractmethods__
+    ]:
+        raise UserError(f"The churn definition {name!r} lacks `{missing[0]}`. docs/model.md says what it must give.")
     return kind

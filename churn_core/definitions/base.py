@@ -1,4 +1,4 @@
-"""The interface of a churn definition. The defaults suit a shop, where churn is the lack of an order."""
+"""The interface of a churn definition. The defaults suit a shop, where a customer leaves by falling silent."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ import numpy as np
 
 from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.events.facts import is_cancelled, usual_gap_ends
-from churn_core.events.periods import lengths_of
+from churn_core.events.feed import ORDERS, Kinds
+from churn_core.events.periods import lengths_of, next_renewal
 from churn_core.events.subscriptions import PAYMENT_SLACK
 from churn_core.times import DAY, FOREVER, NEVER
 
@@ -23,24 +24,38 @@ class Words(NamedTuple):
     churned: str
     """Completes "the customer then ..."."""
     people: str = "customers"
+    stay: str = "come back"
+    stayed: str = "came back"
     survival: str = "Chance of no order yet"
     value: str = "usual spend in {days} days"
 
 
+class Departure(NamedTuple):
+    since: Ints
+    """An alert from this moment on is about this departure."""
+    opens: Ints
+    """An alert by this moment leaves all the time that there is to act."""
+    at: Ints
+    happens: Mask
+
+
 @dataclass(frozen=True)
 class Definition(ABC):
-    """The network predicts the wait for an *outcome*: the next order, or a cancellation.
+    """The network predicts the wait for an *outcome*, and churn is the lack of one by a deadline.
 
-    Every method takes many customers' facts, and gives one answer for each.
+    A definition must give `words`, `outcome_kinds` and `lapses_at`. Its methods take many customers' facts, and give
+    one answer for each.
     """
 
     horizon: int
 
     words: ClassVar[Words]
-    waits_for_order: ClassVar[bool] = True
-    """If so, churn is no order by the deadline, and only orders move the clock. If not, it is a cancellation."""
+    outcome_kinds: ClassVar[Kinds]
+    """The kinds of event that end the wait. Training labels, and every judge of who churned, go by these."""
+    fixed_horizon_days: ClassVar[int | None] = None
+    """The horizon to use unless one is given. With None, it is chosen from the gaps between outcomes."""
     alerts_first_time_buyers: ClassVar[bool] = True
-    """Unless the policy says otherwise."""
+    """The default, which the policy's `first_time_buyers` overrides."""
     threshold_follows_value: ClassVar[bool] = False
     """Whether the `auto` threshold is lower for customers who are worth more."""
     renews_by_itself: ClassVar[bool] = False
@@ -49,7 +64,7 @@ class Definition(ABC):
     uses_lifetime_totals: ClassVar[bool] = True
     """Whether the network sees tenure and lifetime counts."""
     lapsed_weight: ClassVar[float] = 0.0
-    """How much a day after the limit counts in training."""
+    """How much a day after the limit counts in training, against a day before it."""
 
     @classmethod
     def name(cls) -> str:
@@ -59,6 +74,20 @@ class Definition(ABC):
         return words.format(days=f"{self.horizon / DAY:g}")
 
     # Risk and its label.
+
+    @classmethod
+    def feed_kinds(cls) -> Kinds:
+        """The kinds of event that move the clock. A wait for an outcome is known to go on only while others come."""
+        return cls.outcome_kinds
+
+    @classmethod
+    def predicts_orders(cls) -> bool:
+        """Whether the methods and rules that only know about orders can be set beside this definition's model."""
+        return cls.outcome_kinds == ORDERS
+
+    @classmethod
+    def is_outcome(cls, rows: Structs) -> Mask:
+        return np.isin(rows["kind"], cls.outcome_kinds)
 
     def has_risk(self, facts: Structs) -> Mask:
         bought: Mask = facts["last_order"] != NEVER
@@ -73,19 +102,25 @@ class Definition(ABC):
         return now + self.horizon
 
     def risk(self, no_outcome: Floats) -> Floats:
-        """From the chance that no outcome comes before the deadline. It also turns a risk back into that chance."""
-        return no_outcome if self.waits_for_order else 1 - no_outcome
+        """Turns the chance that no outcome comes before the deadline into the risk, and a risk back into that."""
+        return no_outcome
 
     def churned(self, outcome_at: Ints, deadline: Ints) -> Mask:
-        churned: Mask = (outcome_at >= deadline) == self.waits_for_order
+        """The label, from the time of each customer's next outcome."""
+        churned: Mask = outcome_at >= deadline
         return churned
 
+    def departure(self, facts: Structs, outcome_at: Ints) -> Departure:
+        """How customers with these facts leave, given the time of their next outcome."""
+        limit = self.lapses_at(facts)
+        return Departure(facts["last_order"], usual_gap_ends(facts), limit, outcome_at >= limit)
+
     def can_be_kept(self, facts: Structs, now: Ints | int) -> Mask:
-        """Whom accuracy is measured on. Those long gone are easy, and would flatter any method."""
+        """The customers on whom accuracy is measured. Those long gone are easy, and would flatter any method."""
         return self.has_risk(facts) & (now <= self.lapses_at(facts))
 
     def hazard_unit(self, facts: Structs) -> Ints | int:
-        """The length of time that the network gives its hazards per."""
+        """The unit of time of the network's hazards."""
         return self.horizon
 
     def inputs(self, facts: Structs, now: Ints) -> Floats:
@@ -123,10 +158,19 @@ class Definition(ABC):
         periods = facts["period"].astype(np.int64)
         return facts["monthly_value"], periods, facts["paid_until"] - PAYMENT_SLACK - lengths_of(periods)
 
+    def next_renewals(self, facts: Structs, now: Ints | int) -> Ints:
+        """When each subscriber next renews. NEVER for anyone else."""
+        _, periods, billed_at = self.billing(facts)
+        renewals = np.zeros(len(facts), np.int64)
+        moments = renewals + now
+        for index in np.flatnonzero(periods).tolist():
+            renewals[index] = next_renewal(int(billed_at[index]), int(periods[index]), int(moments[index]))
+        return renewals
+
     # The policy.
 
     def auto_threshold(self, risks: Floats, base_rate: float) -> float:
-        """From recent risks of the regular customers who could be kept, and the share of those who churn."""
+        """Chosen from the recent risks of regular customers who could be kept, and the share of them who churn."""
         return float(np.quantile(risks, TOP_FIFTH))
 
     @property
@@ -163,8 +207,8 @@ class Definition(ABC):
         return FOREVER
 
     def case_starts(self, last_order: int, now: int) -> int:
-        """What the team did before this was about an earlier silence. A subscriber's renewals close no case."""
-        return last_order if self.waits_for_order else now - self.horizon
+        """What the team did before this moment was about an earlier silence, so the customer is to do again."""
+        return last_order
 
     def has_lapsed(self, facts: Structs, now: Ints) -> Mask:
         return is_cancelled(facts) | (now >= self.lapses_at(facts))

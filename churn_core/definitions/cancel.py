@@ -1,11 +1,13 @@
-"""Churn as a cancellation within the horizon, for subscriptions."""
+"""Churn as a cancellation within the horizon, for subscriptions. Here the outcome is itself the churn."""
 
 import numpy as np
 
 from churn_core.arrays import Floats, Ints, Mask, Structs
-from churn_core.definitions.base import Definition, Words
+from churn_core.definitions.base import Definition, Departure, Words
 from churn_core.events.facts import has_joined, is_cancelled
+from churn_core.events.feed import ACTIVITY, Kinds
 from churn_core.events.periods import MONTH_DAYS, lengths_of
+from churn_core.events.rows import CANCEL, ends_all_subscriptions
 from churn_core.times import DAY, FOREVER, NEVER
 
 LEAST_LIFT = 2
@@ -19,11 +21,34 @@ class Cancel(Definition):
         risk="cancel in the next {days} days",
         churned="cancelled within {days} days",
         people="subscribers",
+        stay="stay",
+        stayed="stayed",
         survival="Chance of still subscribing",
         value="monthly value",
     )
-    waits_for_order = False
+    outcome_kinds = (CANCEL,)
+    fixed_horizon_days = 30
     renews_by_itself = True
+
+    @classmethod
+    def feed_kinds(cls) -> Kinds:
+        """Cancellations are too rare to keep time by."""
+        return ACTIVITY
+
+    @classmethod
+    def is_outcome(cls, rows: Structs) -> Mask:
+        return ends_all_subscriptions(rows)
+
+    def risk(self, no_outcome: Floats) -> Floats:
+        return 1 - no_outcome
+
+    def churned(self, outcome_at: Ints, deadline: Ints) -> Mask:
+        churned: Mask = outcome_at < deadline
+        return churned
+
+    def departure(self, facts: Structs, outcome_at: Ints) -> Departure:
+        """A horizon's notice is all that is asked for, but an alert that came up to a horizon sooner still counts."""
+        return Departure(outcome_at - 2 * self.horizon, outcome_at - self.horizon, outcome_at, outcome_at < FOREVER)
 
     def has_risk(self, facts: Structs) -> Mask:
         return has_joined(facts) & ~is_cancelled(facts)
@@ -74,3 +99,7 @@ class Cancel(Definition):
 
     def silence_counts_from(self, facts: Structs) -> Ints:
         return np.full(facts.shape, NEVER)
+
+    def case_starts(self, last_order: int, now: int) -> int:
+        """A renewal does not close a case, so what the team did stands for a horizon."""
+        return now - self.horizon

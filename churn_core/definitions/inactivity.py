@@ -4,11 +4,13 @@ import numpy as np
 
 from churn_core.arrays import Ints, Mask, Structs
 from churn_core.definitions.base import Definition, Words
+from churn_core.events.feed import ORDERS
 from churn_core.times import FOREVER
 
 
 class Inactivity(Definition):
     words = Words(risk="place no order in the next {days} days", churned="placed no order for {days} days")
+    outcome_kinds = ORDERS
     lapsed_weight = 0.2
 
     def lapses_at(self, facts: Structs) -> Ints:

@@ -6,6 +6,7 @@ from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.compiled import compiled
 from churn_core.definitions.base import Definition, Words
 from churn_core.events.facts import GAPS
+from churn_core.events.feed import ORDERS
 from churn_core.times import DAY
 
 SHORTEST_LIMIT = 30 * DAY
@@ -17,6 +18,7 @@ class Lapse(Definition):
         risk="lapse: stay away for about three of their own gaps between orders, and 30 days at least",
         churned="lapsed",
     )
+    outcome_kinds = ORDERS
     alerts_first_time_buyers = False
     threshold_follows_value = True
     input_count = 13

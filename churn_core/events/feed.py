@@ -1,29 +1,73 @@
-"""Feed time: how far the orders have got. Absent orders are the evidence of churn, so only they move it."""
+"""How far a log or a stream has got in time, stray dates aside.
+
+The *feed* is the events whose absence is the evidence of churn: orders, for a shop. Only those move the feed time, so
+that an outage of the orders cannot pass for silence while page views go on. Each definition names its feed's kinds.
+"""
 
 from collections import deque
 
 import numpy as np
 
-from churn_core.arrays import Structs
+from churn_core.arrays import Ints, Structs
 from churn_core.events.log import EventLog
-from churn_core.events.rows import ORDER, TRAIT
-from churn_core.events.span import last_sound
+from churn_core.events.rows import CANCEL, INTERACTION, ORDER, REFUND, SIGNUP, TRAIT
 from churn_core.times import DAY, NEVER
+
+Kinds = tuple[int, ...]
+ORDERS: Kinds = (ORDER,)
+ACTIVITY: Kinds = (ORDER, REFUND, INTERACTION, SIGNUP, CANCEL)
+"""Everything that a customer does, as against what the shop does or knows."""
+
+_FEWEST_TO_JUDGE = 20
 
 RUN = 5
 """A jump of over a day counts only as the median of this many orders in a row."""
 
 
-def feed_rows(log: EventLog, *, orders_only: bool) -> Structs:
-    """The rows that move the feed time: orders, or else anything that customers do."""
-    kinds = log.rows["kind"]
-    return log.rows.compress(kinds == ORDER if orders_only else kinds < TRAIT)
+def end_of(log: EventLog, feed_kinds: Kinds) -> int:
+    """The instant before which the log can be taken as complete.
+
+    Other events that run on long after the feed's last do not extend it: what ended there is the export of the orders,
+    and not the customers' loyalty.
+    """
+    times = np.sort(log.rows["time"])
+    end = last_plausible(times)
+    feed = np.sort(feed_rows(log, feed_kinds)["time"])
+    if len(feed) >= _FEWEST_TO_JUDGE:
+        feed_end = last_plausible(feed)
+        if end - feed_end > _longest_usual_pause(feed):
+            end = int(times[np.searchsorted(times, feed_end + DAY) - 1])
+    return end + 1
 
 
-def complete_until(log: EventLog, wall: int, *, orders_only: bool) -> int:
+def start_of(log: EventLog) -> int:
+    times = log.rows["time"][log.rows["kind"] != TRAIT]
+    return -last_plausible(np.sort(-times))
+
+
+def last_plausible(times: Ints) -> int:
+    """The last of these sorted times, leaving out a few that trail after an unusual pause."""
+    if len(times) < _FEWEST_TO_JUDGE:
+        return int(times[-1])
+    suspects = max(2, len(times) // 1000)
+    tail = times[-suspects - 1 :]
+    pauses = np.flatnonzero(np.diff(tail) > _longest_usual_pause(times[:-suspects]))
+    return int(tail[pauses[0] if len(pauses) else -1])
+
+
+def _longest_usual_pause(times: Ints) -> float:
+    gaps = np.diff(np.unique(times // DAY)[-200:])
+    return 3 * DAY * (float(np.quantile(gaps, 0.95, method="lower")) if len(gaps) else 1.0)
+
+
+def feed_rows(log: EventLog, feed_kinds: Kinds) -> Structs:
+    return log.rows.compress(np.isin(log.rows["kind"], feed_kinds, kind="table"))
+
+
+def complete_until(log: EventLog, wall: int, feed_kinds: Kinds) -> int:
     """Where the clock would stand after this log."""
-    times = np.sort(feed_rows(log, orders_only=orders_only)["time"])
-    return min(last_sound(times), wall) + 1 if len(times) else NEVER
+    times = np.sort(feed_rows(log, feed_kinds)["time"])
+    return min(last_plausible(times), wall) + 1 if len(times) else NEVER
 
 
 class FeedTime:

@@ -101,7 +101,7 @@ def detail_of(
     risk = float(snapshot.risk(at)[0])
     detail.risk, detail.value_at_risk = round(risk, 6), round(risk * detail.usual_spend, 2)
     detail.risk_history = _risk_history(model, window, at, snapshot.facts)
-    detail.days_left = days_left(detail.lapses_at, detail.renews_at, at)
+    detail.days_left = days_left(definition, snapshot.facts, now)[0]
     reasons, detail.attention, detail.summary = explain(snapshot, window, now)[0]
     detail.reasons = [reason for reason in reasons if reason.effect >= LEAST_EFFECT_SHOWN]
     if (left := int(definition.deadline(snapshot.facts, now)[0]) - at) == 0:
@@ -111,7 +111,7 @@ def detail_of(
     shares = np.linspace(0, 1, CURVE_POINTS)
     survival = snapshot.take(np.zeros(CURVE_POINTS, np.int64)).survival(at, shares)
     detail.survival = list(zip((shares * left / DAY).round(2).tolist(), survival.round(6).tolist(), strict=True))
-    if definition.waits_for_order and survival[-1] < 0.5:
+    if definition.predicts_orders() and survival[-1] < 0.5:
         detail.expected_next_order = format_date(at + int(np.interp(-0.5, -survival, shares) * left))
     return detail
 

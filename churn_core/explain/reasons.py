@@ -62,15 +62,15 @@ def explain(snapshot: Snapshot, windows: Windows, now: Ints) -> list[Explanation
         found.sort(key=lambda pair: -pair[0].effect)
         reasons = [reason for reason, _ in found[:MOST_SHOWN] if reason.effect >= LEAST_EFFECT]
         notable = [reason for reason, always_said in found if always_said]
-        if model.definition.renews_by_itself:
-            reasons = reasons or [Reason("history", NO_ONE_FACT, 0.0)]
-            leading = reasons[:2]
-        else:
+        if model.definition.predicts_orders():
             silence = next(reason for reason, _ in found if reason.fact == "silence")
             reasons = reasons or [silence]
             # A silence within the usual gap is not worth saying, if something that they did is the main reason.
             did = [reasons[0]] if reasons[0].fact in model.card.vocabulary.types else []
             leading = [silence, *did] if late or not did else did
+        else:
+            reasons = reasons or [Reason("history", NO_ONE_FACT, 0.0)]
+            leading = reasons[:2]
         said = list(dict.fromkeys(reason.text for reason in leading + notable))[:MOST_SAID]
         explanations.append(Explanation(reasons, attention, " ".join([*said, spend]).strip()))
     return explanations
@@ -90,7 +90,7 @@ def _traits(snapshot: Snapshot, now: Ints) -> Iterator[_Change]:
 
 def _histories(snapshot: Snapshot, windows: Windows, now: Ints) -> Iterator[_Change]:
     card = snapshot.model.card
-    own_facts = subscriber_facts if card.definition.renews_by_itself else buyer_facts
+    own_facts = buyer_facts if card.definition.predicts_orders() else subscriber_facts
     found = [*own_facts(card, windows, snapshot.facts, now), *event_facts(card, windows, now)]
     changes = [change for change in found if len(change.customers)]
     if changes:

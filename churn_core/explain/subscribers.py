@@ -28,6 +28,8 @@ def subscriber_facts(card: Card, windows: Windows, facts: Structs, now: Ints) ->
     use &= windows.rows["kind"] == INTERACTION
     yield _still_active(windows, last_rows(windows, use), now)
     yield _usual_use(card, windows, np.flatnonzero(use), now)
+    if not card.definition.renews_by_itself:
+        return
     yield _paid_on_time(windows, facts, now)
     yield _already_renewed(card, windows, facts, now)
     on_trial = (facts["orders"] == 0) & (card.trial_days > 0)

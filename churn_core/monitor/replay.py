@@ -43,8 +43,7 @@ def replay(
 
     As in a worker, only the feed moves the clock.
     """
-    orders_only = context.require_model().definition.waits_for_order
-    feed = np.sort(feed_rows(log.before(end), orders_only=orders_only)["time"])
+    feed = np.sort(feed_rows(log.before(end), context.require_model().definition.feed_kinds())["time"])
     memory = _Memory(log, customers_at(log, context, start), start)
     later = log.where((log.rows["time"] >= start) & (log.rows["time"] < end))
     order = np.argsort(later.rows["time"], kind="stable")

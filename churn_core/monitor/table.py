@@ -15,7 +15,7 @@ from churn_core.explain.reasons import explain
 from churn_core.explain.wording import silence_sentences, spend_sentences
 from churn_core.monitor.customers import Context, Customers
 from churn_core.people import Action, WorkState, actions_in, details_of, work_state
-from churn_core.times import DAY, NEVER, format_times, parse_iso
+from churn_core.times import DAY, NEVER, format_times
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
@@ -83,8 +83,8 @@ def rows_of(
             *columns, standings(policy.definition, snapshot.facts, now), format_times(status["raised_at"]), strict=True
         )
     ]
-    for row, moment in zip(rows, now.tolist(), strict=True):
-        row.days_left = days_left(row.lapses_at, row.renews_at, moment)
+    for row, days in zip(rows, days_left(policy.definition, snapshot.facts, now), strict=True):
+        row.days_left = days
     if with_reasons and len(some := np.flatnonzero((stages == SLIPPING) | (stages == AT_RISK))):
         explanations = explain(snapshot.take(some), customers.windows(chosen[some]), now[some])
         for place, explanation in zip(some.tolist(), explanations, strict=True):
@@ -97,12 +97,15 @@ def rows_of(
     return rows
 
 
-def add_people(rows: Iterable[Row], notes: Mapping[str, list[Note]], context: Context, now: int) -> None:
-    """Give each row its customer's details, and where the team's work on them stands at `now`."""
+def add_people(
+    rows: Iterable[Row], customers: Customers, notes: Mapping[str, list[Note]], context: Context, now: int
+) -> None:
+    """Give each row its customer's details, and say where the team's work on them stands at `now`."""
+    last_orders = dict(zip(customers.ids, customers.facts["last_order"].tolist(), strict=True))
     for row in (row for row in rows if row.customer_id in notes or "@" in row.customer_id):
-        details, actions = details_of(row.customer_id, theirs := notes.get(row.customer_id, [])), actions_in(theirs)
+        theirs = notes.get(row.customer_id, [])
+        details = details_of(row.customer_id, theirs)
         row.name, row.email, row.owner, row.segments = details.name, details.email, details.owner, details.segments
-        if actions:
-            last_order = parse_iso(row.last_order_at) if row.last_order_at else NEVER
-            row.work = work_state(actions, context.policy.definition.case_starts(last_order, now), now)
+        if actions := actions_in(theirs):
+            row.work = work_state(theirs, context.policy.definition.case_starts(last_orders[row.customer_id], now), now)
             row.last_action = actions[-1]

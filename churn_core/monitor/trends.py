@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from churn_core.alerts.alert import standings
 from churn_core.alerts.policy import RECOVERY
 from churn_core.alerts.scores import ACTIVE, AT_RISK, LAPSED, NEW, SLIPPING, STAGE_NAMES, Stage
 from churn_core.arrays import Floats, Ints, Mask, Structs
@@ -16,7 +15,7 @@ from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.replay import customers_at
 from churn_core.monitor.table import latest_moments
 from churn_core.people import Details
-from churn_core.times import WEEK, format_iso, parse_iso
+from churn_core.times import WEEK, format_iso
 
 WEEKS, RENEWAL_WEEKS = 12, 4
 SMALLEST_SEGMENT, SEGMENTS_SHOWN = 20, 8
@@ -123,9 +122,8 @@ def survey(customers: Customers, context: Context) -> Survey:
     now = latest_moments(customers.facts.take(chosen), context.clock)
     snapshot = customers.snapshot(model, chosen, now)
     add_week(customers.status.take(chosen), snapshot.facts, risk := snapshot.risk(now) * snapshot.scored, now)
-    billing = standings(policy.definition, snapshot.facts, context.clock)
-    monthly_values = np.array([each.monthly_value or 0.0 for each in billing])
-    renewals = np.array([parse_iso(each.renews_at) if each.renews_at else 0 for each in billing], np.int64)
+    monthly_values = policy.definition.billing(snapshot.facts)[0].astype(np.float64).round(2)
+    renewals = policy.definition.next_renewals(snapshot.facts, context.clock)
     return Survey(ids, np.column_stack(stages), np.column_stack(values), risk, monthly_values, renewals)
 
 

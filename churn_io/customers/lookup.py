@@ -47,7 +47,7 @@ def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
             detail.stage = STAGE_NAMES[policy.stages(status, facts, np.array([detail.risk]), at)[0]]
         notes, now = store.notes.read([customer]).get(customer, []), work_time(context.clock, wall_clock())
         detail.other_ids, detail.actions = sorted(identities.groups.keys() - {customer}), actions_in(notes)
-        detail.work = work_state(detail.actions, policy.definition.case_starts(int(facts["last_order"][0]), now), now)
+        detail.work = work_state(notes, policy.definition.case_starts(int(facts["last_order"][0]), now), now)
         detail.alerts = [] if hidden else store.past_alerts.of([customer, *detail.other_ids])
         return replace(detail, **asdict(details_of(customer, notes)))
 

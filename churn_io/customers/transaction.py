@@ -17,6 +17,7 @@ from msgspec.structs import asdict, replace
 from churn_core.alerts.alert import Alert
 from churn_core.arrays import Ints, Mask
 from churn_core.definitions import definition_named
+from churn_core.events.feed import ORDERS, Kinds
 from churn_core.events.log import EventLog
 from churn_core.model.scoring import Model
 from churn_core.monitor.advance import NO_EVENTS, advance
@@ -96,10 +97,11 @@ class LiveModel:
             orders_indexed_from=control.upkeep.orders_indexed_from,
         )
 
-    def orders_move_the_clock(self, context: Context) -> bool:
-        """Under the live model, or else the definition that is set. If not, any activity moves it."""
-        churn = context.model.card.churn if context.model else self._settings.churn
-        return not churn or definition_named(churn).waits_for_order
+    def feed_kinds(self, context: Context | None = None) -> Kinds:
+        """The kinds of event that move the clock under the live model, or else under the definition that is set."""
+        model = (context or self.context()).model
+        churn = model.card.churn if model else self._settings.churn
+        return definition_named(churn).feed_kinds() if churn else ORDERS
 
     def transact(self, ids: list[str], change: Change, context: Context | None = None) -> Receipt:
         """Make a change that brings no events from the topics. `Intake.apply` is for those."""

@@ -61,10 +61,13 @@ def live_rows(store: Store, context: Context, ids: list[str], stage: ListedStage
 
     def look(customers: Customers) -> list[Row]:
         at = latest_moments(customers.facts, context.clock)
-        return rows_of(customers, context, at, only_listed=stage == "at_risk", with_reasons=with_reasons)
+        found = rows_of(customers, context, at, only_listed=stage == "at_risk", with_reasons=with_reasons)
+        found = [row for row in found if stage in ("at_risk", row.stage)]
+        notes = store.notes.read([row.customer_id for row in found])
+        add_people(found, customers, notes, context, work_time(context.clock, wall_clock()))
+        return found
 
-    rows = {row.customer_id: row for row in read(store, ids, context, look) if stage in ("at_risk", row.stage)}
-    add_people(rows.values(), store.notes.read(rows.keys()), context, work_time(context.clock, wall_clock()))
+    rows = {row.customer_id: row for row in read(store, ids, context, look)}
     return [rows[customer] for customer in ids if customer in rows]
 
 

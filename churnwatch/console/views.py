@@ -174,7 +174,7 @@ class Views:
             control.why_held,
             self._settings.currency or control.upkeep.currency or None,
             definition.say(definition.words.value) if definition else "value",
-            bool(definition and not definition.waits_for_order),
+            bool(definition and definition.renews_by_itself),
             control.policy.holdout_share,
         )
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from churn_core.definitions.base import Definition
 from churn_core.definitions.choice import choose_definition
 from churn_core.errors import UserError
+from churn_core.events.feed import end_of, start_of
 from churn_core.events.identity import merged
 from churn_core.events.log import EventLog
 from churn_core.events.notes import LINKS
-from churn_core.events.span import end_of, start_of
 from churn_core.model.scoring import Model
 from churn_core.times import DAY, NEVER, format_date
 from churn_io.customers.opening import open_store
@@ -59,7 +59,7 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             choice = choose_definition(log, given=settings.churn, horizon_given=settings.horizon is not None)
             remark(str(choice))
             kind = choice.kind
-            end = end_of(log, orders_lead=kind.waits_for_order)
+            end = end_of(log, kind.feed_kinds())
             split, horizon = _split(log, end, kind, settings) if files else (journey.SPLIT, settings.horizon)
             settings = settings.model_copy(update={"churn": kind.name(), "horizon": horizon})
             if not files and settings.holdout_share is None:

@@ -35,7 +35,7 @@ def show_scorecard(log: EventLog, alerts: Iterable[Alert], model: Model, split: 
         cards[f"threshold={model.card.threshold:g}"] = replayed(PolicyChoices(model.card.threshold))
     limit = max(int(float(f"{ours.alerts_a_week / 2.5:.1g}")), 1)
     cards[f"alerts_per_week={limit}"] = limited = replayed(PolicyChoices(alerts_per_week=limit))
-    if definition.waits_for_order:
+    if definition.predicts_orders():
         rule = judge.best_own_gap_rule(limited.alerts)
         cards["Best plain rule with as few"] = judge.score(judge.own_gap_rule(*rule))
     show(f"\nHow the alerts from {format_date(split)} to {format_date(until)} turned out:\n")
@@ -44,7 +44,7 @@ def show_scorecard(log: EventLog, alerts: Iterable[Alert], model: Model, split: 
     show(f"Precision: the share of alerts whose customer then {definition.say(definition.words.churned)}.")
     show(f"In time: {least_warning(definition) / DAY:g} days or more before that. The top fifth is by value.")
     show("Warned value: the share of the leavers' value that was alerted, weighed by the time that was left.")
-    if definition.waits_for_order:
+    if definition.predicts_orders():
         show("The plain rule goes by each customer's own gaps and value, and was set with hindsight.")
 
 

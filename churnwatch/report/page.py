@@ -40,7 +40,7 @@ def render(result: Backtest, source: str) -> str:
         ranked = sorted(predictions.risks, key=lambda name: (name != OURS, -result.figures["active"][name].auc))
         page["charts"] = _evidence(predictions, ranked, threshold)
         page["confusion"] = _confusion(predictions, ranked[0], threshold)
-        if period and period.splits[0].definition.waits_for_order:
+        if period and period.splits[0].definition.predicts_orders():
             page["charts"].append(_gap_chart(order_gaps(period.log)[0], period.horizon.days))
         if period and OURS in predictions.risks:
             page["charts"].append(_curves_chart(period.splits[0].ours[0].curves))

@@ -13,7 +13,7 @@ import numpy as np
 
 from churn_core.alerts.alert import RAISED
 from churn_core.arrays import Ints, Structs
-from churn_core.events.feed import FeedTime, feed_rows
+from churn_core.events.feed import ACTIVITY, FeedTime, feed_rows
 from churn_core.events.log import EventLog
 from churn_core.events.rows import INTERACTION
 from churn_core.monitor.advance import NO_EVENTS, advance
@@ -103,7 +103,7 @@ class Engine:
         """Load the customers, advance them, commit them, and record the offsets."""
         self._remember_names(events)
         context = self.context()
-        rows = feed_rows(events, orders_only=self._live.orders_move_the_clock(context))
+        rows = feed_rows(events, self._live.feed_kinds(context))
         feed = self._feed_time.after(max(self._feed, self._clock.applied.feed), rows, wall_clock())
         self._note_pace(events, rows, feed)
         if places := [f"{p.partition}:{record.offset}" for p, record, _ in rejected if p.topic == self._orders_topic]:
@@ -132,7 +132,7 @@ class Engine:
     def _note_pace(self, events: EventLog, orders: Structs, feed: int) -> None:
         """Before the commit, so that the outage watch never knows less than the clock does."""
         self._store.rates.add_orders(orders, feed)
-        activity = self._activity_time.after(NEVER, feed_rows(events, orders_only=False)[-ACTIVITY_ROWS:], wall_clock())
+        activity = self._activity_time.after(NEVER, feed_rows(events, ACTIVITY)[-ACTIVITY_ROWS:], wall_clock())
         if activity != NEVER and activity // HOUR != self._active_hour:
             self._store.control.set(activity=activity)
             self._active_hour = activity // HOUR

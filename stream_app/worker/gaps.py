@@ -3,6 +3,7 @@
 import logging
 import zlib
 
+from churn_core.events.rows import INTERACTION
 from churn_core.times import FOREVER
 from churn_io import kafka
 from churn_io.settings import Settings
@@ -57,6 +58,6 @@ class GapWatch:
         log.error("%s", note)
         # Only missing orders make a customer look silent, unless any activity counts.
         model = self._engine.context().model
-        if topic == self._orders_topic or (model and not model.definition.waits_for_order):
+        if topic == self._orders_topic or (model and INTERACTION in model.definition.feed_kinds()):
             self._store.control.set(gap_until=FOREVER, gap_note=note)
             self._clock.control = self._store.control.read()

@@ -246,7 +246,8 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
             for alert in raises
         )
         print(f"{had_ordered} of {len(raises):,} raises were about customers who had ordered")
-        assert had_ordered < 0.05 * len(raises)
+        # An order can be withheld for a few hours before the loss shows. A long run has about 3 such raises in 10,000.
+        assert had_ordered <= max(2, 0.001 * len(raises))
         copies = len(alerts) - len({alert["id"] for alert in alerts})
         print(f"{dict(Counter(faults))}: {len(events):,} events, {len(alerts):,} alerts of which {copies} were repeats")
         offsets = [(m.partition(), m.offset()) for m in site.messages(site.settings.orders_topic)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from churn_core.arrays import Floats, Ints, Mask
+from churn_core.arrays import Floats, Ints
 from churn_core.definitions.base import Definition
 from churn_core.events.facts import is_cancelled
 from churn_core.events.log import EventLog
@@ -22,8 +22,8 @@ class Handmade:
         self.core_width = 17 + definition.input_count
         """The first columns are few and well-behaved enough for a survival regression."""
         rows = self._rows = self.histories.windows.rows
-        self._owners, orders = self.histories.windows.owners, self.histories.orders
-        self._starts = self._timeline((rows["kind"] == ORDER) | (rows["kind"] == SIGNUP))
+        orders = self.histories.orders
+        self._starts = self.histories.timeline((rows["kind"] == ORDER) | (rows["kind"] == SIGNUP))
         new_day = (np.diff(orders.times // DAY, prepend=-1) != 0) | (np.diff(orders.owners, prepend=-1) != 0)
         self.order_days = days = Timeline(orders.owners[new_day], orders.times[new_day])
         self.gaps: Floats = np.diff(days.times // DAY, prepend=0) * (np.diff(days.owners, prepend=-1) == 0) * 1.0
@@ -42,7 +42,7 @@ class Handmade:
         mean_gap = np.where(count > 1, days.total(self.gaps, owners, ever, at) / gap_count, tenure)
         spread = np.sqrt(np.maximum(days.total(self.gaps**2, owners, ever, at) / gap_count - mean_gap**2, 0))
         limit_used = (at - facts["last_order"]) / (definition.lapses_at(facts) - facts["last_order"])
-        columns = [recency, (definition.deadline(facts, at) - at) / DAY, limit_used * definition.waits_for_order]
+        columns = [recency, (definition.deadline(facts, at) - at) / DAY, limit_used * definition.predicts_orders()]
         columns += [count > 1, count, tenure, spend / np.maximum(count, 1), mean_gap, recency / (mean_gap + 1)]
         columns.append(is_cancelled(facts))
         # Whatever the definition tells our network, it tells the other methods too.
@@ -53,19 +53,15 @@ class Handmade:
         columns += [spend, spread, spread / (mean_gap + 1), 30 * count / (tenure + 1), tenure - recency]
         columns += [orders.count(owners, ever, at), orders.total(self._quantities, owners, ever, at)]
         for name in self._vocabulary.types[1:]:
-            events = self._timeline(self._rows["name"] == type_code(name))
+            events = self.histories.timeline(self._rows["name"] == type_code(name))
             columns += [events.count(owners, since, at) for since in (spans[1], spans[3], ever)]
             columns.append(np.minimum(at - events.last_before(owners, at), 8 * horizon) / DAY)
         for trait in self._vocabulary.traits:
             theirs = (self._rows["kind"] == TRAIT) & (self._rows["name"] == trait_code(trait.name))
-            value = self._timeline(theirs).latest(
+            value = self.histories.timeline(theirs).latest(
                 self._rows["amount" if trait.knots else "quantity"][theirs], owners, at
             )
             columns += [np.abs(value) == value_code(name) for name in trait.categories] or [value]
         table = np.stack(columns, 1).astype(np.float32)
         logs: Floats = np.sign(table) * np.log1p(np.abs(table))
         return logs
-
-    def _timeline(self, marked: Mask) -> Timeline:
-        """The rows are in a timeline's order already, so values picked by the same mask line up with it."""
-        return Timeline(self._owners[marked], self._rows["time"][marked])

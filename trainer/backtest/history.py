@@ -8,8 +8,8 @@ import numpy as np
 
 from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory, UserError
+from churn_core.events.feed import start_of
 from churn_core.events.log import EventLog
-from churn_core.events.span import start_of
 from churn_core.model.scoring import Snapshot
 from churn_core.progress import Progress
 from churn_core.times import DAY, WEEK, format_date

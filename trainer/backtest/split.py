@@ -10,8 +10,8 @@ import numpy as np
 from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.errors import TooLittleHistory
 from churn_core.events.facts import facts_of
+from churn_core.events.feed import start_of
 from churn_core.events.log import EventLog
-from churn_core.events.span import start_of
 from churn_core.events.window import Windows
 from churn_core.progress import Progress, unwatched
 from churn_core.times import DAY, format_date
@@ -38,6 +38,7 @@ class TrainingRows:
     wait_days: Floats
     days_left: Floats
     happened: Mask
+    churned: Mask
     settled: Mask
     """Whether the deadline has passed."""
 
@@ -62,8 +63,8 @@ class Split:
         return risks
 
     def require_orders(self) -> None:
-        if not self.definition.waits_for_order:
-            raise CannotFit("it predicts orders, not cancellations")
+        if not self.definition.predicts_orders():
+            raise CannotFit("it predicts only orders")
 
     @cached_property
     def ours(self) -> tuple[Fit, str]:
@@ -88,10 +89,11 @@ class Split:
         undecided = [self._undecided(histories.facts_at(joined, np.full_like(joined, at)), at) for at in cutoffs]
         chosen = np.random.default_rng(self.recipe.seed).permutation(np.flatnonzero(undecided))[:MOST_ROWS]
         owners, at = joined[chosen % len(joined)], cutoffs[chosen // len(joined)]
-        deadline = self.definition.deadline(histories.facts_at(owners, at), at)
-        outcome, watched_until = histories.next_outcome(self.definition, owners, at), np.minimum(deadline, self.cutoff)
+        _, deadline, outcome, churned = histories.fates(self.definition, owners, at)
+        watched_until = np.minimum(deadline, self.cutoff)
         days = (np.minimum(outcome, watched_until) - at) / DAY, (deadline - at) / DAY
-        return TrainingRows(self.handmade.at(owners, at), *days, outcome < watched_until, deadline <= self.cutoff)
+        labels = outcome < watched_until, churned, deadline <= self.cutoff
+        return TrainingRows(self.handmade.at(owners, at), *days, *labels)
 
     def _undecided(self, facts: Structs, at: int | np.int64) -> Mask:
         """Who needs a prediction. Someone past their deadline has a risk of 1 by definition."""

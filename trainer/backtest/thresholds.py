@@ -120,7 +120,7 @@ def try_thresholds(
         ours = scorecards(Raises.of(replay(log, Context(model=model, choices=choices), start, end), log))
         days = next((d for d in waits if volumes[d] <= 1.02 * ours["all"].alerts), min(waits, key=volumes.__getitem__))
         share = own_gap = setting = by_value = None
-        if definition.waits_for_order:
+        if definition.predicts_orders():
             share = judge.own_gap_rule_as_precise(ours["repeat"].precision)
             own_gap = scorecards(judge.own_gap_rule(share or RULE_SHARES[-1]))["repeat"]
             setting = judge.best_own_gap_rule(ours["repeat"].alerts)

@@ -52,7 +52,8 @@ def _on_alerts(trial: AlertTrial) -> Verdict:
         return Verdict([f"{opening}."], [few])
 
     outcome = f"{percent(card.precision)} of those {words.people} then {trial.definition.say(words.churned)}"
-    if not trial.definition.waits_for_order:
+    # Where there is no own-gap rule to set the alerts against, the yardstick is picking at random.
+    if not row.by_value:
         outcome += f", against {percent(trial.base_rate)} of all {words.people}"
     findings = [f"{opening}, and {outcome}."]
     if card.precision and card.lapses:
@@ -63,7 +64,7 @@ def _on_alerts(trial: AlertTrial) -> Verdict:
         )
     if card.precision < POOR_PRECISION:
         caveats.append(f"Most alerts were false alarms: {percent(1 - card.precision)} of those alerted stayed.")
-    if card.precision < LEAST_LIFT * trial.base_rate and not trial.definition.waits_for_order:
+    if card.precision < LEAST_LIFT * trial.base_rate and not row.by_value:
         standing = "little" if card.precision > trial.base_rate else "no"
         caveats.append(f"The alerts were {standing} better than picking {words.people} at random.")
     if card.top_fifth_caught_in_time < POOR_CATCH:

@@ -9,7 +9,7 @@ from churn_core.events.feed import complete_until
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ORDER, REFUND
 from churn_core.events.window import Windows
-from churn_core.times import DAY, parse_iso
+from churn_core.times import DAY, FOREVER, parse_iso
 from churn_io.clock import wall_clock
 from trainer.evaluation.histories import Histories, Timeline
 
@@ -21,7 +21,7 @@ class FollowUp:
     """The alerts are raises, in time order. Methods take some of them by number, each with a moment to count from."""
 
     def __init__(self, raised: list[Alert], log: EventLog) -> None:
-        self._until = {only: complete_until(log, wall_clock(), orders_only=only) for only in (False, True)}
+        whole = log
         subjects = {alert.subject for alert in raised}
         log = log.of(np.flatnonzero([customer in subjects for customer in log.customers]))
         self.owner_of = {customer: number for number, customer in enumerate(log.customers)}
@@ -38,16 +38,17 @@ class FollowUp:
         self._definitions = [definition_named(name)(round(days * DAY)) for name, days in numbers]
         self._raised_under = np.array([numbers[each] for each in named])
         self.definition = definition = self._definitions[self._raised_under[-1]]
-        """That of the latest alert. Results follow it."""
-        self.until = self._until[definition.waits_for_order]
-        alike = np.array([each.waits_for_order == definition.waits_for_order for each in self._definitions])
+        """The definition of the latest alert. Results follow it."""
+        self._untils = [complete_until(whole, wall_clock(), each.feed_kinds()) for each in self._definitions]
+        self.until = self._untils[self._raised_under[-1]]
+        alike = np.array([each.outcome_kinds == definition.outcome_kinds for each in self._definitions])
         self.comparable: Mask = alike[self._raised_under]
         """A shop that has changed between orders and cancellations starts its results afresh."""
 
         self._histories = Histories(log)
-        self._facts = self._histories.facts_at(self.owners, self.times)
-        self.outcome_at = self._histories.next_outcome(definition, self.owners, self.times)
-        self.due_at = definition.lapses_at(self._facts) if definition.waits_for_order else self._facts["paid_until"]
+        facts, _, self.outcome_at, _ = self._histories.fates(definition, self.owners, self.times)
+        limits = definition.lapses_at(facts)
+        self.due_at = np.where(limits < FOREVER, limits, facts["paid_until"])
         """The lapse, or a subscriber's renewal."""
 
         # A window is in the timeline's order already.
@@ -61,10 +62,8 @@ class FollowUp:
         churned, ripe = np.zeros((2, len(deadlines)), np.bool_)
         for number, definition in enumerate(self._definitions):
             its = self._raised_under == number
-            deadlines[its] = definition.deadline(self._facts[its], self.times[its])
-            outcome_at = self._histories.next_outcome(definition, self.owners[its], self.times[its])
-            churned[its] = definition.churned(outcome_at, deadlines[its])
-            ripe[its] = deadlines[its] <= self._until[definition.waits_for_order]
+            _, deadlines[its], _, churned[its] = self._histories.fates(definition, self.owners[its], self.times[its])
+            ripe[its] = deadlines[its] <= self._untils[number]
         return churned, deadlines, ripe
 
     def undecided(self, alerts: Ints, at: Ints) -> Mask:

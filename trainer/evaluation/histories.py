@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from churn_core.arrays import Floats, Ints, Structs
+from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.definitions.base import Definition
 from churn_core.events.facts import FACTS, facts_after_each_row
 from churn_core.events.log import EventLog
-from churn_core.events.rows import ORDER, ends_all_subscriptions
+from churn_core.events.rows import ORDER
 from churn_core.events.window import Windows
 from churn_core.times import FOREVER, NEVER
 
@@ -57,6 +57,16 @@ class Silences(NamedTuple):
     ends: Ints
 
 
+class Fates(NamedTuple):
+    facts: Structs
+    """As they were known at the moment of judging."""
+    deadline: Ints
+    outcome_at: Ints
+    """When each customer next had the definition's outcome. FOREVER if the log has none."""
+    churned: Mask
+    """This is settled only if the log reaches the deadline."""
+
+
 class Histories:
     def __init__(self, log: EventLog) -> None:
         # Through a window, so that a later copy of an old event does not count.
@@ -64,12 +74,13 @@ class Histories:
         self.windows = windows = windows.where(~windows.rows["ignored"])
         self.facts = facts_after_each_row(windows)
         """As they stood just after each of the windows' rows."""
-        owners, times = windows.owners, windows.rows["time"]
-        self._rows = Timeline(owners, times)
-        self.orders, self.cancels = (
-            Timeline(owners[chosen], times[chosen])
-            for chosen in (windows.rows["kind"] == ORDER, ends_all_subscriptions(windows.rows))
-        )
+        self._rows = self.timeline(np.ones(len(windows.rows), np.bool_))
+        self.orders = self.timeline(windows.rows["kind"] == ORDER)
+        self._outcomes: dict[type[Definition], Timeline] = {}
+
+    def timeline(self, marked: Mask) -> Timeline:
+        """The rows are in a timeline's order already, so values that the same mask picks line up with it."""
+        return Timeline(self.windows.owners[marked], self.windows.rows["time"][marked])
 
     @cached_property
     def silences(self) -> Silences:
@@ -83,6 +94,14 @@ class Histories:
         facts[known] = self.facts.take(self._rows.rank(owners, at)[known] - 1)
         return facts
 
-    def next_outcome(self, definition: Definition, owners: Ints, at: Ints) -> Ints:
-        """When each customer next orders, or cancels, from each moment on. FOREVER if they never do."""
-        return (self.orders if definition.waits_for_order else self.cancels).first_from(owners, at)
+    def outcomes(self, definition: Definition) -> Timeline:
+        if type(definition) not in self._outcomes:
+            self._outcomes[type(definition)] = self.timeline(definition.is_outcome(self.windows.rows))
+        return self._outcomes[type(definition)]
+
+    def fates(self, definition: Definition, owners: Ints, at: Ints) -> Fates:
+        """What became of some customers, each from their own moment. This is the one judge of who churned."""
+        facts = self.facts_at(owners, at)
+        deadline = definition.deadline(facts, at)
+        outcome_at = self.outcomes(definition).first_from(owners, at)
+        return Fates(facts, deadline, outcome_at, definition.churned(outcome_at, deadline))

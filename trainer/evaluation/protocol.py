@@ -37,13 +37,12 @@ def labels_at(log: EventLog, cutoff: int, definition: Definition, end: int) -> L
     """The log is complete before `end`."""
     histories, everyone = Histories(log.before(end)), np.arange(len(log.customers))
     now = np.full_like(everyone, cutoff)
-    facts = histories.facts_at(everyone, now)
-    deadline = definition.deadline(facts, now)
+    facts, deadline, _, churned = histories.fates(definition, everyone, now)
     return Labels(
         facts,
         definition.has_risk(facts),
         definition.can_be_kept(facts, now),
         np.minimum((end - now) / np.maximum(deadline - now, 1), 1),
-        definition.churned(histories.next_outcome(definition, everyone, now), deadline),
+        churned,
         deadline <= end + DAY,
     )

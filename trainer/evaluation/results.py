@@ -40,7 +40,7 @@ class Compared(NamedTuple):
 
 def with_verdict(compared: Compared, definition: Definition, tried: int, *, has_holdout: bool) -> Result:
     """`tried` is how many campaigns were compared."""
-    result, verb = compared.result, "came back" if definition.waits_for_order else "stayed"
+    result, verb = compared.result, definition.words.stayed
     if not (result.returned and result.returned.difference and result.spend and result.spend.difference):
         return replace(result, verdict=_not_compared(result, verb, has_holdout=has_holdout))
     returned, spend = result.returned.difference, result.spend.difference
@@ -118,7 +118,7 @@ def plan_holdout(follow_up: FollowUp, overall: Result, sample_share: float) -> H
         needed = max((STANDARD_ERRORS / effect) ** 2 * variance, FEWEST / share)
         if (weeks := math.ceil(needed / per_week)) <= PATIENCE_WEEKS:
             break
-    held_out, verb = math.ceil(needed * share), "come back" if follow_up.definition.waits_for_order else "stay"
+    held_out, verb = math.ceil(needed * share), follow_up.definition.words.stay
     pace = f"{per_week:,.0f}" if per_week >= 10 else f"{per_week:.1f}"
     basis = f"it is not yet known how many {verb}" if rate is None else f"{rate:.0%} of them {verb}"
     return HoldoutPlan(
@@ -169,7 +169,7 @@ def measure_results(
     return Results(
         as_of=format_iso(follow_up.until),
         days=definition.horizon / DAY,
-        subscriptions=not definition.waits_for_order,
+        subscriptions=definition.renews_by_itself,
         alerts=with_verdict(overall, definition, 1, has_holdout=has_holdout),
         campaigns=[with_verdict(each, definition, tried, has_holdout=has_holdout) for each in campaigns],
         more_campaigns=len(by_campaign) - len(shown),

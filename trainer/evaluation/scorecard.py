@@ -12,8 +12,8 @@ from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.definitions.base import TOP_FIFTH, Definition
 from churn_core.events.facts import is_cancelled, usual_gap_ends
 from churn_core.events.log import EventLog
-from churn_core.events.rows import ORDER, ends_all_subscriptions
-from churn_core.times import DAY, WEEK, parse_iso
+from churn_core.events.rows import ORDER
+from churn_core.times import DAY, FOREVER, WEEK, parse_iso
 from trainer.evaluation.histories import Histories, Silences, Timeline
 
 RULE_SHARES = np.arange(5, 100) / 100
@@ -109,21 +109,16 @@ class Judge:
         self.definition, self.start, self.until, self._end = definition, start, until, end
         self.histories, self._rule_precisions = Histories(log.before(end)), dict[float, float]()
 
-    def churned(self, raises: Raises) -> tuple[Mask, Ints]:
-        """Whether each alert was followed by churn, and the deadline by which that is known."""
-        deadline = self.definition.deadline(self.histories.facts_at(raises.owners, raises.times), raises.times)
-        return self.definition.churned(self._next_outcome(raises), deadline), deadline
-
     def score(self, raises: Raises, repeat: bool | None = None) -> Scorecard:
         """`repeat` picks the customers with, or without, a second order day."""
         definition, every_raise = self.definition, Timeline(raises.owners, raises.times)
         raises = raises.where((raises.times >= self.start) & (raises.times < self.until))
         if repeat is not None:
             raises = raises.where((self.histories.facts_at(raises.owners, raises.times)["order_days"] > 1) == repeat)
-        facts, times = self.histories.facts_at(raises.owners, raises.times), raises.times
-        churned, deadline = self.churned(raises)
+        times = raises.times
+        facts, deadline, outcome_at, churned = self.histories.fates(definition, raises.owners, times)
         judged = deadline <= self._end
-        left_at = definition.lapses_at(facts) if definition.waits_for_order else self._next_outcome(raises)
+        left_at = definition.departure(facts, outcome_at).at
         silent_days = ((times - facts["last_order"]) / DAY)[facts["orders"] > 0]
 
         leavers = self._leavers
@@ -155,10 +150,8 @@ class Judge:
         """The precision of alerts sent at random, on any week of the period, to those who could be kept."""
         outcomes, joined = [], self.histories.windows.joined
         for at in range(self.start, self.until, WEEK):
-            everyone = Raises(joined, np.full_like(joined, at), np.zeros(len(joined)))
-            churned, deadline = self.churned(everyone)
-            keepable = self.definition.can_be_kept(self.histories.facts_at(joined, everyone.times), at)
-            outcomes.append(churned[keepable & (deadline <= self._end)])
+            facts, deadline, _, churned = self.histories.fates(self.definition, joined, np.full_like(joined, at))
+            outcomes.append(churned[self.definition.can_be_kept(facts, at) & (deadline <= self._end)])
         return _mean(np.concatenate(outcomes))
 
     def kept(self, raises: Raises, follow_up: int) -> float:
@@ -180,7 +173,7 @@ class Judge:
         """
         definition, orders = self.definition, self.histories.orders
         facts, rows = self.histories.facts_at(owners, at), self.histories.windows.rows
-        if not definition.waits_for_order:
+        if definition.renews_by_itself:
             return definition.value(facts, priced=bool(definition.usual_spend(facts).any()))
         amounts = rows["amount"][rows["kind"] == ORDER]
         first_day = facts["last_order"] // DAY - facts["gap_total"]
@@ -228,9 +221,6 @@ class Judge:
         raises = Raises(owners, times, np.full(len(times), np.nan)).where(keep & (times >= self.start))
         return raises.where(~is_cancelled(self.histories.facts_at(raises.owners, raises.times)))
 
-    def _next_outcome(self, raises: Raises) -> Ints:
-        return self.histories.next_outcome(self.definition, raises.owners, raises.times)
-
     @cached_property
     def _silences(self) -> Silences:
         """Those that had not ended by the start."""
@@ -241,22 +231,19 @@ class Judge:
     def _leavers(self) -> _Leavers:
         """Those whom the period's alerts could have caught. An alert after the period still catches them.
 
-        They are the silences whose usual gap ran out in the period, and that later reached their limit inside the log;
-        or the cancellations whose horizon of notice began in the period.
+        They are the departures whose time to act began in the period, and that came to pass inside the log.
         """
-        if self.definition.waits_for_order:
-            owners, facts, ends = self._silences
-            since, opens, closes = facts["last_order"], usual_gap_ends(facts), self.definition.lapses_at(facts)
-            left, valued_at = (ends >= closes) & (opens < closes), since + 1
-        else:
-            windows = self.histories.windows
-            rows = np.flatnonzero(ends_all_subscriptions(windows.rows))
-            owners, closes = windows.owners[rows], windows.rows["time"][rows]
-            facts, opens = self.histories.facts_at(owners, closes), closes - self.definition.horizon
-            # An alert may come before the horizon of notice, and stay open.
-            since, left, valued_at = opens - self.definition.horizon, self.definition.has_risk(facts), closes
-        chosen = left & (opens >= self.start) & (opens < self.until) & (closes <= self._end)
-        values = self.values_at(owners[chosen], valued_at[chosen])
+        outcomes = self.histories.outcomes(self.definition)
+        joined = self.histories.windows.joined
+        # Every wait ends in an outcome, or is still going on at the end of the log.
+        owners = np.append(outcomes.owners, joined)
+        outcome_at = np.append(outcomes.times, np.full_like(joined, FOREVER))
+        known_until = np.minimum(outcome_at, self._end)
+        facts = self.histories.facts_at(owners, known_until)
+        since, opens, closes, happens = self.definition.departure(facts, outcome_at)
+        chosen = happens & self.definition.has_risk(facts) & (opens < closes) & (closes <= self._end)
+        chosen &= (opens >= self.start) & (opens < self.until)
+        values = self.values_at(owners[chosen], known_until[chosen])
         return _Leavers(owners[chosen], facts[chosen], values, since[chosen], opens[chosen], closes[chosen])
 
 

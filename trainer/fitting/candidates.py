@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from churn_core.errors import TooLittleHistory
+from churn_core.events.feed import start_of
 from churn_core.events.log import EventLog
-from churn_core.events.span import start_of
 from churn_core.model.scoring import Model
 from churn_core.progress import Progress
 from churn_core.times import DAY

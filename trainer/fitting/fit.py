@@ -9,9 +9,9 @@ import torch
 from churn_core.definitions import definition_named
 from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory
+from churn_core.events.feed import start_of
 from churn_core.events.ids import stable_fractions
 from churn_core.events.log import EventLog
-from churn_core.events.span import start_of
 from churn_core.events.window import Windows
 from churn_core.model.card import Architecture, Card
 from churn_core.model.features import RunningFeatures

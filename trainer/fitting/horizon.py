@@ -8,9 +8,9 @@ import numpy as np
 from churn_core.arrays import Ints
 from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory, UserError
+from churn_core.events.feed import start_of
 from churn_core.events.log import EventLog
 from churn_core.events.rows import CANCEL, ORDER, SIGNUP
-from churn_core.events.span import start_of
 from churn_core.times import DAY
 
 MIN_CUSTOMERS = 30

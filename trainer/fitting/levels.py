@@ -8,7 +8,7 @@ from churn_core.errors import TooLittleHistory
 from churn_core.events.log import EventLog
 from churn_core.events.periods import lengths_of
 from churn_core.events.renewals import EARLIEST_RENEWAL
-from churn_core.events.rows import ORDER, SIGNUP
+from churn_core.events.rows import ORDER, SIGNUP, ends_all_subscriptions
 from churn_core.events.subscriptions import PAYMENT_SLACK
 from churn_core.model.card import Card, Renewals
 from churn_core.model.scoring import Model, Snapshot
@@ -29,7 +29,7 @@ def with_alert_levels(model: Model, log: EventLog, until: int) -> Card:
         snapshot = Snapshot.at(model, log, at)
         risk, facts = snapshot.risk(at), snapshot.facts
         active = definition.can_be_kept(facts, at)
-        regulars.append(risk[active & ((facts["order_days"] > 1) | (not definition.waits_for_order))])
+        regulars.append(risk[active & ((facts["order_days"] > 1) | definition.renews_by_itself)])
         keepable.append(risk[active])
         everyone.append(risk[snapshot.scored])
         spends.append(definition.usual_spend(facts)[active])
@@ -84,7 +84,7 @@ def _renewals(definition: Definition, histories: Histories, until: int) -> dict[
     periods = histories.facts["period"][billed].astype(np.int64)
     lengths = lengths_of(periods)
     next_billed = Timeline(owners, times).first_from(owners, times + 1)
-    cancelled = histories.cancels.first_from(owners, times)
+    cancelled = histories.timeline(ends_all_subscriptions(windows.rows)).first_from(owners, times)
 
     paid_again = next_billed < cancelled
     renewed = (paid_again & (next_billed - times >= EARLIEST_RENEWAL * lengths)).astype(np.int64)

@@ -5,7 +5,7 @@ import numpy as np
 from churn_core.arrays import Ints, Mask, Structs, ranges
 from churn_core.definitions.base import Definition
 from churn_core.events.facts import facts_after_each_row
-from churn_core.events.rows import ORDER, TRAIT, ends_all_subscriptions
+from churn_core.events.rows import TRAIT
 from churn_core.events.window import Windows
 from churn_core.times import FOREVER
 
@@ -28,9 +28,7 @@ def stretches_of(definition: Definition, histories: Windows, since: int, until: 
     closes = np.minimum(_next_time(histories, np.ones(len(rows), np.bool_)) + 1, until)
     closes = np.where(definition.has_risk(facts), np.maximum(closes, opens), opens)
     lapses = np.clip(definition.lapses_at(facts), opens, closes)
-    is_outcome = (rows["kind"] == ORDER if definition.waits_for_order else ends_all_subscriptions(rows)) & ~rows[
-        "ignored"
-    ]
+    is_outcome = definition.is_outcome(rows) & ~rows["ignored"]
     stretches["active"], stretches["outcome"], stretches["weight"] = (
         lapses - opens,
         _next_time(histories, is_outcome),

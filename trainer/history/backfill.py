@@ -37,7 +37,7 @@ def backfill(
         mark_silently(records.customers, context, max(context.clock, until))
 
     live.store.control.remember_names(log.names)
-    live.store.rates.add_orders(feed_rows(log, orders_only=live.orders_move_the_clock(live.context())), until)
+    live.store.rates.add_orders(feed_rows(log, live.feed_kinds()), until)
     intake, done = Intake(live), 0
     for part in log.in_chunks(CUSTOMERS_AT_ONCE):
         intake.apply(part, change_for=lambda events: partial(change, events))

@@ -52,8 +52,8 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
     archive.erase(tombstones_in(store))
     restore_tombstones(live, archive.tombstones().entries)
 
-    saved, orders_only = checkpoint.control.time, live.orders_move_the_clock(live.context())
-    end = max(complete_until(archive.sample(ROWS_PER_PASS), wall_clock(), orders_only=orders_only), saved.clock)
+    saved = checkpoint.control.time
+    end = max(complete_until(archive.sample(ROWS_PER_PASS), wall_clock(), live.feed_kinds()), saved.clock)
     sent, settled = SentAlerts(archive.alerts()), checkpoint.settled or end
 
     def restore(records: Records, context: Context) -> None:

@@ -1,34 +1,26 @@
+import re
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from churn_core import definitions
 from churn_core.alerts.alert import RAISED
+from churn_core.alerts.policy import PolicyChoices
 from churn_core.definitions.choice import choose_definition
 from churn_core.errors import UserError
 from churn_core.model.bundle import Bundle
+from churn_core.model.scoring import Snapshot
 from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
-from churn_core.times import DAY, parse_iso
-from tests.harness.events import day, event, log_of, shop
-from trainer.fitting.fit import Recipe, fit
+from churn_io.settings import Settings
+from tests.harness.events import day, event, log_of
+from trainer.evaluation.protocol import labels_at
+from trainer.fitting.training import train_model
 
-FIVE_WEEKS = """
-import numpy as np
-
-from churn_core.definitions.base import Definition, Words
-from churn_core.times import WEEK
-
-
-class FiveWeeks(Definition):
-    words = Words(risk="stay away for five weeks", churned="stayed away for five weeks")
-
-    def lapses_at(self, facts):
-        return facts["last_order"] + 5 * WEEK
-
-    def deadline(self, facts, now):
-        return np.maximum(self.lapses_at(facts), now)
-"""
+MANUAL = (Path(__file__).parents[3] / "docs/model.md").read_text()
+NO_VISIT = re.search(r"```python\n(from churn_core.definitions.*?)```", MANUAL, re.S)[1]
 
 
 @pytest.mark.parametrize(
@@ -56,19 +48,38 @@ def test_an_unknown_definition_is_refused_with_the_known_ones(name):
 
 
 @pytest.fixture
-def one_more_file(tmp_path, monkeypatch):
-    (tmp_path / "five_weeks.py").write_text(FIVE_WEEKS)
+def new_file(tmp_path, monkeypatch):
     monkeypatch.setattr(definitions, "__path__", [*definitions.__path__, str(tmp_path)])
-    yield
+    yield tmp_path / "no_visit.py"
     definitions.definition_named.cache_clear()
-    sys.modules.pop("churn_core.definitions.five_weeks", None)
+    sys.modules.pop("churn_core.definitions.no_visit", None)
 
 
-@pytest.mark.usefixtures("one_more_file")
-def test_a_new_definition_is_one_file_and_then_trains_is_stored_and_alerts():
-    log = log_of(shop(150))
-    model = Bundle.of(fit(log, day(150), Recipe("five_weeks", 20, device="cpu", steps=20)).model, 0).load()
-    raised = [alert.data for alert in replay(log, Context(model=model), day(150), day(180)) if alert.type == RAISED]
-    assert {(data.churn, parse_iso(data.lapses_at) - parse_iso(data.last_order_at)) for data in raised} == {
-        ("five_weeks", 35 * DAY)
-    }
+def test_the_manuals_new_definition_is_one_file_and_learns_its_own_labels(new_file):
+    """Nobody orders after their first days, so a model that learnt from orders would give everyone a risk of 1."""
+    new_file.write_text(NO_VISIT)
+    rng, events, last_visits = np.random.default_rng(0), [], {}
+    for name in map(str, range(200)):
+        visits = np.arange(rng.uniform(0, 60), min(rng.uniform(100, 400), 180), 2)
+        events += [event(name, visits[0]), *(event(name, at, "visit") for at in visits[1:])]
+        last_visits[name] = visits[-1]
+    log = log_of(events)
+    trained = train_model(log, day(150), definitions.definition_named("no_visit"), Settings(horizon="20d"), say=print)
+    model = Bundle.of(trained.model, 0).load()
+
+    visiting = np.array([last_visits[name] > 150 for name in log.customers])
+    labels = labels_at(log, day(150), model.definition, day(180))
+    assert labels.churned.tolist() == (~visiting).tolist()
+    risk = Snapshot.at(model, log, day(150)).risk(day(150))
+    assert risk[visiting].mean() < 0.15 < 0.7 < risk[~visiting].mean()
+
+    context = Context(model=model, choices=PolicyChoices(0.6))
+    raised = [alert for alert in replay(log, context, day(150), day(180)) if alert.type == RAISED]
+    assert {alert.data.churn for alert in raised} == {"no_visit"}
+    assert all(last_visits[alert.subject] < 178 and "No order" not in alert.data.summary for alert in raised)
+
+
+def test_a_definition_that_does_not_name_its_outcome_is_refused(new_file):
+    new_file.write_text(re.sub(r".*outcome_kinds.*\n", "", NO_VISIT))
+    with pytest.raises(UserError, match="lacks `outcome_kinds`"):
+        definitions.definition_named("no_visit")

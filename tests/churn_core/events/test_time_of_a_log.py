@@ -1,7 +1,6 @@
 """Neither the feed time nor the end of a file is moved by a stray date."""
 
-from churn_core.events.feed import FeedTime
-from churn_core.events.span import end_of, start_of
+from churn_core.events.feed import ACTIVITY, ORDERS, FeedTime, end_of, start_of
 from tests.harness.events import day, event, log_of, till
 
 
@@ -31,14 +30,14 @@ def test_the_feed_never_passes_the_wall_clock():
 
 def test_stray_dates_move_neither_end_of_a_log():
     log = log_of([event("early", -900), *till(0, 50), event("late", 300), event("later", 600)])
-    assert (start_of(log), end_of(log, orders_lead=True)) == (day(0), day(50) + 1)
+    assert (start_of(log), end_of(log, ORDERS)) == (day(0), day(50) + 1)
 
 
 def test_a_few_sparse_events_all_count():
-    assert end_of(log_of([event("a", 0), event("a", 0.1), event("b", 90)]), orders_lead=True) == day(90) + 1
+    assert end_of(log_of([event("a", 0), event("a", 0.1), event("b", 90)]), ORDERS) == day(90) + 1
 
 
 def test_interactions_that_outlast_the_orders_do_not_pass_for_silence():
     log = log_of([*till(0, 50), *(event("a", on_day, "page_view") for on_day in range(52, 90))])
-    assert end_of(log, orders_lead=True) == day(50) + 1
-    assert end_of(log, orders_lead=False) == day(89) + 1
+    assert end_of(log, ORDERS) == day(50) + 1
+    assert end_of(log, ACTIVITY) == day(89) + 1

@@ -73,5 +73,5 @@ def test_being_contacted_keeps_the_silence_reason_and_is_no_reason_itself(reques
 
     plain, contacted = reasons_for(regular("ann", 100)), reasons_for([*regular("ann", 100), event("ann", 114, kind)])
     assert [(r.text, pytest.approx(r.effect, abs=2e-4)) for r in contacted] == [(r.text, r.effect) for r in plain]
-    if model.definition.waits_for_order:
+    if model.definition.predicts_orders():
         assert contacted[0].text == "No order for 15 days; usually every 5."

@@ -43,5 +43,5 @@ def classify(name: str, features: Floats, churned: Mask, unseen: Floats, seed: i
 
 def on_handmade_features(name: str, split: Split, columns: list[int] | slice = slice(None)) -> Floats:
     rows = split.training
-    features, churned = rows.features[rows.settled], rows.happened[rows.settled] != split.definition.waits_for_order
-    return classify(name, features[:, columns], churned, split.features[:, columns], split.recipe.seed)
+    features = rows.features[rows.settled][:, columns]
+    return classify(name, features, rows.churned[rows.settled], split.features[:, columns], split.recipe.seed)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from churn_core.arrays import Floats, Ints
-from churn_core.events.span import start_of
+from churn_core.events.feed import start_of
 from churn_core.events.window import Windows
 from churn_core.model.card import Card, Cell
 from churn_core.model.features import NO_STEP, RunningFeatures
