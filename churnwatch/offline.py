@@ -48,6 +48,7 @@ class History:
         kind = self._definition(log.before(until) if until else log)
         until = until or self._end(log, kind)
         trained = train_model(log, until, kind, self.settings, seed=seed, progress=self.progress, say=self.say)
+        self.say(trained.model.card.serving)
         bundle = Bundle.of(trained.model, wall_clock())
         if out:
             write_bundle(bundle, out)

@@ -15,6 +15,8 @@ class Status(msgspec.Struct):
     clock: str | None
     monitoring_since: str | None
     model_version: str | None
+    serving: str | None
+    """Whether the starting model or the shop's own is live, and why."""
     last_refresh: str | None
     customers: int
     at_risk: int
@@ -69,6 +71,7 @@ async def read_status(settings: Settings) -> Status:
         clock=format_iso(control.time.clock) if control.time.clock else None,
         monitoring_since=format_iso(control.time.since) if control.time.since else None,
         model_version=control.model.live or None,
+        serving=card.serving if (card := store.registry.live_card()) else None,
         last_refresh=control.model.refresh_summary or None,
         customers=census.customers,
         at_risk=census.at_risk,

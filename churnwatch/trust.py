@@ -62,7 +62,8 @@ def trust_in(card: Card, control: Control, history: list[Decision], outcomes: Ou
 def _refreshed(card: Card, control: Control, history: list[Decision]) -> str:
     went_live = max((d.at for d in history if d.version == card.version and d.outcome != "refused"), default=None)
     sentences = [f"It was last refreshed on {format_date(went_live)}."] if went_live else []
-    sentences += [f"It has learnt from events up to {card.trained_until[:10]}."] if card.trained_until else []
+    learnt = "Its level was set from" if card.starting else "It has learnt from"
+    sentences += [f"{learnt} events up to {card.trained_until[:10]}."] if card.trained_until else []
     if control.model.pinned:
         sentences.append("A rollback holds it in place.")
     elif went_live and format_date(control.model.refreshed_at) > format_date(went_live):

@@ -46,7 +46,7 @@ def import_history(
     if refused := link(store, log.notes):
         say(f"Left out {len(refused):,} aliases that would give one customer over {MAX_IDS} ids.")
     # With the model first, each customer is checked in the commit that loads them.
-    if len(log) and not store.control.read().model.live:
+    if len(log) and not store.registry.has_own_model():
         from trainer.refresh import refresh
 
         say(refresh(store, archive, settings, progress).summary)

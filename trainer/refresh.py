@@ -1,4 +1,4 @@
-"""One refresh: fit a candidate to the archive, gate it, and publish it."""
+"""One refresh: fit a candidate to the archive, gate it, and publish it or the starting model."""
 
 import secrets
 import time
@@ -8,18 +8,24 @@ from typing import Literal
 import msgspec
 
 from churn_core.definitions.choice import choose_definition
+from churn_core.definitions.lapse import Lapse
 from churn_core.errors import TooLittleHistory
 from churn_core.events.feed import complete_until
+from churn_core.events.log import EventLog
 from churn_core.model.bundle import Bundle
+from churn_core.model.card import Card
+from churn_core.model.scoring import Model
 from churn_core.progress import Progress
-from churn_core.times import NEVER, format_iso
+from churn_core.times import NEVER, format_iso, parse_iso
 from churn_io.clock import wall_clock
-from churn_io.settings import Milliseconds, Settings
+from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.control import ModelState
 from churn_io.store.registry import Decision
 from trainer.fitting.fit import MAX_EVENTS
-from trainer.fitting.training import train_model
+from trainer.fitting.horizon import CAPPED_WORDS, was_capped
+from trainer.fitting.starting import has_starting_model
+from trainer.fitting.training import starting_in_place_of, train_model
 from trainer.gate import judge, yardsticks_among
 from trainer.history.archive import Archive
 
@@ -58,34 +64,88 @@ def refresh(store: Store, archive: Archive, settings: Settings, progress: Progre
 def _refresh(store: Store, archive: Archive, settings: Settings, control: ModelState, progress: Progress) -> Report:
     if control.pinned:
         return Report("skipped", f"A rollback holds {control.live} in place. `churnwatch models release` lifts it.")
-    cards, events, horizon = store.registry.cards(), archive.sample(MAX_EVENTS), settings.horizon
+    cards = store.registry.cards()
+    events = archive.sample(MAX_EVENTS)
     live = cards.get(control.live)
     choice = choose_definition(
-        events, given=settings.churn, live=live.churn if live else None, horizon_given=horizon is not None
+        events, given=settings.churn, live=_settled_churn(live), horizon_given=settings.horizon is not None
     )
-    if horizon is None and live and live.churn == choice.kind.name():
-        horizon = Milliseconds(live.horizon)
     until = complete_until(events, wall_clock(), orders_only=choice.kind.waits_for_order)
     if until == NEVER:
-        raise TooLittleHistory("Too little history: there are no orders yet, and training needs weeks of them.")
-    if live and (live.trained_until, live.definition) == (format_iso(until), choice.kind(horizon or 0)):
+        raise TooLittleHistory("Too little history: there are no orders yet, and a model needs some repeat orders.")
+    remarks = [] if live and live.churn == choice.kind.name() else [str(choice)]
+    if live and (live.churn != choice.kind.name() or settings.horizon not in (None, live.horizon)):
+        # It answers another question than the one asked, so from here on it counts for nothing.
+        live = None
+    earlier = [cards[version] for version in store.registry.lineage() if version in cards]
+    if live and live.horizon_state is None:
+        live = _with_horizon_state(live, earlier, store.registry.history(), events)
+    # Older events may arrive after the latest one, and may be all that a shop with the starting model was waiting for.
+    if live and not live.starting and live.trained_until == format_iso(until):
         return Report("skipped", f"Nothing has happened since {control.live} was trained.")
 
-    remarks = [] if live and live.churn == choice.kind.name() else [str(choice)]
-    wanted = settings.model_copy(update={"horizon": horizon})
-    candidate, selection = train_model(events, until, choice.kind, wanted, progress=progress, say=remarks.append)
-    earlier = [cards[version] for version in store.registry.lineage() if version in cards]
+    trained = train_model(events, until, choice.kind, settings, progress=progress, say=remarks.append, live=live)
+    candidate, selection = trained
     yardsticks = yardsticks_among(earlier, candidate.card, selection.period.cutoff)
     models = [store.registry.bundle(card.version).load() for card in yardsticks]
     verdict = judge(candidate, selection.trial, models, selection.period)
     candidate.card = msgspec.structs.replace(candidate.card, metrics=candidate.card.metrics | verdict.figures)
-    bundle, why = Bundle.of(candidate, wall_clock()), " ".join([f"{verdict.why}.", *remarks])
+    if candidate.card.starting:
+        # The gate gives its figures, but cannot refuse it, since the shop would then have nothing.
+        report = Report("waiting", candidate.card.serving)
+    else:
+        why = " ".join([f"{verdict.why}.", *remarks])
+        if verdict.passed:
+            return _publish(store, control, candidate, why, verdict.figures)
+        report = _refuse(store, Bundle.of(candidate, wall_clock()).card.version, why, verdict.figures)
+        if (live and not live.starting) or not has_starting_model(candidate.card.churn):
+            return report
+        candidate = starting_in_place_of(trained, events, until, verdict.why)
+    if live and not _is_outdated(live, candidate.card, settings.refresh_every):
+        return report
+    return _publish(store, control, candidate, " ".join(remarks), verdict.figures if trained.model is candidate else {})
+
+
+def _publish(store: Store, control: ModelState, model: Model, why: str, figures: dict[str, float]) -> Report:
+    bundle = Bundle.of(model, wall_clock())
     version = bundle.card.version
-    if verdict.passed:
-        store.registry.add(bundle)
-        if store.registry.go_live(Decision(version, "published", why, verdict.figures), seen_epoch=control.epoch):
-            store.registry.prune()
-            return Report("published", f"Published {version}: {why}")
-        why = "the live model changed while it was being fitted."
-    store.registry.note(Decision(version, "refused", why, verdict.figures))
+    why = f"{why} {bundle.card.serving}".lstrip()
+    store.registry.add(bundle)
+    if not store.registry.go_live(Decision(version, "published", why, figures), seen_epoch=control.epoch):
+        return _refuse(store, version, "the live model changed while it was being fitted.", figures)
+    store.registry.prune()
+    return Report("published", f"Published {version}: {why}")
+
+
+def _refuse(store: Store, version: str, why: str, figures: dict[str, float]) -> Report:
+    store.registry.note(Decision(version, "refused", why, figures))
     return Report("refused", f"Refused {version}: {why}")
+
+
+def _settled_churn(live: Card | None) -> str | None:
+    """The definition to keep. A nearly empty archive gets `lapse` by default, even if its cancellations are to come."""
+    if live is None or (live.starting and live.horizon_state == "provisional" and live.churn == Lapse.name()):
+        return None
+    return live.churn
+
+
+def _is_outdated(live: Card, starting: Card, refresh_every: int) -> bool:
+    """Whether a new starting model differs enough from the live one to be worth checking every customer again."""
+    return (
+        (live.definition, live.horizon_state) != (starting.definition, starting.horizon_state)
+        or parse_iso(starting.trained_until) - parse_iso(live.trained_until) >= refresh_every
+        or starting.metrics["customers"] >= 2 * live.metrics["customers"]
+    )
+
+
+def _with_horizon_state(live: Card, earlier: list[Card], history: list[Decision], events: EventLog) -> Card:
+    """Cards of formats 1 and 2 do not say whether their horizon was capped, so it is worked out.
+
+    The decision that chose the horizon says so. A model that was published by hand has no such decision, so the choice
+    is made again from the events that the first model with this horizon had seen.
+    """
+    chosen = f"The horizon is {live.horizon_days:g} days"
+    first = next((card for card in earlier if card.definition == live.definition), live)
+    said_so = any(chosen in decision.why and CAPPED_WORDS in decision.why for decision in history)
+    is_capped = said_so or was_capped(events, parse_iso(first.trained_until), first)
+    return msgspec.structs.replace(live, horizon_state="capped" if is_capped else "fixed")

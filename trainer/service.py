@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 9465
 FIRST_MODEL_RETRY = 10 * MINUTE
+"""How often the trainer tries, until a model of the shop's own is live."""
 FAILURE_RETRY = HOUR
 JUDGE_EVERY = 15 * MINUTE
 MOST_TIME_JUDGING = 0.02
@@ -139,7 +140,8 @@ class Trainer:
         while True:
             control = (await with_retries(partial(asyncio.to_thread, self._store.control.read))).model
             every = self._settings.refresh_every
-            due = wall_clock() - control.refreshed_at >= (every if control.live else min(every, FIRST_MODEL_RETRY))
+            has_own = await with_retries(partial(asyncio.to_thread, self._store.registry.has_own_model))
+            due = wall_clock() - control.refreshed_at >= (every if has_own else min(every, FIRST_MODEL_RETRY))
             if due or asks_for_another:
                 await self._attempt()
             await self._judge_if_due()
@@ -158,7 +160,7 @@ class Trainer:
 
     def _asks_for_another_definition(self) -> bool:
         """If so, the first refresh comes at once, so that whoever changed the setting hears what came of it."""
-        settings, live = self._settings, self._store.registry.cards().get(self._store.control.read().model.live)
+        settings, live = self._settings, self._store.registry.live_card()
         return not live or settings.churn not in (None, live.churn) or settings.horizon not in (None, live.horizon)
 
     async def _attempt(self) -> None:

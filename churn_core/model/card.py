@@ -23,6 +23,8 @@ MAX_DEVIATIONS = 6.0
 YEAR_DAYS = 365.2425
 
 Cell = Literal["gru", "lstm", "tanh"]
+HorizonState = Literal["provisional", "capped", "fixed"]
+"""A provisional horizon was chosen from too little history for a fit. A capped one may grow with the history."""
 
 
 class Architecture(msgspec.Struct, frozen=True):
@@ -101,6 +103,12 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     version: str = ""
     churn: str
     horizon_days: float
+    horizon_state: HorizonState | None = None
+    """None in formats 1 and 2."""
+    starting: bool = False
+    """True for the starting model that ships with churnwatch, and false for a model fitted to the shop's history."""
+    why_served: str = ""
+    """Why training chose the starting model, or the shop's own."""
     architecture: Architecture
     vocabulary: Vocabulary
     threshold: float = 1.0
@@ -119,6 +127,12 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def horizon(self) -> int:
         return round(self.horizon_days * DAY)
+
+    @property
+    def serving(self) -> str:
+        """Which model this is and why it serves, in plain words."""
+        which = "The starting model that ships with churnwatch" if self.starting else "The shop's own model"
+        return f"{which} is serving: {self.why_served or 'it was fitted to the history of events'}."
 
     @property
     def definition(self) -> "Definition":

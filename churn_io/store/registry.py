@@ -72,6 +72,14 @@ class Registry:
     def cards(self) -> dict[str, Card]:
         return {v.decode(): decode_card(card) for v, card in self._redis.client.hgetall(self._keys.cards).items()}
 
+    def live_card(self) -> Card | None:
+        card = self._redis.client.hget(self._keys.cards, self._control.read().model.live)
+        return decode_card(card) if card else None
+
+    def has_own_model(self) -> bool:
+        """Whether a model is live, and is not the starting model."""
+        return bool((card := self.live_card()) and not card.starting)
+
     def bundle(self, version: str) -> Bundle:
         card, weights = self._redis.run([("HGET", self._keys.cards, version), ("HGET", self._keys.weights, version)])
         if card is None or weights is None:

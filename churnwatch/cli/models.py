@@ -31,8 +31,10 @@ def list_(settings: Settings, json: Json = False) -> None:
 
     store = open_store(settings)
     control, history = store.control.read().model, store.registry.history()
+    serving = card.serving if (card := store.registry.live_card()) else None
     if json:
-        print(msgspec.json.encode({"live": control.live or None, "held": control.pinned, "history": history}).decode())
+        listing = {"live": control.live or None, "serving": serving, "held": control.pinned, "history": history}
+        print(msgspec.json.encode(listing).decode())
         return
     names = {"auc": "AUC", "live_auc": "Live AUC", "baseline_auc": "Baseline", "ece": "ECE", "held_out": "Tested on"}
     rows = [
@@ -47,6 +49,8 @@ def list_(settings: Settings, json: Json = False) -> None:
     ]
     show_table(["When (UTC)", "Version", "Outcome", *names.values(), "Why"], rows)
     show(f"\nLive: {control.live or 'none'}" + ", held by a rollback" * control.pinned)
+    if serving:
+        show(serving)
 
 
 @app.command()

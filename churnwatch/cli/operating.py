@@ -30,7 +30,7 @@ def send(settings: Settings, files: Files) -> None:
 
 @with_settings(*REDIS, "data_dir", "threshold", *FITTING, *READING)
 def import_(settings: Settings, files: Files) -> None:
-    """Load history into the archive and Redis, with no alerts. Trains a first model if there is none."""
+    """Load history into the archive and Redis, with no alerts. Trains a model if the shop has none of its own."""
     from churn_io.monitor.opening import open_store
 
     open_store(settings)

@@ -41,7 +41,8 @@ def render(result: Backtest, source: str) -> str:
         if period and period.splits[0].definition.waits_for_order:
             page["charts"].append(_gap_chart(order_gaps(period.log)[0], period.horizon.days))
         if period and OURS in predictions.risks:
-            page["charts"].append(_curves_chart(period.splits[0].ours[0].curves))
+            if (curves := period.splits[0].ours[0].curves).steps:
+                page["charts"].append(_curves_chart(curves))
             page["importance"], page["examples"] = importance(period), _examples(period, predictions, threshold)
     page["alerts"] = tables.alert_tables(result.alerts) if result.alerts else []
     page["methods"], page["remarks"] = tables.method_tables(result), tables.remarks(result)

@@ -69,7 +69,10 @@ class Split:
     def ours(self) -> tuple[Fit, str]:
         """The model that `train` would give at the cutoff, and why, if it is not the one asked for."""
         selection = choose_recipe(self.log, self.cutoff, self.recipe, self._progress)
-        return fit(self.log, self.cutoff, selection.recipe, self._progress), selection.why
+        fitted = fit(self.log, self.cutoff, selection.recipe, self._progress)
+        if fitted.model.card.starting:
+            return fitted, f"The figures are those of the starting model: {selection.why_served}."
+        return fitted, selection.why
 
     @cached_property
     def handmade(self) -> Handmade:

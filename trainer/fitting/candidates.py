@@ -1,5 +1,10 @@
-"""Choosing what to fit. The attention-RNN is served unless another is clearly better."""
+"""Choosing what to fit.
 
+A small or young shop gets the starting model, until a model of its own that is fitted from it does better. Any other
+shop gets the attention-RNN, unless a variant is clearly better.
+"""
+
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -14,7 +19,16 @@ from churn_core.times import DAY
 from trainer.evaluation.intervals import Resampled, auc, brier, resample
 from trainer.evaluation.later_period import LaterPeriod
 from trainer.fitting.fit import Recipe, fit, sample_customers
+from trainer.fitting.horizon import lacking_for_a_fit, outcomes_in
+from trainer.fitting.starting import has_starting_model
 
+FEW_REPEAT_BUYERS = 1000
+"""A shop with fewer repeat buyers than this is fitted from the starting model."""
+FEW_CANCELLATIONS = 50
+"""So is a business under `cancel` with fewer cancellations than this."""
+YOUNG_SHOP = 90 * DAY
+"""So is a shop with a shorter history than this, which has seen too few long silences to learn about them."""
+ADAPTING_STEPS = 100
 TRIAL_EVENTS = 500_000
 SEASONAL_HISTORY = 2 * 365 * DAY
 BRIEF_STEPS = 40
@@ -27,10 +41,12 @@ CLEAR_BRIER_GAIN = 0.02
 class Selection:
     recipe: Recipe
     why: str
-    """Empty if it is the recipe that was asked for."""
+    """Why a variant is served. Empty if the recipe has the network that was asked for."""
     period: LaterPeriod
     trial: Model | None
     """That recipe, fitted before the period. None if the history allowed no trial."""
+    why_served: str = ""
+    """For a small shop, why it gets the starting model or its own."""
 
 
 @dataclass(frozen=True)
@@ -59,19 +75,64 @@ def _seasonal(recipe: Recipe) -> Recipe:
     return replace(recipe, architecture=msgspec.structs.replace(recipe.architecture, seasonal=True))
 
 
-def choose_recipe(log: EventLog, until: int, recipe: Recipe, progress: Progress) -> Selection:
-    """Each candidate is fitted up to an earlier cutoff, and judged on the period since."""
-    log, history = sample_customers(log.before(until), TRIAL_EVENTS), until - start_of(log)
+def choose_recipe(
+    log: EventLog, until: int, recipe: Recipe, progress: Progress, *, own_is_live: bool = False
+) -> Selection:
+    """Each candidate is fitted up to an earlier cutoff, and judged on the period since.
+
+    With `own_is_live`, the shop already has a model of its own, and does not go back to the starting model.
+    """
+    log = log.before(until)
+    history = until - start_of(log)
     length = max(min(recipe.definition.trial_period, history // 4), DAY)
-    period = LaterPeriod(log, until - length, until, recipe.definition)
+    period = LaterPeriod(sample_customers(log, TRIAL_EVENTS), until - length, until, recipe.definition)
+    can_start = has_starting_model(recipe.churn)
+    if lacking := lacking_for_a_fit(log, until, recipe.definition):
+        if own_is_live or not can_start:
+            raise TooLittleHistory(f"Too little history: {lacking}.")
+        return Selection(replace(recipe, weights="starting"), "", period, None, lacking)
+    few = FEW_REPEAT_BUYERS if recipe.definition.waits_for_order else FEW_CANCELLATIONS
+    if can_start and (history < YOUNG_SHOP or outcomes_in(log, type(recipe.definition)) < few):
+        return _starting_or_own(period, recipe, progress, own_is_live=own_is_live)
+    return _best_variant(period, recipe, history, progress)
+
+
+def _fit_trial(name: str, recipe: Recipe, period: LaterPeriod, progress: Progress) -> Model:
+    def watched(_: str, done: int, total: int) -> None:
+        progress(f"Trying {name} on an earlier period", done, total)
+
+    return fit(period.log, period.cutoff, recipe, watched).model
+
+
+def _starting_or_own(period: LaterPeriod, recipe: Recipe, progress: Progress, *, own_is_live: bool) -> Selection:
+    """A small shop's period is too noisy to choose among variants, so only these two are compared."""
+    starting = replace(recipe, weights="starting")
+    own = replace(recipe, weights="adapted", steps=min(recipe.steps, ADAPTING_STEPS))
+    own_trial = starting_trial = None
+    if len(np.unique(period.churned)) == 2:
+        with suppress(TooLittleHistory):
+            starting_trial = _fit_trial("the starting model", starting, period, progress)
+            own_trial = _fit_trial("the shop's own model", own, period, progress)
+    if own_is_live:
+        return Selection(own, "", period, own_trial)
+    if not (own_trial and starting_trial):
+        why = "there are too few recent outcomes to show that a model of the shop's own would do better"
+        return Selection(starting, "", period, starting_trial, why)
+    own_error, starting_error = (
+        np.mean((period.risk(trial) - period.churned) ** 2) for trial in (own_trial, starting_trial)
+    )
+    latest = f"on the latest {(period.end - period.cutoff) / DAY:.0f} days"
+    if own_error < starting_error:
+        return Selection(own, "", period, own_trial, f"it did better than the starting model {latest}")
+    return Selection(starting, "", period, starting_trial, f"a model of the shop's own did no better {latest}")
+
+
+def _best_variant(period: LaterPeriod, recipe: Recipe, history: int, progress: Progress) -> Selection:
     if len(np.unique(period.churned)) < 2:
         return Selection(recipe, "", period, None)
 
     def trial(name: str, candidate: Recipe) -> _Result:
-        def watched(_: str, done: int, total: int) -> None:
-            progress(f"Trying {name} on an earlier period", done, total)
-
-        model = fit(log, period.cutoff, candidate, watched).model
+        model = _fit_trial(name, candidate, period, progress)
         risk = period.risk(model)
         return _Result(model, *(resample(measure(period.churned, risk), period.owners) for measure in (auc, brier)))
 
@@ -88,5 +149,6 @@ def choose_recipe(log: EventLog, until: int, recipe: Recipe, progress: Progress)
         if lead := rival.lead_over(best, by_brier=by_brier):
             recipe, best = change(recipe), rival
             reasons.append(f"{name} made {lead}")
-    why = f"Serving {recipe.architecture.label}: on the latest {length / DAY:.0f} days, {', and '.join(reasons)}."
+    days = (period.end - period.cutoff) / DAY
+    why = f"Serving {recipe.architecture.label}: on the latest {days:.0f} days, {', and '.join(reasons)}."
     return Selection(recipe, why if reasons else "", period, best.model)

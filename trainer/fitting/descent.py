@@ -17,6 +17,7 @@ from churn_core.model.scoring import Model
 from churn_core.progress import Progress
 from churn_core.times import DAY
 from trainer.fitting.examples import PIECE_STEPS, Examples, Moments
+from trainer.fitting.starting import copy_weights
 
 EVENTS_PER_STEP = 6000
 CUTOFFS_PER_STEP = 4096
@@ -26,6 +27,11 @@ AVERAGING = 0.97
 CHECK_EVERY = 20
 PATIENCE = 5
 """Checks without a better validation loss before the fit stops."""
+ANCHOR = 5.0
+"""A fit from the starting model pays this much loss, shared among its customers, for each squared change of a weight.
+So the fewer customers a shop has, the nearer its model stays to the starting model."""
+LEVEL_PRIOR = 5.0
+"""The starting model's own level counts for as much as this many of the shop's outcomes."""
 _LENGTH_GROUPS = (2, 8, PIECE_STEPS)
 
 
@@ -117,6 +123,17 @@ def weights_of(network: Network) -> dict[str, Floats]:
     return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
 
 
+def set_level(card: Card, network: Network, examples: Examples, customers: int, rng: np.random.Generator) -> None:
+    """Scale all the hazards alike, so that the network expects about as many outcomes as the shop has had."""
+    moments = examples.draw(rng, 16_384, 16_384)
+    bias = network.head[-1].get_parameter("bias")
+    (gradient,) = torch.autograd.grad(_LossRunner(card, examples, bias.device).loss(network, moments), bias)
+    # The gradient of this loss with respect to the log of the level is the expected outcomes less the observed ones.
+    observed = customers * moments.happened.mean()
+    expected = observed + customers * gradient.sum().item()
+    bias.data += np.log((observed + LEVEL_PRIOR) / (expected + LEVEL_PRIOR))
+
+
 def descend(
     card: Card,
     averaged: Network,
@@ -125,13 +142,21 @@ def descend(
     steps: int,
     rng: np.random.Generator,
     progress: Progress,
+    start: Model | None,
+    customers: int,
 ) -> Curves:
-    """Leave in `averaged` the moving average of the weights that did best on the validation customers."""
+    """Leave in `averaged` the moving average of the weights that did best on the validation customers.
+
+    Given a `start`, the fit begins with that model's weights and is held near them.
+    """
     learner, checker = (_LossRunner(card, examples, averaged.rates.device) for examples in (training, validation))
     pieces = min(training.pieces_within(EVENTS_PER_STEP), CUTOFFS_PER_STEP)
     checked = validation.draw(rng, min(validation.pieces_within(8 * EVENTS_PER_STEP), 16_384), 16_384)
     learner.fit_scales(averaged, training.draw(rng, 16_384, 16_384))
+    if start:
+        copy_weights(start, averaged)
     network = copy.deepcopy(averaged).train()
+    anchors = [(weights, weights.detach().clone()) for weights in network.parameters()] if start else []
     optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     curves, best, losses = Curves(), copy.deepcopy(averaged.state_dict()), []
     task = f"Fitting {card.architecture.label}"
@@ -140,7 +165,8 @@ def descend(
             learner.refresh_carries(network)
         optimiser.zero_grad()
         loss = learner.loss(network, training.draw(rng, pieces, CUTOFFS_PER_STEP))
-        loss.backward()
+        strayed = sum((weights - anchor).square().sum() for weights, anchor in anchors)
+        (loss + ANCHOR / customers * strayed).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         blend = get_ema_multi_avg_fn(min(AVERAGING, step / (step + 4)))

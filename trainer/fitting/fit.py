@@ -1,11 +1,13 @@
 """One fit: from a log and a recipe to a model with its threshold."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import msgspec
 import numpy as np
 import torch
 
+from churn_core.arrays import Ints
 from churn_core.definitions import definition_named
 from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory
@@ -20,9 +22,10 @@ from churn_core.model.torch_serving import choose_device
 from churn_core.progress import Progress, unwatched
 from churn_core.shares import stable_fractions
 from churn_core.times import DAY, format_iso
-from trainer.fitting.descent import Curves, descend, weights_of
+from trainer.fitting.descent import Curves, descend, set_level, weights_of
 from trainer.fitting.examples import Examples
 from trainer.fitting.levels import with_alert_levels
+from trainer.fitting.starting import adapted_card, copy_weights, shipped_model, starting_card
 from trainer.fitting.vocabulary import vocabulary_of
 
 VALIDATION_SHARE = 0.1
@@ -41,6 +44,8 @@ class Recipe:
     seed: int = 0
     device: str = "auto"
     steps: int = 200
+    weights: Literal["random", "adapted", "starting"] = "random"
+    """A fit begins with random weights, or adapts the starting model's, or only sets the starting model's level."""
 
     @property
     def definition(self) -> Definition:
@@ -51,6 +56,7 @@ class Recipe:
 class Fit:
     model: Model
     curves: Curves
+    """Empty for the starting model."""
     recipe: Recipe
 
 
@@ -64,21 +70,32 @@ def fit(log: EventLog, until: int, recipe: Recipe, progress: Progress = unwatche
         vocabulary=vocabulary_of(log),
         trained_until=format_iso(until),
     )
+    start = None if recipe.weights == "random" else shipped_model(recipe.churn)
+    if start:
+        card = (starting_card if recipe.weights == "starting" else adapted_card)(card, start.card, log)
     network = Network(card, torch.from_numpy(RunningFeatures(card).rates)).to(choose_device(recipe.device)).eval()
     since = max(start_of(log), until - (recipe.lookback or until))
     windows = Windows.of(log, evict=False)
     joined = windows.joined
     joined = joined[np.argsort(stable_fractions(log.customers, "validation")[joined])]
-    validation, training = (
-        Examples(card, windows.take(part), since, until)
-        for part in np.split(joined, [max(5, int(VALIDATION_SHARE * len(joined)))])
-    )
-    if not (training.exposure_days and validation.exposure_days):
+    rng = np.random.default_rng(recipe.seed)
+    metrics: dict[str, float] = {"customers": len(joined)}
+
+    def examples_of(customers: Ints) -> Examples:
+        if len(customers) and (examples := Examples(card, windows.take(customers), since, until)).exposure_days:
+            return examples
         raise TooLittleHistory("Too little history: hardly any customer was active in the period to learn from.")
-    curves = descend(card, network, training, validation, recipe.steps, np.random.default_rng(recipe.seed), progress)
+
+    if start and card.starting:
+        copy_weights(start, network)
+        set_level(card, network, examples_of(joined), len(joined), rng)
+        curves = Curves()
+    else:
+        validation, training = map(examples_of, np.split(joined, [max(5, int(VALIDATION_SHARE * len(joined)))]))
+        curves = descend(card, network, training, validation, recipe.steps, rng, progress, start, len(joined))
+        metrics["validation_loss"] = round(min(curves.validation), 4)
     model = Model(card, weights_of(network))
     card = with_alert_levels(model, sample_customers(log, THRESHOLD_EVENTS), until)
-    metrics = {"validation_loss": round(min(curves.validation), 4), "customers": len(joined)}
     model.card = msgspec.structs.replace(card, metrics=metrics)
     return Fit(model, curves, recipe)
 

@@ -1,4 +1,4 @@
-"""Choosing the horizon, and checking that the history can support it."""
+"""Choosing the horizon, letting it grow, and checking what the history can support."""
 
 import math
 from dataclasses import dataclass
@@ -11,8 +11,11 @@ from churn_core.errors import TooLittleHistory, UserError
 from churn_core.events.log import EventLog
 from churn_core.events.rows import CANCEL, ORDER, SIGNUP
 from churn_core.events.span import start_of
+from churn_core.model.card import Card, HorizonState
 from churn_core.times import DAY
 
+FEWEST_TO_SERVE = 3
+"""Repeat buyers, or subscribers: the fewest that the starting model is given to."""
 MIN_CUSTOMERS = 30
 MIN_OUTCOMES = 10
 """Repeat buyers, or cancellations: the fewest that a fit can learn from."""
@@ -20,14 +23,19 @@ MIN_HORIZONS = 1.5
 """The history must be at least this many horizons long."""
 CHOSEN_HORIZONS = 3
 """A chosen horizon fits the history this many times: to learn on, to validate on and to test on."""
+SETTLED_HORIZONS = 10
+"""A short history hides the long gaps, so a capped horizon may grow until the history is this many times as long."""
 ROUND_DAYS = (1, 2, 3, 5, 7, 10, 14, 21, 30, 45, 60, 90, 120, 150, 180, 270, 365)
 CANCEL_DAYS = 30
+CAPPED_WORDS = "days of history support no more"
+"""The registry's history has these words for each capped horizon, even where the model's card does not say so."""
 
 
 @dataclass(frozen=True)
 class Horizon:
     days: float
     why: str
+    state: HorizonState = "fixed"
 
 
 def order_gaps(log: EventLog) -> tuple[Ints, Ints]:
@@ -38,53 +46,89 @@ def order_gaps(log: EventLog) -> tuple[Ints, Ints]:
     return np.diff(days)[same], owners[1:][same]
 
 
-def settle_horizon(log: EventLog, until: int, kind: type[Definition], given: int | None) -> Horizon:
-    """The horizon to train for. `log` holds only events before `until`."""
-    gaps = _require_outcomes(log, kind)
-    history_days = (until - start_of(log)) / DAY
+def outcomes_in(log: EventLog, kind: type[Definition]) -> int:
+    """How many customers a fit can learn from: those who ordered again, or else those who cancelled."""
+    return len(np.unique(order_gaps(log)[1])) if kind.waits_for_order else log.customers_with(CANCEL)
+
+
+def settle_horizon(
+    log: EventLog, until: int, kind: type[Definition], given: int | None, live: Card | None = None
+) -> Horizon:
+    """The horizon to train for. `log` holds only events before `until`, and `live` is of the same kind of churn.
+
+    A live model's horizon only ever grows, so that it cannot flap. The one exception is a provisional horizon, which is
+    chosen afresh when the history first supports a fit.
+    """
+    _require_someone_to_judge(log, kind)
     if given is not None:
         if given < DAY:
             raise UserError("The horizon must be at least 1d.")
-        _require_history(history_days, MIN_HORIZONS * given / DAY, f"a horizon of {given / DAY:g} days")
         return Horizon(given / DAY, "as given")
+    fresh = _fresh_horizon(log, until, kind)
+    if live is None or (live.horizon_state == "provisional" and fresh.state != "provisional"):
+        return fresh
+    if live.horizon_state not in ("provisional", "capped"):
+        return Horizon(live.horizon_days, "as in the live model")
+    days = max(fresh.days, live.horizon_days)
+    has_settled = fresh.state == "fixed" and until - start_of(log) >= SETTLED_HORIZONS * days * DAY
+    why = f"it has grown from {live.horizon_days:g}, as {fresh.why}" if days > live.horizon_days else "as before"
+    return Horizon(days, why, "fixed" if has_settled else live.horizon_state)
+
+
+def _fresh_horizon(log: EventLog, until: int, kind: type[Definition]) -> Horizon:
+    history_days = (until - start_of(log)) / DAY
     if not kind.waits_for_order:
         wanted, shortest, why = float(CANCEL_DAYS), 7.0, "a month's notice of a cancellation"
     else:
+        gaps, _ = order_gaps(log)
         wanted, shortest = float(np.quantile(gaps, 0.9)), max(float(np.median(gaps)), 7.0)
         why = f"90% of the gaps between a customer's order days are within {wanted:.0f} days"
     nearest = min(ROUND_DAYS, key=lambda days: abs(math.log(days / wanted)))
     least = min(days for days in ROUND_DAYS if days >= min(shortest, nearest))
-    _require_history(history_days, CHOSEN_HORIZONS * least, f"the shortest useful horizon, {least} days,")
-    supported = max(days for days in ROUND_DAYS if days * CHOSEN_HORIZONS <= history_days)
+    supported = max(days for days in ROUND_DAYS if days <= least or days * CHOSEN_HORIZONS <= history_days)
+    state: HorizonState = "fixed"
     if supported < nearest:
-        return Horizon(supported, f"{why}, but {history_days:.0f} days of history support no more")
-    return Horizon(nearest, why)
+        state = "capped"
+        why = f"{why}, but {history_days:.0f} {CAPPED_WORDS}"
+    days = min(supported, nearest)
+    if days * CHOSEN_HORIZONS > history_days or lacking_for_a_fit(log, until, kind(days * DAY)):
+        state = "provisional"
+    return Horizon(days, why, state)
 
 
-def _require_history(have_days: float, need_days: float, purpose: str) -> None:
-    if have_days < need_days:
-        raise TooLittleHistory(
-            f"Too little history: the events cover {math.floor(have_days)} days, "
-            f"and {purpose} needs at least {math.ceil(need_days)} days."
-        )
+def was_capped(log: EventLog, until: int, card: Card) -> bool:
+    """Whether a choice at `until` gives this card's horizon, and would give a longer one but for the short history."""
+    try:
+        chosen = settle_horizon(log.before(until), until, type(card.definition), None)
+    except TooLittleHistory:
+        return False
+    return chosen.state == "capped" and chosen.days == card.horizon_days
 
 
-def _require_outcomes(log: EventLog, kind: type[Definition]) -> Ints:
-    customers = log.customers_with(ORDER) if kind.waits_for_order else log.customers_with(ORDER, SIGNUP)
+def lacking_for_a_fit(log: EventLog, until: int, definition: Definition) -> str:
+    """What the history lacks for a model of the shop's own. Empty if it lacks nothing."""
+    customers = log.customers_with(ORDER) if definition.waits_for_order else log.customers_with(ORDER, SIGNUP)
     if customers < MIN_CUSTOMERS:
-        raise TooLittleHistory(
-            f"Too little history: there are {customers} customers, and training needs at least "
-            f"{MIN_CUSTOMERS}, over three times their usual gap between orders or more."
+        return f"there are {customers} customers, and a model of the shop's own needs at least {MIN_CUSTOMERS}"
+    if (outcomes := outcomes_in(log, type(definition))) < MIN_OUTCOMES:
+        did = "customers ordered on a second day" if definition.waits_for_order else "subscribers have a `cancel` event"
+        return f"{outcomes} of {customers:,} {did}, and a model of the shop's own needs at least {MIN_OUTCOMES}"
+    history_days = (until - start_of(log)) / DAY
+    horizon_days = definition.horizon / DAY
+    if history_days < MIN_HORIZONS * horizon_days:
+        return (
+            f"the events cover {math.floor(history_days)} days, and a model of the shop's own with a horizon of "
+            f"{horizon_days:g} days needs at least {math.ceil(MIN_HORIZONS * horizon_days)} days"
         )
-    gaps, buyers = order_gaps(log)
-    if not kind.waits_for_order and (cancelled := log.customers_with(CANCEL)) < MIN_OUTCOMES:
-        raise TooLittleHistory(
-            f"Nearly no one churns: {cancelled} of {customers:,} subscribers have a `cancel` event, "
-            f"and training needs at least {MIN_OUTCOMES}."
-        )
-    if kind.waits_for_order and (repeaters := len(np.unique(buyers))) < MIN_OUTCOMES:
-        raise TooLittleHistory(
-            f"Nearly everyone churns, or the history is too short: {repeaters} of {customers:,} customers "
-            f"ordered on a second day, and training needs at least {MIN_OUTCOMES} who did."
-        )
-    return gaps
+    return ""
+
+
+def _require_someone_to_judge(log: EventLog, kind: type[Definition]) -> None:
+    if kind.waits_for_order:
+        count = outcomes_in(log, kind)
+        who = f"of {log.customers_with(ORDER):,} customers ordered on a second day"
+    else:
+        count = log.customers_with(ORDER, SIGNUP)
+        who = "customers have signed up or paid"
+    if count < FEWEST_TO_SERVE:
+        raise TooLittleHistory(f"Too little history: {count} {who}, and a model needs at least {FEWEST_TO_SERVE}.")

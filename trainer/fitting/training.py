@@ -1,11 +1,14 @@
 """From a history and the settings to a model."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
+
+import msgspec
 
 from churn_core.definitions.base import Definition
 from churn_core.events.log import EventLog
-from churn_core.model.card import Architecture
+from churn_core.model.card import Architecture, Card
 from churn_core.model.scoring import Model
 from churn_core.progress import Progress, unwatched
 from churn_core.times import DAY
@@ -38,16 +41,33 @@ def train_model(
     say: Say,
     seed: int = 0,
     progress: Progress = unwatched,
+    live: Card | None = None,
 ) -> Trained:
+    """`live` is the card of the live model, if that answers the question that the settings ask."""
     log = sample_customers(log.before(until), MAX_EVENTS)
-    horizon = settle_horizon(log, until, kind, settings.horizon)
-    if settings.horizon is None:
+    horizon = settle_horizon(log, until, kind, settings.horizon, live)
+    if settings.horizon is None and not (live and live.horizon_days == horizon.days):
         say(f"The horizon is {horizon.days:g} days: {horizon.why}.")
-    selection = choose_recipe(log, until, recipe_for(settings, kind, horizon.days, seed), progress)
+    recipe = recipe_for(settings, kind, horizon.days, seed)
+    selection = choose_recipe(log, until, recipe, progress, own_is_live=bool(live and not live.starting))
     churned = selection.period.churned
     if len(churned) and not EXTREME_RATE < churned.mean() < 1 - EXTREME_RATE:
         who, days = "everyone" if churned.mean() > 0.5 else "no one", (until - selection.period.cutoff) / DAY
         say(f"Nearly {who} churns: {churned.sum():,} of {len(churned):,} active customers in the last {days:.0f} days.")
     if selection.why:
         say(selection.why)
-    return Trained(fit(log, until, selection.recipe, progress).model, selection)
+    model = fit(log, until, selection.recipe, progress).model
+    why_served = selection.why_served or f"it was fitted to {model.card.metrics['customers']:,.0f} customers"
+    model.card = msgspec.structs.replace(model.card, horizon_state=horizon.state, why_served=why_served)
+    return Trained(model, selection)
+
+
+def starting_in_place_of(refused: Trained, log: EventLog, until: int, fault: str) -> Model:
+    """The starting model, with the definition and the horizon of a candidate that the gate refused."""
+    model = fit(log, until, replace(refused.selection.recipe, weights="starting")).model
+    model.card = msgspec.structs.replace(
+        model.card,
+        horizon_state=refused.model.card.horizon_state,
+        why_served=f"the shop's own model was refused, because {fault}",
+    )
+    return model

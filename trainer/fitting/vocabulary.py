@@ -28,6 +28,14 @@ def vocabulary_of(log: EventLog) -> Vocabulary:
     return Vocabulary(["order", *(log.names[code] for code in types)], useful[:MAX_TRAITS])
 
 
+def busiest_interaction(log: EventLog) -> str | None:
+    """The type of interaction with the most events, among the types that a model may know."""
+    interactions = log.where(log.rows["kind"] == INTERACTION)
+    names = interactions.rows["name"]
+    common = _commonest(names, interactions.owners, MAX_TYPES)
+    return log.names[max(common, key=lambda code: int(np.count_nonzero(names == code)))] if common else None
+
+
 def _commonest(codes: Ints, owners: Ints, most: int) -> list[int]:
     """The codes that the most customers have."""
     distinct, customers = np.unique(np.unique(owners << 32 | codes) & 0xFFFFFFFF, return_counts=True)
