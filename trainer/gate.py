@@ -60,9 +60,10 @@ def judge(candidate: Model, trial: Model | None, yardsticks: list[Model], period
         return Verdict(True, "there were too few recent outcomes to test it on", {})
 
     churned, owners, risk = period.churned, period.owners, period.risk(trial)
-    baseline = _baseline(period)
-    # A season moves everyone's risk together, and neither could foresee it. So both are given the period's churn rate.
-    contests = {"baseline": (_at_level(risk, churned.mean()), _at_level(baseline, churned.mean()))}
+    contests = {}
+    if (baseline := _baseline(period)) is not None:
+        # A season moves everyone's risk together, and neither could foresee it. So both get the period's churn rate.
+        contests["baseline"] = _at_level(risk, churned.mean()), _at_level(baseline, churned.mean())
     for name, model in zip(("live model", "earlier model"), yardsticks, strict=False):
         # Like meets like: a model that has seen part of the period meets the candidate, which has seen all of it.
         has_seen = parse_iso(model.card.trained_until) > period.cutoff
@@ -95,7 +96,8 @@ def judge(candidate: Model, trial: Model | None, yardsticks: list[Model], period
         faults.append(f"it is badly calibrated, with an ECE of at least {least_error:.2f}")
 
     figures = {name: round(value, 4) for name, value in figures.items() if math.isfinite(value)}
-    passed = f"no worse than the {' or the '.join(list(contests)[:-1])}"
+    rivals = " or the ".join(list(contests)[:-1])
+    passed = f"no worse than the {rivals}" if rivals else "no fault was found"
     days = (period.end - period.cutoff) / DAY
     return Verdict(
         not faults, f"on the latest {days:.0f} days, {'; '.join(faults) or passed}", figures | {"held_out": len(owners)}
@@ -132,11 +134,11 @@ def _misses_the_obvious(candidate: Model, period: LaterPeriod) -> bool:
     return bool(simple_gain > CLEAR_PATTERN and own_gain < LEAST_SHARE_OF_PATTERN * simple_gain)
 
 
-def _baseline(period: LaterPeriod) -> Floats:
-    """A logistic regression on recency and frequency, fitted on the period before."""
+def _baseline(period: LaterPeriod) -> Floats | None:
+    """A logistic regression on recency and frequency, fitted on the period before. None if that had one outcome."""
     before = period.one_before()
     if len(np.unique(before.churned)) < 2:
-        return np.full(len(period.owners), 0.5)
+        return None
     fitted = LogisticRegression().fit(before.simple_features(), before.churned)
     risk: Floats = fitted.predict_proba(period.simple_features())[:, 1]
     return risk
