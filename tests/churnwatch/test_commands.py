@@ -27,6 +27,7 @@ def test_train_then_score_prints_only_the_table(tmp_path):
     trained = run("train", file, "--out", "a")
     assert "leaked" not in trained.stderr
     assert "The horizon is 14 days: 90% of the gaps" in trained.stderr
+    assert "The shop's own model is serving: it did better than the starting model" in trained.stderr
     assert "Left out 1 dated well after the rest" in trained.stderr
 
     header, *rows = csv.reader(io.StringIO(run("score", file, "--model", "a").stdout))

@@ -11,7 +11,7 @@ from churn_core.model.scoring import Model
 from churn_core.times import format_iso
 from churn_io.settings import Settings
 from tests.churn_core.in_memory import with_hazards_scaled
-from tests.harness.events import HORIZON_DAYS, day, event, log_of, shop
+from tests.harness.events import HORIZON_DAYS, day, event, log_of, shop, when
 from trainer.evaluation.later_period import LaterPeriod
 from trainer.fitting import training
 from trainer.fitting.fit import Recipe, fit
@@ -134,6 +134,13 @@ def test_with_nothing_to_test_on_a_model_passes_unless_it_is_constant(model):
     verdict = judge(model, None, [], period)
     assert (verdict.passed, "too few recent outcomes" in verdict.why) == (True, True)
     assert not judge(constant(model), None, [], period).passed
+
+
+def test_a_trial_is_held_to_no_baseline_where_the_period_before_can_teach_none(model):
+    newcomers = log_of([e for e in shop(300, seed=11) if when(e) >= day(145)])
+    verdict = judge(model, model, [], LaterPeriod(newcomers, day(170), day(200), model.definition))
+    assert (verdict.passed, verdict.why) == (True, "on the latest 30 days, no fault was found")
+    assert "baseline_auc" not in verdict.figures
 
 
 def test_the_yardsticks_are_the_latest_model_that_asks_the_same_and_the_latest_that_never_saw_the_period(model):

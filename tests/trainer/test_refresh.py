@@ -1,15 +1,26 @@
+from dataclasses import replace
+
+import msgspec
+import numpy as np
 import pytest
 
+from churn_core.model.bundle import Bundle
+from churn_core.model.snapshot import Snapshot
+from churn_core.progress import unwatched
 from churn_core.times import DAY
 from churn_io.monitor.opening import open_store
 from churn_io.store.registry import Decision, Registry
-from tests.harness.events import day, log_of, shop
+from tests.harness.events import day, event, log_of, regular, shop
+from tests.harness.subscribers import subscribers
 from trainer import publishing
 from trainer import refresh as refreshing
 from trainer.evaluation.later_period import LaterPeriod
+from trainer.fitting import candidates, descent, training
 from trainer.fitting.candidates import Selection
-from trainer.fitting.training import Trained
+from trainer.fitting.fit import Recipe, fit
+from trainer.fitting.training import Trained, recipe_for
 from trainer.history.archive import Archive
+from trainer.importing import import_history
 from trainer.refresh import refresh
 
 
@@ -58,3 +69,145 @@ def test_successive_rollbacks_go_further_back_and_skip_what_was_refused(settings
     steps = [("a", "published"), ("b", "published"), ("x", "refused"), ("c", "published"), ("b", "rolled back")]
     registry.note(*(Decision(version, outcome, "") for version, outcome in steps))
     assert registry.lineage() == ["a", "b"]
+
+
+class Shop:
+    """An archive and a registry, refreshed with real fits that are kept brief."""
+
+    def __init__(self, settings):
+        self.settings = settings
+        self.store = open_store(settings)
+        self.archive = Archive(settings)
+
+    def refresh(self, events=(), **changes):
+        self.archive.add_events(log_of(events))
+        return refresh(self.store, self.archive, self.settings.model_copy(update=changes), unwatched)
+
+    @property
+    def live(self):
+        return self.store.registry.live_card()
+
+    def publish(self, model, why="by hand."):
+        self.store.registry.add(bundle := Bundle.of(model, day(0)))
+        self.store.registry.go_live(Decision(bundle.card.version, "published", why))
+
+
+@pytest.fixture
+def small(settings, monkeypatch):
+    monkeypatch.setattr(descent, "EVENTS_PER_STEP", 1000)
+    monkeypatch.setattr(descent, "CUTOFFS_PER_STEP", 1024)
+    monkeypatch.setattr(training, "recipe_for", lambda *given: replace(recipe_for(*given), steps=40))
+    return Shop(settings)
+
+
+@pytest.fixture
+def diverging_fits(monkeypatch):
+    """Every fit of the shop's own ends with weights that are not finite, and is offered to the gate."""
+
+    def diverge(card, network, *rest):
+        curves = descent.descend(card, network, *rest)
+        network.head[-1].bias.data.fill_(np.nan)
+        return curves
+
+    monkeypatch.setattr("trainer.fitting.fit.descend", diverge)
+    monkeypatch.setattr(candidates, "FEW_REPEAT_BUYERS", 0)
+    monkeypatch.setattr(candidates, "FEW_CANCELLATIONS", 0)
+
+
+@pytest.mark.parametrize("churn", ["lapse", "inactivity", "cancel"])
+def test_a_refused_first_model_leaves_the_starting_model_live(small, diverging_fits, churn):
+    events = subscribers(100).events if churn == "cancel" else shop(100)
+    report = small.refresh(events, churn=churn)
+    assert [decision.outcome for decision in small.store.registry.history()] == ["refused", "published"]
+    assert (small.live.churn, small.live.starting) == (churn, True)
+    assert "own model was refused, because its weights or risks are not finite" in small.live.serving
+    assert small.live.serving in report.summary
+    model = small.store.registry.bundle(small.live.version).load()
+    risk = Snapshot.at(model, log_of(events), day(200)).risk(day(200))
+    assert risk.min() < small.live.threshold < 1
+
+    version = small.live.version
+    assert (small.refresh().outcome, small.live.version) == ("refused", version)
+
+
+def test_a_refusal_replaces_a_live_model_only_if_that_answers_another_question(small, diverging_fits, model):
+    small.publish(model)
+    assert (small.refresh(shop(100)).outcome, small.live.starting) == ("refused", False)
+    small.refresh(churn="inactivity")
+    assert (small.live.churn, small.live.starting) == ("inactivity", True)
+
+
+def test_a_nearly_empty_archive_never_displaces_a_model_of_the_shops_own(small, model):
+    small.publish(model)
+    report = small.refresh(shop(12))
+    assert (report.outcome, small.live.starting) == ("waiting", False)
+    assert "Too little history: there are 12 customers" in report.summary
+
+
+def test_the_starting_model_is_published_again_only_when_a_day_has_passed(small):
+    assert small.refresh(e for n in range(5) for e in regular(f"c{n}", 100)).outcome == "published"
+    assert small.refresh([event("c0", 100.5)]).outcome == "waiting"
+    assert small.refresh([event("c1", 101.5)]).outcome == "published"
+
+
+def test_importing_the_older_history_replaces_the_starting_model_at_once(small):
+    events = shop(300)
+    import_history(log_of(events[-150:]), small.settings, unwatched, print)
+    assert (small.live.starting, small.live.horizon_state) == (True, "provisional")
+    import_history(log_of(events[:-150]), small.settings, unwatched, print)
+    assert (small.live.starting, small.live.horizon_days, small.live.horizon_state) == (False, 14, "fixed")
+
+
+def test_a_subscription_business_is_not_held_to_the_definition_that_its_first_events_got(small):
+    events = subscribers(100).events
+    small.refresh(events[:150])
+    assert small.live.churn == "lapse"
+    small.refresh(events[150:])
+    assert small.live.churn == "cancel"
+
+
+def slow_shop(first_day, last_day):
+    """A synthetic shop whose customers order about every four weeks, some of whom leave."""
+    rng = np.random.default_rng(0)
+    days = [np.cumsum(rng.exponential(28, rng.geometric(0.05))) for _ in range(120)]
+    return [event(f"c{n}", at) for n, own in enumerate(days) for at in own if first_day <= at < last_day]
+
+
+def test_a_capped_horizon_grows_to_what_a_fresh_import_would_choose_as_a_change_of_policy(small):
+    small.refresh(slow_shop(0, 70))
+    assert (small.live.horizon_days, small.live.horizon_state) == (21, "capped")
+    policy_version = small.store.control.read().policy.policy_version
+    report = small.refresh(slow_shop(70, 365))
+    fresh = training.settle_horizon(log_of(slow_shop(0, 365)), day(365), type(small.live.definition), None)
+    assert small.live.horizon_days == fresh.days == 60
+    assert "The horizon is 60 days: it has grown from 21" in report.summary
+    assert small.store.control.read().policy.policy_version > policy_version
+
+
+def test_a_horizon_that_was_given_once_stays(small):
+    small.refresh(slow_shop(0, 70), churn="lapse", horizon=21 * DAY)
+    assert small.refresh(slow_shop(70, 365)).outcome == "published"
+    assert small.live.horizon_days == 21
+
+
+RELEASED_WORDS = (
+    "The horizon is 21 days: 90% of the gaps between a customer's order days are within 35 days, "
+    "but 70 days of history support no more."
+)
+
+
+@pytest.mark.parametrize(
+    ("trained_on_day", "why", "horizon_days"),
+    [
+        pytest.param(70, "by hand.", 60, id="its history was short"),
+        pytest.param(300, RELEASED_WORDS, 60, id="an earlier decision says that it was capped"),
+        pytest.param(300, "by hand.", 21, id="nothing says that it was capped"),
+    ],
+)
+def test_the_horizon_of_a_card_of_format_2_grows_if_it_was_capped(small, trained_on_day, why, horizon_days):
+    events = slow_shop(0, 365)
+    model = fit(log_of(events), day(trained_on_day), Recipe("lapse", 21, device="cpu", steps=20)).model
+    model.card = msgspec.structs.replace(model.card, format=2)
+    small.publish(model, why)
+    assert small.refresh(events).outcome == "published"
+    assert small.live.horizon_days == horizon_days

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from churn_core.times import DAY, format_iso
 from churn_io.bundles import read_bundle
 from churn_io.clock import wall_clock
-from tests.harness.events import an_alert, event, log_of, shop, when
+from tests.harness.events import an_alert, event, log_of, shop, when, write_jsonl
 from tests.harness.installation import wait_for
 from trainer import service
 from trainer.history.archive import Archive
@@ -27,8 +27,11 @@ def test_a_fresh_install_gets_a_model_follows_a_shift_and_rolls_back(site):
     worker = site.worker()
     trainer = site.start("trainer", refresh_every="2s", archive_every="1s", horizon="20d", lookback="100d").ready()
     events = shop(500, seed=21)
-    site.send(events[:40])
-    wait_for(lambda: "training needs at least 30" in site.status().waiting_for, "status to say what is missing")
+    site.send(events[:5])
+    wait_for(lambda: "a model needs at least 3" in site.status().waiting_for, "status to say what is missing")
+    site.send(events[5:40])
+    wait_for(lambda: "needs at least 30" in (site.status().serving or ""), "the starting model to go live")
+    assert "The starting model that ships with churnwatch is serving" in site.run("models", "list").stdout
 
     def model_trained_on(sent):
         until = format_iso(max(when(e) for e in sent if e["type"] == "order") + 1)
@@ -45,6 +48,7 @@ def test_a_fresh_install_gets_a_model_follows_a_shift_and_rolls_back(site):
 
     site.send(events[40:])
     first = model_trained_on(events)
+    assert json.loads(site.run("status", "--json").stdout)["serving"].startswith("The shop's own model is serving")
     site.send(shifted := after_a_shift(shop(500, days=120, seed=22, prefix="n")))
     second = model_trained_on(events := events + shifted)
     site.assert_risks_match_score(events, second)
@@ -66,6 +70,18 @@ def test_a_fresh_install_gets_a_model_follows_a_shift_and_rolls_back(site):
     assert "may publish" in site.run("models", "release").stdout
     assert trainer.metric("churnwatch_trainer_archived_records_total") >= len(events + more)
     assert trainer.stop() == 0
+
+
+def test_with_the_starting_model_live_the_trainer_tries_again_within_minutes_not_a_day(site):
+    site.create_topics()
+    events = shop(200)
+    few = [e for e in events if int(e["customer_id"][1:]) < 12]
+    imported = site.run("import", write_jsonl(site.folder / "history.jsonl", few))
+    assert "The starting model that ships with churnwatch is serving: there are 12 customers" in imported.stderr
+    site.send(events)
+    site.store.control.set(refreshed_at=wall_clock() - service.FIRST_MODEL_RETRY)
+    trainer = site.start("trainer")
+    wait_for(site.store.registry.has_own_model, lambda: trainer.log, 200)
 
 
 def test_alerts_are_judged_every_quarter_hour_and_no_more_often(site, monkeypatch):
@@ -131,4 +147,4 @@ def test_a_horizon_that_the_history_is_too_short_for_is_said_at_once(site, model
     site.store.control.set(refreshed_at=wall_clock())
     trainer = site.start("trainer", "--horizon", "90d")
     wait_for(lambda: "a horizon of 90 days needs at least 135 days" in trainer.log, lambda: trainer.log)
-    assert "Too little history" in site.status().last_refresh
+    assert "a horizon of 90 days needs at least 135 days" in site.status().serving

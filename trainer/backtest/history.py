@@ -22,7 +22,7 @@ from trainer.backtest.verdict import Verdict, verdict_of
 from trainer.evaluation.intervals import auc, calibration_error
 from trainer.evaluation.protocol import labels_at
 from trainer.fitting.fit import Recipe, fit, sample_customers
-from trainer.fitting.horizon import MIN_HORIZONS, Horizon, settle_horizon
+from trainer.fitting.horizon import MIN_CUSTOMERS, MIN_HORIZONS, Horizon, settle_horizon
 from trainer.fitting.training import recipe_for
 
 MOST_EVENTS = 500_000
@@ -103,6 +103,8 @@ def backtest(
 def _test_period(
     log: EventLog, end: int, kind: type[Definition], settings: Settings, plan: Plan, progress: Progress
 ) -> Period:
+    if len(log.customers) < MIN_CUSTOMERS:
+        raise TooLittleHistory(f"There are {len(log.customers)} customers, and a test needs at least {MIN_CUSTOMERS}.")
     # With no cutoff given, choose the horizon without the last quarter of the log, where the test will lie.
     seen_until = plan.cutoff or end - (end - start_of(log)) // 4
     horizon = settle_horizon(log.before(seen_until), plan.cutoff or end, kind, settings.horizon)
