@@ -67,7 +67,7 @@ def last_rows(windows: Windows, marked: Mask, customers: Ints | None = None) -> 
     places: Ints = np.flatnonzero(marked)
     places = places[np.diff(windows.owners[places], append=-1) != 0]
     if customers is not None:
-        places = places[np.isin(windows.owners[places], customers)]
+        places = np.compress(np.isin(windows.owners[places], customers), places)
     return places
 
 

@@ -10,6 +10,7 @@ from sklearn.metrics import confusion_matrix, roc_curve
 from churn_core.alerts.policy import Policy, PolicyChoices
 from churn_core.arrays import Ints
 from churn_core.events.facts import facts_of
+from churn_core.events.feed import ORDERS
 from churn_core.explain.detail import detail_of
 from churnwatch.report import tables
 from churnwatch.report.charts import (
@@ -28,7 +29,7 @@ from trainer.backtest.history import Backtest, Period
 from trainer.backtest.importance import importance
 from trainer.backtest.methods import OURS
 from trainer.fitting.descent import Curves
-from trainer.fitting.horizon import order_gaps
+from trainer.fitting.horizon import gaps_between
 
 EXAMPLE_QUANTILES = (0.9, 0.6, 0.2)
 
@@ -41,9 +42,10 @@ def render(result: Backtest, source: str) -> str:
         page["charts"] = _evidence(predictions, ranked, threshold)
         page["confusion"] = _confusion(predictions, ranked[0], threshold)
         if period and period.splits[0].definition.predicts_orders():
-            page["charts"].append(_gap_chart(order_gaps(period.log)[0], period.horizon.days))
+            page["charts"].append(_gap_chart(gaps_between(period.log, ORDERS)[0], period.horizon.days))
         if period and OURS in predictions.risks:
-            page["charts"].append(_curves_chart(period.splits[0].ours[0].curves))
+            if (curves := period.splits[0].ours[0].curves).steps:
+                page["charts"].append(_curves_chart(curves))
             choices = PolicyChoices(None if result.alerts and result.alerts.advised.auto else threshold)
             page["importance"], page["examples"] = importance(period), _examples(period, predictions, choices)
     page["alerts"] = tables.alert_tables(result.alerts) if result.alerts else []

@@ -1,4 +1,4 @@
-"""Choosing the horizon, and checking that the history can support it."""
+"""Choosing the horizon, letting it grow, and checking what the history can support."""
 
 import math
 from dataclasses import dataclass
@@ -8,11 +8,14 @@ import numpy as np
 from churn_core.arrays import Ints
 from churn_core.definitions.base import Definition
 from churn_core.errors import TooLittleHistory, UserError
-from churn_core.events.feed import start_of
+from churn_core.events.feed import Kinds, start_of
 from churn_core.events.log import EventLog
-from churn_core.events.rows import CANCEL, ORDER, SIGNUP
+from churn_core.events.rows import ORDER, SIGNUP
+from churn_core.model.card import Card, HorizonState
 from churn_core.times import DAY
 
+FEWEST_TO_SERVE = 3
+"""Repeat buyers, or subscribers: the fewest that the starting model is given to."""
 MIN_CUSTOMERS = 30
 MIN_OUTCOMES = 10
 """Repeat buyers, or cancellations: the fewest that a fit can learn from."""
@@ -20,71 +23,122 @@ MIN_HORIZONS = 1.5
 """The history must be at least this many horizons long."""
 CHOSEN_HORIZONS = 3
 """A chosen horizon fits the history this many times: to learn on, to validate on and to test on."""
+SETTLED_HORIZONS = 10
+"""A short history hides the long gaps, so a capped horizon may grow until the history is this many times as long."""
 ROUND_DAYS = (1, 2, 3, 5, 7, 10, 14, 21, 30, 45, 60, 90, 120, 150, 180, 270, 365)
-CANCEL_DAYS = 30
+CAPPED_WORDS = "days of history support no more"
+"""The registry's history has these words for each capped horizon, even where the model's card does not say so."""
 
 
 @dataclass(frozen=True)
 class Horizon:
     days: float
     why: str
+    state: HorizonState = "fixed"
 
 
-def order_gaps(log: EventLog) -> tuple[Ints, Ints]:
-    """The days between each customer's successive order days, and whose each gap is."""
-    orders = log.rows["kind"] == ORDER
-    owners, days = np.divmod(np.unique(log.owners[orders] << 20 | log.rows["time"][orders] // DAY), 1 << 20)
+def gaps_between(log: EventLog, kinds: Kinds) -> tuple[Ints, Ints]:
+    """The days between each customer's successive days with an event of these kinds, and whose each gap is."""
+    chosen = np.isin(log.rows["kind"], kinds)
+    owners, days = np.divmod(np.unique(log.owners[chosen] << 20 | log.rows["time"][chosen] // DAY), 1 << 20)
     same = owners[1:] == owners[:-1]
     return np.diff(days)[same], owners[1:][same]
 
 
-def settle_horizon(log: EventLog, until: int, kind: type[Definition], given: int | None) -> Horizon:
-    """The horizon to train for. `log` holds only events before `until`."""
-    gaps = _require_outcomes(log, kind)
-    history_days = (until - start_of(log)) / DAY
+def outcomes_in(log: EventLog, kind: type[Definition]) -> int:
+    """How many customers a fit can learn from: those who cancelled, or else those who came back on a second day."""
+    if kind.renews_by_itself:
+        return log.customers_with(*kind.outcome_kinds)
+    return len(np.unique(gaps_between(log, kind.outcome_kinds)[1]))
+
+
+def settle_horizon(
+    log: EventLog, until: int, kind: type[Definition], given: int | None, live: Card | None = None
+) -> Horizon:
+    """The horizon to train for. `log` holds only events before `until`, and `live` is of the same kind of churn.
+
+    A live model's horizon only ever grows, so that it cannot flap. The one exception is a provisional horizon, which is
+    chosen afresh when the history first supports a fit.
+    """
+    _require_someone_to_judge(log, kind)
     if given is not None:
         if given < DAY:
             raise UserError("The horizon must be at least 1d.")
-        _require_history(history_days, MIN_HORIZONS * given / DAY, f"a horizon of {given / DAY:g} days")
         return Horizon(given / DAY, "as given")
-    if not kind.waits_for_order:
-        wanted, shortest, why = float(CANCEL_DAYS), 7.0, "a month's notice of a cancellation"
+    fresh = _fresh_horizon(log, until, kind)
+    if live is None or (live.horizon_state == "provisional" and fresh.state != "provisional"):
+        return fresh
+    if live.horizon_state not in ("provisional", "capped"):
+        return Horizon(live.horizon_days, "as in the live model")
+    days = max(fresh.days, live.horizon_days)
+    has_settled = fresh.state == "fixed" and until - start_of(log) >= SETTLED_HORIZONS * days * DAY
+    why = f"it has grown from {live.horizon_days:g}, as {fresh.why}" if days > live.horizon_days else "as before"
+    return Horizon(days, why, "fixed" if has_settled else live.horizon_state)
+
+
+def _fresh_horizon(log: EventLog, until: int, kind: type[Definition]) -> Horizon:
+    history_days = (until - start_of(log)) / DAY
+    if kind.fixed_horizon_days:
+        wanted, shortest, why = float(kind.fixed_horizon_days), 7.0, f"the usual notice for `{kind.name()}`"
     else:
+        gaps, _ = gaps_between(log, kind.outcome_kinds)
         wanted, shortest = float(np.quantile(gaps, 0.9)), max(float(np.median(gaps)), 7.0)
-        why = f"90% of the gaps between a customer's order days are within {wanted:.0f} days"
+        days_of = "order days" if kind.predicts_orders() else "active days"
+        why = f"90% of the gaps between a customer's {days_of} are within {wanted:.0f} days"
     nearest = min(ROUND_DAYS, key=lambda days: abs(math.log(days / wanted)))
     least = min(days for days in ROUND_DAYS if days >= min(shortest, nearest))
-    _require_history(history_days, CHOSEN_HORIZONS * least, f"the shortest useful horizon, {least} days,")
-    supported = max(days for days in ROUND_DAYS if days * CHOSEN_HORIZONS <= history_days)
+    supported = max(days for days in ROUND_DAYS if days <= least or days * CHOSEN_HORIZONS <= history_days)
+    state: HorizonState = "fixed"
     if supported < nearest:
-        return Horizon(supported, f"{why}, but {history_days:.0f} days of history support no more")
-    return Horizon(nearest, why)
+        state = "capped"
+        why = f"{why}, but {history_days:.0f} {CAPPED_WORDS}"
+    days = min(supported, nearest)
+    if days * CHOSEN_HORIZONS > history_days or lacking_for_a_fit(log, until, kind(days * DAY)):
+        state = "provisional"
+    return Horizon(days, why, state)
 
 
-def _require_history(have_days: float, need_days: float, purpose: str) -> None:
-    if have_days < need_days:
-        raise TooLittleHistory(
-            f"Too little history: the events cover {math.floor(have_days)} days, "
-            f"and {purpose} needs at least {math.ceil(need_days)} days."
-        )
+def was_capped(log: EventLog, until: int, card: Card) -> bool:
+    """Whether a choice at `until` gives this card's horizon, and would give a longer one but for the short history."""
+    try:
+        chosen = settle_horizon(log.before(until), until, type(card.definition), None)
+    except TooLittleHistory:
+        return False
+    return chosen.state == "capped" and chosen.days == card.horizon_days
 
 
-def _require_outcomes(log: EventLog, kind: type[Definition]) -> Ints:
-    customers = log.customers_with(ORDER) if kind.waits_for_order else log.customers_with(ORDER, SIGNUP)
+def lacking_for_a_fit(log: EventLog, until: int, definition: Definition) -> str:
+    """What the history lacks for a model of the shop's own. Empty if it lacks nothing."""
+    customers = log.customers_with(ORDER, SIGNUP) if definition.renews_by_itself else log.customers_with(ORDER)
     if customers < MIN_CUSTOMERS:
-        raise TooLittleHistory(
-            f"Too little history: there are {customers} customers, and training needs at least "
-            f"{MIN_CUSTOMERS}, over three times their usual gap between orders or more."
+        return f"there are {customers} customers, and a model of the shop's own needs at least {MIN_CUSTOMERS}"
+    if (outcomes := outcomes_in(log, type(definition))) < MIN_OUTCOMES:
+        did = (
+            "subscribers have a `cancel` event"
+            if definition.renews_by_itself
+            else f"customers {_came_back(definition)}"
         )
-    gaps, buyers = order_gaps(log)
-    if not kind.waits_for_order and (cancelled := log.customers_with(CANCEL)) < MIN_OUTCOMES:
-        raise TooLittleHistory(
-            f"Nearly no one churns: {cancelled} of {customers:,} subscribers have a `cancel` event, "
-            f"and training needs at least {MIN_OUTCOMES}."
+        return f"{outcomes} of {customers:,} {did}, and a model of the shop's own needs at least {MIN_OUTCOMES}"
+    history_days = (until - start_of(log)) / DAY
+    horizon_days = definition.horizon / DAY
+    if history_days < MIN_HORIZONS * horizon_days:
+        return (
+            f"the events cover {math.floor(history_days)} days, and a model of the shop's own with a horizon of "
+            f"{horizon_days:g} days needs at least {math.ceil(MIN_HORIZONS * horizon_days)} days"
         )
-    if kind.waits_for_order and (repeaters := len(np.unique(buyers))) < MIN_OUTCOMES:
-        raise TooLittleHistory(
-            f"Nearly everyone churns, or the history is too short: {repeaters} of {customers:,} customers "
-            f"ordered on a second day, and training needs at least {MIN_OUTCOMES} who did."
-        )
-    return gaps
+    return ""
+
+
+def _require_someone_to_judge(log: EventLog, kind: type[Definition]) -> None:
+    if kind.renews_by_itself:
+        count = log.customers_with(ORDER, SIGNUP)
+        who = "customers have signed up or paid"
+    else:
+        count = outcomes_in(log, kind)
+        who = f"of {log.customers_with(ORDER):,} customers {_came_back(kind)}"
+    if count < FEWEST_TO_SERVE:
+        raise TooLittleHistory(f"Too little history: {count} {who}, and a model needs at least {FEWEST_TO_SERVE}.")
+
+
+def _came_back(kind: type[Definition] | Definition) -> str:
+    return "ordered on a second day" if kind.predicts_orders() else "were active on a second day"
