@@ -21,12 +21,12 @@ def bounds_of(lengths: Ints) -> Ints:
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:
-    """`arange(start, start + length)` for each pair, joined."""
+    """`arange(start, start + length)` for each pair, joined into one array."""
     bounds = bounds_of(lengths)
     return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], lengths)
 
 
 def put(structs: Structs, places: Ints, values: Structs) -> None:
-    """`structs[places] = values`, which NumPy would copy field by field, many times more slowly."""
+    """Does `structs[places] = values` as whole rows. NumPy would copy field by field, which is many times slower."""
     whole = np.dtype((np.void, structs.itemsize))
     structs.view(whole)[places] = values.view(whole)

@@ -31,7 +31,7 @@ class BadEvent(ValueError):
 
 
 class LeftOut(Exception):
-    """A sound message or row that makes no event. The text names its kind in the plural, as in "test rows"."""
+    """A valid message or row that makes no event. The text names its kind in the plural, as in "test rows"."""
 
 
 class TooLittleHistory(UserError):

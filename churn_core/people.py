@@ -13,7 +13,7 @@ from churn_core.times import DAY, NEVER, format_iso, parse_iso
 MAX_ACTIONS = 100
 OWN_FIELDS = ("name", "email", "owner")
 REPLAY_LAG = 30 * DAY
-"""A clock this far behind the wall's is replaying the past."""
+"""If the clock is this far behind the wall clock, the stream is taken to be a replay of the past."""
 
 WorkState = Literal["open", "contacted", "snoozed", "dismissed"]
 
@@ -23,7 +23,7 @@ class Details(msgspec.Struct, kw_only=True, gc=False):
     email: str | None = None
     owner: str | None = None
     segments: dict[str, str] = {}
-    """Every other field."""
+    """Every field other than the name, the email address and the owner."""
 
 
 class Action(msgspec.Struct):
@@ -35,7 +35,7 @@ class Action(msgspec.Struct):
 
 
 def kept_notes(notes: Iterable[Note]) -> list[Note]:
-    """Of one customer's notes, their latest details and actions, oldest first."""
+    """The notes of one customer that are kept: their latest details and actions, oldest first."""
     ordered = sorted(Notes(notes).all(), key=lambda note: (note.time, note))
     details = [note for note in ordered if note.kind == "detail"][-MAX_DETAILS:]
     return details + [note for note in ordered if note.kind in ACTIONS][-MAX_ACTIONS:]
@@ -67,7 +67,7 @@ def actions_in(notes: Iterable[Note]) -> list[Action]:
 
 
 def work_time(clock: int, wall: int) -> int:
-    """When the team's work is dated: now, unless the past is being replayed."""
+    """The time that the team's actions are dated at: the wall clock, or the stream's clock during a replay of the past."""
     return clock if NEVER < clock < wall - REPLAY_LAG else wall
 
 

@@ -13,9 +13,9 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 WEEK = 7 * DAY
 NEVER = 0
-"""Stands for a thing that has not happened: it is earlier than every accepted timestamp."""
+"""The time of a thing that has not happened. It is earlier than every accepted timestamp."""
 FOREVER = 2**52
-"""Later than any timestamp, and still exact as a Redis score."""
+"""A time later than any timestamp, which is still exact as a Redis score."""
 
 _UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}
 
@@ -42,7 +42,7 @@ def format_iso(at: int) -> str:
 
 
 def format_times(times: Ints) -> list[str]:
-    """`format_iso` for many, which often repeat."""
+    """Does `format_iso` for many times, and formats each distinct time once."""
     distinct, places = np.unique(times, return_inverse=True)
     texts = [text.removesuffix(".000") + "Z" for text in np.datetime_as_string(distinct.astype("M8[ms]")).tolist()]
     return [texts[place] for place in places.tolist()]

@@ -62,16 +62,19 @@ class AlertData(msgspec.Struct, kw_only=True, gc=False):
     sequence: int
     risk: float
     threshold: float
-    """This customer's own."""
+    """This customer's own threshold, which may depend on their value."""
     horizon_days: int | float
     churn: str | None = None
-    """The definition of churn. It, the stage and `lapses_at` are missing only from the alerts of version 0.1."""
+    """The definition of churn.
+
+    This field, `stage` and `lapses_at` are missing only from alerts that version 0.1 sent.
+    """
     stage: Stage | None = None
     lapses_at: str | None = None
     """When this silence reaches its limit. Null for subscriptions."""
     renews_at: str | None = None
     monthly_value: float | None = None
-    """For subscriptions, as is `renews_at`."""
+    """What a subscriber pays each month. Like `renews_at`, it is null for other customers."""
     trigger: Trigger
     orders: int
     last_order_at: str | None
@@ -120,7 +123,7 @@ decode_alert = msgspec.json.Decoder(Alert).decode
 
 
 def alerts_among(records: Iterable[Any]) -> list[Alert]:
-    """Passes over whatever else has been written to an alert topic."""
+    """Decode the records of an alert topic, skipping any that another program wrote there."""
     alerts = []
     for record in records:
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
@@ -137,7 +140,10 @@ def source_of(group: str) -> str:
 
 
 def alert_id(group: str, customer: str, kind: Kind, sequence: int) -> str:
-    """A UUID of version 5, spelt here since `uuid` takes several times as long."""
+    """The alert's id, a UUID of version 5.
+
+    It is built by hand because the `uuid` module takes several times as long.
+    """
     digits = hashlib.sha256(msgspec.json.encode((group, customer, kind, sequence))).hexdigest()
     variant = "89ab"[int(digits[16], 16) % 4]
     return f"{digits[:8]}-{digits[8:12]}-5{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
@@ -204,7 +210,7 @@ def make_alerts(
     stages: Ints,
     now: Ints,
 ) -> list[Alert]:
-    """A raise has no reasons or summary yet. `status` is as it stands after each alert."""
+    """Build an alert for each customer, given their status after it. The caller adds a raise's reasons and summary."""
     definition, alerts = policy.definition, []
     horizon_days = definition.horizon / DAY
     numbers = risk.round(6), policy.thresholds(facts), policy.priorities(facts, risk, now).round(2)

@@ -15,27 +15,27 @@ from churn_core.times import DAY, FOREVER, NEVER, WEEK
 LATER_MOMENTS = np.array([0.03, 0.07, 0.12, 0.2, 0.3, 0.45, 0.6, 0.8])
 """The moments that an alert now is weighed against, as shares of the time that is left."""
 BUSIEST_168_HOURS = 1.25
-"""Any 168 hours touch eight dates, so they may hold more than the limit. This is how much more."""
+"""Any 168 hours touch eight dates, so they may hold more alerts than the limit. They hold at most this multiple."""
 
 
 @dataclass(frozen=True)
 class Allowance:
     per_week: int
     sent: Ints
-    """When each alert of the last week was raised. Those in the hold-out cost the team nothing, and are not here."""
+    """When each alert of the last week was raised. Held-out alerts cost the team nothing, so they are left out."""
     used_until: int = NEVER
     """One place comes every `week / per_week`. All the places up to this moment are taken."""
     last_turn: int = NEVER
-    """When the queue was last served."""
+    """When customers were last taken from the queue."""
 
     def left_this_week(self, now: int) -> int:
-        """No seven dates in a row, in UTC, have more alerts than the limit."""
+        """How many more alerts fit now, so that no seven dates in a row, in UTC, have more than the limit."""
         by_dates = self.per_week - np.count_nonzero(self.sent // DAY > now // DAY - 7)
         by_hours = BUSIEST_168_HOURS * self.per_week - np.count_nonzero(self.sent > now - WEEK)
         return max(int(min(by_dates, by_hours)), 0)
 
     def room(self, now: int) -> int:
-        """How many of the queue may be raised now."""
+        """How many queued customers may be raised now."""
         return min(max(now - self._free_from(now), 0) * self.per_week // WEEK, self.left_this_week(now))
 
     def after_turn(self, now: int, raised: int) -> "Allowance":

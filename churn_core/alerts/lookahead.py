@@ -1,4 +1,4 @@
-"""When a customer who stays silent next needs a check: the policy may act then, or their band or stage change."""
+"""When a silent customer next needs a check: the first moment at which their alert, band or stage could change."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from churn_core.events.facts import is_cancelled, usual_gap_ends
 from churn_core.times import FOREVER, HOUR, MINUTE
 
 GRID = np.array([0, 0.12, 0.4, 1])
-"""Where in the look-ahead risk is sampled first. It bends most in the first days."""
+"""Risk is first sampled at these shares of the time ahead. They crowd the start, where risk bends most."""
 RESOLUTION = 15 * MINUTE
 DOUBT_RECHECK = 12 * HOUR
 _MOST_ROUNDS = 24
 
 
 def next_check(policy: Policy, cases: Cases) -> Ints:
-    """`cases` holds the statuses after this check."""
+    """The time of each customer's next check. `cases` holds their statuses after the present check."""
     status, facts, now, risk, definition = cases.status, cases.facts, cases.now, cases.risk, policy.definition
     earliest = np.maximum(policy.earliest_raise(status, facts), status["not_before"])
     silence_counts = definition.silence_counts_from(facts)
@@ -23,7 +23,7 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
     needed = policy.risk_needed(facts)
     interacted = (facts["last_event"] > facts["last_order"]) & (risk >= thresholds / 2)
 
-    # 1. The next moment at which a rule begins to apply.
+    # 1. Find the next moment at which a rule of the policy begins to apply.
     opens = np.maximum(earliest, silence_counts)
     moments = [silence_counts + 1, definition.lapses_at(facts), np.maximum(policy.overdue_at(facts), earliest)]
     # The stage `slipping` begins as the usual gap ends, which may be later than when silence counts.
@@ -34,16 +34,16 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
     due = np.full(len(now), FOREVER)
     for moment in moments:
         due = np.where((moment > now) & (moment < due), moment, due)
-    # A clear by a late order may leave someone who has earned the next raise already.
+    # An order that arrives late can clear an alert, and yet be so old that the next raise is already earned.
     earned = (opens <= now) & (now < definition.raises_until(facts))
     earned &= (risk >= needed) | (now >= policy.overdue_at(facts))
-    # If it waits for missing orders, look again soon: they may be sent.
+    # If that raise is waiting for missing orders, check again soon, because the shop may have sent them.
     due[earned] = np.clip(policy.trusted_from(facts), now + 1, now + DOUBT_RECHECK)[earned]
-    # Only an event brings back someone who has cancelled.
+    # A customer who has cancelled needs no timer, since only a new event can change their status.
     current = definition.has_risk(facts) & ~is_cancelled(facts)
     due[~current] = FOREVER
 
-    # 2. Before that, the moment at which risk leaves the range in which nothing changes.
+    # 2. Check sooner if the risk crosses a band's edge or a threshold before that moment.
     watched = current & ~earned & (status["at_risk"] | interacted | (now >= silence_counts))
     chosen = np.flatnonzero(watched & (definition.deadline(facts, now) > now))
     if len(chosen):
@@ -51,7 +51,7 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
         start = now[chosen]
         low = np.where(levels <= risk[chosen], levels, -1).max(0)
         high = np.where(levels > risk[chosen], levels, 2).min(0)
-        # The longer the silence, the less another day changes: those long gone cost ever less.
+        # Look further ahead as the silence grows, so that customers who are long gone are checked ever more rarely.
         reach = start + np.maximum(definition.horizon, start - facts["last_event"][chosen])
         end = np.where(due[chosen] < FOREVER, due[chosen], reach)
         due[chosen] = _first_exit(cases.evidence, chosen, start, end, risk[chosen], low, high)
@@ -61,7 +61,7 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
 def _first_exit(
     evidence: Evidence, chosen: Ints, start: Ints, end: Ints, risk: Floats, low: Floats, high: Floats
 ) -> Ints:
-    """When risk first leaves [low, high), at most about RESOLUTION late; or else `end`."""
+    """When each risk first leaves [low, high), at most about RESOLUTION late. Gives `end` if it stays inside."""
     times = start[:, None] + ((end - start)[:, None] * GRID).astype(np.int64)
     risks = np.column_stack(
         [risk, evidence.risk_at(chosen.repeat(len(GRID) - 1), times[:, 1:].ravel()).reshape(len(risk), -1)]

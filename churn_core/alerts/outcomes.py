@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 Finding = Literal["better", "worse", "mixed", "hint", "unclear", "not_compared"]
-"""A `hint` is an interval that leaves out zero, where so many were tried that one might by chance."""
+"""A `hint` is an interval that excludes zero, among so many comparisons that one might do so by chance."""
 
 
 class Rate(msgspec.Struct, frozen=True):
@@ -24,7 +24,7 @@ class CalibrationBin(msgspec.Struct, frozen=True):
 
 
 class Estimate(msgspec.Struct, frozen=True):
-    """With its 95% interval."""
+    """An estimate with its 95% interval."""
 
     value: float
     low: float
@@ -32,36 +32,36 @@ class Estimate(msgspec.Struct, frozen=True):
 
 
 class Measure(msgspec.Struct, frozen=True):
-    """The share who came back, or the spend per customer. With no comparison, there is only `treated`."""
+    """The share who came back, or the spend per customer. Without a hold-out to compare with, only `treated` is set."""
 
     treated: float
     held_out: Estimate | None = None
-    """Weighted, so that the held-out customers resemble the treated."""
+    """The figure for held-out customers, weighted so that they resemble the treated ones."""
     difference: Estimate | None = None
     total: Estimate | None = None
-    """The difference, over all the treated who were counted."""
+    """The difference per customer, times the number of treated customers who were counted."""
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
-    """For the customers who were alerted, or for those whom one campaign contacted."""
+    """What happened to all the customers who were alerted, or to those whom one campaign contacted."""
 
     campaign: str | None
-    """None for alerts as a whole, and empty for contacts that name no campaign."""
+    """The campaign's name. It is None for alerts as a whole, and empty for contacts that name no campaign."""
     finding: Finding = "not_compared"
     verdict: str = ""
     days: float
     """For how long everyone counted was followed."""
     early: bool = False
-    """Too few have had the full follow-up, so a shorter one is used."""
+    """True if too few customers have had the full follow-up, so that a shorter one is used."""
     customers: int = 0
     held_out: int = 0
     returned: Measure | None = None
     spend: Measure | None = None
     too_recent: int = 0
     returned_so_far: int = 0
-    """Of those too recent."""
+    """How many of the `too_recent` customers have come back already."""
     left_out: int = 0
-    """Those with no alert to count from, or with no held-out customer to set against them."""
+    """Customers who have no alert to count from, or no held-out customer to be compared with."""
 
     @property
     def title(self) -> str:
@@ -77,7 +77,7 @@ class HoldoutPlan(msgspec.Struct, frozen=True, kw_only=True):
     held_out: int
     alerted_per_week: float
     return_rate: float | None
-    """None while it is not known. The plan then takes a half, which needs the most customers."""
+    """The share who come back. While it is unknown (None) the plan assumes a half, which needs the most customers."""
     advice: str
     command: str
 
@@ -90,9 +90,9 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
     campaigns: list[Result]
     more_campaigns: int
     held_out_contacted: int
-    """Held-out customers who were contacted after their alert all the same."""
+    """How many held-out customers were contacted after their alert, although they should not have been."""
     sample_share: float
-    """Under 1 where the archive is so large that a sample of its customers was read."""
+    """The share of customers that was read. It is under 1 only where the archive is very large."""
     plan: HoldoutPlan | None
 
 
@@ -101,13 +101,13 @@ class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
     raised: int
     judged: int
     precision: Rate | None = None
-    """None while it is too early."""
+    """The share of judged alerts that were right. None while it is too early to judge."""
     mean_risk: float | None = None
     ece: float | None = None
     calibration: list[CalibrationBin] = []
     alerted_return: Rate | None = None
     held_out_return: Rate | None = None
     lift: Rate | None = None
-    """The return rate of alerted customers, less that of held-out ones. These three repeat `results.alerts`."""
+    """The return rate of alerted customers, less that of held-out ones. All three rates repeat `results.alerts`."""
     results: Results | None = None
     """What acting on the alerts was worth. None until there is an alert."""

@@ -19,13 +19,13 @@ RECOVERY = 0.8
 """An alert clears when risk falls below this share of the threshold that it was raised at."""
 LOWEST_THRESHOLD = 0.2
 HIGHEST_THRESHOLD = 0.7
-"""A threshold that follows a customer's value stays between these two."""
+"""A threshold that follows a customer's value stays between the lowest and the highest threshold."""
 INTERACTION_EFFECT = 0.1
 """Within the usual gap, the interactions since the last order must add this much risk to raise an alert."""
 ALLOWANCE = MINUTE
-"""An event this close to the clock may raise an alert at once."""
+"""An event that is dated this close to the clock may raise an alert at once."""
 LATE_EVENT_WAIT = HOUR
-"""A late event may be the start of a backfill, so any raise waits this long."""
+"""A late event may be the start of a backfill, so a raise that it causes waits this long."""
 SWAP_SPREAD = WEEK
 MOST_UNSEEN_ORDERS = 0.1
 """A silence raises nothing while more than this many of the customer's orders are expected to be missing from it."""
@@ -66,7 +66,7 @@ def is_raise(actions: Ints) -> Mask:
 
 
 class PolicyChoices(msgspec.Struct, frozen=True):
-    """The part of the policy that people set. None leaves a choice to the model and its definition."""
+    """The part of the policy that people set. A field that is None is chosen by the model and its definition."""
 
     threshold: float | None = None
     holdout_share: float = 0.0
@@ -82,27 +82,29 @@ class PolicyChoices(msgspec.Struct, frozen=True):
 
 
 class Doubt(NamedTuple):
-    """A stretch that lacks many of its orders."""
+    """A period for which many of the shop's orders never arrived."""
 
     began: int = NEVER
     ended: int = NEVER
     missing_share: float = 0.0
-    """Zero if the shop may only have been closed."""
+    """The share of the usual orders that is missing. Zero if the shop may only have been closed."""
 
 
 NO_DOUBT = Doubt()
 
 
 class Evidence(Protocol):
-    """What the policy may ask about some of its cases. These cost more, so it asks about few."""
+    """Further questions that the policy may ask about its cases. They are costly, so it asks about few customers."""
 
     def ids(self, chosen: Ints) -> list[str]: ...
 
     def risk_at(self, chosen: Ints, times: Ints) -> Floats:
-        """After further silence."""
+        """The risk that each chosen customer would have at their time, if they stayed silent until then."""
 
     def effect_of_interactions(self, chosen: Ints) -> Floats:
-        """How much those since the last order had added to the risk, just after the latest of them."""
+        """How much the interactions since each customer's last order had added to their risk, just after the latest
+        one.
+        """
 
     def only_renewed(self, chosen: Ints, since: Ints) -> Mask:
         """Whether every order after each one's `since` was an automatic renewal."""
@@ -112,7 +114,10 @@ class Evidence(Protocol):
 
 @dataclass(frozen=True)
 class Cases:
-    """Customers to decide about. Risk comes from the events before `now`; the facts include any after it."""
+    """Customers to decide about.
+
+    `risk` comes from the events before `now`, but `facts` include any later events too.
+    """
 
     status: Structs
     facts: Structs
@@ -125,11 +130,11 @@ class Cases:
 class Decisions(NamedTuple):
     status: Structs
     actions: Ints
-    """Only those that send an alert."""
+    """The `Action` of each customer for whom an alert is to be sent, and zero for the others."""
     ahead: Mask
-    """To be raised once the clock reaches their time."""
+    """Marks the customers who have earned a raise at a time that the clock has not reached yet."""
     over_capacity: Mask
-    """To be raised as soon as there is capacity."""
+    """Marks the customers whose raise must wait for a hold or the rate breaker."""
 
 
 @dataclass(frozen=True)
@@ -160,9 +165,10 @@ class Policy:
         )
 
     def decide(self, cases: Cases, clock: int, since: int, capacity: int) -> Decisions:
-        """`since` is when monitoring began, and `capacity` is how many raises the holds and the breaker allow.
+        """Decide who is raised and who is cleared.
 
-        Under a weekly limit, whoever earns a raise is only queued. `release` then raises the best of the queue.
+        `since` is when monitoring began, and `capacity` is how many raises the holds and the breaker allow. Under a
+        weekly limit, whoever earns a raise is only queued. `release` then raises the best of the queue.
         """
         cases = replace(cases, status=self._past_renewals(cases))
         status, now = cases.status, cases.now
@@ -191,14 +197,15 @@ class Policy:
         return Decisions(self._apply(cases, actions, 0), actions, nobody, nobody)
 
     def adapt(self, cases: Cases, new_policy: Mask, due: Ints) -> Structs:
-        """The statuses after a change of model or policy, which must itself say nothing about any customer.
+        """The statuses after a change of model or policy, which must not by itself send any alert.
 
-        `new_policy` marks those who meet a new policy or definition, not only new weights. `due` is each one's next
-        check as it was set before the change: whoever was due anyway is left to `decide`.
+        `new_policy` marks the customers who meet a new policy or definition, and not only new weights. `due` is each
+        customer's next check as it was set before the change. A customer who was due anyway is left to `decide`.
         """
         status, now = cases.status.copy(), cases.now
         _keep_open(status, cases.risk, status["unsent"] == 0)
-        # Those with no alert are judged afresh. Whoever was queued stays so, unless the weekly limit is gone.
+        # Customers who were marked with no alert are judged afresh. Those queued stay queued, unless the weekly limit
+        # is gone.
         unmarked = (status["unsent"] != 0) & new_policy
         stays_queued = (status["unsent"] == QUEUED) & bool(self.alerts_per_week)
         unsent = np.where(stays_queued | (status["unsent"] == LEFT_OUT), status["unsent"], MARKED)
@@ -206,7 +213,8 @@ class Policy:
         status["unsent"][unmarked] = 0
         cases = replace(cases, status=status)
         actions = self.raises(cases) * ((due > now) | unmarked)
-        # New weights alone may bring many raises, so those take turns. None waits past the old model's next check.
+        # New weights may bring many raises at once, so those raises are spread over the coming days. None waits past
+        # the check that the old model had set.
         if len(put_off := np.flatnonzero((actions != 0) & ~new_policy)):
             spread = np.minimum((self.definition.raises_until(cases.facts) - now) // 2, SWAP_SPREAD)[put_off]
             turns = (stable_fractions(cases.evidence.ids(put_off), "swap") * spread).astype(np.int64)
@@ -215,7 +223,10 @@ class Policy:
 
     @staticmethod
     def note_events(status: Structs, newest: Ints, clock: int) -> None:
-        """What a new event earns is not put off by a model swap. `newest` is NEVER for those with no new event."""
+        """Update each customer's `not_before` for their newest event, whose time is NEVER if they have none.
+
+        A timely event ends any wait that a model swap set. A late event starts a wait, in case a backfill follows it.
+        """
         waiting_until = np.where(status["not_before"] == NEVER, FOREVER, status["not_before"])
         late = np.minimum(waiting_until, clock + LATE_EVENT_WAIT) * (newest < clock - ALLOWANCE)
         status["not_before"] = np.where(newest == NEVER, status["not_before"], late)
@@ -237,7 +248,7 @@ class Policy:
         return actions
 
     def earliest_raise(self, status: Structs, facts: Structs) -> Ints:
-        """FOREVER for those who cannot be raised until their next event."""
+        """The earliest time at which each customer may be raised. FOREVER if that takes a new event."""
         definition, raised_at = self.definition, status["raised_at"]
         earliest = facts["last_order"] + definition.quiet
         eligible = ~status["at_risk"] & definition.has_risk(facts) & ~is_cancelled(facts)
@@ -250,7 +261,11 @@ class Policy:
         return np.where(eligible, earliest, FOREVER)
 
     def trusted_from(self, facts: Structs) -> Ints | int:
-        """Anyone may have ordered unseen while orders were missing, so their silence then must be made up after."""
+        """When each customer's silence can be believed again, after a period with missing orders.
+
+        A customer may have ordered unseen in that period, so they must stay silent for as long again after it. If they
+        very likely did order, their silence is not believed until the missing orders come.
+        """
         began, ended, missing_share = self.doubt
         if ended == NEVER:
             return NEVER
@@ -289,13 +304,16 @@ class Policy:
         return risk * self.values(facts) * self.definition.time_left(facts, now)
 
     def overdue_at(self, facts: Structs) -> Ints | int:
-        """Risk may be low then, so with a least value to meet, only risk raises."""
+        """When each customer is raised for the wait alone.
+
+        Their risk may be low then, so `min_value` turns this off.
+        """
         at = FOREVER if self.min_value else self.definition.overdue_at(facts, self.high_spend)
         return at if isinstance(at, int) else np.maximum(at, self.definition.silence_counts_from(facts))
 
     @staticmethod
     def settled(status: Structs, facts: Structs) -> Ints:
-        """The clears that need no risk."""
+        """The clears that follow from the facts alone: a new order, or a cancellation."""
         ordered = (facts["last_order"] > status["last_order"]) * Action.CLEAR_ORDER.value
         actions: Ints = status["at_risk"] * np.where(is_cancelled(facts), Action.CLEAR_CANCEL.value, ordered)
         return actions
@@ -309,12 +327,15 @@ class Policy:
         return stages
 
     def on_the_list(self, status: Structs, facts: Structs, now: Ints) -> Mask:
-        """Those at risk, for as long as they could have been raised: under `lapse`, until their limit."""
+        """Marks those at risk, for as long as they could have been raised. Under `lapse` that is until their limit."""
         listed: Mask = status["at_risk"] & (now < self.definition.raises_until(facts))
         return listed
 
     def hidden(self, ids: list[str], status: Structs) -> Mask:
-        """The control group, whom nobody may be shown. An alert that is open keeps the side that it was raised on."""
+        """Marks the control group, whom nobody may be shown.
+
+        A customer with an open alert stays on the side it was raised on.
+        """
         return np.where(status["at_risk"], status["held_out"], self._held_out(ids))
 
     def _held_out(self, ids: list[str]) -> Mask:
@@ -323,7 +344,7 @@ class Policy:
         return stable_fractions(ids, "alerts") < self.holdout_share
 
     def _past_renewals(self, cases: Cases) -> Structs:
-        """The statuses once automatic renewals are passed over. Those clear nothing, even if they lower the risk."""
+        """The statuses with automatic renewals noted as seen, so that they clear no alert, even if they lower the risk."""
         status = cases.status
         if not self.definition.renews_by_itself:
             return status
@@ -338,12 +359,16 @@ class Policy:
     def _clears(self, cases: Cases, clock: int) -> Ints:
         settled = self.settled(cases.status, cases.facts)
         recovered = cases.status["at_risk"] & (cases.risk < cases.status["clear_below"])
-        # A status that was restored from its alert is ahead of the clock, until the events behind it are read again.
+        # A status that was restored from the alert topic is ahead of the clock until its events are read again. Until
+        # then its risk is out of date, and must not clear it.
         recovered &= cases.status["raised_at"] <= clock + ALLOWANCE
         return np.where(settled, settled, recovered * Action.CLEAR_RECOVERED.value)
 
     def _at_risk_when_monitoring_began(self, cases: Cases, raising: Mask, since: int) -> Mask:
-        """The past raises no alerts, however late its events arrive."""
+        """Marks those who had earned their raise before monitoring began.
+
+        They get no alert, however late their events come.
+        """
         silently: Mask = raising & (cases.now <= since)
         unsure = raising & ~silently & (cases.facts["last_order"] < since) & ~cases.status["ever_at_risk"]
         if len(chosen := np.flatnonzero(unsure)):
@@ -376,6 +401,9 @@ def has_open_alert(status: Structs) -> Mask:
 
 
 def _keep_open(status: Structs, risk: Floats, chosen: Mask) -> None:
-    """The risk of the chosen has fallen through no doing of theirs, so only a further fall counts as a recovery."""
+    """Keep the chosen customers' alerts open after a fall in risk that was not their doing.
+
+    Only a further fall clears.
+    """
     fallen = chosen & (risk < status["clear_below"])
     status["clear_below"][fallen] = RECOVERY * risk[fallen]

@@ -17,7 +17,10 @@ STAGE_NAMES: dict[int, Stage] = dict(enumerate(get_args(Stage), NEW))
 
 
 class ScoreChange(msgspec.Struct, gc=False):
-    """A customer's risk at their last change of band or stage. High is from their threshold, medium from half that."""
+    """A customer's risk at their last change of band or stage.
+
+    The band is `high` from the customer's own threshold, and `medium` from half of it.
+    """
 
     customer_id: str
     risk: float

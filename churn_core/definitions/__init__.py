@@ -1,4 +1,4 @@
-"""What counts as churn. Each module here but `base` and `choice` is one definition, known by the module's name."""
+"""What counts as churn. Each module here, other than `base` and `choice`, is a definition with the module's name."""
 
 import importlib
 import pkgutil
@@ -20,7 +20,7 @@ NAMES = _module_names()
 
 @cache
 def definition_named(name: str) -> "type[Definition]":
-    """The class is named after its module: `no_visit.py` would hold `NoVisit`."""
+    """Load a definition. Its class is named after its module, so `no_visit.py` would hold `NoVisit`."""
     if name not in _module_names():
         raise UserError(f"There is no churn definition {name!r}. This churnwatch knows {', '.join(NAMES)}.")
     kind: type[Definition] = getattr(importlib.import_module(f"{__name__}.{name}"), name.title().replace("_", ""))

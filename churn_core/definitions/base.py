@@ -55,7 +55,7 @@ class Definition(ABC):
     fixed_horizon_days: ClassVar[int | None] = None
     """The horizon to use unless one is given. With None, it is chosen from the gaps between outcomes."""
     alerts_first_time_buyers: ClassVar[bool] = True
-    """The default, which the policy's `first_time_buyers` overrides."""
+    """The default for the policy's `first_time_buyers`."""
     threshold_follows_value: ClassVar[bool] = False
     """Whether the `auto` threshold is lower for customers who are worth more."""
     renews_by_itself: ClassVar[bool] = False
@@ -77,12 +77,17 @@ class Definition(ABC):
 
     @classmethod
     def feed_kinds(cls) -> Kinds:
-        """The kinds of event that move the clock. A wait for an outcome is known to go on only while others come."""
+        """The kinds of event that move the clock.
+
+        One customer's silence means something only while others send these.
+        """
         return cls.outcome_kinds
 
     @classmethod
     def predicts_orders(cls) -> bool:
-        """Whether the methods and rules that only know about orders can be set beside this definition's model."""
+        """Whether the outcome is an order, so that methods and rules that know only orders can be compared with the
+        model.
+        """
         return cls.outcome_kinds == ORDERS
 
     @classmethod
@@ -95,7 +100,7 @@ class Definition(ABC):
 
     @abstractmethod
     def lapses_at(self, facts: Structs) -> Ints:
-        """When the present silence reaches its limit. FOREVER where silence has none."""
+        """When each customer's present silence reaches its limit. FOREVER if the definition has no such limit."""
 
     def deadline(self, facts: Structs, now: Ints) -> Ints:
         """The risk at `now` is about what happens before this moment."""
@@ -106,7 +111,7 @@ class Definition(ABC):
         return no_outcome
 
     def churned(self, outcome_at: Ints, deadline: Ints) -> Mask:
-        """The label, from the time of each customer's next outcome."""
+        """The label: whether each customer churns, given the time of their next outcome."""
         churned: Mask = outcome_at >= deadline
         return churned
 
@@ -116,7 +121,7 @@ class Definition(ABC):
         return Departure(facts["last_order"], usual_gap_ends(facts), limit, outcome_at >= limit)
 
     def can_be_kept(self, facts: Structs, now: Ints | int) -> Mask:
-        """The customers on whom accuracy is measured. Those long gone are easy, and would flatter any method."""
+        """Marks the customers on whom accuracy is measured. Those long gone are easy, and would flatter any method."""
         return self.has_risk(facts) & (now <= self.lapses_at(facts))
 
     def hazard_unit(self, facts: Structs) -> Ints | int:
@@ -124,7 +129,7 @@ class Definition(ABC):
         return self.horizon
 
     def inputs(self, facts: Structs, now: Ints) -> Floats:
-        """`input_count` further inputs for the network, none of them negative."""
+        """Gives `input_count` further inputs for the network. None of them may be negative."""
         return np.zeros((len(facts), 0), np.float32)
 
     @property
@@ -135,7 +140,7 @@ class Definition(ABC):
     # Value.
 
     def usual_spend(self, facts: Structs) -> Floats:
-        """Their net spend per order day, at their own rate of order days, over a horizon."""
+        """What each customer usually spends in one horizon: net spend per order day, at their own rate of order days."""
         return self._per_horizon(np.maximum(facts["net_spend"], 0), facts)
 
     def value(self, facts: Structs, *, priced: bool) -> Floats:
@@ -143,9 +148,10 @@ class Definition(ABC):
         return self.usual_spend(facts) if priced else self._per_horizon(facts["orders"], facts)
 
     def _per_horizon(self, totals: Floats, facts: Structs) -> Floats:
-        """The rate starts from one order day a horizon, so that two orders in one week do not pass for a habit.
+        """Turn each customer's lifetime total into a rate for one horizon.
 
-        A payment in advance is spread over its period.
+        The rate starts from one order day a horizon, so that two orders in one week do not pass for a habit. A payment
+        in advance is spread over its period.
         """
         days = np.maximum(facts["order_days"], 1)
         tenure = (facts["last_order"] // DAY - facts["first_order_day"]) * DAY
@@ -170,21 +176,21 @@ class Definition(ABC):
     # The policy.
 
     def auto_threshold(self, risks: Floats, base_rate: float) -> float:
-        """Chosen from the recent risks of regular customers who could be kept, and the share of them who churn."""
+        """The `auto` threshold, given the recent risks of regular customers and the share of them who churn."""
         return float(np.quantile(risks, TOP_FIFTH))
 
     @property
     def quiet(self) -> int:
-        """For how long after an order nothing raises an alert."""
+        """For how long after an order no alert can be raised."""
         return DAY
 
     @property
     def cool_down(self) -> int | None:
-        """The least time between two raises. None allows one raise in each silence."""
+        """The least time between two raises of one customer. None means one raise in each silence."""
         return self.horizon
 
     def silence_counts_from(self, facts: Structs) -> Ints:
-        """Before this moment only an interaction can raise an alert."""
+        """When silence alone begins to be a reason for an alert. Before then, only an interaction can raise one."""
         counts_from: Ints = np.maximum(usual_gap_ends(facts), facts["last_order"] + self.quiet)
         return counts_from
 
@@ -207,7 +213,7 @@ class Definition(ABC):
         return FOREVER
 
     def case_starts(self, last_order: int, now: int) -> int:
-        """What the team did before this moment was about an earlier silence, so the customer is to do again."""
+        """When the customer's present case began. Earlier actions by the team no longer take them off the worklist."""
         return last_order
 
     def has_lapsed(self, facts: Structs, now: Ints) -> Mask:

@@ -32,7 +32,7 @@ class Cancel(Definition):
 
     @classmethod
     def feed_kinds(cls) -> Kinds:
-        """Cancellations are too rare to keep time by."""
+        """Cancellations are too rare to move the clock, so all activity moves it."""
         return ACTIVITY
 
     @classmethod
@@ -71,7 +71,10 @@ class Cancel(Definition):
         return self.usual_spend(facts) if priced else np.ones(len(facts))
 
     def billing(self, facts: Structs) -> tuple[Floats, Ints, Ints]:
-        """Everyone is a subscriber. Where no event names a subscription, their payments show its period."""
+        """Every customer is taken to subscribe.
+
+        Where no event names a subscription, the gaps between payments give the period.
+        """
         _, periods, billed_at = super().billing(facts)
         months = facts["usual_gap"] / MONTH_DAYS
         seen = np.where(months > 0.9, months.round(), -facts["usual_gap"].round()).astype(np.int64) * ~is_cancelled(
@@ -84,9 +87,10 @@ class Cancel(Definition):
         )
 
     def auto_threshold(self, risks: Floats, base_rate: float) -> float:
-        """Where the model can tell the leavers apart, the top fifth is mostly healthy, so the threshold is higher.
+        """The top fifth of risks, or a higher threshold where the model can tell the leavers apart.
 
-        It is then the one with the best F score, going by the risks themselves.
+        In that case the top fifth is mostly healthy. The threshold is then the one with the best F score, taking each
+        risk as the true chance of leaving.
         """
         falling = np.sort(risks)[::-1]
         f_scores = falling.cumsum() / (np.arange(1, len(falling) + 1) + COST_OF_A_MISS * falling.sum())

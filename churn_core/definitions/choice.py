@@ -1,4 +1,4 @@
-"""Which definition applies."""
+"""Choosing the definition of churn that applies to a shop."""
 
 from typing import NamedTuple
 

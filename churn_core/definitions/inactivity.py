@@ -18,7 +18,7 @@ class Inactivity(Definition):
         return lapses_at
 
     def can_be_kept(self, facts: Structs, now: Ints | int) -> Mask:
-        """Not a yearly payer between renewals, whose certain "churn" would drive the `auto` threshold to 1."""
+        """Leaves out a yearly payer between renewals, whose certain "churn" would drive the `auto` threshold to 1."""
         kept: Mask = self.has_risk(facts) & (now <= facts["last_order"] + self.horizon)
         return kept & (facts["paid_until"] <= now + self.horizon)
 

@@ -22,7 +22,7 @@ class Lapse(Definition):
     alerts_first_time_buyers = False
     threshold_follows_value = True
     input_count = 13
-    # They grow with the calendar, so a network that saw them would learn the date.
+    # Lifetime totals grow with the calendar, so a network that saw them would learn the date.
     uses_lifetime_totals = False
 
     def hazard_unit(self, facts: Structs) -> Ints:
@@ -82,7 +82,10 @@ def _limits(facts: Structs, horizon: int) -> Ints:
 
 @compiled
 def _rhythm(facts: Structs, silence_days: Floats, limit_days: Floats, out: Floats) -> None:
-    """The silence set against the customer's own gaps. Each input is smooth in time, so that risk is too."""
+    """Write inputs that set the silence against the customer's own gaps.
+
+    Each is smooth in time, so that the risk is too.
+    """
     for c in range(len(facts)):
         gaps, count = facts[c]["gaps"], min(max(facts[c]["order_days"] - 1, 0), GAPS)
         limit = limit_days[c]

@@ -69,7 +69,7 @@ def has_joined(facts: Structs) -> Mask:
 
 
 def usual_gap_ends(facts: Structs) -> Ints:
-    """For someone who has paid in advance, not before their renewal."""
+    """When each customer's usual gap ends. For someone who has paid in advance, that is not before their renewal."""
     gaps = (facts["usual_gap"].astype(np.float64) * DAY).astype(np.int64)
     ends: Ints = np.maximum(facts["last_order"] + gaps, facts["paid_until"])
     return ends

@@ -16,19 +16,19 @@ from churn_core.times import DAY, NEVER
 Kinds = tuple[int, ...]
 ORDERS: Kinds = (ORDER,)
 ACTIVITY: Kinds = (ORDER, REFUND, INTERACTION, SIGNUP, CANCEL)
-"""Everything that a customer does, as against what the shop does or knows."""
+"""The kinds of event that a customer causes, as against the shop's own contacts and profile updates."""
 
 _FEWEST_TO_JUDGE = 20
 
 RUN = 5
-"""A jump of over a day counts only as the median of this many orders in a row."""
+"""The feed time jumps by more than a day only to the median of this many orders in a row."""
 
 
 def end_of(log: EventLog, feed_kinds: Kinds) -> int:
     """The instant before which the log can be taken as complete.
 
-    Other events that run on long after the feed's last do not extend it: what ended there is the export of the orders,
-    and not the customers' loyalty.
+    If other events run on long after the feed's last one, they do not extend the log. It is the export of the orders
+    that ended there, and not the customers' loyalty.
     """
     times = np.sort(log.rows["time"])
     end = last_plausible(times)

@@ -54,7 +54,7 @@ def lengths_of(periods: Ints) -> Ints:
 
 
 def next_renewal(billed_at: int, period: int, now: int) -> int:
-    """The first after `now`. One billed on the 31st renews on the last day of a shorter month."""
+    """The first renewal after `now`. A subscription billed on the 31st renews on the last day of a shorter month."""
     count = max((now - billed_at) // length_of(period) - 1, 1)
     while (at := _after(billed_at, count * period)) <= now:
         count += 1

@@ -8,7 +8,7 @@ from churn_core.events.rows import ORDER, type_code
 from churn_core.events.window import Windows
 
 EARLIEST_RENEWAL = 0.8
-"""As a share of the billing period since the last payment."""
+"""A renewal comes no sooner after the last payment than this share of the billing period."""
 _PAYMENT_FAILED = type_code("payment_failed")
 
 

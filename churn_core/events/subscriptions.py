@@ -22,12 +22,12 @@ SUBSCRIPTION = np.dtype(
     ]
 )
 PAYMENT_SLACK = 3 * DAY
-"""A renewal is not late before this: months differ in length, and a card may be tried twice."""
+"""A renewal counts as late only after this long, since months differ in length and a card may be tried twice."""
 
 
 @compiled
 def follow(table: Structs, count: int, row: Any) -> int:
-    """Update the first `count` of a table with one counted row, and give its new length."""
+    """Apply one row to the first `count` subscriptions in the table, and give their new count."""
     at = row["time"]
     if row["subscription"] == 0:
         if row["kind"] == CANCEL:
@@ -61,7 +61,7 @@ def period_like(gap_days: float) -> int:
 
 @compiled
 def sum_up(table: Structs, count: int, facts: Any) -> None:
-    """The monthly value of those that run, and the period of the one that is due first."""
+    """Write to the facts the monthly value of the running subscriptions, and the period of the one that is due first."""
     value, first_due, period = 0.0, FOREVER, 0
     for i in range(count):
         entry = table[i]
@@ -76,7 +76,7 @@ def sum_up(table: Structs, count: int, facts: Any) -> None:
 
 @compiled
 def mark_cancellations(window: Structs) -> None:
-    """Say of each cancellation whether another subscription runs on. One that starts at the same instant does."""
+    """Mark each cancellation that leaves another subscription running, even one that starts at the same instant."""
     named = 0
     for i in range(len(window)):
         named += window[i]["subscription"] != 0

@@ -1,4 +1,4 @@
-"""The window: a customer's events in a total order, bounded, and the model's whole input."""
+"""A customer's window is their events in a fixed order, within some limits. It is the model's whole input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Windows:
     rows: Structs
     bounds: Ints
     joined_at: Ints
-    """The time of each one's first order or sign-up, which eviction does not move. NEVER for a visitor."""
+    """The time of each customer's first order or sign-up, even if that row has been evicted. NEVER for a visitor."""
 
     @staticmethod
     def empty(count: int) -> "Windows":
@@ -26,18 +26,18 @@ class Windows:
 
     @staticmethod
     def sorting(owners: Ints, rows: Structs, count: int) -> "Windows":
-        """Each of `count` customers' rows in a window's order, with no rule applied yet."""
+        """Sort rows into the windows of `count` customers, without applying any of the window's rules."""
         bounds = bounds_of(np.bincount(owners, minlength=count))
         return Windows(window_rules.sort_rows(owners, rows, bounds), bounds, np.zeros(count, np.int64))
 
     @staticmethod
     def of(log: EventLog, *, evict: bool = True) -> "Windows":
-        """Without eviction, the windows hold whole histories."""
+        """The windows of every customer in a log. With `evict=False` they hold whole histories."""
         return Windows.sorting(log.owners, log.rows, len(log.customers)).with_rules(evict=evict)
 
     @staticmethod
     def unbounded(log: EventLog) -> "Windows":
-        """Every event that counts, however many there are: no repeats, and refunds with their amounts."""
+        """Windows with no limits: every event that counts, without repeats, and with the amounts of refunds filled in."""
         windows = Windows.sorting(log.owners, log.rows, len(log.customers))
         window_rules.settle_all(windows.rows, windows.bounds)
         return windows.where(~windows.rows["ignored"])
@@ -61,11 +61,11 @@ class Windows:
 
     @property
     def joined(self) -> Ints:
-        """Who has ordered or signed up."""
+        """The indexes of the customers who have ordered or signed up."""
         return np.flatnonzero(self.joined_at)
 
     def as_log(self, customers: list[str]) -> EventLog:
-        """To be put through the rules again."""
+        """The rows as a log, with their `ignored` flags reset so that the rules can be applied again."""
         rows = self.rows.copy()
         rows["ignored"] = False
         return EventLog(customers, self.owners, rows)
@@ -76,7 +76,7 @@ class Windows:
         return rows.compress(~rows["ignored"])
 
     def take(self, chosen: Ints, lengths: Ints | None = None) -> "Windows":
-        """Some of the windows; with `lengths`, only that many of each one's first rows."""
+        """The chosen windows. With `lengths`, each is cut to that many of its first rows."""
         lengths = self.lengths[chosen] if lengths is None else lengths
         return Windows(self.rows.take(ranges(self.bounds[chosen], lengths)), bounds_of(lengths), self.joined_at[chosen])
 
@@ -88,18 +88,24 @@ class Windows:
         return self.where(self.rows["time"] < np.repeat(at, self.lengths))
 
     def with_rules(self, *, evict: bool = True) -> "Windows":
-        """The windows that these rows make."""
+        """The windows that result from applying the window's rules to these sorted rows."""
         return Windows.empty(len(self)).merge(self, evict=evict)[0]
 
     def merge(self, new: "Windows", *, evict: bool = True) -> tuple["Windows", Ints]:
-        """Add each customer's new rows. Also gives each window's old length if it only grew at the end, else -1."""
+        """Add each customer's new rows.
+
+        Also gives each window's old length if it only grew at the end, and otherwise -1.
+        """
         joined_at, rows = self.joined_at.copy(), np.empty(len(self.rows) + len(new.rows), ROW)
         bounds, intact = window_rules.merge(self.rows, self.bounds, new.rows, new.bounds, joined_at, evict, rows)
         return Windows(rows[: bounds[-1]], bounds, joined_at), intact
 
 
 def splice(count: int, joined_at: Ints, *parts: tuple[Ints, Windows, Ints | int]) -> Windows:
-    """Windows put together from parts, in order. Each part says whose rows it has, and how many to skip of each."""
+    """Join windows from parts, in order.
+
+    A part holds its owners, their rows, and how many rows to skip for each owner.
+    """
     lengths = np.zeros(count, np.int64)
     for owners, part, skipped in parts:
         lengths[owners] += part.lengths - skipped

@@ -1,8 +1,8 @@
-"""The rules that bound a window, compiled.
+"""The compiled rules that limit the size of a window.
 
-A window depends only on the set of events, whatever batches they came in. Two things keep it so. Each
-limit drops only what no further event could bring back. And the later copies of an id are flagged
-rather than removed, since removing one could free a place for an event that was already dropped.
+A window depends only on the set of events, whatever batches they came in. Two things keep it so. Each limit drops only
+rows that no further event could bring back. And a later copy of an id is flagged and not removed, since removing it
+could free a place for an event that was already dropped.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ MAX_ORDERS = 1024
 DAILY_ORDERS = 256
 MAX_OF_ONE_TYPE = 256
 MAX_OF_ALL_TYPES = 2048
-"""Shared evenly among a customer's types, so that a common type never pushes out a rare one."""
+"""This limit is shared evenly among a customer's types, so that a common type never pushes out a rare one."""
 DAILY_OF_ONE_TYPE = 16
 MAX_TYPES = 128
 PINNED_OF_ONE_NAME = 4
@@ -30,7 +30,7 @@ VISITOR_MEMORY = 90 * DAY
 """A pause this long erases the visits that someone made before they first ordered or signed up."""
 
 ORDER_LANE, _PINNED, _DROPPED = MAX_TYPES, -1, -2
-"""A row's lane is the number of its type in its window, or one of these."""
+"""Rows are counted in *lanes*. A row's lane is the number of its type within its window, or one of these three."""
 
 
 @compiled
@@ -101,7 +101,7 @@ def merge(
         bounds[c + 1] = bounds[c] + len(window)
         grew = (was_joined_at == NEVER or was_joined_at == joined_at[c]) and _starts_with(window, before)
         for i in range(len(before), len(window)):
-            # The facts about subscriptions are worked out from the window's start.
+            # The facts about subscriptions are worked out from the window's start, so such a row counts as a rewrite.
             grew &= len(before) == 0 or window[i]["subscription"] == 0
         intact[c] = len(before) if grew else -1
     return bounds, intact
@@ -109,7 +109,7 @@ def merge(
 
 @compiled
 def settle_all(rows: Structs, bounds: Ints) -> None:
-    """The rules about repeats, refunds and subscriptions alone, with none of the limits."""
+    """Apply the rules about repeats, refunds and subscriptions, but none of the limits on size."""
     for c in range(len(bounds) - 1):
         _settle(rows[bounds[c] : bounds[c + 1]])
 
@@ -132,7 +132,7 @@ def most_of_one_type(type_count: int) -> int:
 
 @compiled
 def type_of(row: Any) -> int:
-    """What a row that is neither an order nor pinned is counted as. Refunds are one type, whatever their names."""
+    """The type that a row is counted under, unless it is an order or pinned. All refunds count as one type."""
     return int(np.int64(row["name"]) * (row["kind"] != REFUND))
 
 
@@ -143,7 +143,10 @@ def _place(row: Any) -> tuple[int, int, int]:
 
 @compiled
 def _content(row: Any) -> tuple[Any, ...]:
-    """What the event itself said. An amount that was given outranks one that the window fills in."""
+    """A key that ranks two copies of one event.
+
+    An amount that the event gave outranks one that the window filled in.
+    """
     filled_in = row["kind"] == REFUND and row["scope"] != AS_GIVEN
     amount = -np.float32(row["scope"]) if filled_in else row["amount"]
     return amount, row["quantity"], row["order"], row["subscription"], row["period"]
@@ -164,7 +167,10 @@ def _rest(row: Any) -> tuple[Any, ...]:
 
 @compiled
 def _interleave(old: Structs, new: Structs, out: Structs) -> Structs:
-    """Merge two sorted runs. Of two copies at one instant the greater stays, whichever came first."""
+    """Merge two sorted runs.
+
+    Where one event is in both, the copy with the greater content stays, whichever came first.
+    """
     i = j = size = 0
     while i < len(old) or j < len(new):
         if j == len(new) or (i < len(old) and _place(old[i]) <= _place(new[j])):
@@ -191,7 +197,10 @@ def _first_joining(window: Structs, known: int) -> int:
 
 @compiled
 def assign_lanes(window: Structs, types: Ints, lanes: Any) -> int:
-    """Number each row's type, and give the count of types. Past MAX_TYPES, those with the highest codes go."""
+    """Give each row its lane, and return the number of types.
+
+    Past MAX_TYPES, the types with the highest codes are dropped.
+    """
     count = 0
     for assigning in (False, True):
         for i in range(len(window)):
@@ -230,7 +239,7 @@ def _cap_days(window: Structs, lanes: Any, counts: Ints) -> None:
 
 @compiled
 def _evict_days(window: Structs, lanes: Any, counts: Ints, type_limit: int) -> None:
-    """A type's events of one day go once the later days hold that type's limit."""
+    """Drop a day's events of a type once the later days hold as many of that type as its limit."""
     if len(window) <= type_limit:
         return
     counts[:] = 0
@@ -247,7 +256,10 @@ def _evict_days(window: Structs, lanes: Any, counts: Ints, type_limit: int) -> N
 
 @compiled
 def _evict_pinned(window: Structs, lanes: Any) -> Structs:
-    """Sign-ups, cancellations and traits outlive the other limits: the latest few of each name and subscription."""
+    """Keep the latest few sign-ups, cancellations and traits of each name and subscription.
+
+    No other limit drops them.
+    """
     pinned = 0
     for i in range(len(window)):
         pinned += SIGNUP <= window[i]["kind"] <= TRAIT
@@ -295,8 +307,8 @@ def _flag_erased_visits(window: Structs, joined_at: int) -> None:
 
 @compiled
 def _flag_repeats(window: Structs) -> None:
-    """An id is unique within its type."""
-    # An open-addressing set of row numbers.
+    """Flag every later copy of an event. Two rows are copies if they have the same id and the same type."""
+    # This is a hash set of row numbers, with open addressing.
     slots = np.full(2 * len(window) + 1, -1, np.int32)
     for i in range(len(window)):
         row = window[i]

@@ -1,4 +1,4 @@
-"""Enough about a window to tell, without reading it, what its rules would do with most new events."""
+"""A small summary of each window, which lets most new events be appended without reading the window from Redis."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ SUMMARY = np.dtype(
     ]
 )
 
-# A tally is a type, its rows on the last day, and its spare rows, in one word.
+# A tally packs three numbers into one word: a type, its rows on the last day, and how many more rows it has room for.
 _TYPE_UNIT, _DAY_UNIT, _ORDER_TYPE = 1 << 24, 1 << 12, 1 << 32
 
 
@@ -81,9 +81,10 @@ def summarise(rows: Structs, bounds: Ints, joined_at: Ints, chosen: Ints, summar
 
 @compiled
 def try_append(new: Structs, bounds: Ints, last_rows: Ints, summaries: Structs) -> tuple[Mask, Mask]:
-    """Whose new rows the summary can settle, and which rows to append for them. The rest are past a day's limit.
+    """Try to append each customer's new rows from their summary alone.
 
-    Those customers' summaries are brought up to date. The others' are spoilt, and must be made again.
+    Gives a mask of the customers for whom that worked, and a mask of the rows to keep, as some are past a day's limit.
+    The summaries of those customers are brought up to date. Any other summary is left invalid, and must be made again.
     """
     settled, kept = np.ones(len(summaries), np.bool_), np.ones(len(new), np.bool_)
     for c in range(len(summaries)):
@@ -112,7 +113,7 @@ def _needs_the_window(row: Any) -> bool:
 
 @compiled
 def _count_by_type(summary: Any, row: Any, new_day: bool) -> tuple[bool, bool]:
-    """Whether the tallies can settle this row, and whether it is kept."""
+    """Count a row in the tallies. Gives whether the tallies were enough to decide about it, and whether it is kept."""
     code, daily = (_ORDER_TYPE, DAILY_ORDERS) if row["kind"] == ORDER else (type_of(row), DAILY_OF_ONE_TYPE)
     words, found = summary["words"], -1
     for place in range(np.int64(summary["tallies"])):
@@ -128,7 +129,10 @@ def _count_by_type(summary: Any, row: Any, new_day: bool) -> tuple[bool, bool]:
 
 @compiled
 def _remember(summary: Any, row_id: Any) -> bool:
-    """Add an id to the Bloom filter, and say whether it may have been there. Ids are hashes already."""
+    """Add an id to the Bloom filter, and say whether it may have been there.
+
+    Ids are hashes already, so none is hashed again.
+    """
     words, first, known = summary["words"], np.int64(summary["tallies"]), True
     for shift in range(0, 64, 16):
         bit = (

@@ -1,1 +1,1 @@
-"""Why a customer has the risk that they have. Pure, like the model."""
+"""Why a customer has the risk that they have. Nothing here does any I/O."""

@@ -14,7 +14,7 @@ from churn_core.times import DAY, days_in_words
 
 RECENT_HORIZONS = 2
 STEADY_ORDERS = 4
-"""In the recent past: what "few orders" is measured against."""
+"""A customer with fewer orders than this in the recent horizons is said to have few orders."""
 LATEST = 3
 """A trend sets at most this many of the latest orders, or gaps, against at least twice as many earlier ones."""
 SMALLER = 0.6
@@ -31,7 +31,7 @@ class Counterfactual:
     describe: Callable[[int], str]
     """Words for the fact, given a position in `customers`."""
     at: Ints | None = None
-    """When to score them, if not now."""
+    """When to score the changed histories. None means now."""
     always_said: bool = False
     """True if whoever calls the customer would want to know this, however little it moves the risk."""
 
@@ -63,7 +63,7 @@ def buyer_facts(card: Card, windows: Windows, facts: Structs, now: Ints) -> Iter
 
 
 def last_rows(windows: Windows, marked: Mask, customers: Ints | None = None) -> Ints:
-    """The place of the last marked row of each customer who has one, or of each of these customers."""
+    """The index of the last marked row of each customer who has one. `customers` narrows it to those customers."""
     places: Ints = np.flatnonzero(marked)
     places = places[np.diff(windows.owners[places], append=-1) != 0]
     if customers is not None:
@@ -72,7 +72,7 @@ def last_rows(windows: Windows, marked: Mask, customers: Ints | None = None) -> 
 
 
 def with_rows_added(windows: Windows, customers: Ints, added: Structs, counts: Ints | int = 1) -> Windows:
-    """These customers' windows, each with its count of the made-up rows. Those get ids of their own."""
+    """The windows of these customers, each with `counts` of the made-up rows added under new ids."""
     owners = np.arange(len(customers)).repeat(counts)
     added["id"] = 1 + np.arange(len(added)) - owners.searchsorted(owners)
     return windows.take(customers).merge(Windows.sorting(owners, added, len(customers)))[0]
@@ -81,7 +81,7 @@ def with_rows_added(windows: Windows, customers: Ints, added: Structs, counts: I
 def without_silence(
     fact: str, windows: Windows, customers: Ints, began: Ints, describe: Callable[[int], str]
 ) -> Counterfactual:
-    """They are scored at the moment when the silence began, with all that followed it moved there."""
+    """The customers as they were when their silence began, with every later event moved back to that moment."""
     chosen = windows.take(customers)
     chosen.rows["time"] = np.minimum(chosen.rows["time"], began[chosen.owners])
     return Counterfactual(fact, customers, chosen, describe, began)
@@ -104,7 +104,7 @@ def _without(name: str, windows: Windows, theirs: Mask, now: Ints) -> Counterfac
 
 
 def _usual_basket(windows: Windows, orders: Ints) -> Counterfactual:
-    """Where the latest orders were much smaller than those before, they get the earlier mean."""
+    """The customers whose latest orders were much smaller than before, with those orders raised to the earlier mean."""
     amounts, owners, size = windows.rows["amount"][orders], windows.owners[orders], len(windows)
     counts = np.bincount(owners, minlength=size)
     latest = np.minimum(counts // 3, LATEST)
@@ -126,7 +126,7 @@ def _usual_basket(windows: Windows, orders: Ints) -> Counterfactual:
 
 
 def _steady_orders(windows: Windows, orders: Mask, now: Ints, horizon: int) -> Counterfactual:
-    """Copies of the last order, a quarter of a horizon apart, bring them up to STEADY_ORDERS."""
+    """The customers with few recent orders, brought up to STEADY_ORDERS by copies of the last order."""
     times, owners, span = windows.rows["time"], windows.owners, RECENT_HORIZONS * horizon
     last = last_rows(windows, orders)
     # Whoever has been silent for the whole span is judged by the span that ended with their last order.
@@ -149,7 +149,7 @@ def _steady_orders(windows: Windows, orders: Mask, now: Ints, horizon: int) -> C
 
 
 def _usual_gaps(windows: Windows, facts: Structs) -> Counterfactual:
-    """Where the latest gaps were much longer than those before, that stretch shrinks until they are alike."""
+    """The customers whose latest gaps were much longer than before, with those gaps shrunk to the earlier mean."""
     counts = np.count_nonzero(facts["gaps"], 1)
     latest = np.minimum(counts // 3, LATEST)
     stretch = (facts["gaps"] * (np.arange(facts["gaps"].shape[1]) < latest[:, None])).sum(1).astype(np.int64)

@@ -46,10 +46,10 @@ class CustomerDetail(msgspec.Struct, kw_only=True):
     risk: float | None = None
     """None for a visitor, a subscriber who has cancelled, or someone in the hold-out."""
     threshold: float | None = None
-    """Their own, which may depend on their value."""
+    """The customer's own threshold, which may depend on their value."""
     stage: Stage | None = None
     percentile: int | None = None
-    """Among the active customers at the end of training."""
+    """Where the risk ranks among those of the customers who were active at the end of training."""
     value_at_risk: float | None = None
     expected_next_order: str | None = None
     """The day by which an order is more likely than not, if there is one before the deadline."""
@@ -59,7 +59,7 @@ class CustomerDetail(msgspec.Struct, kw_only=True):
     survival: list[tuple[float, float]] = []
     """Days from now, and the chance of no order (or no cancellation) until then."""
     risk_history: list[tuple[str, float]] = []
-    """As today's model sees their past."""
+    """The risk over time, as today's model sees the customer's past."""
     at_risk: bool = False
     standing: str = ""
     """Why they have been alerted, or have not."""
@@ -72,13 +72,13 @@ class CustomerDetail(msgspec.Struct, kw_only=True):
     work: WorkState = "open"
     actions: list[Action] = []
     alerts: list[PastAlert] = []
-    """The latest twenty."""
+    """The customer's latest twenty alerts."""
 
 
 def detail_of(
     model: Model, customer: str, window: Windows, at: int, names: Mapping[int, str], *, with_risk: bool = True
 ) -> CustomerDetail:
-    """`window` is this customer's alone."""
+    """Describe one customer as of `at`. `window` holds only their events."""
     now, card, definition = np.array([at]), model.card, model.definition
     window = window.where(~window.rows["ignored"]).before(now)
     snapshot = Snapshot.of(model, window)

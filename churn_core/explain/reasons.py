@@ -20,7 +20,7 @@ from churn_core.model.scoring import Model, Snapshot
 from churn_core.times import format_times
 
 MOST_SHOWN = 3
-"""Of reasons, and of attended events."""
+"""The most reasons, and the most attended events, that an alert lists."""
 LEAST_EFFECT = 0.005
 MOST_SAID = 3
 """How many facts a summary may have, before it says what the customer is worth."""
@@ -43,7 +43,10 @@ class _Change(NamedTuple):
 
 
 def explain(snapshot: Snapshot, windows: Windows, now: Ints) -> list[Explanation]:
-    """One for each window, given its snapshot as of `now`. All of them are scored together, fact by fact."""
+    """Explain each customer's risk, given their snapshot as of `now`.
+
+    All the changed histories are scored in one batch.
+    """
     windows = windows.where(~windows.rows["ignored"] & (windows.rows["time"] < now[windows.owners]))
     risk = snapshot.risk(now)
     changes = [*_histories(snapshot, windows, now), *_traits(snapshot, now)]

@@ -15,7 +15,7 @@ from churn_core.model.card import Card
 from churn_core.times import DAY, days_in_words
 
 SHORTEST_SILENCE = 4 * DAY
-"""A long weekend is no reason."""
+"""A shorter silence, such as a long weekend, is not given as a reason."""
 RECENT_USE = 14 * DAY
 EARLIER_USE = (112 * DAY, 28 * DAY)
 """Usual use is measured between these two ages, which leaves out the weeks in which it may have begun to fall."""
@@ -38,7 +38,10 @@ def subscriber_facts(card: Card, windows: Windows, facts: Structs, now: Ints) ->
 
 
 def _still_active(windows: Windows, last_use: Ints, now: Ints) -> Counterfactual:
-    """A renewal is not activity, so the silence runs from the last interaction."""
+    """The subscribers who have stopped using the product.
+
+    A renewal is not use, so silence runs from the last interaction.
+    """
     last_use = last_use[now[windows.owners[last_use]] - windows.rows["time"][last_use] >= SHORTEST_SILENCE]
     customers, began = windows.owners[last_use], windows.rows["time"][last_use]
     days = (now[customers] - began) // DAY
@@ -52,7 +55,9 @@ def _paid_on_time(windows: Windows, facts: Structs, now: Ints) -> Counterfactual
 
 
 def _usual_use(card: Card, windows: Windows, use: Ints, now: Ints) -> Counterfactual:
-    """Copies of the event that they used to send most fill the last two weeks up to their own usual rate."""
+    """The subscribers whose use has halved, with the last two weeks filled up to their usual rate of their commonest
+    event.
+    """
     owners, codes = windows.owners[use], windows.rows["name"][use]
     ages = now[owners] - windows.rows["time"][use]
     pairs, examples, pair_of = np.unique(owners << 32 | codes, return_index=True, return_inverse=True)
@@ -83,7 +88,10 @@ def _usual_use(card: Card, windows: Windows, use: Ints, now: Ints) -> Counterfac
 
 
 def _already_renewed(card: Card, windows: Windows, facts: Structs, now: Ints) -> Counterfactual:
-    """For plans that are longer than the horizon. On a shorter one a renewal is always near."""
+    """The subscribers with a renewal near, as if they had just renewed.
+
+    A short plan always has one near, so it is left out.
+    """
     _, periods, billed_at = card.definition.billing(facts)
     lengths = lengths_of(periods)
     left = billed_at + lengths - now
@@ -100,7 +108,7 @@ def _already_renewed(card: Card, windows: Windows, facts: Structs, now: Ints) ->
 
 
 def _past_the_trial(card: Card, windows: Windows, customers: Ints, now: Ints) -> Counterfactual:
-    """They signed up the length of a trial sooner, and have just paid."""
+    """The subscribers on a trial, as if they had signed up one trial's length sooner and had just paid."""
     days, usual = (now - windows.joined_at)[customers] // DAY, round(card.trial_days)
     payments = _rows(ORDER, "order", now[customers] - 1)
     payments["amount"] = windows.rows["amount"][last_rows(windows, windows.rows["kind"] == SIGNUP, customers)]

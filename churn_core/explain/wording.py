@@ -9,7 +9,7 @@ from churn_core.events.periods import MONTH_DAYS
 from churn_core.times import DAY, days_in_words
 
 FEWEST_FOR_A_RATE = 4
-"""Order days. With fewer, or with orders over a month apart, a total is truer than a rate for each month."""
+"""Spend is given by the month from this many order days on. With fewer, or with long gaps, the total is truer."""
 
 
 def silence_sentences(facts: Structs, now: Ints, missing: str = "order") -> list[str]:
@@ -56,7 +56,7 @@ def _spend(subscription: float, by_month: float, total: float, orders: int) -> s
 
 
 def counted(count: int, name: str) -> str:
-    """Such as "2 sessions". A name that may not be a plain noun gives "2 page_view events"."""
+    """A count in words, such as "2 sessions". A name that may not be a plain noun gives "2 page_view events"."""
     plain = name.isalpha() and name.islower() and not name.endswith(("s", "ed", "ch", "sh", "x", "y", "ing"))
     return f"{count} {name if plain else f'{name} event'}{'' if count == 1 else 's'}"
 

@@ -39,7 +39,7 @@ class Bundle:
     weights: bytes
 
     def load(self, device: str = "cpu") -> "Model":
-        # Commands that only move bundles about are spared the import of numba.
+        # This import is here so that commands which only copy bundles start quickly.
         from churn_core.model.scoring import Model
 
         if not self.card.version.endswith(fingerprint(self.weights)):

@@ -15,7 +15,7 @@ BUNDLE_FORMAT = 3
 """Formats 1 and 2 only lack some fields of the card, so they are read as they are."""
 
 BIN_EDGES = (0.0, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1.0)
-"""Shares of the time left until the deadline. The hazard is constant between two edges."""
+"""The edges of the time bins, as shares of the time left until the deadline. The hazard is constant within a bin."""
 MAX_LOG_HAZARD = 8.0
 MAX_ATTENTION_SCORE = 4.0
 """Bounding the scores keeps the running sums finite with no running maximum."""
@@ -42,12 +42,12 @@ class Architecture(msgspec.Struct, frozen=True):
 
     @property
     def carry_width(self) -> int:
-        """A carry is the cell's state, then attention's numerator and its denominator."""
+        """The width of the *carry*, which is the cell's state, then attention's numerator, then its denominator."""
         return self.cell_width + (self.recurrent and self.attention) * (self.units + 1)
 
     @property
     def memory_width(self) -> int:
-        """What the head reads of a carry: the top layer's output, and the attention context."""
+        """The width of what the head reads from a carry: the top layer's output, and the attention context."""
         return self.recurrent * self.units * (1 + self.attention)
 
     @property
@@ -62,16 +62,16 @@ class Trait(msgspec.Struct, frozen=True):
     name: str
     knots: list[float] = []
     categories: list[str] = []
-    """The commonest first."""
+    """The trait's values, with the commonest first."""
 
     @property
     def usual(self) -> float:
-        """A typical value, as a state holds it."""
+        """A typical value of the trait, encoded as a customer's state holds it."""
         return self.knots[len(self.knots) // 2] if self.knots else value_code(self.categories[0])
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
-    """The event types and traits that a model knows. It passes over any other."""
+    """The event types and traits that a model knows. The model ignores all others."""
 
     types: list[str]
     traits: list[Trait] = []
@@ -104,7 +104,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     churn: str
     horizon_days: float
     horizon_state: HorizonState | None = None
-    """None in formats 1 and 2."""
+    """Whether the horizon may still change. It is None in a card of format 1 or 2."""
     starting: bool = False
     """True for the starting model that ships with churnwatch, and false for a model fitted to the shop's history."""
     why_served: str = ""
@@ -112,17 +112,17 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     architecture: Architecture
     vocabulary: Vocabulary
     threshold: float = 1.0
-    """What `auto` stands for. Where the card has a `leaver_value`, it is the threshold of a customer of that value."""
+    """The `auto` threshold. If the card has a `leaver_value`, this is the threshold of a customer of that value."""
     leaver_value: float = 0.0
     """The median value of the customers who lapsed in training. Zero where `auto` is the same for everyone."""
     trial_days: float = 0.0
     """The usual wait from a sign-up to the first payment. Zero where subscribers pay at once, or never."""
     renewals: dict[int, Renewals] | None = None
-    """For each billing period. None in formats 1 and 2, whose risks are the network's alone."""
+    """The renewals seen in training, by billing period. It is None in formats 1 and 2, whose risks are not adjusted."""
     high_spend: float = 0.0
     """The usual spend at which the top fifth of customers begins; zero where there are no amounts."""
     risk_percentiles: list[float] = []
-    """The 1st to the 99th, among active customers at the end of training."""
+    """The 1st to the 99th percentile of risk, among the customers who were active at the end of training."""
     trained_until: str = ""
     metrics: dict[str, float] = {}
 

@@ -1,7 +1,8 @@
 """The network of `network.py` as compiled loops, for serving on a CPU.
 
-A batch holds a few events for most customers and hundreds for some. PyTorch pays a fixed cost for each step of
-the longest; these loops pay none, and spare the worker the import of PyTorch. A test holds the two equal.
+A batch holds a few events for most customers and hundreds for some. PyTorch pays a fixed cost for each step of the
+longest sequence. These loops have no such cost, and spare the worker the import of PyTorch. A test checks that the two
+forms give the same numbers.
 """
 
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ _HALF, _ONE = np.float32(0.5), np.float32(1)
 
 class CpuNetwork:
     def __init__(self, card: Card, features: RunningFeatures, weights: Mapping[str, Floats]) -> None:
-        """Raises KeyError or ValueError if the weights do not fit the card, as the loops check no index."""
+        """Raises KeyError or ValueError if the weights do not fit the card. The compiled loops would not notice."""
         shape, inputs = card.architecture, card.definition.input_count
         self._shape, self._features = shape, features
         self._running = len(features.rates) * shape.running_features
@@ -200,7 +201,7 @@ def _standard(value: float, mean: float, gain: float) -> float:
 
 @vectorised
 def _tanh(x: np.float32) -> np.float32:
-    """Within 3e-7, and free of calls, so that it vectorises: Lambert's continued fraction at x / 2, doubled."""
+    """A tanh that calls nothing, so that it vectorises. It doubles Lambert's fraction at x / 2, and is within 3e-7."""
     y = min(max(x, np.float32(-9)), np.float32(9)) * _HALF
     square = y * y
     top = y * (np.float32(135135) + square * (np.float32(17325) + square * (np.float32(378) + square)))

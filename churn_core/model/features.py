@@ -32,7 +32,7 @@ SINCE_EVENT, SINCE_ORDER, TENURE = range(3)
 AGEING = 3
 # Columns that stay as they are.
 ORDER_DAYS, ORDERS, SPEND, GAP_MEAN, GAP_VARIANCE, LAST_GAP, LAST_AMOUNT, CANCELLED = range(3, 11)
-# Columns that decay, with these time constants in horizons. Then come the traits.
+# Columns that decay, with these time constants in horizons. The columns of the traits come after them.
 ORDER_DECAYS = (1 / 8, 1 / 2, 2.0, 8.0)
 TYPE_DECAYS = (1 / 4, 2.0)
 RECENT_ORDER_DAYS = 11
@@ -45,7 +45,7 @@ NO_STEP = -1
 
 
 class Trace(NamedTuple):
-    """What each row did. Rows that the recurrent cell passes over have the type NO_STEP."""
+    """The network's inputs for each row. A row that the recurrent cell must skip has the type NO_STEP."""
 
     types: Ints  # [rows]
     events: Floats  # [rows, 3]: days since the previous event, amount, quantity
@@ -74,7 +74,7 @@ class RunningFeatures:
         """Update `sums` in place with each customer's new rows, given their facts before those rows."""
         size = len(new.rows)
         trace = Trace(np.full(size, NO_STEP), np.zeros((size, 3), np.float32), np.empty((size, self.width), np.float32))
-        # The shop's mail to someone who has done nothing yet does not start their clock.
+        # When the shop contacts someone who has done nothing yet, time does not start to pass for their features.
         last_rows = before["last_row"] * (before["more_than_visits"] | (before["last_event"] != NEVER))
         _update(
             sums, new.rows, new.bounds, new.joined_at, last_rows, before["last_order"] // DAY,

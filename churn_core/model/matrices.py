@@ -20,9 +20,9 @@ BLOCK = 16
 
 
 def as_layer(weight: Floats, bias: Floats) -> Floats:
-    """A row for each input, and a last row for the bias, with columns of zeros to fill the last block."""
+    """Pack a layer for `affine`: a row for each input and a last row for the bias, padded to whole blocks of columns."""
     matrix = np.pad(np.vstack([weight.T, bias]), [(0, 0), (0, -len(bias) % BLOCK)])
-    # A block that straddles two cache lines takes twice as long to load.
+    # Align the layer, because a block that straddles two cache lines takes twice as long to load.
     space = np.empty(matrix.size + BLOCK, np.float32)
     layer = space[-space.ctypes.data // 4 % BLOCK :][: matrix.size].reshape(matrix.shape)
     layer[:] = matrix
@@ -64,7 +64,7 @@ _block_96, _block_64, _block_32, _block_16 = map(_block_of, (96, 64, 32, BLOCK))
 
 @vectorised
 def affine(x: Floats, layer: Floats, out: Floats) -> None:
-    """`x` and `out` are contiguous, and at least as long as the layer needs."""
+    """Write `x @ weights + bias` to `out`. Both vectors must be contiguous, and at least as long as the layer needs."""
     first, columns = 0, layer.shape[1]
     while columns - first >= 96:
         _block_96(x, layer, out, first)

@@ -32,8 +32,10 @@ TYPE_UNITS = 4
 HEAD_UNITS = 64
 DROPOUT = 0.3
 AMNESIA = 0.5
-"""The share of training examples that get no memory at all. The head must do well on the running features
-alone, so it leans on the memory only for what they lack."""
+"""The share of training examples whose memory is blanked.
+
+The head must then do well on the running features alone, so it uses the memory only for what they lack.
+"""
 
 _CELLS = {"gru": nn.GRU, "lstm": nn.LSTM, "tanh": nn.RNN}
 
@@ -53,7 +55,7 @@ class Scale(nn.Module):
         logs = values.log1p()
         spread = logs.std(0, correction=0)
         self.mean.copy_(logs.mean(0))
-        # What never varied in training, such as amounts in a log with none, must not count later.
+        # An input that never varied in training, such as the amount in a log with no amounts, is ignored from then on.
         self.gain.copy_(torch.where(spread > 1e-6, 1 / spread.clamp(min=0.1), 0.0))
 
     def forward(self, values: Tensor) -> Tensor:

@@ -14,11 +14,11 @@ from churn_core.model.card import Card, Renewals
 from churn_core.times import FOREVER
 
 ENOUGH_RENEWALS = 100
-"""From this many on, the network's risk stands as it is."""
+"""Once a billing period has had this many renewals, the network's risk is used as it is."""
 PRIOR_CHANCE = 0.25
-"""Of a renewal being missed, where nothing is known."""
+"""The chance that a renewal is missed, where nothing else is known."""
 PRIOR_WEIGHT = 20
-"""As a number of renewals."""
+"""The prior chance counts for as much as this many observed renewals."""
 LATE_SHARE = 0.1
 """Of the renewals that are paid in the end, the share that are paid late."""
 
@@ -33,7 +33,10 @@ def chance_of_missing(renewals: dict[int, Renewals], period: int) -> float:
 
 
 def trust_in_network(card: Card, facts: Structs, now: Ints) -> Floats:
-    """From 0 to 1 for each customer. It is below 1 only if their risk is about a renewal that few have reached."""
+    """How far to trust the network, from 0 to 1.
+
+    It is below 1 only for a risk about a renewal that few have reached.
+    """
     trust = np.ones(len(facts))
     if card.renewals is not None and facts["period"].any():
         definition, due = card.definition, facts["paid_until"] - PAYMENT_SLACK

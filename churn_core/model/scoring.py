@@ -1,4 +1,4 @@
-"""A model at work, and snapshots of customers that it can score. Every risk in churnwatch comes from here."""
+"""A loaded model, and snapshots of customers for it to score. Every risk in churnwatch comes from here."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 
 
 ROWS_AT_ONCE = 32_768
-"""Bounds the memory that one call to the network takes."""
+"""The most rows in one call to the network, which bounds the memory that the call takes."""
 
 BIN_WIDTHS = np.diff(BIN_EDGES)
 
 
 class Model:
-    """A customer's *state* is one float32 row: their running features, then the network's carry."""
+    """A loaded model. It keeps one float32 row of *state* for each customer: their running features, then the carry."""
 
     def __init__(self, card: Card, weights: dict[str, Floats], device: str = "cpu") -> None:
         """`auto` serves on the CPU, where small batches cost least."""
@@ -84,7 +84,7 @@ class Model:
 
 
 def _in_parts(bounds: Ints) -> Iterator[tuple[slice, slice]]:
-    """Runs of customers with about ROWS_AT_ONCE rows, and those rows."""
+    """Split the customers into runs of about ROWS_AT_ONCE rows. Gives each run's slice of customers and of rows."""
     start = 0
     while start < len(bounds) - 1:
         stop = max(int(bounds.searchsorted(bounds[start] + ROWS_AT_ONCE, "right")) - 1, start + 1)
@@ -114,7 +114,7 @@ class Snapshot:
         return self.model.definition.has_risk(self.facts)
 
     def risk(self, at: Ints | int, chosen: Ints | None = None) -> Floats:
-        """Everyone's risk, or that of the chosen, at one time or each at their own."""
+        """The risk of the chosen customers, or of all. `at` is one time for everyone, or a time for each."""
         hazards, units_left = self.hazards(at, chosen)
         return self.model.definition.risk(np.exp(-(hazards @ BIN_WIDTHS) * units_left))
 

@@ -27,7 +27,7 @@ def choose_device(name: str) -> torch.device:
 
 
 class TorchNetwork:
-    """It has the methods of `CpuNetwork`. Each call makes one transfer each way."""
+    """The network in PyTorch, with the same methods as `CpuNetwork`. Each call makes one transfer each way."""
 
     def __init__(self, card: Card, features: RunningFeatures, weights: Mapping[str, Floats], device: str) -> None:
         self._device, self._width = choose_device(device), features.width
@@ -57,7 +57,9 @@ class TorchNetwork:
         return hazards
 
     def _upload(self, arrays: Sequence[NDArray[Any]]) -> list[Tensor]:
-        """Several arrays in one transfer, since each transfer has a fixed cost that dwarfs a batch's size."""
+        """Send several arrays to the device in one transfer, since a transfer's fixed cost dwarfs that of a small
+        batch.
+        """
         starts = np.cumsum([0, *(-(-array.nbytes // 8) * 8 for array in arrays)]).tolist()
         packed = np.empty(starts[-1] + 8, np.uint8)
         for start, array in zip(starts, arrays, strict=False):
@@ -70,7 +72,10 @@ class TorchNetwork:
 
 
 def _waves(bounds: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-    """Lay runs out wave by wave: the runs, longest first; each wave's size; each item's run and index."""
+    """Arrange runs of events in waves: every run's first event, then every run's second, and so on.
+
+    Gives the runs with the longest first, the size of each wave, and each event's run and original index.
+    """
     lengths = np.diff(bounds)
     runs = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     sizes = np.cumsum(np.bincount(lengths)[:0:-1])[::-1].copy()

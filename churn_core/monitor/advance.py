@@ -18,13 +18,16 @@ from churn_core.monitor.customers import Context, Customers
 from churn_core.times import DAY, FOREVER, NEVER, WEEK
 
 MOST_STEPS = 64
-"""A window that must be recomputed from its start is left stale if it is longer, until someone needs its risk."""
+"""A longer window that must be recomputed from its start is left stale until someone needs the customer's risk."""
 
 NO_EVENTS = EventLog.empty()
 
 
 def ingest(customers: Customers, events: EventLog, model: Model | None) -> Ints:
-    """Gives the time of each customer's newest arrival; NEVER where nothing changed their window."""
+    """Add events to the customers' windows, facts and states.
+
+    Gives the time of each customer's newest event, or NEVER where nothing changed their window.
+    """
     if (erased_before := customers.tracking["erased_before"]).any():
         events = events.where(events.rows["time"] >= erased_before[events.owners])
     arrivals = Windows.sorting(events.owners, events.rows, len(customers))
@@ -48,7 +51,7 @@ def ingest(customers: Customers, events: EventLog, model: Model | None) -> Ints:
 
 
 def _extend_windows(customers: Customers, arrivals: Windows) -> Windows:
-    """The rows to store. Only those whose arrivals need a rule have their windows read."""
+    """The rows to store for each customer. A stored window is read only if its summary cannot place the new events."""
     summary = customers.summary
     appended, kept = try_append(arrivals.rows, arrivals.bounds, customers.facts["last_row"].copy(), summary)
     arrivals = arrivals if kept.all() else arrivals.where(kept)
@@ -63,13 +66,13 @@ def _extend_windows(customers: Customers, arrivals: Windows) -> Windows:
 
 
 def advance(customers: Customers, events: EventLog, context: Context) -> None:
-    """Apply new events and the time to these customers, and leave with them the alerts and scores that follow.
+    """Apply new events and the clock to these customers, and add the alerts and scores that follow to `customers`.
 
     `events.owners` are indexes into `customers`. Only one call on the same `Customers` may bring events.
     """
     tracking, existed = customers.tracking, customers.exists
 
-    # 1. Meet any new model or policy first, so that its effect is not taken for the events'.
+    # 1. Adapt to any new model or policy first, so that its effect is not mistaken for that of the events.
     if context.monitoring and len(outdated := np.flatnonzero(existed & (tracking["generation"] != context.generation))):
         check(customers, outdated, np.full(len(outdated), context.clock), replace(context, capacity=0), adapting=True)
 
@@ -81,7 +84,7 @@ def advance(customers: Customers, events: EventLog, context: Context) -> None:
         tracking["due"][touched & (context.model is not None)] = NEVER
         return
 
-    # 3. Check whoever has news, or a timer that is due.
+    # 3. Check each customer who has new events, or a timer that is due.
     _check_news_and_timers(customers, newest, context)
 
     # 4. Drop the records that have expired.
@@ -97,10 +100,11 @@ def _check_news_and_timers(customers: Customers, newest: Ints, context: Context)
     policy, clock, touched, old_due = context.policy, context.clock, newest != NEVER, tracking["due"].copy()
     policy.note_events(status, newest, clock)
 
-    # News up to a day ahead of the clock is checked at its own time. Further ahead, orders before it may be unread.
+    # An event up to a day ahead of the clock is checked at its own time. One further ahead waits for the clock, since
+    # earlier orders may not have been read yet.
     near = touched & (facts["last_row"] < clock + DAY)
     now = np.where(near, np.maximum(facts["last_row"] + 1, clock), clock)
-    # A busy customer who has just ordered cannot be raised yet, so their long recompute can wait.
+    # A customer who has just ordered cannot be raised yet, so if their state needs a long recompute, that can wait.
     quiet_until = facts["last_order"] + policy.definition.quiet
     calm = (tracking["band"] == LOW) & (tracking["stage"] == ACTIVE) & ~status["at_risk"]
     resting = near & ~customers.fresh & calm & (now < quiet_until)
@@ -110,14 +114,15 @@ def _check_news_and_timers(customers: Customers, newest: Ints, context: Context)
 
     due = np.where(resting, quiet_until, tracking["due"])
     due = np.where(touched & ~near, np.minimum(due, clock + RECHECK), due)
-    # Interactions ahead of the clock must not put off, again and again, a check that comes before them.
+    # A run of interactions ahead of the clock must not keep putting off a check that was due before them.
     overtaken = (now > clock + ALLOWANCE) & (old_due < now) & (old_due > facts["last_order"])
     tracking["due"] = np.where(overtaken, np.minimum(due, old_due), due)
 
 
 def _expiry(facts: Structs, dormant_after: int | None) -> Ints:
-    """A visitor's record goes once the model would ignore all of it, so that no risk changes."""
+    """When each record is dropped. A visitor's goes only once the model would ignore all of it, so no risk changes."""
     dormant = facts["last_row"] + dormant_after if dormant_after else FOREVER
     expiry = np.where(facts["more_than_visits"], dormant, facts["last_row"] + VISITOR_MEMORY + WEEK)
-    # With no row that counts, they have only a cancelled order, whose payment may yet be read.
+    # A record with no row that counts holds only a cancelled order. It is kept, in case that order's payment comes
+    # late.
     return np.where(facts["last_row"] == NEVER, FOREVER, expiry)

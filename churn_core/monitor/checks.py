@@ -1,4 +1,4 @@
-"""A check: score some customers, put them to the policy, turn its decisions into messages, and set their timers."""
+"""A check scores some customers, asks the policy about them, turns its decisions into messages and sets their timers."""
 
 from dataclasses import dataclass, replace
 
@@ -67,9 +67,10 @@ class ModelEvidence:
 def check(
     customers: Customers, chosen: Ints, now: Ints, context: Context, *, adapting: bool = False, releasing: bool = False
 ) -> None:
-    """With `adapting`, these customers were last checked under another model or policy.
+    """Check the chosen customers, each at their own time.
 
-    With `releasing`, they are at risk with no alert so far, and are to have it now.
+    `adapting` says that they were last checked under another model or policy. `releasing` says that they are at risk
+    with no alert so far, and are to have it now.
     """
     policy, tracking = context.policy, customers.tracking
     generations, old_due = tracking["generation"][chosen], tracking["due"][chosen]
@@ -80,7 +81,7 @@ def check(
     )
     status, facts = customers.status.take(chosen), customers.facts.take(chosen)
 
-    # A clear is not dated before its raise, nor before the order or the cancellation that brings it.
+    # A clear is never dated before its raise, nor before the order or the cancellation that causes it.
     now = np.maximum(now, status["raised_at"] * status["at_risk"])
     now = np.maximum(
         now, (np.maximum(facts["last_order"], facts["last_cancel"]) + 1) * (policy.settled(status, facts) != 0)
@@ -116,7 +117,7 @@ def check(
 def announce_alerts(
     customers: Customers, chosen: Ints, cases: Cases, actions: Ints, stages: Ints, snapshot: Snapshot, context: Context
 ) -> None:
-    """`cases` holds the new statuses."""
+    """Add an alert to `customers` for each action, with reasons if it is a raise. `cases` holds the new statuses."""
     sent = np.flatnonzero(actions)
     if not len(sent):
         return
@@ -146,7 +147,8 @@ def announce_scores(customers: Customers, chosen: Ints, cases: Cases, stages: In
     """Keep the scores topic and the lists in step with each band and stage. Neither shows the control group."""
     tracking, policy, scored = customers.tracking, context.policy, cases.has_risk
     old_bands, was_shown = tracking["band"][chosen], tracking["on_scores_topic"][chosen]
-    # Events a little ahead of the clock have set the band already, from a later risk than this.
+    # If events a little ahead of the clock have already set the band, it comes from a later risk than this one, and
+    # stays.
     ahead = cases.facts["last_row"] - cases.now
     overtaken = (ahead >= 0) & (ahead < DAY) & (old_bands != UNSCORED)
     bands = np.where(overtaken, old_bands, band_of(cases.risk, policy.thresholds(cases.facts)) * scored)

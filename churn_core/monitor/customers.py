@@ -1,4 +1,4 @@
-"""Some customers while they are worked on, and the context that decisions about them depend on."""
+"""A batch of customers' records in memory, and the context that decisions about them depend on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ from churn_core.model.scoring import Model, Snapshot
 from churn_core.times import FOREVER, NEVER
 
 READY = -1
-"""As a due time: the customer has earned a raise, and only waits for capacity."""
+"""A due time that means the customer has earned a raise, and only waits for a hold or the rate breaker."""
 
 TRACKING = np.dtype(
     [
@@ -33,7 +33,7 @@ TRACKING = np.dtype(
     ]
 )
 HEAD = {"tracking": TRACKING, "status": STATUS, "facts": FACTS, "summary": SUMMARY}
-"""With the model's state, this is all that most events and checks need."""
+"""The parts of a record's head. With the model's state, the head is all that most events and checks need."""
 
 BLANK_TRACKING = np.array([(0, FOREVER, NEVER, 0, 0, 0, 0, False, False)], TRACKING)
 
@@ -46,9 +46,9 @@ class Context:
     clock: int = NEVER
     """Every order before this instant has been read."""
     since: int = NEVER
-    """When monitoring began, in stream time. Until it has, nothing is decided."""
+    """When monitoring began, in stream time. While it is NEVER, nobody is raised or cleared."""
     capacity: int = 0
-    """How many alerts may be raised in this step. Zero while they are held."""
+    """How many alerts the rate breaker allows in this step. It is zero while alerts are held."""
     epoch: int = 0
     """The generation at which the model went live."""
     policy_version: int = 0
@@ -56,7 +56,7 @@ class Context:
     dormant_after: int | None = None
     doubt: Doubt = NO_DOUBT
     orders_indexed_from: int = 0
-    """The generation from which the store lists each order's customer. Zero if it does not."""
+    """The generation from which the store has listed each order's customer. Zero if it keeps no such list."""
 
     @property
     def generation(self) -> int:
@@ -89,11 +89,14 @@ class Customers:
         self.ids, self.states = ids, states
         self.tracking, self.status, self.facts, self.summary = (head[name] for name in HEAD)
         self.fresh = fresh
-        """Whose state is the live model's, for the whole of their window."""
+        """Marks the customers whose state was computed by the live model over their whole window."""
         self.read_stored = read_stored
         """Gives some customers' windows as they were before any change here."""
         self.new_rows = Windows.empty(len(ids))
-        """What to append to each stored window; or, for those `rewritten`, to put in its place."""
+        """The rows to append to each stored window.
+
+        For a customer who is marked `rewritten`, they replace the window.
+        """
         self.rewritten, self.changed, self.erased = np.zeros((3, len(ids)), np.bool_)
         self.alerts: list[tuple[int, Alert]] = []
         self.scores: list[tuple[int, bytes]] = []
@@ -120,7 +123,7 @@ class Customers:
         return splice(len(chosen), self.summary["joined_at"][chosen], *parts)
 
     def snapshot(self, model: Model, chosen: Ints, at: Ints) -> Snapshot:
-        """These customers as of the events before each one's time."""
+        """A snapshot of the chosen customers, each from the events before their own time in `at`."""
         facts = self.facts.take(chosen)
         cut, states = facts["last_row"] >= at, self.states[chosen]
         if len(redone := np.flatnonzero(cut | ~self.fresh[chosen])):
@@ -132,7 +135,9 @@ class Customers:
         return Snapshot(model, facts, states)
 
     def erase(self, chosen: Ints, before: Ints) -> None:
-        """A tombstone keeps the sequence, and refuses the events before each one's time."""
+        """Replace the chosen records by tombstones, which keep the alert sequence and refuse events dated before
+        `before`.
+        """
         self.scores += [(index, b"") for index in chosen[self.tracking["on_scores_topic"][chosen]].tolist()]
         tracking, status = BLANK_TRACKING.repeat(len(chosen)), np.zeros(len(chosen), STATUS)
         tracking["erased_before"] = np.maximum(before, self.tracking["erased_before"][chosen])

@@ -18,7 +18,7 @@ class Candidate(NamedTuple):
     customer: str
     held_out: bool
     sequence: int
-    """The one that their raise would have."""
+    """The sequence number that the customer's raise would have."""
 
 
 def most_weighed(room: int) -> int:
@@ -27,7 +27,7 @@ def most_weighed(room: int) -> int:
 
 
 def candidates(customers: Customers, context: Context, *, queue_only: bool) -> list[Candidate]:
-    """Those who could be raised now. The queue is ranked by bid, and anyone whom the team asks for by priority."""
+    """The customers who could be raised now. They are ranked by bid if `queue_only`, and otherwise by priority."""
     unsent, policy = customers.status["unsent"], context.policy
     chosen = np.flatnonzero(unsent == QUEUED if queue_only else unsent != 0)
     now = _moments(customers, chosen, context)
@@ -61,6 +61,8 @@ def enqueue(customers: Customers, context: Context) -> None:
 
 
 def _moments(customers: Customers, chosen: Ints, context: Context) -> Ints:
-    """The clock, or just after an event that is a little ahead of it, as that event may be why they are at risk."""
+    """When to judge each customer: at the clock, or just after an event a little ahead of it that may explain their
+    risk.
+    """
     moments: Ints = (customers.facts["last_row"][chosen] + 1).clip(context.clock, context.clock + ALLOWANCE)
     return moments

@@ -20,7 +20,7 @@ from churn_core.times import DAY, FOREVER, NEVER
 
 
 def mark_silently(customers: Customers, context: Context, at: int) -> None:
-    """Check those who have changed as if monitoring began at `at`. The others' timers are left to a worker."""
+    """Check the changed customers as if monitoring began at `at`, so with no alerts. The others keep their timers."""
     due = customers.tracking["due"].copy()
     customers.tracking["due"] = np.where(customers.changed & customers.exists, NEVER, FOREVER)
     advance(customers, NO_EVENTS, replace(context, clock=at, since=at, capacity=0))
@@ -29,7 +29,7 @@ def mark_silently(customers: Customers, context: Context, at: int) -> None:
 
 
 def customers_at(log: EventLog, context: Context, at: int) -> Customers:
-    """Everyone in a log, as they stand after its events before `at`."""
+    """Every customer in a log, as they stand after the events before `at`."""
     customers = Customers.blank(log.customers, context.model)
     advance(customers, log.before(at), replace(context, since=NEVER))
     mark_silently(customers, context, at)
@@ -68,7 +68,7 @@ def replay(
 
 
 class _Memory:
-    """Stands in for the store. A window depends only on the events so far, so it is cut from the log when needed."""
+    """Stands in for Redis. A window depends only on the events so far, so it is cut from the log when it is needed."""
 
     def __init__(self, log: EventLog, everyone: Customers, until: int) -> None:
         self.everyone = everyone

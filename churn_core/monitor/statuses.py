@@ -1,4 +1,4 @@
-"""Alert statuses that change for other causes than a check: after a loss in Redis, and when two ids are merged."""
+"""Changes to alert statuses that no check makes: restoring them after a loss in Redis, and merging two ids."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -39,7 +39,10 @@ class SentAlerts:
                 )
 
     def restore(self, customers: Customers) -> None:
-        """A record that knows of the latest alert keeps its own status."""
+        """Bring each status up to the last alert that was sent.
+
+        A record that already knows of that alert is left alone.
+        """
         known = customers.status["sequence"].tolist()
         for index, customer in enumerate(customers.ids):
             if (sequence := self.sequences.get(customer, 0)) <= known[index]:
@@ -57,7 +60,10 @@ class SentAlerts:
 
 
 def withdraw(customers: Customers, chosen: Ints, new_ids: Mapping[str, str], context: Context) -> None:
-    """They leave the list and the scores topic, and an open alert is cleared."""
+    """Erase the chosen records, whose customers now have `new_ids`.
+
+    Any open alert is cleared with the trigger `merged`.
+    """
     status = customers.status
     if context.model and len(raised := chosen[has_open_alert(status)[chosen]]):
         status["sequence"][raised] += 1

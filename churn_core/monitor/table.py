@@ -34,11 +34,11 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     renews_at: str | None
     monthly_value: float | None
     reason: str = ""
-    """As in an alert's summary. Empty for those who are new or active."""
+    """The same sentences as in an alert's summary. Empty for a customer who is new or active."""
     priority: float = 0.0
     """The value at risk, times the share of the time to act that is left."""
     days_left: int | None = None
-    """Before they lapse, or a subscriber renews."""
+    """The days before the customer lapses, or before a subscriber renews."""
     name: str | None = None
     email: str | None = None
     owner: str | None = None
@@ -48,7 +48,10 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
 
 
 def latest_moments(facts: Structs, clock: int) -> Ints:
-    """When to score customers for people. Events just ahead of the clock count: whoever asks has often sent one."""
+    """When to score customers for display.
+
+    Events just ahead of the clock count, as whoever asks has often just sent one.
+    """
     after_events: Ints = facts["last_row"] + 1
     return after_events if clock == NEVER else after_events.clip(clock, clock + DAY)
 
@@ -56,7 +59,7 @@ def latest_moments(facts: Structs, clock: int) -> Ints:
 def rows_of(
     customers: Customers, context: Context, at: Ints | int, *, only_listed: bool = False, with_reasons: bool = True
 ) -> list[Row]:
-    """Everyone who has a risk, from the events before `at`. The control group is left out."""
+    """A row for each customer who has a risk, from the events before `at`. The control group is left out."""
     policy, now = context.policy, np.zeros(len(customers), np.int64) + at
     wanted = has_joined(customers.facts) & ~policy.hidden(customers.ids, customers.status)
     if only_listed:

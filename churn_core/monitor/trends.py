@@ -20,9 +20,9 @@ from churn_core.times import WEEK, format_iso
 WEEKS, RENEWAL_WEEKS = 12, 4
 SMALLEST_SEGMENT, SEGMENTS_SHOWN = 20, 8
 LEAST_EXCESS = 0.01
-"""How much more of a segment must be in danger for it to be named."""
+"""A segment is named only if its share in danger exceeds the usual share by this much."""
 ABSENT = 0
-"""In place of a stage, before the first order."""
+"""Stands in place of a stage for the weeks before a customer's first order."""
 
 _KEEPING = (NEW, ACTIVE)
 MOVES = {
@@ -33,13 +33,13 @@ MOVES = {
     "Came back after a lapse": ((LAPSED,), (*_KEEPING, SLIPPING, AT_RISK)),
     "Joined": ((ABSENT,), _KEEPING),
 }
-"""From which stages, and to which."""
+"""Each kind of move, with the stages that it starts from and the stages that it ends in."""
 
 
 class Total(msgspec.Struct):
     customers: int
     value: float
-    """Their usual spend in a horizon; for subscribers, their monthly value."""
+    """The sum of their usual spend in a horizon, or of their monthly value if they are subscribers."""
 
 
 class Week(msgspec.Struct):
@@ -51,11 +51,11 @@ class Segment(msgspec.Struct):
     field: str
     value: str
     customers: int
-    """Who have not lapsed."""
+    """How many of the segment's customers have not lapsed."""
     share_in_danger: float
-    """At risk, or slipping."""
+    """The share of those customers who are at risk or slipping."""
     usual_share: float
-    """The same among all who have this field. A shop often knows more about its better customers."""
+    """The same share among all customers who have this field. A shop often knows more about its better customers."""
     value_in_danger: float
 
 
@@ -67,27 +67,27 @@ class Renewals(msgspec.Struct):
 
 class Trends(msgspec.Struct):
     weeks: list[Week]
-    """The last ends at the clock."""
+    """The weeks, oldest first. The last one ends at the clock."""
     moves: dict[str, Total]
-    """In that last week."""
+    """The moves between stages in the last week."""
     share_in_danger: float
     worst_segments: list[Segment]
     renewals: list[Renewals]
-    """For each of the coming weeks. Empty where nobody subscribes."""
+    """The renewals due in each of the coming weeks. Empty where nobody subscribes."""
     monthly_value: float
     monthly_value_at_risk: float
     sample: int | None
-    """How many customers all this is scaled up from. None if it is of everyone."""
+    """The size of the sample that these figures were scaled up from. None if every customer was counted."""
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Some customers who have joined, and are not held out."""
+    """The weekly stages and values of some customers who have joined and are not held out."""
 
     ids: list[str]
     stages: Ints
     values: Floats
-    """Both have a column for each week."""
+    """Like `stages`, this has a row for each customer and a column for each week."""
     risk: Floats
     monthly_values: Floats
     renewals: Ints
@@ -99,7 +99,7 @@ class Survey:
 
 
 def survey(customers: Customers, context: Context) -> Survey:
-    """The present is as the worker has it. The past is as today's model and policy see it."""
+    """Work out each customer's stage week by week. The past weeks are as today's model and policy see them."""
     policy, model = context.policy, context.require_model()
     chosen = np.flatnonzero(has_joined(customers.facts) & ~policy.hidden(customers.ids, customers.status))
     ids, everyone = [customers.ids[index] for index in chosen.tolist()], np.arange(len(chosen))
@@ -128,7 +128,7 @@ def survey(customers: Customers, context: Context) -> Survey:
 
 
 def trends_of(people: Survey, details: Mapping[str, Details], clock: int, scale: float) -> Trends:
-    """Each of `people` stands for `scale` customers."""
+    """Add up the weekly stages. Each customer in `people` stands for `scale` customers of the shop."""
 
     def total(chosen: Mask, values: Floats) -> Total:
         return Total(round(scale * chosen.sum()), round(scale * float(values[chosen].sum()), 2))
@@ -169,7 +169,9 @@ def trends_of(people: Survey, details: Mapping[str, Details], clock: int, scale:
 def _worst_segments(
     people: Survey, details: Mapping[str, Details], current: Mask, in_danger: Mask, scale: float
 ) -> list[Segment]:
-    """By how surely each is worse than the others of its field, so that a small one does not lead by chance."""
+    """The worst segments, ranked by how surely each is worse than the rest of its field, so that no small one leads by
+    chance.
+    """
     members: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for index in np.flatnonzero(current).tolist():
         if theirs := details.get(people.ids[index]):

@@ -55,7 +55,7 @@ def test_ending_most_of_many_subscriptions_is_not_churn_for_the_judge_either():
     events += [cancel(30 + n, n) for n in range(1, 20)]
     assert standing(events, 50)[:2] == (False, 1)
     histories = Histories(log_of([*events, cancel(60, 0)]))
-    assert histories.next_outcome(CANCEL, np.array([0]), np.array([day(1)])).tolist() == [day(60)]
+    assert histories.outcomes(Cancel(30 * DAY)).first_from(np.array([0]), np.array([day(1)])).tolist() == [day(60)]
 
 
 @pytest.mark.parametrize(
