@@ -19,7 +19,7 @@ from churn_io.settings import Settings, load_settings
 from churn_io.sources.files.reading import read_files
 from churnwatch.terminal import remark, show_table
 from trainer.evaluation.intervals import calibration_error
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 from trainer.fitting.training import train_model
 
 PROTOCOL = [
@@ -35,14 +35,18 @@ COLUMNS = ["Set", "Churn", "AUC", "By seed", "ECE", "Worst ECE", "Churn rate", "
 
 
 def measure(file: Path, cutoff: int, churn: str, settings: Settings, seeds: int) -> list[str]:
-    log, kind = read_files([file], settings), definition_named(churn)
-    runs, flagged, served = [], [], set()
+    log = read_files([file], settings)
+    kind = definition_named(churn)
+    runs = []
+    flagged = []
+    served = set()
     for seed in range(seeds):
         started = time.perf_counter()
         model = train_model(log, cutoff, kind, settings, seed=seed, say=remark).model
         seconds = time.perf_counter() - started
         labels = labels_at(log, cutoff, model.definition, end_of(log, kind.feed_kinds()))
-        risk, churned = Snapshot.at(model, log, cutoff).risk(cutoff)[labels.active], labels.churned[labels.active]
+        risk = Snapshot.at(model, log, cutoff).risk(cutoff)[labels.active]
+        churned = labels.churned[labels.active]
         runs.append((roc_auc_score(churned, risk), calibration_error(churned, risk), seconds))
         flagged.append(f"{np.count_nonzero(risk >= model.card.threshold):,}")
         served.add(model.card.architecture.label)
@@ -63,10 +67,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    arguments, rows = parser.parse_args(), []
+    arguments = parser.parse_args()
+    rows = []
     torch.set_num_threads(1)
     for name, cutoff, horizon, churn in PROTOCOL:
-        file, settings = arguments.folder / f"{name}.csv.gz", load_settings(horizon=horizon)
+        file = arguments.folder / f"{name}.csv.gz"
+        settings = load_settings(horizon=horizon)
         rows.append([name, churn, *measure(file, parse_iso(cutoff), churn, settings, arguments.seeds)])
         remark(", ".join(rows[-1]))
     show_table(COLUMNS, rows)

@@ -22,7 +22,7 @@ from churn_io.settings import load_settings
 from churn_io.sources.files.reading import read_files
 from churnwatch.terminal import remark, show_table
 from trainer.evaluation.intervals import auc, calibration_error
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 from trainer.evaluation.scorecard import Judge, Raises
 from trainer.fitting.training import train_model
 
@@ -41,11 +41,14 @@ def judge_alerts(model: Model, log: EventLog, start: int, until: int, follow_up:
     def raises_under(**choices: float) -> Raises:
         return Raises.of(replay(log, Context(model=model, choices=PolicyChoices(**choices)), start, end), log)
 
-    default, one_threshold = raises_under(), raises_under(threshold=0.5)
-    ours, plain = judge.score(default, repeat=True), judge.score(one_threshold, repeat=True)
+    default = raises_under()
+    one_threshold = raises_under(threshold=0.5)
+    ours = judge.score(default, repeat=True)
+    plain = judge.score(one_threshold, repeat=True)
     rule = judge.score(judge.own_gap_rule(*judge.best_own_gap_rule(ours.alerts)), repeat=True)
     labels = labels_at(log, start, model.definition, end)
-    risk, churned = Snapshot.at(model, log, start).risk(start)[labels.active], labels.churned[labels.active]
+    risk = Snapshot.at(model, log, start).risk(start)[labels.active]
+    churned = labels.churned[labels.active]
     limit = round(plain.alerts_a_week / 2)
     return {
         "Horizon": model.card.horizon_days,
@@ -107,10 +110,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    arguments, settings, columns = parser.parse_args(), load_settings(), {}
+    arguments = parser.parse_args()
+    settings = load_settings()
+    columns = {}
     torch.set_num_threads(1)
     for name, (first, last, follow_up) in PERIODS.items():
-        log, start, runs = read_files([arguments.folder / f"{name}.csv.gz"], settings), parse_iso(first), []
+        log = read_files([arguments.folder / f"{name}.csv.gz"], settings)
+        start = parse_iso(first)
+        runs = []
         kind = choose_definition(log.before(start), given=None, horizon_given=False).kind
         for seed in range(arguments.seeds):
             model = train_model(log, start, kind, settings, seed=seed, say=remark).model

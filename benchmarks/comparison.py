@@ -33,9 +33,11 @@ RUNS = {
 
 
 def compare(folder: Path, churn: str) -> None:
-    runs, kind = {}, definition_named(churn)
+    runs = {}
+    kind = definition_named(churn)
     for name, (horizon, cutoffs) in RUNS[churn].items():
-        log, settings = read_files([folder / f"{name}.csv.gz"], Settings()), Settings(horizon=horizon)
+        log = read_files([folder / f"{name}.csv.gz"], Settings())
+        settings = Settings(horizon=horizon)
         for cutoff in cutoffs:
             plan = Plan(parse_iso(cutoff), replay=False)
             end = plan.cutoff + settings.horizon if horizon else end_of(log, ORDERS)

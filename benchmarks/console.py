@@ -29,7 +29,8 @@ def add_details(site: Installation, customers: int) -> None:
 
 def time_pages(site: Installation, seconds: float = SECONDS) -> list[tuple[str, str, str]]:
     """Each page's median and longest time."""
-    started, console = time.perf_counter(), site.start("console")
+    started = time.perf_counter()
+    console = site.start("console")
     wait_for(lambda: console.get("/healthz")[0] == 200, "the console", 300)
     rows = [("Its start", f"{time.perf_counter() - started:.0f} s", "")]
     first = json.loads(console.get("/api/at-risk")[1])["customers"][0]["customer_id"]
@@ -46,7 +47,8 @@ def time_pages(site: Installation, seconds: float = SECONDS) -> list[tuple[str, 
         "Results": "results",
         "Model": "model",
     }
-    times, until = defaultdict(list), time.perf_counter() + seconds
+    times = defaultdict(list)
+    until = time.perf_counter() + seconds
     while time.perf_counter() < until:
         for name, path in pages.items():
             started = time.perf_counter()

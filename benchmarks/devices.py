@@ -27,17 +27,20 @@ def best_ms(job: Callable[[], object], repeats: int) -> str:
 def last_step(model: Model, windows: Windows) -> Callable[[], object]:
     """A job that moves each customer's state over their last event."""
     is_last = np.isin(np.arange(len(windows.rows)), windows.bounds[1:] - 1)
-    earlier, last = Snapshot.of(model, windows.where(~is_last)), windows.where(is_last)
+    earlier = Snapshot.of(model, windows.where(~is_last))
+    last = windows.where(is_last)
     return lambda: model.step(earlier.states.copy(), earlier.facts, last)
 
 
 def main() -> None:
     torch.set_num_threads(1)
     history = synthetic(20_000, 100).history
-    windows, rows = Windows.of(history), []
+    windows = Windows.of(history)
+    rows = []
     for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
         train = partial(fit, history, STREAM_START, Recipe("lapse", HORIZON_DAYS, device=device))
-        model, cells = Bundle.of(train().model, 0).load(device), []
+        model = Bundle.of(train().model, 0).load(device)
+        cells = []
         for size in (50, 5000):
             some = windows.take(np.arange(len(windows) - size, len(windows)))
             cells.append(best_ms(last_step(model, some), 20))

@@ -29,19 +29,24 @@ from tests.harness.installation import Installation, time_of
 from trainer.fitting.training import train_model
 from trainer.importing import import_history
 
-START, BROKEN_DAYS, DAYS = parse_iso("2017-08-01"), range(3, 17), 45
+START = parse_iso("2017-08-01")
+BROKEN_DAYS = range(3, 17)
+DAYS = 45
 FEEDS = ["whole", "nightly, in 3 shuffled parts", "40% dead letters", "one of two storefronts", "30% missing"]
 
 
 def share_of_trading_held(log: EventLog) -> float:
     """Judged every six hours, on the days that have an order."""
     hours = log.rows["time"][log.rows["kind"] == ORDER] // HOUR
-    first, kept = int(hours.min()) - KEPT // HOUR, KEPT // HOUR
-    counts, held = np.bincount(hours - first, minlength=int(hours.max()) - first + 24), []
+    first = int(hours.min()) - KEPT // HOUR
+    kept = KEPT // HOUR
+    counts = np.bincount(hours - first, minlength=int(hours.max()) - first + 24)
+    held = []
     for hour in (day * 24 + offset for day in np.unique(hours // 24).tolist() for offset in (0, 6, 12, 18)):
         # The clock stands at the latest order.
         at = first + int(np.flatnonzero(counts[: max(hour - first, kept) + 1])[-1])
-        recent, clock = counts[at - first - kept : at - first + 1], at * HOUR + HOUR - 1
+        recent = counts[at - first - kept : at - first + 1]
+        clock = at * HOUR + HOUR - 1
         held.append(judge_feed(recent, 0 * recent, at - kept, at, clock, DAY, NEVER).outage_until > clock)
     return float(np.mean(held))
 
@@ -65,7 +70,9 @@ def run_feed(site: Installation, feed: str, history: EventLog, events: list[Outg
     site.create_topics()
     site.publish(model)
     import_history(history, site.settings, unwatched, note)
-    worker, rng, held_days = site.worker(), np.random.default_rng(0), 0
+    worker = site.worker()
+    rng = np.random.default_rng(0)
+    held_days = 0
     for day in range(DAYS):
         today = [event for event in events if (event.at - START) // DAY == day]
         for part in deliveries(feed, today, day in BROKEN_DAYS, rng):
@@ -88,12 +95,14 @@ def run_feed(site: Installation, feed: str, history: EventLog, events: list[Outg
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder, settings = parser.parse_args().folder, Settings()
+    folder = parser.parse_args().folder
+    settings = Settings()
     logs = ((name, read_files([folder / f"{name}.csv.gz"], settings)) for name in ("journey", "retail2", "cdnow"))
     show_table(["Whole log", "Trading time held"], [(name, f"{share_of_trading_held(log):.1%}") for name, log in logs])
 
     log, queue = read_journey()
-    events, rows = [event for event in queue.in_order() if START <= event.at < START + DAYS * DAY], []
+    events = [event for event in queue.in_order() if START <= event.at < START + DAYS * DAY]
+    rows = []
     with empty_site() as rig:
         write_bundle(
             Bundle.of(train_model(log, START, Lapse, settings, say=note).model, 0), model := rig.folder / "model"

@@ -19,7 +19,8 @@ from churnwatch.sending import Outgoing
 from churnwatch.terminal import show_table
 from tests.harness.installation import Installation
 
-CUSTOMERS, SECONDS = 100_000, 20
+CUSTOMERS = 100_000
+SECONDS = 20
 PROBE_EVERY = 100
 """One event in this many is a probe: by turns an order from an alerted customer, and a complaint from a calm one."""
 LOADS = [(1000, 0), (5000, 0), (5000, 100_000)]
@@ -29,11 +30,13 @@ LOADS = [(1000, 0), (5000, 0), (5000, 100_000)]
 def under_load(
     site: Installation, probes: Iterator[tuple[str, str]], seed: int, rate: int, flood: int
 ) -> dict[str, list[float]]:
-    settings, start = site.settings, site.clock()
+    settings = site.settings
+    start = site.clock()
     reader = Consumer({"bootstrap.servers": site.broker.address, "group.id": "probe", "fetch.wait.max.ms": 10})
     reader.assign([TopicPartition(settings.alerts_topic, p, OFFSET_END) for p in range(settings.partitions)])
     reader.poll(1)
-    producer, plan = site.new_producer(), []
+    producer = site.new_producer()
+    plan = []
     for number, (at, message) in enumerate(messages(CUSTOMERS, rate * SECONDS, start, SECONDS * SECOND, seed)):
         probe, kind = next(probes) if number % PROBE_EVERY == 0 else (None, None)
         message = Message(probe, at, kind, f"probe-{seed}-{number}", 30.0 * (kind == "order")) if probe else message
@@ -42,7 +45,10 @@ def under_load(
     noise = [msgspec.json.encode(Message("bot", start + n // 10, "page_view", n)) for n in range(flood)]
     produce(site, [Outgoing(start, False, b"bot", value) for value in noise])
 
-    sent, latencies, began, done = {}, {"raised": [], "cleared": []}, time.perf_counter(), 0
+    sent = {}
+    latencies = {"raised": [], "cleared": []}
+    began = time.perf_counter()
+    done = 0
     while (elapsed := time.perf_counter() - began) < SECONDS + 5 and (done < len(plan) or sent):
         while done < len(plan) and plan[done][0] <= elapsed:
             _, topic, key, value, probe = plan[done]

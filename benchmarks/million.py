@@ -12,7 +12,9 @@ from churn_io.clock import wall_clock
 from churn_io.disk import read_bundle, write_bundle
 from churnwatch.terminal import show_table
 
-EVENTS, SPARE, LIVE_RATE = 300_000, 200_000, 500
+EVENTS = 300_000
+SPARE = 200_000
+LIVE_RATE = 500
 
 
 def main() -> None:
@@ -30,11 +32,14 @@ def main() -> None:
         model.weights["head.4.bias"] = model.weights["head.4.bias"] - 0.01
         write_bundle(Bundle.of(model, wall_clock()), site.folder / "next")
         site.publish(site.folder / "next")
-        started, sent, worst_lag = time.perf_counter(), EVENTS, 0
+        started = time.perf_counter()
+        sent = EVENTS
+        worst_lag = 0
         while (status := site.status()).swap_pending:
             due = EVENTS + int(LIVE_RATE * (time.perf_counter() - started))
             produce(site, workload.stream[sent:due])
-            sent, worst_lag = due, max(worst_lag, status.lag)
+            sent = due
+            worst_lag = max(worst_lag, status.lag)
             time.sleep(1)
         figures |= {"swap_seconds": round(time.perf_counter() - started), "worst_lag_during_swap": worst_lag}
         add_details(site, customers)

@@ -14,7 +14,8 @@ import numpy as np
 from benchmarks.rig import cpu_seconds, empty_site
 from tests.harness.receiving import BEARER, SECRETS, shopify_order, signature
 
-CONNECTIONS, DISTINCT = 64, 2000
+CONNECTIONS = 64
+DISTINCT = 2000
 MOMENT = "2025-03-01T09:30:00Z"
 
 
@@ -35,7 +36,8 @@ def request(path: str, number: int) -> bytes:
 async def load(port: int, requests: list[bytes], seconds: float) -> list[float]:
     """The seconds that each request took. Bare streams leave most of the machine to the server."""
     waits: list[float] = []
-    supply, until = itertools.cycle(requests), time.monotonic() + seconds
+    supply = itertools.cycle(requests)
+    until = time.monotonic() + seconds
 
     async def sender() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -58,9 +60,11 @@ def main(seconds: float) -> None:
         for path in ("/v1/events", "/v1/track", "/webhooks/shopify"):
             requests = [request(path, number) for number in range(1, DISTINCT)]
             asyncio.run(load(receive.port, requests, 2))
-            used, began = cpu_seconds(receive.process.pid), time.monotonic()
+            used = cpu_seconds(receive.process.pid)
+            began = time.monotonic()
             waits = asyncio.run(load(receive.port, requests, seconds))
-            used, took = cpu_seconds(receive.process.pid) - used, time.monotonic() - began
+            used = cpu_seconds(receive.process.pid) - used
+            took = time.monotonic() - began
             median, slow = np.percentile(waits, [50, 99]) * 1000
             print(
                 f"| `{path}` | {len(waits) / took:,.0f} | {len(waits) / used:,.0f} | {median:.0f} ms | {slow:.0f} ms |"

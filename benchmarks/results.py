@@ -22,7 +22,8 @@ EFFECTS = {"None": 0.0, "Real": 0.15}
 
 
 def coverage(seeds: range, **options: object) -> list[str]:
-    trials, findings = [], []
+    trials = []
+    findings = []
     for seed in seeds:
         results = (shop := campaign_shop(seed, **options)).judge().results
         trials += trials_in(shop, results)
@@ -40,7 +41,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shops", type=int, default=300, help="For each row.")
     parser.add_argument("--first-seed", type=int, default=10_000)
-    arguments, rows = parser.parse_args(), []
+    arguments = parser.parse_args()
+    rows = []
     for number, ((name, options), (label, effect)) in enumerate(product(SHOPS.items(), EFFECTS.items())):
         first = arguments.first_seed + number * arguments.shops
         rows.append([name, label, *coverage(range(first, first + arguments.shops), effect=effect, **options)])

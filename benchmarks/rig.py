@@ -41,7 +41,8 @@ def redis_cpu_seconds(site: Installation) -> float:
 def empty_site() -> Iterator[Installation]:
     torch.set_num_threads(1)
     with ExitStack() as stack:
-        folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        port = free_port()
         broker = stack.enter_context(Broker(folder))
         stack.enter_context(private_redis(folder, port))
         site = stack.enter_context(Installation(broker, f"redis://127.0.0.1:{port}/0", folder))
@@ -76,6 +77,7 @@ def produce(site: Installation, events: Sequence[Outgoing]) -> None:
 
 def copy_state(site: Installation, group: str) -> None:
     """Give another group its own copy of the state, so that each contender starts from the same."""
-    redis, own = site.store.redis.client, site.settings.group
+    redis = site.store.redis.client
+    own = site.settings.group
     for key in redis.keys(f"{own}:*"):
         redis.copy(key, group.encode() + key[len(own) :])

@@ -18,7 +18,8 @@ EVENTS_EACH = 10
 
 
 def write_history(path: Path, customers: int) -> None:
-    start, length = STREAM_START - 365 * DAY, 365 * DAY
+    start = STREAM_START - 365 * DAY
+    length = 365 * DAY
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["event_id", "customer_id", "timestamp", "type", "amount", "quantity"])

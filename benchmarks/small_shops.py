@@ -27,7 +27,7 @@ from churn_io.settings import Settings, load_settings
 from churn_io.sources.files.reading import read_files
 from churnwatch.terminal import remark, show_table
 from trainer.evaluation.intervals import calibration_error
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 from trainer.fitting.training import train_model
 
 SIZES = (100, 300)

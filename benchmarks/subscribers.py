@@ -19,7 +19,9 @@ from tests.harness.events import day, log_of
 from tests.harness.saas import saas, warnings_of
 from trainer.fitting.training import train_model
 
-START, UNTIL, END = day(280), day(336), day(420)
+START = day(280)
+UNTIL = day(336)
+END = day(420)
 SETTLING = day(230)
 """The replay starts early, so that the eight weeks are those of a monitor that has been running for a while."""
 

@@ -73,7 +73,8 @@ def time_worker_alone(site: Installation, events: int) -> float:
             time.sleep(0.25)
         return count, cpu_seconds(worker.process.pid)
 
-    first, last = reading(events // 10), reading(events)
+    first = reading(events // 10)
+    last = reading(events)
     worker.stop()
     return round((last[0] - first[0]) / (last[1] - first[1]))
 

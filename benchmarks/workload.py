@@ -15,8 +15,10 @@ from churnwatch.sending import Outgoing
 
 ZIPF = 0.8
 TYPES = {"order": 0.3, "page_view": 0.45, "search": 0.15, "add_to_cart": 0.1}
-DUPLICATES, LATE = 0.01, 0.03
-HISTORY_DAYS, HORIZON_DAYS = 60, 14
+DUPLICATES = 0.01
+LATE = 0.03
+HISTORY_DAYS = 60
+HORIZON_DAYS = 14
 STREAM_START = parse_iso("2025-06-01")
 MEAN_STAY = 365 * DAY
 LOYAL_SHARE = 0.005
@@ -44,29 +46,36 @@ def leaving_times(customers: int) -> np.ndarray:
 
 def messages(customers: int, count: int, start: int, length: int, seed: int) -> Iterator[tuple[int, Message]]:
     """In time order. An event that falls to someone who has left is drawn again."""
-    rng, leaves = np.random.default_rng(seed), leaving_times(customers)
+    rng = np.random.default_rng(seed)
+    leaves = leaving_times(customers)
     weights = np.arange(1, customers + 1) ** -ZIPF
     complainers = np.flatnonzero(
         (leaves >= start) & (leaves < start + length) & (rng.random(customers) < COMPLAINING_SHARE)
     )
-    times, who = start + rng.integers(0, length, count), np.zeros(count, np.int64)
+    times = start + rng.integers(0, length, count)
+    who = np.zeros(count, np.int64)
     gone = np.arange(count)
     while len(gone):
         who[gone] = rng.choice(customers, len(gone), p=weights / weights.sum())
         gone = gone[times[gone] >= leaves[who[gone]]]
-    types, amounts = rng.choice(len(TYPES), count, p=list(TYPES.values())), rng.gamma(3, 15, count).round(2)
+    types = rng.choice(len(TYPES), count, p=list(TYPES.values()))
+    amounts = rng.gamma(3, 15, count).round(2)
     some = slice(len(complainers := complainers[:count]))
-    who[some], times[some], types[some] = complainers, leaves[complainers], len(TYPES)
+    who[some] = complainers
+    times[some] = leaves[complainers]
+    types[some] = len(TYPES)
     names = [*TYPES, COMPLAINT]
     for number in np.argsort(times).tolist():
-        at, kind = int(times[number]), names[types[number]]
+        at = int(times[number])
+        kind = names[types[number]]
         basket = (float(amounts[number]), 1.0 + number % 4) if kind == "order" else (None, None)
         yield at, Message(name_of(who[number]), at, kind, f"event-{seed}-{number:09}", *basket)
 
 
 def synthetic(customers: int, events: int, history_each: int = 20) -> Workload:
     """Everyone has ordered once. Beyond that, the stream keeps the pace and the skew of the history."""
-    length, builder = HISTORY_DAYS * DAY, LogBuilder(wall_clock())
+    length = HISTORY_DAYS * DAY
+    builder = LogBuilder(wall_clock())
     first_orders = np.random.default_rng(0).integers(
         STREAM_START - length, leaving_times(customers).clip(max=STREAM_START)
     )

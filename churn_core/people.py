@@ -26,7 +26,7 @@ class Details(msgspec.Struct, kw_only=True, gc=False):
     """Every field other than the name, the email address and the owner."""
 
 
-class Action(msgspec.Struct):
+class TeamAction(msgspec.Struct):
     time: str
     action: str
     campaign: str | None
@@ -52,9 +52,9 @@ def details_of(customer: str, notes: Iterable[Note]) -> Details:
     )
 
 
-def actions_in(notes: Iterable[Note]) -> list[Action]:
+def actions_in(notes: Iterable[Note]) -> list[TeamAction]:
     return [
-        Action(
+        TeamAction(
             format_iso(note.time),
             note.kind,
             note.name or None if note.kind == "contacted" else None,
@@ -67,7 +67,7 @@ def actions_in(notes: Iterable[Note]) -> list[Action]:
 
 
 def work_time(clock: int, wall: int) -> int:
-    """The time that the team's actions are dated at: the wall clock, or the stream's clock during a replay of the past."""
+    """When the team's actions are dated: the wall clock, or the stream's clock during a replay of the past."""
     return clock if NEVER < clock < wall - REPLAY_LAG else wall
 
 

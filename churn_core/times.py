@@ -6,6 +6,7 @@ from datetime import UTC, datetime, tzinfo
 import numpy as np
 
 from churn_core.arrays import Ints
+from churn_core.errors import UserError
 
 SECOND = 1000
 MINUTE = 60 * SECOND
@@ -54,3 +55,17 @@ def format_date(at: int) -> str:
 
 def days_in_words(days: int) -> str:
     return "1 day" if days == 1 else f"{days} days"
+
+
+def read_time(text: str | None, flag: str) -> int | None:
+    try:
+        return None if text is None else parse_iso(text)
+    except (ValueError, OverflowError):
+        raise UserError(f"{flag} takes a time such as 2026-03-01 or 2026-03-01T09:30:00Z, not {text!r}.") from None
+
+
+def read_duration(text: str, flag: str) -> int:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise UserError(f"{flag}: {error}.") from None

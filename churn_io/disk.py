@@ -14,7 +14,7 @@ PARTIAL = ".partial"
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """The file takes its name, durably, only once all of it is written."""
+    """Write a file that takes its name only once all of it is safely on disk."""
     draft = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
     try:
         with draft.open("wb") as file:
@@ -45,7 +45,7 @@ def read_bundle(folder: Path) -> Bundle:
 
 
 def write_bundle(bundle: Bundle, folder: Path) -> None:
-    """Each file appears whole. The card goes last, and its version vouches for the weights."""
+    """Write a bundle's two files. The card goes last, and its version holds a checksum of the weights."""
     folder.mkdir(parents=True, exist_ok=True)
     write_whole(folder / WEIGHTS_FILE, bundle.weights)
     write_whole(folder / CARD_FILE, msgspec.json.format(msgspec.json.encode(bundle.card)) + b"\n")

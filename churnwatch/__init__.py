@@ -11,7 +11,7 @@ __all__ = ["UserError", "backtest", "load_model", "read_events", "replay", "scor
 
 
 def __getattr__(name: str) -> Any:
-    # The command starts here too, and must not wait for pandas.
+    # The command also starts by importing this package, and must not wait for pandas. So the API loads on first use.
     if name in __all__:
         return getattr(import_module("churnwatch.api"), name)
     raise AttributeError(f"module 'churnwatch' has no attribute {name!r}")

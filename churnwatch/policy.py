@@ -27,16 +27,19 @@ class PolicyInForce(msgspec.Struct):
     min_value: float
     alerts_per_week: int | None
     effective_threshold: float | None
-    """What the threshold comes to under the live model; the median leaver's, where it follows value. None if it is
-    `auto` and there is no model."""
+    """The threshold under the live model, which is the median leaver's where it follows value.
+
+    It is None if it is `auto` and there is no model.
+    """
     alerts_at_a_risk_of: str | None
 
 
 def read_changes(pairs: list[str]) -> dict[str, Any]:
-    """From KEY=VALUE to fields of `StoredPolicy`."""
+    """Read KEY=VALUE pairs into fields of `StoredPolicy`."""
     changes: dict[str, Any] = {}
     for key, equals, text in (pair.partition("=") for pair in pairs):
-        name, text = key.strip().lower().replace("-", "_"), text.strip().lower()
+        name = key.strip().lower().replace("-", "_")
+        text = text.strip().lower()
         if name not in _KINDS or not equals:
             raise UserError(f"{key!r} is not KEY=VALUE with a key among {', '.join(_KINDS)}.")
         if name == "first_time_buyers" and text == "auto":

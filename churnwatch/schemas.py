@@ -41,7 +41,7 @@ def _inline(schema: Any, definitions: dict[str, Any]) -> Any:
 
 
 def schema_of(kind: Any) -> dict[str, Any]:
-    """Complete in itself, so that it can stand in any document."""
+    """A type's JSON Schema with no references, so that it can be put into any document."""
     (schema,), definitions = msgspec.json.schema_components([kind])
     whole: dict[str, Any] = _inline(schema, definitions)
     return whole

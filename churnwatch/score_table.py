@@ -28,11 +28,13 @@ def file_scores(log: EventLog, model: Model, at: int) -> list[Row]:
 
 
 def stored_scores(live: LiveModel, at: int | None, *, at_risk: bool) -> list[Row]:
-    store, context = live.store, live.context()
+    store = live.store
+    context = live.context()
     context.require_model()
     if at is None and context.clock == NEVER and store.customers.census(NEVER).customers:
         raise UserError("The stream clock has not started, as too few orders have been read. Give --at TIME.")
-    moment, pages = at or context.clock, pages_of_ids(store)
+    moment = at or context.clock
+    pages = pages_of_ids(store)
     if at_risk:
         listed = list(dict(store.lists.by_spend()))
         pages = (listed[start : start + PAGE] for start in range(0, len(listed), PAGE))

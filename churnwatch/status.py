@@ -2,7 +2,7 @@
 
 import msgspec
 
-from churn_core.alerts.policy import Doubt
+from churn_core.alerts.policy import MissingOrders
 from churn_core.times import NEVER, format_date, format_iso
 from churn_io import kafka
 from churn_io.customers.opening import open_store
@@ -25,34 +25,37 @@ class Status(msgspec.Struct):
     queued: int
     """Customers at risk who wait for room within the weekly limit."""
     refunds_waiting: int
-    """They name only an order, which is not known."""
+    """Refunds that name only an order which has not been seen yet."""
     currency: str | None
     held: str | None
     """Why no alert is being raised."""
     orders_missing: str | None
     """Why some customers are not being raised, though no hold is on."""
     swap_pending: bool
-    """Some customers have not been checked under the live model and policy yet."""
+    """True while some customers have not been checked under the live model and policy."""
     waiting_for: str | None
 
 
-def _orders_missing(doubt: Doubt) -> str | None:
-    if not doubt.missing_share:
+def _orders_missing(missing: MissingOrders) -> str | None:
+    if not missing.missing_share:
         return None
     return (
-        f"{doubt.missing_share:.0%} from {format_date(doubt.began)} to {format_date(doubt.ended)}. Whoever may have "
-        "ordered then, and has not since, is not raised. Send those orders, or `churnwatch resume` if there were none."
+        f"{missing.missing_share:.0%} from {format_date(missing.began)} to {format_date(missing.ended)}. Whoever may "
+        "have ordered then, and has not since, is not raised. Send those orders, or `churnwatch resume` if there were "
+        "none."
     )
 
 
 async def read_status(settings: Settings) -> Status:
     store = open_store(settings)
     async with kafka.Topics.open(settings) as topics:
-        starts, ends = await topics.starts(settings.source_topics), await topics.ends(settings.source_topics)
+        starts = await topics.starts(settings.source_topics)
+        ends = await topics.ends(settings.source_topics)
         has_read = not store.control.read().upkeep.format and await topics.committed(
             settings.group, settings.source_topics
         )
-    applied, control = store.offsets.read(), store.control.read()
+    applied = store.offsets.read()
+    control = store.control.read()
     census = store.customers.census(control.time.clock)
     queued = store.weekly_limit.queued()
     timers_due = census.timers_due + queued * control.queue_is_due
@@ -85,7 +88,7 @@ async def read_status(settings: Settings) -> Status:
         refunds_waiting=store.refunds.count(),
         currency=settings.currency or control.upkeep.currency or None,
         held=f"{control.hold}: {control.why_held}" if control.hold else None,
-        orders_missing=_orders_missing(control.holds.doubt),
+        orders_missing=_orders_missing(control.holds.missing_orders),
         swap_pending=control.model.swept < control.generation,
         waiting_for=waiting_for,
     )

@@ -34,39 +34,46 @@ LEAST_SHARE_OF_PATTERN = 2 / 3
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Ruling:
     passed: bool
     why: str
     figures: dict[str, float]
 
 
 def yardsticks_among(cards: Iterable[Card], candidate: Card, cutoff: int) -> list[Card]:
-    """The latest model with the same definition, and the latest such that saw none of the period. Give oldest first."""
+    """The models to compare with: the latest with the same definition, and the latest that saw none of the period.
+
+    `cards` must have the oldest first.
+    """
     alike = [card for card in cards if card.definition == candidate.definition]
     unseen = [card for card in alike if parse_iso(card.trained_until) <= cutoff]
     return list({card.version: card for card in (*alike[-1:], *unseen[-1:])}.values())
 
 
-def judge(candidate: Model, trial: Model | None, yardsticks: list[Model], period: LaterPeriod) -> Verdict:
+def judge(candidate: Model, trial: Model | None, yardsticks: list[Model], period: LaterPeriod) -> Ruling:
     final = period.risk(candidate)
     if not (all(np.isfinite(weights).all() for weights in candidate.weights.values()) and np.isfinite(final).all()):
-        return Verdict(False, "its weights or risks are not finite", {})
+        return Ruling(False, "its weights or risks are not finite", {})
     if _ignores_customers(candidate, period):
-        return Verdict(False, "it takes no notice of what customers do", {})
+        return Ruling(False, "it takes no notice of what customers do", {})
     if _misses_the_obvious(candidate, period):
-        return Verdict(False, "it explains much less than recency and frequency alone do", {})
+        return Ruling(False, "it explains much less than recency and frequency alone do", {})
     if trial is None:
-        return Verdict(True, "there were too few recent outcomes to test it on", {})
+        return Ruling(True, "there were too few recent outcomes to test it on", {})
 
-    churned, owners, risk = period.churned, period.owners, period.risk(trial)
+    churned = period.churned
+    owners = period.owners
+    risk = period.risk(trial)
     contests = {}
     if (baseline := _baseline(period)) is not None:
-        # A season moves everyone's risk together, and neither could foresee it. So both get the period's churn rate.
+        # A season moves everyone's risk together, and neither model could foresee it. So both are shifted to the
+        # period's churn rate.
         contests["baseline"] = _at_level(risk, churned.mean()), _at_level(baseline, churned.mean())
     for name, model in zip(("live model", "earlier model"), yardsticks, strict=False):
-        # Like meets like: a model that has seen part of the period meets the candidate, which has seen all of it.
+        # To be fair, a model that has seen part of the period is compared with the candidate, which has seen all of it.
         has_seen = parse_iso(model.card.trained_until) > period.cutoff
-        ours, theirs = final if has_seen else risk, period.risk(model)
+        ours = final if has_seen else risk
+        theirs = period.risk(model)
         contests[name] = (ours, theirs) if has_seen else (_at_level(ours, theirs.mean()), theirs)
     # The candidate has seen the period, so it must do no worse there than its own trial did.
     contests["trial"] = final, risk
@@ -82,7 +89,8 @@ def judge(candidate: Model, trial: Model | None, yardsticks: list[Model], period
         (own_auc, their_auc), (own_brier, their_brier) = (
             [resample(measure(churned, each), owners) for each in pair] for measure in (auc, brier)
         )
-        gain, cost = (own_auc - their_auc).interval, (own_brier - their_brier).interval
+        gain = (own_auc - their_auc).interval
+        cost = (own_brier - their_brier).interval
         if name != "trial":
             figures |= {f"{name.split()[0]}_auc": their_auc.value, f"{name.split()[0]}_brier": their_brier.value}
         if gain.high < -AUC_MARGIN:
@@ -98,7 +106,7 @@ def judge(candidate: Model, trial: Model | None, yardsticks: list[Model], period
     rivals = " or the ".join(list(contests)[:-1])
     passed = f"no worse than the {rivals}" if rivals else "no fault was found"
     days = (period.end - period.cutoff) / DAY
-    return Verdict(
+    return Ruling(
         not faults, f"on the latest {days:.0f} days, {'; '.join(faults) or passed}", figures | {"held_out": len(owners)}
     )
 
@@ -112,10 +120,10 @@ def _ignores_customers(model: Model, period: LaterPeriod) -> bool:
 
 
 def _misses_the_obvious(candidate: Model, period: LaterPeriod) -> bool:
-    """Whether it explains much less of its own recent history than a logistic regression does.
+    """Whether the candidate explains much less of its own recent history than a logistic regression does.
 
-    One period of a small shop is too little to convict a useless model. But the candidate has seen these periods, so
-    here it gets no benefit of the doubt. Both are measured from one hazard for everyone.
+    One period of a small shop is too little to show that a model is useless. But the candidate was trained on these
+    periods, so it has no excuse for doing badly on them. Both gains are measured from one hazard for everyone.
     """
     periods = [period]
     while len(periods) < RECENT_PERIODS and len(periods[-1].owners):
@@ -129,7 +137,8 @@ def _misses_the_obvious(candidate: Model, period: LaterPeriod) -> bool:
     simple = LogisticRegression(max_iter=1000).fit(features, churned).predict_proba(features)[:, 1]
     own = np.concatenate([_at_level(each.risk(candidate), each.churned.mean()) for each in periods])
     flat_loss, simple_loss, own_loss = (log_loss(churned, risk, normalize=False) for risk in (flat, simple, own))
-    simple_gain, own_gain = flat_loss - simple_loss, flat_loss - own_loss
+    simple_gain = flat_loss - simple_loss
+    own_gain = flat_loss - own_loss
     return bool(simple_gain > CLEAR_PATTERN and own_gain < LEAST_SHARE_OF_PATTERN * simple_gain)
 
 
@@ -145,6 +154,7 @@ def _baseline(period: LaterPeriod) -> Floats | None:
 
 def _at_level(risk: Floats, mean: float) -> Floats:
     """The risks with their odds scaled alike, until they have this mean."""
-    odds, mean = logit(risk.clip(1e-6, 1 - 1e-6)), min(max(mean, 1e-6), 1 - 1e-6)
+    odds = logit(risk.clip(1e-6, 1 - 1e-6))
+    mean = min(max(mean, 1e-6), 1 - 1e-6)
     levelled: Floats = expit(odds + brentq(lambda shift: expit(odds + shift).mean() - mean, -60, 60))
     return levelled

@@ -1,4 +1,4 @@
-"""What people may do to the registry."""
+"""The changes that people make to the model registry: publish, roll back and release."""
 
 import contextlib
 from pathlib import Path
@@ -45,7 +45,7 @@ def release(settings: Settings) -> bool:
 
 
 def copy_to_disk(store: Store, settings: Settings) -> None:
-    """Where the data directory is on another machine, the trainer there copies the change."""
+    """Copy the registry to the data directory. If that is on another machine, the trainer there does it."""
     if settings.data_dir.is_dir():
         with contextlib.suppress(StateLost):
             Checkpoints(settings.data_dir).update(store)

@@ -40,7 +40,8 @@ class Report:
 
 def refresh(store: Store, archive: Archive, settings: Settings, progress: Progress) -> Report:
     """The lease only saves work. What keeps two trainers from both publishing is the epoch."""
-    owner, renewed_at = secrets.token_hex(8), time.monotonic()
+    owner = secrets.token_hex(8)
+    renewed_at = time.monotonic()
     if not store.control.lease("refresh", owner, LEASE_SECONDS):
         return Report("skipped", "Another process is refreshing the model.")
 

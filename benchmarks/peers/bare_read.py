@@ -9,7 +9,8 @@ from churn_io.settings import load_settings
 
 
 async def read() -> None:
-    settings, meter = load_settings(), Meter()
+    settings = load_settings()
+    meter = Meter()
     consumer = kafka.new_consumer(settings, *settings.source_topics, group_id=settings.group)
     async with kafka.started(consumer, settings):
         while True:

@@ -20,7 +20,8 @@ from churn_io.sources.plain import PlainReader
 class BatchScoring:
     def __init__(self, settings: Settings, *, checking: bool = False) -> None:
         self._checking = checking
-        self._live, self._reader = LiveModel(open_store(settings), settings), PlainReader({})
+        self._live = LiveModel(open_store(settings), settings)
+        self._reader = PlainReader({})
         self._context = self._live.context(capacity=FOREVER)
         tune_memory_for_batches()
 

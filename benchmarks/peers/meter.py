@@ -14,7 +14,8 @@ class Meter:
     """Takes the warm-up and the total, in events, from the command line. Ends the process when done."""
 
     def __init__(self) -> None:
-        self._warm_up, self._total = int(sys.argv[1]), int(sys.argv[2])
+        self._warm_up = int(sys.argv[1])
+        self._total = int(sys.argv[2])
         self._count = 0
         self._start: tuple[int, float] | None = None
         threading.Thread(target=self._give_up_if_stuck, daemon=True).start()

@@ -17,7 +17,8 @@ class OneStep:
     def __init__(self, folder: Path) -> None:
         torch.set_num_threads(1)
         model = read_bundle(folder).load()
-        self._rates, self._width = model.features.rates, model.features.width
+        self._rates = model.features.rates
+        self._width = model.features.width
         self._network = Network(model.card, torch.from_numpy(self._rates)).eval()
         self._network.load_state_dict({name: torch.tensor(array) for name, array in model.weights.items()})
         self._from_definition = torch.zeros(1, model.definition.input_count)
@@ -28,10 +29,12 @@ class OneStep:
     @torch.inference_mode()
     def __call__(self, stored: bytes | None, event: dict[str, Any]) -> tuple[bytes, float]:
         state = np.frombuffer(stored or self._blank, np.float32).copy()
-        sums, carry = state[: len(self._rates)], torch.from_numpy(state[None, self._width : -1])
+        sums = state[: len(self._rates)]
+        carry = torch.from_numpy(state[None, self._width : -1])
         today = datetime.fromisoformat(event["timestamp"]).timestamp() / 86_400
         gap = max(today - state[-1], 0.0) if stored else 0.0
-        amount, state[-1] = event.get("amount", 0.0), today
+        amount = event.get("amount", 0.0)
+        state[-1] = today
         sums *= np.exp(-self._rates * gap)
         sums[:AGEING] += gap
         sums[SINCE_EVENT] = 0
@@ -41,7 +44,8 @@ class OneStep:
             sums[SPEND] += amount
             sums[RECENT_ORDER_DAYS:] += 1
 
-        network, features = self._network, torch.from_numpy(state[None, : self._width])
+        network = self._network
+        features = torch.from_numpy(state[None, : self._width])
         kind = torch.tensor([self._types.get(event["type"], 0)])
         inputs = network.inputs(
             kind, torch.tensor([[gap, amount, event.get("quantity", 0.0)]], dtype=torch.float32), features

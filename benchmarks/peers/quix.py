@@ -7,7 +7,8 @@ from benchmarks.peers.meter import Meter
 from benchmarks.peers.one_step import OneStep
 from benchmarks.peers.quix_app import both_topics, new_app
 
-meter, step = Meter(), OneStep(Path("model"))
+meter = Meter()
+step = OneStep(Path("model"))
 
 
 def score(event: dict[str, Any], state: Any) -> float:

@@ -12,7 +12,8 @@ from benchmarks.peers.batch_scoring import BatchScoring
 from benchmarks.peers.meter import BATCH, Meter
 from benchmarks.peers.quix_app import both_topics, new_app, settings
 
-meter, score_batch = Meter(), BatchScoring(settings, checking=settings.group == "quix_checking")
+meter = Meter()
+score_batch = BatchScoring(settings, checking=settings.group == "quix_checking")
 
 
 class Scoring(BaseSink):
@@ -24,7 +25,8 @@ class Scoring(BaseSink):
         self._payloads.append(value)
 
     def flush(self) -> None:
-        payloads, self._payloads = self._payloads, []
+        payloads = self._payloads
+        self._payloads = []
         score_batch(payloads)
         meter.add(len(payloads))
 

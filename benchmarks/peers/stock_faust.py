@@ -8,7 +8,8 @@ from benchmarks.peers.meter import BATCH, Meter
 from benchmarks.peers.stock import run_agent
 from churn_io.settings import load_settings
 
-settings, meter = load_settings(), Meter()
+settings = load_settings()
+meter = Meter()
 score_batch = BatchScoring(settings)
 
 

@@ -10,7 +10,9 @@ from benchmarks.peers.one_step import OneStep
 from benchmarks.peers.stock import run_agent
 from churn_io.settings import load_settings
 
-settings, meter, step = load_settings(), Meter(), OneStep(Path("model"))
+settings = load_settings()
+meter = Meter()
+step = OneStep(Path("model"))
 
 
 async def score(events: Any) -> None:

@@ -170,7 +170,8 @@ class Standing(msgspec.Struct, gc=False):
 
 
 def standings(definition: Definition, facts: Structs, now: Ints | int) -> list[Standing]:
-    last_order, lapses_at = facts["last_order"], definition.lapses_at(facts)
+    last_order = facts["last_order"]
+    lapses_at = definition.lapses_at(facts)
     has_limit = (lapses_at < FOREVER) & (last_order != NEVER)
     numbers = facts["orders"], np.maximum(now - last_order, 0) // DAY, (facts["usual_gap"] + 0.5).astype(int), has_limit
     renewals = definition.next_renewals(facts, now)
@@ -211,7 +212,8 @@ def make_alerts(
     now: Ints,
 ) -> list[Alert]:
     """Build an alert for each customer, given their status after it. The caller adds a raise's reasons and summary."""
-    definition, alerts = policy.definition, []
+    definition = policy.definition
+    alerts = []
     horizon_days = definition.horizon / DAY
     numbers = risk.round(6), policy.thresholds(facts), policy.priorities(facts, risk, now).round(2)
     columns = (column.tolist() for column in (status["sequence"], status["held_out"], stages, *numbers))

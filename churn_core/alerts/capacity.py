@@ -55,7 +55,9 @@ def bids(policy: Policy, cases: Cases) -> Floats:
     customer comes back by themselves. So now is best while c is under what is at stake, and under the point at which
     some later moment would be worth more.
     """
-    facts, now, risk = cases.facts, cases.now, np.maximum(cases.risk, 1e-6)
+    facts = cases.facts
+    now = cases.now
+    risk = np.maximum(cases.risk, 1e-6)
     ends = policy.definition.too_late_at(facts)
     break_even = risk.copy()
     if len(timed := np.flatnonzero((now < ends) & (ends < FOREVER))):

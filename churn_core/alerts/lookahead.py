@@ -10,13 +10,17 @@ from churn_core.times import FOREVER, HOUR, MINUTE
 GRID = np.array([0, 0.12, 0.4, 1])
 """Risk is first sampled at these shares of the time ahead. They crowd the start, where risk bends most."""
 RESOLUTION = 15 * MINUTE
-DOUBT_RECHECK = 12 * HOUR
+MISSING_ORDERS_RECHECK = 12 * HOUR
 _MOST_ROUNDS = 24
 
 
 def next_check(policy: Policy, cases: Cases) -> Ints:
     """The time of each customer's next check. `cases` holds their statuses after the present check."""
-    status, facts, now, risk, definition = cases.status, cases.facts, cases.now, cases.risk, policy.definition
+    status = cases.status
+    facts = cases.facts
+    now = cases.now
+    risk = cases.risk
+    definition = policy.definition
     earliest = np.maximum(policy.earliest_raise(status, facts), status["not_before"])
     silence_counts = definition.silence_counts_from(facts)
     thresholds = policy.thresholds(facts)
@@ -38,7 +42,7 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
     earned = (opens <= now) & (now < definition.raises_until(facts))
     earned &= (risk >= needed) | (now >= policy.overdue_at(facts))
     # If that raise is waiting for missing orders, check again soon, because the shop may have sent them.
-    due[earned] = np.clip(policy.trusted_from(facts), now + 1, now + DOUBT_RECHECK)[earned]
+    due[earned] = np.clip(policy.trusted_from(facts), now + 1, now + MISSING_ORDERS_RECHECK)[earned]
     # A customer who has cancelled needs no timer, since only a new event can change their status.
     current = definition.has_risk(facts) & ~is_cancelled(facts)
     due[~current] = FOREVER
@@ -68,13 +72,19 @@ def _first_exit(
     )
     outside = (risks < low[:, None]) | (risks >= high[:, None])
     who = np.flatnonzero(outside.any(1))
-    column, exits = outside[who].argmax(1), end.copy()
+    column = outside[who].argmax(1)
+    exits = end.copy()
     rising = risks[who, column] >= high[who]
-    level, sign = np.where(rising, high[who], low[who]), np.where(rising, 1, -1)
+    level = np.where(rising, high[who], low[who])
+    sign = np.where(rising, 1, -1)
 
     # The secant method, which falls back on halving whenever it would step out of the bracket.
-    inside, beyond = times[who, column - 1] * 1.0, times[who, column] * 1.0
-    t0, t1, f0, f1 = inside, beyond, risks[who, column - 1] - level, risks[who, column] - level
+    inside = times[who, column - 1] * 1.0
+    beyond = times[who, column] * 1.0
+    t0 = inside
+    t1 = beyond
+    f0 = risks[who, column - 1] - level
+    f1 = risks[who, column] - level
     for attempt in range(_MOST_ROUNDS):
         with np.errstate(all="ignore"):
             guess = t1 - f1 * (t1 - t0) / (f1 - f0)
@@ -88,5 +98,6 @@ def _first_exit(
             each[~done] for each in (who, level, sign, inside, beyond, t1, f1, guess)
         )
         f1 = evidence.risk_at(chosen[who], t1.astype(np.int64)) - level
-        inside, beyond = np.where(sign * f1 >= 0, inside, t1), np.where(sign * f1 >= 0, t1, beyond)
+        inside = np.where(sign * f1 >= 0, inside, t1)
+        beyond = np.where(sign * f1 >= 0, t1, beyond)
     return np.maximum(exits, start + 1)

@@ -81,7 +81,7 @@ class PolicyChoices(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, alerts_per_week=limit)
 
 
-class Doubt(NamedTuple):
+class MissingOrders(NamedTuple):
     """A period for which many of the shop's orders never arrived."""
 
     began: int = NEVER
@@ -90,7 +90,7 @@ class Doubt(NamedTuple):
     """The share of the usual orders that is missing. Zero if the shop may only have been closed."""
 
 
-NO_DOUBT = Doubt()
+NO_MISSING_ORDERS = MissingOrders()
 
 
 class Evidence(Protocol):
@@ -148,11 +148,12 @@ class Policy:
     min_value: float = 0.0
     alerts_per_week: int | None = None
     leaver_value: float = 0.0
-    doubt: Doubt = NO_DOUBT
+    missing_orders: MissingOrders = NO_MISSING_ORDERS
 
     @staticmethod
     def of(card: Card, choices: PolicyChoices) -> "Policy":
-        definition, first_time = card.definition, choices.first_time_buyers
+        definition = card.definition
+        first_time = choices.first_time_buyers
         return Policy(
             definition,
             choices.threshold or card.threshold,
@@ -171,7 +172,8 @@ class Policy:
         weekly limit, whoever earns a raise is only queued. `release` then raises the best of the queue.
         """
         cases = replace(cases, status=self._past_renewals(cases))
-        status, now = cases.status, cases.now
+        status = cases.status
+        now = cases.now
         actions = self.raises(cases)
         silently = self._at_risk_when_monitoring_began(cases, actions != 0, since)
         wanted = (actions != 0) & ~silently & (now >= status["not_before"])
@@ -202,7 +204,8 @@ class Policy:
         `new_policy` marks the customers who meet a new policy or definition, and not only new weights. `due` is each
         customer's next check as it was set before the change. A customer who was due anyway is left to `decide`.
         """
-        status, now = cases.status.copy(), cases.now
+        status = cases.status.copy()
+        now = cases.now
         _keep_open(status, cases.risk, status["unsent"] == 0)
         # Customers who were marked with no alert are judged afresh. Those queued stay queued, unless the weekly limit
         # is gone.
@@ -233,13 +236,16 @@ class Policy:
 
     def raises(self, cases: Cases) -> Ints:
         """The raise that each customer has earned, if any."""
-        facts, now, definition = cases.facts, cases.now, self.definition
+        facts = cases.facts
+        now = cases.now
+        definition = self.definition
         actions = np.zeros(len(now), np.int64)
         allowed = cases.has_risk & (now >= self.earliest_raise(cases.status, facts))
         allowed &= now < definition.raises_until(facts)
         if not allowed.any():
             return actions
-        over, silence_counts = cases.risk >= self.risk_needed(facts), now >= definition.silence_counts_from(facts)
+        over = cases.risk >= self.risk_needed(facts)
+        silence_counts = now >= definition.silence_counts_from(facts)
         actions[allowed & (now >= self.overdue_at(facts))] = Action.RAISE_OVERDUE.value
         actions[allowed & over & silence_counts] = Action.RAISE.value
         if len(early := np.flatnonzero(allowed & over & ~silence_counts & (facts["last_event"] > facts["last_order"]))):
@@ -249,7 +255,8 @@ class Policy:
 
     def earliest_raise(self, status: Structs, facts: Structs) -> Ints:
         """The earliest time at which each customer may be raised. FOREVER if that takes a new event."""
-        definition, raised_at = self.definition, status["raised_at"]
+        definition = self.definition
+        raised_at = status["raised_at"]
         earliest = facts["last_order"] + definition.quiet
         eligible = ~status["at_risk"] & definition.has_risk(facts) & ~is_cancelled(facts)
         if definition.cool_down is None:
@@ -266,7 +273,7 @@ class Policy:
         A customer may have ordered unseen in that period, so they must stay silent for as long again after it. If they
         very likely did order, their silence is not believed until the missing orders come.
         """
-        began, ended, missing_share = self.doubt
+        began, ended, missing_share = self.missing_orders
         if ended == NEVER:
             return NEVER
         overlap = np.maximum(ended - np.maximum(facts["last_order"], began), 0)
@@ -334,7 +341,7 @@ class Policy:
     def hidden(self, ids: list[str], status: Structs) -> Mask:
         """Marks the control group, whom nobody may be shown.
 
-        A customer with an open alert stays on the side it was raised on.
+        An open alert stays on the side that it was raised on.
         """
         return np.where(status["at_risk"], status["held_out"], self._held_out(ids))
 
@@ -344,7 +351,7 @@ class Policy:
         return stable_fractions(ids, "alerts") < self.holdout_share
 
     def _past_renewals(self, cases: Cases) -> Structs:
-        """The statuses with automatic renewals noted as seen, so that they clear no alert, even if they lower the risk."""
+        """The statuses with automatic renewals noted as seen, so that they clear no alert by lowering the risk."""
         status = cases.status
         if not self.definition.renews_by_itself:
             return status
@@ -380,7 +387,8 @@ class Policy:
         status = cases.status.copy()
         if not actions.any():
             return status
-        raised, acted = is_raise(actions), actions != 0
+        raised = is_raise(actions)
+        acted = actions != 0
         sent = acted & (np.where(raised, unsent, status["unsent"]) == 0)
         status["sequence"] += sent
         status["raised_at"][raised & sent] = cases.now[raised & sent]

@@ -140,7 +140,7 @@ class Definition(ABC):
     # Value.
 
     def usual_spend(self, facts: Structs) -> Floats:
-        """What each customer usually spends in one horizon: net spend per order day, at their own rate of order days."""
+        """What each customer usually spends in a horizon: net spend per order day, at their own rate of order days."""
         return self._per_horizon(np.maximum(facts["net_spend"], 0), facts)
 
     def value(self, facts: Structs, *, priced: bool) -> Floats:

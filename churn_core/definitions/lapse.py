@@ -87,7 +87,8 @@ def _rhythm(facts: Structs, silence_days: Floats, limit_days: Floats, out: Float
     Each is smooth in time, so that the risk is too.
     """
     for c in range(len(facts)):
-        gaps, count = facts[c]["gaps"], min(max(facts[c]["order_days"] - 1, 0), GAPS)
+        gaps = facts[c]["gaps"]
+        count = min(max(facts[c]["order_days"] - 1, 0), GAPS)
         limit = limit_days[c]
         silence = min(silence_days[c], limit)
         usual = facts[c]["usual_gap"] if count else limit / LIMIT_IN_GAPS
@@ -95,12 +96,14 @@ def _rhythm(facts: Structs, silence_days: Floats, limit_days: Floats, out: Float
         longest = longer = spread = recent = 0.0
         for i in range(count):
             gap = float(gaps[i])
-            longest, spread = max(longest, gap), spread + abs(gap - mean)
+            longest = max(longest, gap)
+            spread = spread + abs(gap - mean)
             longer += gap**3 / (gap**3 + silence**3)
             recent += gap * (i < 3)
         row = out[c]
         row[0], row[1], row[2], row[3] = limit, silence / limit, usual, mean
         row[4], row[5], row[6] = silence / usual, silence / mean, silence / (longest or usual)
         row[7], row[8], row[9] = count, longer, spread / (mean * max(count, 1))
-        row[10], row[11] = gaps[0] / mean, recent / (mean * max(min(count, 3), 1))
+        row[10] = gaps[0] / mean
+        row[11] = recent / (mean * max(min(count, 3), 1))
         row[12] = max(facts[c]["net_spend"], 0) / max(facts[c]["order_days"], 1)

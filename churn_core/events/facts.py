@@ -79,7 +79,8 @@ def usual_gap_ends(facts: Structs) -> Ints:
 def _add_rows(facts: Structs, rows: Structs, bounds: Ints) -> None:
     table = np.empty(len(rows), SUBSCRIPTION)
     for c in range(len(facts)):
-        order_days, subscriptions = facts[c]["order_days"], 0
+        order_days = facts[c]["order_days"]
+        subscriptions = 0
         for i in range(bounds[c], bounds[c + 1]):
             _add_row(facts[c], rows[i])
             if rows[i]["subscription"] or rows[i]["kind"] == CANCEL:
@@ -116,7 +117,8 @@ def _add_row(facts: Any, row: Any) -> None:
     facts["has_rows"] = True
     if row["ignored"]:
         return
-    at, kind = row["time"], row["kind"]
+    at = row["time"]
+    kind = row["kind"]
     facts["last_row"] = at
     facts["more_than_visits"] |= kind != INTERACTION and kind != CONTACT
     if kind < TRAIT:
@@ -146,7 +148,8 @@ def _add_row(facts: Any, row: Any) -> None:
 
 @compiled
 def _sum_up_gaps(facts: Any) -> None:
-    gaps, count = facts["gaps"], min(facts["order_days"] - 1, GAPS)
+    gaps = facts["gaps"]
+    count = min(facts["order_days"] - 1, GAPS)
     total = middle = 0
     for i in range(count):
         rank = 0
@@ -154,4 +157,5 @@ def _sum_up_gaps(facts: Any) -> None:
             rank += gaps[j] < gaps[i] or (gaps[j] == gaps[i] and j < i)
         middle += gaps[i] * (int(rank == (count - 1) // 2) + int(rank == count // 2))
         total += gaps[i]
-    facts["usual_gap"], facts["gap_total"] = middle / 2, total
+    facts["usual_gap"] = middle / 2
+    facts["gap_total"] = total

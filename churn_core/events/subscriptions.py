@@ -45,7 +45,8 @@ def follow(table: Structs, count: int, row: Any) -> int:
         entry["ended_at"] = at
         return max(count, place + 1)
     if row["period"]:
-        entry["period"], entry["period_given"] = row["period"], True
+        entry["period"] = row["period"]
+        entry["period_given"] = True
     elif row["kind"] == ORDER and not entry["period_given"] and NEVER < entry["last_order"] < at - DAY:
         entry["period"] = period_like((at - entry["last_order"]) / DAY)
     entry["billed_at"], entry["price"] = at, row["amount"] or entry["price"]
@@ -61,16 +62,20 @@ def period_like(gap_days: float) -> int:
 
 @compiled
 def sum_up(table: Structs, count: int, facts: Any) -> None:
-    """Write to the facts the monthly value of the running subscriptions, and the period of the one that is due first."""
-    value, first_due, period = 0.0, FOREVER, 0
+    """Write to the facts the monthly value of the running subscriptions, and the period of the first one due."""
+    value = 0.0
+    first_due = FOREVER
+    period = 0
     for i in range(count):
         entry = table[i]
         if entry["billed_at"] > max(entry["ended_at"], facts["last_cancel"]):
             length = length_of(entry["period"])
             value += entry["price"] * MONTH_DAYS * DAY / length
             if entry["billed_at"] + length < first_due:
-                first_due, period = entry["billed_at"] + length, entry["period"]
-    facts["monthly_value"], facts["period"] = value, period
+                first_due = entry["billed_at"] + length
+                period = entry["period"]
+    facts["monthly_value"] = value
+    facts["period"] = period
     facts["paid_until"] = first_due + PAYMENT_SLACK if period else NEVER
 
 
@@ -80,7 +85,9 @@ def mark_cancellations(window: Structs) -> None:
     named = 0
     for i in range(len(window)):
         named += window[i]["subscription"] != 0
-    table, count, followed = np.empty(named, SUBSCRIPTION), 0, 0
+    table = np.empty(named, SUBSCRIPTION)
+    count = 0
+    followed = 0
     for row in window:
         if row["kind"] != CANCEL:
             continue

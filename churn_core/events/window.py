@@ -37,7 +37,7 @@ class Windows:
 
     @staticmethod
     def unbounded(log: EventLog) -> "Windows":
-        """Windows with no limits: every event that counts, without repeats, and with the amounts of refunds filled in."""
+        """Windows with no limits: every event that counts, without repeats, and with refunds' amounts filled in."""
         windows = Windows.sorting(log.owners, log.rows, len(log.customers))
         window_rules.settle_all(windows.rows, windows.bounds)
         return windows.where(~windows.rows["ignored"])
@@ -96,7 +96,8 @@ class Windows:
 
         Also gives each window's old length if it only grew at the end, and otherwise -1.
         """
-        joined_at, rows = self.joined_at.copy(), np.empty(len(self.rows) + len(new.rows), ROW)
+        joined_at = self.joined_at.copy()
+        rows = np.empty(len(self.rows) + len(new.rows), ROW)
         bounds, intact = window_rules.merge(self.rows, self.bounds, new.rows, new.bounds, joined_at, evict, rows)
         return Windows(rows[: bounds[-1]], bounds, joined_at), intact
 
@@ -110,7 +111,8 @@ def splice(count: int, joined_at: Ints, *parts: tuple[Ints, Windows, Ints | int]
     for owners, part, skipped in parts:
         lengths[owners] += part.lengths - skipped
     bounds = bounds_of(lengths)
-    rows, ends = np.empty(bounds[-1], ROW), bounds[:-1].copy()
+    rows = np.empty(bounds[-1], ROW)
+    ends = bounds[:-1].copy()
     for owners, part, skipped in parts:
         window_rules.copy_runs(part.rows, part.bounds[:-1] + skipped, part.bounds[1:], owners, ends, rows)
     return Windows(rows, bounds, joined_at)

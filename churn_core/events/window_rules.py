@@ -35,7 +35,8 @@ ORDER_LANE, _PINNED, _DROPPED = MAX_TYPES, -1, -2
 
 @compiled
 def sort_rows(owners: Ints, rows: Structs, bounds: Ints) -> Structs:
-    out, ends = np.empty_like(rows), bounds[:-1].copy()
+    out = np.empty_like(rows)
+    ends = bounds[:-1].copy()
     for i in range(len(rows)):
         out[ends[owners[i]]] = rows[i]
         ends[owners[i]] += 1
@@ -51,11 +52,13 @@ def _merge_sort(rows: Structs, spare: Structs, first: int, end: int) -> None:
     width = 1
     while width < end - first:
         for low in range(first, end - width, 2 * width):
-            middle, high = low + width, min(low + 2 * width, end)
+            middle = low + width
+            high = min(low + 2 * width, end)
             if _place(rows[middle - 1]) > _place(rows[middle]):
                 for k in range(low, middle):
                     spare[k] = rows[k]
-                i, j = low, middle
+                i = low
+                j = middle
                 while i < middle:
                     if j == high or _place(spare[i]) <= _place(rows[j]):
                         rows[i + j - middle] = spare[i]
@@ -78,14 +81,14 @@ def copy_runs(rows: Structs, starts: Ints, ends: Ints, owners: Ints, positions: 
 def merge(
     old: Structs, old_bounds: Ints, new: Structs, new_bounds: Ints, joined_at: Ints, evict: bool, out: Structs
 ) -> tuple[Ints, Ints]:
-    bounds, intact = np.zeros(len(joined_at) + 1, np.int64), np.empty(len(joined_at), np.int64)
-    lanes, types, counts = (
-        np.empty(len(out), np.int16),
-        np.empty(MAX_TYPES + 1, np.int64),
-        np.empty(ORDER_LANE + 1, np.int64),
-    )
+    bounds = np.zeros(len(joined_at) + 1, np.int64)
+    intact = np.empty(len(joined_at), np.int64)
+    lanes = np.empty(len(out), np.int16)
+    types = np.empty(MAX_TYPES + 1, np.int64)
+    counts = np.empty(ORDER_LANE + 1, np.int64)
     for c in range(len(joined_at)):
-        before, was_joined_at = old[old_bounds[c] : old_bounds[c + 1]], joined_at[c]
+        before = old[old_bounds[c] : old_bounds[c + 1]]
+        was_joined_at = joined_at[c]
         window = _interleave(before, new[new_bounds[c] : new_bounds[c + 1]], out[bounds[c] :])
         joined_at[c] = _first_joining(window, was_joined_at)
         if len(window) > DAILY_OF_ONE_TYPE:
@@ -208,7 +211,8 @@ def assign_lanes(window: Structs, types: Ints, lanes: Any) -> int:
             if kind == ORDER or SIGNUP <= kind <= TRAIT:
                 lanes[i] = ORDER_LANE if kind == ORDER else _PINNED
                 continue
-            code, place = type_of(window[i]), 0
+            code = type_of(window[i])
+            place = 0
             for j in range(count):
                 place += types[j] < code
             found = place < count and types[place] == code
@@ -217,7 +221,8 @@ def assign_lanes(window: Structs, types: Ints, lanes: Any) -> int:
             elif not found:
                 for j in range(count, place, -1):
                     types[j] = types[j - 1]
-                types[place], count = code, min(count + 1, MAX_TYPES)
+                types[place] = code
+                count = min(count + 1, MAX_TYPES)
     return count
 
 
@@ -245,7 +250,8 @@ def _evict_days(window: Structs, lanes: Any, counts: Ints, type_limit: int) -> N
     counts[:] = 0
     oldest_kept = np.zeros(len(counts), np.int64)
     for i in range(len(window) - 1, -1, -1):
-        lane, day = lanes[i], window[i]["time"] // DAY
+        lane = lanes[i]
+        day = window[i]["time"] // DAY
         if lane >= 0:
             if day != oldest_kept[lane] and counts[lane] >= (MAX_ORDERS if lane == ORDER_LANE else type_limit):
                 lanes[i] = _DROPPED
@@ -265,9 +271,12 @@ def _evict_pinned(window: Structs, lanes: Any) -> Structs:
         pinned += SIGNUP <= window[i]["kind"] <= TRAIT
     if pinned <= PINNED_OF_ONE_NAME:
         return window
-    names, kept, traits = np.empty(pinned, np.int64), 0, 0
+    names = np.empty(pinned, np.int64)
+    kept = 0
+    traits = 0
     for i in range(len(window) - 1, -1, -1):
-        kind, name = window[i]["kind"], np.int64(window[i]["name"]) << 32 | np.int64(window[i]["subscription"])
+        kind = window[i]["kind"]
+        name = np.int64(window[i]["name"]) << 32 | np.int64(window[i]["subscription"])
         lanes[i] = _PINNED
         if kind in (SIGNUP, CANCEL, TRAIT):
             full = traits == MAX_TRAIT_ROWS if kind == TRAIT else kept - traits == MAX_SIGNUPS_AND_CANCELS
@@ -327,7 +336,8 @@ def _starts_with(window: Structs, before: Structs) -> bool:
     if len(window) < len(before):
         return False
     for i in range(len(before)):
-        new, old = window[i], before[i]
+        new = window[i]
+        old = before[i]
         if _place(new) != _place(old) or _rest(new) != _rest(old):
             return False
     return True

@@ -19,7 +19,9 @@ from churn_core.events.window_rules import (
 )
 from churn_core.times import DAY, NEVER
 
-_MOST_WORDS, _MOST_TALLIES, _BUSY_ROWS = 128, 16, 64
+_MOST_WORDS = 128
+_MOST_TALLIES = 16
+_BUSY_ROWS = 64
 SUMMARY = np.dtype(
     [
         ("joined_at", "<i8"),
@@ -32,21 +34,32 @@ SUMMARY = np.dtype(
 )
 
 # A tally packs three numbers into one word: a type, its rows on the last day, and how many more rows it has room for.
-_TYPE_UNIT, _DAY_UNIT, _ORDER_TYPE = 1 << 24, 1 << 12, 1 << 32
+_TYPE_UNIT = 1 << 24
+_DAY_UNIT = 1 << 12
+_ORDER_TYPE = 1 << 32
 
 
 @compiled
 def summarise(rows: Structs, bounds: Ints, joined_at: Ints, chosen: Ints, summaries: Structs) -> None:
     """Write the summary of each window at its `chosen` place."""
-    lanes, types = np.empty(len(rows), np.int16), np.empty(MAX_TYPES + 1, np.int64)
+    lanes = np.empty(len(rows), np.int16)
+    types = np.empty(MAX_TYPES + 1, np.int64)
     counts = np.empty((4, ORDER_LANE + 1), np.int64)
-    total, on_last_day, after_first_day, first_day = counts[0], counts[1], counts[2], counts[3]
+    total = counts[0]
+    on_last_day = counts[1]
+    after_first_day = counts[2]
+    first_day = counts[3]
     for c in range(len(chosen)):
-        window, summary = rows[bounds[c] : bounds[c + 1]], summaries[chosen[c]]
-        type_count, words, last_day_rows = assign_lanes(window, types, lanes), summary["words"], 0
-        counts[:, :type_count], counts[:, ORDER_LANE] = 0, 0
+        window = rows[bounds[c] : bounds[c + 1]]
+        summary = summaries[chosen[c]]
+        type_count = assign_lanes(window, types, lanes)
+        words = summary["words"]
+        last_day_rows = 0
+        counts[:, :type_count] = 0
+        counts[:, ORDER_LANE] = 0
         for i in range(len(window)):
-            lane, day = lanes[i], window[i]["time"] // DAY
+            lane = lanes[i]
+            day = window[i]["time"] // DAY
             last_day_rows += day == window[-1]["time"] // DAY
             if lane >= 0:
                 first_day[lane] = first_day[lane] or day
@@ -54,7 +67,9 @@ def summarise(rows: Structs, bounds: Ints, joined_at: Ints, chosen: Ints, summar
                 on_last_day[lane] += day == window[-1]["time"] // DAY
                 after_first_day[lane] += day != first_day[lane]
 
-        commonest, spare, tallies = total[:type_count].max() if type_count else 0, 0, 0
+        commonest = total[:type_count].max() if type_count else 0
+        spare = 0
+        tallies = 0
         if len(window) and not window[-1]["ignored"]:
             while (
                 total[ORDER_LANE] + spare < MAX_ORDERS
@@ -74,7 +89,9 @@ def summarise(rows: Structs, bounds: Ints, joined_at: Ints, chosen: Ints, summar
 
         used = min(tallies + 2 + len(window) // 6, _MOST_WORDS)
         summary["joined_at"], summary["spare"], summary["last_day_rows"] = joined_at[c], spare, min(last_day_rows, 255)
-        summary["tallies"], summary["words_used"], words[tallies:used] = tallies, used, 0
+        summary["tallies"] = tallies
+        summary["words_used"] = used
+        words[tallies:used] = 0
         for i in range(len(window)):
             _remember(summary, window[i]["id"])
 
@@ -86,11 +103,14 @@ def try_append(new: Structs, bounds: Ints, last_rows: Ints, summaries: Structs) 
     Gives a mask of the customers for whom that worked, and a mask of the rows to keep, as some are past a day's limit.
     The summaries of those customers are brought up to date. Any other summary is left invalid, and must be made again.
     """
-    settled, kept = np.ones(len(summaries), np.bool_), np.ones(len(new), np.bool_)
+    settled = np.ones(len(summaries), np.bool_)
+    kept = np.ones(len(new), np.bool_)
     for c in range(len(summaries)):
-        summary, previous = summaries[c], last_rows[c]
+        summary = summaries[c]
+        previous = last_rows[c]
         for i in range(bounds[c], bounds[c + 1]):
-            row, at = new[i], new[i]["time"]
+            row = new[i]
+            at = new[i]["time"]
             if at <= previous or not NEVER < summary["joined_at"] < at or _needs_the_window(row):
                 settled[c] = False
             elif summary["tallies"]:
@@ -98,9 +118,11 @@ def try_append(new: Structs, bounds: Ints, last_rows: Ints, summaries: Structs) 
             else:
                 day_rows = 1 + summary["last_day_rows"] * (at // DAY == previous // DAY)
                 settled[c] = summary["spare"] > 0 and day_rows <= DAILY_OF_ONE_TYPE
-                summary["spare"], summary["last_day_rows"] = summary["spare"] - 1, day_rows
+                summary["spare"] = summary["spare"] - 1
+                summary["last_day_rows"] = day_rows
             if not settled[c] or (kept[i] and _remember(summary, row["id"])):
-                settled[c], kept[bounds[c] : i + 1] = False, True
+                settled[c] = False
+                kept[bounds[c] : i + 1] = True
                 break
             previous = at if kept[i] else previous
     return settled, kept
@@ -115,7 +137,8 @@ def _needs_the_window(row: Any) -> bool:
 def _count_by_type(summary: Any, row: Any, new_day: bool) -> tuple[bool, bool]:
     """Count a row in the tallies. Gives whether the tallies were enough to decide about it, and whether it is kept."""
     code, daily = (_ORDER_TYPE, DAILY_ORDERS) if row["kind"] == ORDER else (type_of(row), DAILY_OF_ONE_TYPE)
-    words, found = summary["words"], -1
+    words = summary["words"]
+    found = -1
     for place in range(np.int64(summary["tallies"])):
         words[place] -= new_day * (words[place] % _TYPE_UNIT // _DAY_UNIT * _DAY_UNIT)
         found = place if words[place] // _TYPE_UNIT == code else found
@@ -133,7 +156,9 @@ def _remember(summary: Any, row_id: Any) -> bool:
 
     Ids are hashes already, so none is hashed again.
     """
-    words, first, known = summary["words"], np.int64(summary["tallies"]), True
+    words = summary["words"]
+    first = np.int64(summary["tallies"])
+    known = True
     for shift in range(0, 64, 16):
         bit = (
             np.int64(row_id >> np.uint64(shift) & np.uint64(0xFFFF)) * 64 * (np.int64(summary["words_used"]) - first)

@@ -105,7 +105,9 @@ def _without(name: str, windows: Windows, theirs: Mask, now: Ints) -> Counterfac
 
 def _usual_basket(windows: Windows, orders: Ints) -> Counterfactual:
     """The customers whose latest orders were much smaller than before, with those orders raised to the earlier mean."""
-    amounts, owners, size = windows.rows["amount"][orders], windows.owners[orders], len(windows)
+    amounts = windows.rows["amount"][orders]
+    owners = windows.owners[orders]
+    size = len(windows)
     counts = np.bincount(owners, minlength=size)
     latest = np.minimum(counts // 3, LATEST)
     is_latest = np.cumsum(counts)[owners] - np.arange(len(orders)) <= latest[owners]
@@ -127,7 +129,9 @@ def _usual_basket(windows: Windows, orders: Ints) -> Counterfactual:
 
 def _steady_orders(windows: Windows, orders: Mask, now: Ints, horizon: int) -> Counterfactual:
     """The customers with few recent orders, brought up to STEADY_ORDERS by copies of the last order."""
-    times, owners, span = windows.rows["time"], windows.owners, RECENT_HORIZONS * horizon
+    times = windows.rows["time"]
+    owners = windows.owners
+    span = RECENT_HORIZONS * horizon
     last = last_rows(windows, orders)
     # Whoever has been silent for the whole span is judged by the span that ended with their last order.
     long_gone = times[last] < now[owners[last]] - span
@@ -135,7 +139,9 @@ def _steady_orders(windows: Windows, orders: Mask, now: Ints, horizon: int) -> C
     until[owners[last[long_gone]]] = times[last[long_gone]]
     counts = np.bincount(owners[orders & (times >= until[owners] - span)])[owners[last]]
     few = counts < STEADY_ORDERS
-    customers, counts, long_gone = owners[last[few]], counts[few], long_gone[few]
+    customers = owners[last[few]]
+    counts = counts[few]
+    long_gone = long_gone[few]
     missing = STEADY_ORDERS - counts
     added = windows.rows.take(np.repeat(last[few], missing))
     added["time"] -= ranges(np.ones_like(missing), missing) * (horizon // 4)
@@ -163,7 +169,9 @@ def _usual_gaps(windows: Windows, facts: Structs) -> Counterfactual:
     chosen.rows["time"] += (inside * (1 - usual[owners] / lately[owners])).astype(np.int64)
 
     def describe(i: int) -> str:
-        count, longer, before = latest[customers[i]], lately[customers[i]], usual[customers[i]]
+        count = latest[customers[i]]
+        longer = lately[customers[i]]
+        before = usual[customers[i]]
         if count == 1:
             return f"The last gap between orders was {longer:.0f} days; those before averaged {before:.0f}."
         return f"Orders got rarer: the last {count} gaps averaged {longer:.0f} days, up from {before:.0f}."

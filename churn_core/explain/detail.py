@@ -12,7 +12,7 @@ from churn_core.events.rows import TRAIT
 from churn_core.events.window import Windows
 from churn_core.explain.reasons import explain
 from churn_core.model.scoring import Model, Snapshot
-from churn_core.people import Action, WorkState
+from churn_core.people import TeamAction, WorkState
 from churn_core.times import DAY, format_date, format_iso
 
 CURVE_POINTS = 33
@@ -70,7 +70,7 @@ class CustomerDetail(msgspec.Struct, kw_only=True):
     segments: dict[str, str] = {}
     other_ids: list[str] = []
     work: WorkState = "open"
-    actions: list[Action] = []
+    actions: list[TeamAction] = []
     alerts: list[PastAlert] = []
     """The customer's latest twenty alerts."""
 
@@ -79,7 +79,9 @@ def detail_of(
     model: Model, customer: str, window: Windows, at: int, names: Mapping[int, str], *, with_risk: bool = True
 ) -> CustomerDetail:
     """Describe one customer as of `at`. `window` holds only their events."""
-    now, card, definition = np.array([at]), model.card, model.definition
+    now = np.array([at])
+    card = model.card
+    definition = model.definition
     window = window.where(~window.rows["ignored"]).before(now)
     snapshot = Snapshot.of(model, window)
     rows = zip(window.rows[["time", "name", "amount", "kind"]].tolist(), model.attention(window).tolist(), strict=True)
@@ -99,7 +101,8 @@ def detail_of(
     if not (with_risk and snapshot.scored[0]):
         return detail
     risk = float(snapshot.risk(at)[0])
-    detail.risk, detail.value_at_risk = round(risk, 6), round(risk * detail.usual_spend, 2)
+    detail.risk = round(risk, 6)
+    detail.value_at_risk = round(risk * detail.usual_spend, 2)
     detail.risk_history = _risk_history(model, window, at, snapshot.facts)
     detail.days_left = days_left(definition, snapshot.facts, now)[0]
     reasons, detail.attention, detail.summary = explain(snapshot, window, now)[0]

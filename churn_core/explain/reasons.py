@@ -57,7 +57,8 @@ def explain(snapshot: Snapshot, windows: Windows, now: Ints) -> list[Explanation
             if effect >= LEAST_EFFECT or change.always_said or change.fact == "silence":
                 theirs[customer].append((Reason(change.fact, change.describe(place), effect), change.always_said))
 
-    model, facts = snapshot.model, snapshot.facts
+    model = snapshot.model
+    facts = snapshot.facts
     overdue = (now >= usual_gap_ends(facts)).tolist()
     spends = spend_sentences(model.definition, facts)
     explanations = []
@@ -85,7 +86,8 @@ def _traits(snapshot: Snapshot, now: Ints) -> Iterator[_Change]:
         names = {value_code(category): category for category in trait.categories}
         values = snapshot.states[:, column]
         customers = np.flatnonzero(np.isin(values, list(names)) if names else ~np.isnan(values))
-        states, texts = snapshot.states[customers], [names.get(v, f"{v:g}") for v in values[customers].tolist()]
+        states = snapshot.states[customers]
+        texts = [names.get(v, f"{v:g}") for v in values[customers].tolist()]
         states[:, column] = trait.usual
         risk = Snapshot(model, snapshot.facts.take(customers), states).risk(now[customers])
         yield _Change(trait.name, customers, risk, [f"Their {trait.name} is {text}." for text in texts].__getitem__)
@@ -104,7 +106,8 @@ def _histories(snapshot: Snapshot, windows: Windows, now: Ints) -> Iterator[_Cha
 
 
 def _most_attended(model: Model, windows: Windows) -> list[list[Attended]]:
-    weights, owners = model.attention(windows), windows.owners
+    weights = model.attention(windows)
+    owners = windows.owners
     order = np.lexsort((-weights, owners))
     top = order[(np.arange(len(order)) - windows.bounds[owners] < MOST_SHOWN) & (weights[order] > 0)]
     names = {type_code(name): name for name in model.card.vocabulary.types}

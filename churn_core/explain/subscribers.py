@@ -43,7 +43,8 @@ def _still_active(windows: Windows, last_use: Ints, now: Ints) -> Counterfactual
     A renewal is not use, so silence runs from the last interaction.
     """
     last_use = last_use[now[windows.owners[last_use]] - windows.rows["time"][last_use] >= SHORTEST_SILENCE]
-    customers, began = windows.owners[last_use], windows.rows["time"][last_use]
+    customers = windows.owners[last_use]
+    began = windows.rows["time"][last_use]
     days = (now[customers] - began) // DAY
     return without_silence("silence", windows, customers, began, lambda i: f"No activity for {days_in_words(days[i])}.")
 
@@ -58,7 +59,8 @@ def _usual_use(card: Card, windows: Windows, use: Ints, now: Ints) -> Counterfac
     """The subscribers whose use has halved, with the last two weeks filled up to their usual rate of their commonest
     event.
     """
-    owners, codes = windows.owners[use], windows.rows["name"][use]
+    owners = windows.owners[use]
+    codes = windows.rows["name"][use]
     ages = now[owners] - windows.rows["time"][use]
     pairs, examples, pair_of = np.unique(owners << 32 | codes, return_index=True, return_inverse=True)
     earlier = np.bincount(pair_of, (ages < EARLIER_USE[0]) & (ages >= EARLIER_USE[1]), len(pairs))
@@ -71,7 +73,9 @@ def _usual_use(card: Card, windows: Windows, use: Ints, now: Ints) -> Counterfac
     watched = np.minimum(ages[examples[commonest]], EARLIER_USE[0]) - EARLIER_USE[1]
     usual = (earlier[commonest] * RECENT_USE / np.maximum(watched, RECENT_USE)).round().astype(np.int64)
     fallen = (usual >= LEAST_USUAL_USE) & (2 * lately[commonest] <= usual)
-    customers, usual, lately = customers[fallen], usual[fallen], lately[commonest[fallen]]
+    customers = customers[fallen]
+    usual = usual[fallen]
+    lately = lately[commonest[fallen]]
     models = use[examples[commonest[fallen]]]
 
     missing = usual - lately
@@ -109,7 +113,8 @@ def _already_renewed(card: Card, windows: Windows, facts: Structs, now: Ints) ->
 
 def _past_the_trial(card: Card, windows: Windows, customers: Ints, now: Ints) -> Counterfactual:
     """The subscribers on a trial, as if they had signed up one trial's length sooner and had just paid."""
-    days, usual = (now - windows.joined_at)[customers] // DAY, round(card.trial_days)
+    days = (now - windows.joined_at)[customers] // DAY
+    usual = round(card.trial_days)
     payments = _rows(ORDER, "order", now[customers] - 1)
     payments["amount"] = windows.rows["amount"][last_rows(windows, windows.rows["kind"] == SIGNUP, customers)]
     signups = _rows(SIGNUP, "signup", windows.joined_at[customers] - usual * DAY)

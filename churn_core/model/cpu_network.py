@@ -15,16 +15,21 @@ from churn_core.model.card import BIN_EDGES, MAX_ATTENTION_SCORE, MAX_DEVIATIONS
 from churn_core.model.features import NO_STEP, RunningFeatures, Trace, pass_time
 from churn_core.model.matrices import BLOCK, affine, as_layer
 
-_CELLS, _GATES = ("gru", "lstm", "tanh"), (3, 4, 1)
-_GRU, _LSTM = 0, 1
-_HALF, _ONE = np.float32(0.5), np.float32(1)
+_CELLS = ("gru", "lstm", "tanh")
+_GATES = (3, 4, 1)
+_GRU = 0
+_LSTM = 1
+_HALF = np.float32(0.5)
+_ONE = np.float32(1)
 
 
 class CpuNetwork:
     def __init__(self, card: Card, features: RunningFeatures, weights: Mapping[str, Floats]) -> None:
         """Raises KeyError or ValueError if the weights do not fit the card. The compiled loops would not notice."""
-        shape, inputs = card.architecture, card.definition.input_count
-        self._shape, self._features = shape, features
+        shape = card.architecture
+        inputs = card.definition.input_count
+        self._shape = shape
+        self._features = features
         self._running = len(features.rates) * shape.running_features
         self._traits = np.array(card.vocabulary.trait_inputs, np.float32).reshape(-1, 3)
 
@@ -64,7 +69,8 @@ class CpuNetwork:
     def step(self, trace: Trace, bounds: Ints, states: Floats) -> Floats:
         """Step each customer's carry, in place, over their rows. Gives each row's unnormalised attention weight."""
         logs = np.log(np.hstack([trace.events, trace.sums[:, : self._running]]) + _ONE)
-        weights, carries = np.zeros(len(logs), np.float32), self._features.width
+        weights = np.zeros(len(logs), np.float32)
+        carries = self._features.width
         layers = self._step_scale, self._embedding, self._cell, self._layers, *self._score
         _step(
             trace.types, logs, bounds, *layers, states, carries, self._scratch((*self._layers, self._score[0])), weights
@@ -73,7 +79,8 @@ class CpuNetwork:
 
     def hazards(self, states: Floats, chosen: Ints, days: Floats, from_definition: Floats) -> Floats:
         """The hazard in each bin. `days` holds each chosen customer's silence, and the date, in days."""
-        features, shape = self._features, self._shape
+        features = self._features
+        shape = self._shape
         aged = np.empty((len(chosen), len(features.rates)), np.float32)
         _age(states, chosen, days, features.rates, aged)
         logs = np.log(np.hstack([aged[:, : max(self._running, 1)], from_definition]) + _ONE)
@@ -95,10 +102,19 @@ def _step(
     types: Ints, logs: Floats, bounds: Ints, scale: Floats, embedding: Floats, cell: int, layers: tuple[Floats, ...],
     score_in: Floats, score_out: Floats, states: Floats, carry_at: int, scratch: Floats, weights: Floats,
 ) -> None:  # fmt: skip
-    depth, units, embedded = len(layers) // 2, len(layers[1]) - 1, embedding.shape[1]
-    x, a, b, h, scores = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    depth = len(layers) // 2
+    units = len(layers[1]) - 1
+    embedded = embedding.shape[1]
+    x = scratch[0]
+    a = scratch[1]
+    b = scratch[2]
+    h = scratch[3]
+    scores = scratch[4]
     pooled_at = carry_at + units * depth * (2 if cell == _LSTM else 1)
-    x_features, keep, new, recalled = x[embedded:], a[units:], a[2 * units :], b[2 * units :]
+    x_features = x[embedded:]
+    keep = a[units:]
+    new = a[2 * units :]
+    recalled = b[2 * units :]
     for c in range(len(states)):
         state = states[c]
         for i in range(bounds[c], bounds[c + 1]):
@@ -132,7 +148,8 @@ def _step(
                     stored[k] = x[k] = h[k]
             if len(score_out):
                 affine(h, score_in, scores)
-                total, pooled = score_out[-1], state[pooled_at:]
+                total = score_out[-1]
+                pooled = state[pooled_at:]
                 for k in range(len(score_out) - 1):
                     total += _tanh(scores[k]) * score_out[k]
                 weights[i] = weight = np.exp(np.float32(MAX_ATTENTION_SCORE) * _tanh(total))
@@ -156,15 +173,21 @@ def _head(
     first: Floats, second: Floats, third: Floats, scratch: Floats, out: Floats,
 ) -> None:  # fmt: skip
     traits_at, output_at, pooled_at, units = places
-    x, running = scratch[0, : len(first) - 1], scale.shape[1] - definition_inputs
-    hidden, deeper = scratch[1, : len(second) - 1], scratch[2, : len(third) - 1]
-    last, standard = scratch[3], scratch[4, : scale.shape[1]]
+    x = scratch[0, : len(first) - 1]
+    running = scale.shape[1] - definition_inputs
+    hidden = scratch[1, : len(second) - 1]
+    deeper = scratch[2, : len(third) - 1]
+    last = scratch[3]
+    standard = scratch[4, : scale.shape[1]]
     # Indexes that start at zero let these loops vectorise.
-    x_context, x_running, x_definition = x[units:], x[memory:], x[len(x) - definition_inputs :]
+    x_context = x[units:]
+    x_running = x[memory:]
+    x_definition = x[len(x) - definition_inputs :]
     standard_definition = standard[running:]
     for i in range(len(chosen)):
         state = states[chosen[i]]
-        output, pooled = state[output_at:], state[pooled_at:]
+        output = state[output_at:]
+        pooled = state[pooled_at:]
         for k in range(units):
             x[k] = output[k]
         share = _ONE / max(pooled[units], np.float32(1e-6)) if memory > units else _ONE
@@ -178,10 +201,12 @@ def _head(
             x_definition[k] = standard_definition[k]
         at = memory + running
         for k in range(len(traits)):
-            above, span = state[traits_at + int(traits[k, 0])] - traits[k, 1], traits[k, 2]
+            above = state[traits_at + int(traits[k, 0])] - traits[k, 1]
+            span = traits[k, 2]
             x[at + k] = 0 if np.isnan(above) else min(max(above / span, 0), 1) if span > 0 else above == 0
         if seasonal:
-            at, angle = at + len(traits), days[i, 1] * np.float32(2 * np.pi / YEAR_DAYS)
+            at = at + len(traits)
+            angle = days[i, 1] * np.float32(2 * np.pi / YEAR_DAYS)
             x[at], x[at + 1], x[at + 2], x[at + 3] = np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle)
         affine(x, first, hidden)
         for k in range(len(hidden)):

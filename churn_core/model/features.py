@@ -93,11 +93,14 @@ def _update(
     out_types: Ints, out_events: Floats, out_sums: Floats,
 ) -> None:  # fmt: skip
     for c in range(len(joined_at)):
-        sums, previous, order_day = all_sums[c], last_rows[c], order_days[c]
+        sums = all_sums[c]
+        previous = last_rows[c]
+        order_day = order_days[c]
         for i in range(bounds[c], bounds[c + 1]):
             row = rows[i]
             if not row["ignored"]:
-                at, kind = row["time"], row["kind"]
+                at = row["time"]
+                kind = row["kind"]
                 if previous:
                     pass_time(sums, rates, (at - previous) / DAY)
                 if previous or kind != CONTACT:
@@ -173,7 +176,8 @@ def _count_order(sums: Floats, amount: float, day: int, previous_day: int) -> No
     sums[LAST_AMOUNT] = amount
     if previous_day:
         # Welford's update, over the logarithms of the gaps between order days.
-        gaps, log_gap = sums[ORDER_DAYS], np.log(day - previous_day)
+        gaps = sums[ORDER_DAYS]
+        log_gap = np.log(day - previous_day)
         deviation = log_gap - sums[GAP_MEAN]
         sums[GAP_MEAN] += deviation / gaps
         sums[GAP_VARIANCE] += (deviation * (log_gap - sums[GAP_MEAN]) - sums[GAP_VARIANCE]) / gaps

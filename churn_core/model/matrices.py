@@ -20,7 +20,7 @@ BLOCK = 16
 
 
 def as_layer(weight: Floats, bias: Floats) -> Floats:
-    """Pack a layer for `affine`: a row for each input and a last row for the bias, padded to whole blocks of columns."""
+    """Pack a layer for `affine`: a row for each input and a last row for the bias, padded to whole blocks."""
     matrix = np.pad(np.vstack([weight.T, bias]), [(0, 0), (0, -len(bias) % BLOCK)])
     # Align the layer, because a block that straddles two cache lines takes twice as long to load.
     space = np.empty(matrix.size + BLOCK, np.float32)
@@ -33,23 +33,23 @@ def _block_of(width: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         x, layer, out = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in range(3))
         rows, columns = cgutils.unpack_tuple(builder, layer.shape)
-        vector, lane = ir.VectorType(ir.FloatType(), BLOCK), ir.IntType(32)
+        vector = ir.VectorType(ir.FloatType(), BLOCK)
+        lane = ir.IntType(32)
 
         def block_at(array: Any, row: Any, offset: Any) -> Any:
             place = builder.add(builder.add(row, arguments[3]), offset)
             return builder.bitcast(builder.gep(array.data, [place]), vector.as_pointer())
 
         inputs = builder.sub(rows, rows.type(1))
-        offsets, biases = [rows.type(offset) for offset in range(0, width, BLOCK)], builder.mul(inputs, columns)
+        offsets = [rows.type(offset) for offset in range(0, width, BLOCK)]
+        biases = builder.mul(inputs, columns)
         sums = [
             cgutils.alloca_once_value(builder, builder.load(block_at(layer, biases, at), align=4)) for at in offsets
         ]
         with cgutils.for_range(builder, inputs) as loop:
             one = builder.insert_element(vector(None), builder.load(builder.gep(x.data, [loop.index])), lane(0))
-            spread, row = (
-                builder.shuffle_vector(one, one, ir.VectorType(lane, BLOCK)(None)),
-                builder.mul(loop.index, columns),
-            )
+            spread = builder.shuffle_vector(one, one, ir.VectorType(lane, BLOCK)(None))
+            row = builder.mul(loop.index, columns)
             for at, total in zip(offsets, sums, strict=True):
                 product = builder.fmul(spread, builder.load(block_at(layer, row, at), align=4), flags=["contract"])
                 builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
@@ -65,7 +65,8 @@ _block_96, _block_64, _block_32, _block_16 = map(_block_of, (96, 64, 32, BLOCK))
 @vectorised
 def affine(x: Floats, layer: Floats, out: Floats) -> None:
     """Write `x @ weights + bias` to `out`. Both vectors must be contiguous, and at least as long as the layer needs."""
-    first, columns = 0, layer.shape[1]
+    first = 0
+    columns = layer.shape[1]
     while columns - first >= 96:
         _block_96(x, layer, out, first)
         first += 96

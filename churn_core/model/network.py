@@ -97,7 +97,8 @@ class Network(nn.Module):
         self.scale_definition = Scale(definition_inputs) if definition_inputs else nn.Identity()
         self.traits = TraitEncoder(card.vocabulary)
         self.running = len(rates) if shape.running_features else 0
-        self.cell_width, memory = shape.cell_width, shape.memory_width
+        self.cell_width = shape.cell_width
+        memory = shape.memory_width
         if shape.recurrent:
             self.embedding = nn.Embedding(len(card.vocabulary.types), TYPE_UNITS)
             self.cell = _CELLS[shape.cell](TYPE_UNITS + EVENT_INPUTS + self.running, shape.units, shape.layers)

@@ -27,7 +27,8 @@ def chance_of_missing(renewals: dict[int, Renewals], period: int) -> float:
     """The period's own record, shrunk toward the point halfway between the shop's other periods and the prior."""
     own = renewals.get(period, Renewals(0, 0))
     others = [each for other, each in renewals.items() if other != period]
-    missed, reached = sum(each.missed for each in others), sum(each.reached for each in others)
+    missed = sum(each.missed for each in others)
+    reached = sum(each.reached for each in others)
     elsewhere = (missed + PRIOR_WEIGHT * PRIOR_CHANCE) / (reached + PRIOR_WEIGHT)
     return (own.missed + PRIOR_WEIGHT * (elsewhere + PRIOR_CHANCE) / 2) / (own.reached + PRIOR_WEIGHT)
 
@@ -39,7 +40,8 @@ def trust_in_network(card: Card, facts: Structs, now: Ints) -> Floats:
     """
     trust = np.ones(len(facts))
     if card.renewals is not None and facts["period"].any():
-        definition, due = card.definition, facts["paid_until"] - PAYMENT_SLACK
+        definition = card.definition
+        due = facts["paid_until"] - PAYMENT_SLACK
         if definition.renews_by_itself:
             # A subscription runs on until it is cancelled, even where the events record no payments.
             lengths = np.maximum(lengths_of(facts["period"].astype(np.int64)), 1)
@@ -54,6 +56,7 @@ def trust_in_network(card: Card, facts: Structs, now: Ints) -> Floats:
 def assumed_risk(card: Card, facts: Structs, now: Ints) -> Floats:
     """The risk that goes by the billing period alone. It rises once a payment is overdue, toward 1 at the limit."""
     chances = np.array([chance_of_missing(card.renewals or {}, period) for period in facts["period"].tolist()])
-    due, limit = facts["paid_until"], card.definition.too_late_at(facts)
+    due = facts["paid_until"]
+    limit = card.definition.too_late_at(facts)
     may_yet_pay = LATE_SHARE * ((limit - now) / np.maximum(limit - due, 1)).clip(0, 1)
     return np.where((now > due) & (limit < FOREVER), chances / (chances + (1 - chances) * may_yet_pay), chances)

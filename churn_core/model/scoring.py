@@ -31,7 +31,9 @@ class Model:
 
     def __init__(self, card: Card, weights: dict[str, Floats], device: str = "cpu") -> None:
         """`auto` serves on the CPU, where small batches cost least."""
-        self.card, self.weights, self.definition = card, weights, card.definition
+        self.card = card
+        self.weights = weights
+        self.definition = card.definition
         self.features = RunningFeatures(card)
         self.state_width = self.features.width + card.architecture.carry_width
         self.network: CpuNetwork | TorchNetwork = CpuNetwork(card, self.features, weights)
@@ -75,8 +77,10 @@ class Model:
         `facts` and `at` have an entry for each of the `chosen` states.
         """
         days = np.empty((len(chosen), 2), np.float32)
-        days[:, 0], days[:, 1] = np.maximum(at - facts["last_row"], 0) / DAY, at / DAY
-        inputs, hazards = self.definition.inputs(facts, at), np.empty((len(chosen), len(BIN_WIDTHS)))
+        days[:, 0] = np.maximum(at - facts["last_row"], 0) / DAY
+        days[:, 1] = at / DAY
+        inputs = self.definition.inputs(facts, at)
+        hazards = np.empty((len(chosen), len(BIN_WIDTHS)))
         for start in range(0, len(chosen), ROWS_AT_ONCE):
             part = slice(start, start + ROWS_AT_ONCE)
             hazards[part] = self.network.hazards(states, chosen[part], days[part], inputs[part])
@@ -128,7 +132,8 @@ class Snapshot:
 
     def hazards(self, at: Ints | int, chosen: Ints | None = None) -> tuple[Floats, Floats]:
         """The hazard per unit in each bin, and how many units are left until each deadline."""
-        facts, definition = self.facts if chosen is None else self.facts.take(chosen), self.model.definition
+        facts = self.facts if chosen is None else self.facts.take(chosen)
+        definition = self.model.definition
         now = np.zeros(len(facts), np.int64) + at
         hazards = self.model.hazards(self.states, np.arange(len(facts)) if chosen is None else chosen, facts, now)
         units_left = (definition.deadline(facts, now) - now) / definition.hazard_unit(facts)

@@ -30,23 +30,23 @@ class TorchNetwork:
     """The network in PyTorch, with the same methods as `CpuNetwork`. Each call makes one transfer each way."""
 
     def __init__(self, card: Card, features: RunningFeatures, weights: Mapping[str, Floats], device: str) -> None:
-        self._device, self._width = choose_device(device), features.width
+        self._device = choose_device(device)
+        self._width = features.width
         self._network = Network(card, torch.from_numpy(features.rates)).to(self._device).eval()
         self._network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
     @torch.inference_mode()
     def step(self, trace: Trace, bounds: Ints, states: Floats) -> Floats:
-        weights, steps = np.zeros(len(trace.types), np.float32), np.flatnonzero(trace.types != NO_STEP)
+        weights = np.zeros(len(trace.types), np.float32)
+        steps = np.flatnonzero(trace.types != NO_STEP)
         if len(steps):
             moved, wave_sizes, owners, order = _waves(np.searchsorted(steps, bounds))
             rows = steps[order]
             *inputs, places, carry = self._upload([*(c[rows] for c in trace), owners, states[moved, self._width :]])
             stepped = self._network.step(self._network.inputs(*inputs), torch.from_numpy(wave_sizes), places, carry)
             result = torch.cat([part.flatten() for part in stepped]).cpu().numpy()
-            states[moved, self._width :], weights[rows] = (
-                result[: -len(rows)].reshape(carry.shape),
-                result[-len(rows) :],
-            )
+            states[moved, self._width :] = result[: -len(rows)].reshape(carry.shape)
+            weights[rows] = result[-len(rows) :]
         return weights
 
     @torch.inference_mode()

@@ -31,7 +31,8 @@ def ingest(customers: Customers, events: EventLog, model: Model | None) -> Ints:
     if (erased_before := customers.tracking["erased_before"]).any():
         events = events.where(events.rows["time"] >= erased_before[events.owners])
     arrivals = Windows.sorting(events.owners, events.rows, len(customers))
-    new, restarted = _extend_windows(customers, arrivals), customers.rewritten | ~customers.exists
+    new = _extend_windows(customers, arrivals)
+    restarted = customers.rewritten | ~customers.exists
     touched = new.lengths > 0
     customers.new_rows = new
     customers.changed |= touched
@@ -55,7 +56,8 @@ def _extend_windows(customers: Customers, arrivals: Windows) -> Windows:
     summary = customers.summary
     appended, kept = try_append(arrivals.rows, arrivals.bounds, customers.facts["last_row"].copy(), summary)
     arrivals = arrivals if kept.all() else arrivals.where(kept)
-    simple, others = np.flatnonzero(appended), np.flatnonzero(~appended)
+    simple = np.flatnonzero(appended)
+    others = np.flatnonzero(~appended)
     if not len(others):
         return Windows(arrivals.rows, arrivals.bounds, summary["joined_at"].copy())
     merged, intact = customers.read_stored(others).merge(arrivals.take(others))
@@ -70,7 +72,8 @@ def advance(customers: Customers, events: EventLog, context: Context) -> None:
 
     `events.owners` are indexes into `customers`. Only one call on the same `Customers` may bring events.
     """
-    tracking, existed = customers.tracking, customers.exists
+    tracking = customers.tracking
+    existed = customers.exists
 
     # 1. Adapt to any new model or policy first, so that its effect is not mistaken for that of the events.
     if context.monitoring and len(outdated := np.flatnonzero(existed & (tracking["generation"] != context.generation))):
@@ -96,8 +99,13 @@ def advance(customers: Customers, events: EventLog, context: Context) -> None:
 
 
 def _check_news_and_timers(customers: Customers, newest: Ints, context: Context) -> None:
-    tracking, status, facts = customers.tracking, customers.status, customers.facts
-    policy, clock, touched, old_due = context.policy, context.clock, newest != NEVER, tracking["due"].copy()
+    tracking = customers.tracking
+    status = customers.status
+    facts = customers.facts
+    policy = context.policy
+    clock = context.clock
+    touched = newest != NEVER
+    old_due = tracking["due"].copy()
     policy.note_events(status, newest, clock)
 
     # An event up to a day ahead of the clock is checked at its own time. One further ahead waits for the clock, since

@@ -1,4 +1,4 @@
-"""A check scores some customers, asks the policy about them, turns its decisions into messages and sets their timers."""
+"""A check scores some customers, asks the policy about them, makes the messages that follow and sets timers."""
 
 from dataclasses import dataclass, replace
 
@@ -38,7 +38,8 @@ class ModelEvidence:
         return ModelEvidence(customers, chosen, now, customers.snapshot(model, chosen, now))
 
     def cases(self) -> Cases:
-        status, facts = self.customers.status.take(self.checked), self.customers.facts.take(self.checked)
+        status = self.customers.status.take(self.checked)
+        facts = self.customers.facts.take(self.checked)
         return Cases(status, facts, self.now, self.snapshot.risk(self.now), self.snapshot.scored, self)
 
     def ids(self, chosen: Ints) -> list[str]:
@@ -72,14 +73,15 @@ def check(
     `adapting` says that they were last checked under another model or policy. `releasing` says that they are at risk
     with no alert so far, and are to have it now.
     """
-    policy, tracking = context.policy, customers.tracking
-    generations, old_due = tracking["generation"][chosen], tracking["due"][chosen]
-    tracking["generation"][chosen], tracking["due"][chosen], customers.changed[chosen] = (
-        context.generation,
-        FOREVER,
-        True,
-    )
-    status, facts = customers.status.take(chosen), customers.facts.take(chosen)
+    policy = context.policy
+    tracking = customers.tracking
+    generations = tracking["generation"][chosen]
+    old_due = tracking["due"][chosen]
+    tracking["generation"][chosen] = context.generation
+    tracking["due"][chosen] = FOREVER
+    customers.changed[chosen] = True
+    status = customers.status.take(chosen)
+    facts = customers.facts.take(chosen)
 
     # A clear is never dated before its raise, nor before the order or the cancellation that causes it.
     now = np.maximum(now, status["raised_at"] * status["at_risk"])
@@ -89,7 +91,8 @@ def check(
     joined = has_joined(facts)
     if not joined.any():
         return
-    chosen, now = chosen[joined], now[joined]
+    chosen = chosen[joined]
+    now = now[joined]
     evidence = ModelEvidence.gather(customers, chosen, now, context.require_model())
     cases = evidence.cases()
     if adapting:
@@ -121,7 +124,9 @@ def announce_alerts(
     sent = np.flatnonzero(actions)
     if not len(sent):
         return
-    now, facts, actions = cases.now[sent], cases.facts.take(sent), actions[sent]
+    now = cases.now[sent]
+    facts = cases.facts.take(sent)
+    actions = actions[sent]
     triggers = [TRIGGERS[action] for action in actions.tolist()]
     alerts = make_alerts(
         context.group, context.policy, snapshot.model.card.version, cases.evidence.ids(sent), triggers,
@@ -132,7 +137,8 @@ def announce_alerts(
         return
     windows = customers.windows(chosen[sent[raised]])
     explanations = explain(snapshot.take(sent[raised]), windows, now[raised])
-    owners, rows = raised[windows.owners], windows.rows
+    owners = raised[windows.owners]
+    rows = windows.rows
     age = now[owners] - rows["time"]
     news = (age > 0) & (age <= 2 * DAY) & (rows["kind"] != CONTACT) & ~rows["ignored"]
     had_news = (actions == Action.RAISE.value) & (np.bincount(owners[news], minlength=len(sent)) > 0)
@@ -145,8 +151,11 @@ def announce_alerts(
 
 def announce_scores(customers: Customers, chosen: Ints, cases: Cases, stages: Ints, context: Context) -> None:
     """Keep the scores topic and the lists in step with each band and stage. Neither shows the control group."""
-    tracking, policy, scored = customers.tracking, context.policy, cases.has_risk
-    old_bands, was_shown = tracking["band"][chosen], tracking["on_scores_topic"][chosen]
+    tracking = customers.tracking
+    policy = context.policy
+    scored = cases.has_risk
+    old_bands = tracking["band"][chosen]
+    was_shown = tracking["on_scores_topic"][chosen]
     # If events a little ahead of the clock have already set the band, it comes from a later risk than this one, and
     # stays.
     ahead = cases.facts["last_row"] - cases.now
@@ -161,12 +170,14 @@ def announce_scores(customers: Customers, chosen: Ints, cases: Cases, stages: In
     news = np.flatnonzero(shown & (~was_shown | (bands != old_bands) | (stages != tracking["stage"][chosen])))
     tracking["band"][chosen], tracking["stage"][chosen], tracking["on_scores_topic"][chosen] = bands, stages, shown
     lists = np.where(policy.on_the_list(cases.status, cases.facts, cases.now), AT_RISK, stages * (stages >= SLIPPING))
-    tracking["listed_as"][chosen], tracking["listed_spend"][chosen] = lists * shown, 0
+    tracking["listed_as"][chosen] = lists * shown
+    tracking["listed_spend"][chosen] = 0
     if len(listed := np.flatnonzero(lists)):
         tracking["listed_spend"][chosen[listed]] = policy.values(cases.facts.take(listed))
 
     customers.scores += [(index, b"") for index in chosen[was_shown & ~shown].tolist()]
-    version, ids = context.require_model().card.version, customers.ids
+    version = context.require_model().card.version
+    ids = customers.ids
     columns = (each[news].tolist() for each in (chosen, cases.risk.round(6), bands, stages))
     customers.scores += [
         (index, _encode(ScoreChange(ids[index], risk, BAND_NAMES[band], STAGE_NAMES[stage], time, version)))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from churn_core.alerts.alert import Alert
-from churn_core.alerts.policy import NO_DOUBT, STATUS, Doubt, Policy, PolicyChoices
+from churn_core.alerts.policy import NO_MISSING_ORDERS, STATUS, MissingOrders, Policy, PolicyChoices
 from churn_core.arrays import Floats, Ints, Mask, Structs, put
 from churn_core.errors import UserError
 from churn_core.events.facts import FACTS
@@ -54,7 +54,7 @@ class Context:
     policy_version: int = 0
     """The generation at which the policy, or the definition of churn, last changed."""
     dormant_after: int | None = None
-    doubt: Doubt = NO_DOUBT
+    missing_orders: MissingOrders = NO_MISSING_ORDERS
     orders_indexed_from: int = 0
     """The generation from which the store has listed each order's customer. Zero if it keeps no such list."""
 
@@ -65,7 +65,7 @@ class Context:
 
     @cached_property
     def policy(self) -> Policy:
-        return replace(Policy.of(self.require_model().card, self.choices), doubt=self.doubt)
+        return replace(Policy.of(self.require_model().card, self.choices), missing_orders=self.missing_orders)
 
     @property
     def monitoring(self) -> bool:
@@ -86,7 +86,8 @@ class Customers:
         fresh: Mask,
         read_stored: Callable[[Ints], Windows],
     ) -> None:
-        self.ids, self.states = ids, states
+        self.ids = ids
+        self.states = states
         self.tracking, self.status, self.facts, self.summary = (head[name] for name in HEAD)
         self.fresh = fresh
         """Marks the customers whose state was computed by the live model over their whole window."""
@@ -125,13 +126,15 @@ class Customers:
     def snapshot(self, model: Model, chosen: Ints, at: Ints) -> Snapshot:
         """A snapshot of the chosen customers, each from the events before their own time in `at`."""
         facts = self.facts.take(chosen)
-        cut, states = facts["last_row"] >= at, self.states[chosen]
+        cut = facts["last_row"] >= at
+        states = self.states[chosen]
         if len(redone := np.flatnonzero(cut | ~self.fresh[chosen])):
             again = Snapshot.of(model, self.windows(chosen[redone]).before(at[redone]))
             states[redone] = again.states
             put(facts, redone, again.facts)
             whole = redone[~cut[redone]]
-            self.states[chosen[whole]], self.fresh[chosen[whole]] = states[whole], True
+            self.states[chosen[whole]] = states[whole]
+            self.fresh[chosen[whole]] = True
         return Snapshot(model, facts, states)
 
     def erase(self, chosen: Ints, before: Ints) -> None:
@@ -139,8 +142,15 @@ class Customers:
         `before`.
         """
         self.scores += [(index, b"") for index in chosen[self.tracking["on_scores_topic"][chosen]].tolist()]
-        tracking, status = BLANK_TRACKING.repeat(len(chosen)), np.zeros(len(chosen), STATUS)
+        tracking = BLANK_TRACKING.repeat(len(chosen))
+        status = np.zeros(len(chosen), STATUS)
         tracking["erased_before"] = np.maximum(before, self.tracking["erased_before"][chosen])
-        tracking["forgotten"], status["sequence"] = self.tracking["forgotten"][chosen], self.status["sequence"][chosen]
-        self.tracking[chosen], self.status[chosen], self.facts[chosen], self.summary[chosen] = tracking, status, 0, 0
-        self.fresh[chosen], self.changed[chosen], self.erased[chosen] = False, True, True
+        tracking["forgotten"] = self.tracking["forgotten"][chosen]
+        status["sequence"] = self.status["sequence"][chosen]
+        self.tracking[chosen] = tracking
+        self.status[chosen] = status
+        self.facts[chosen] = 0
+        self.summary[chosen] = 0
+        self.fresh[chosen] = False
+        self.changed[chosen] = True
+        self.erased[chosen] = True

@@ -28,7 +28,8 @@ def most_weighed(room: int) -> int:
 
 def candidates(customers: Customers, context: Context, *, queue_only: bool) -> list[Candidate]:
     """The customers who could be raised now. They are ranked by bid if `queue_only`, and otherwise by priority."""
-    unsent, policy = customers.status["unsent"], context.policy
+    unsent = customers.status["unsent"]
+    policy = context.policy
     chosen = np.flatnonzero(unsent == QUEUED if queue_only else unsent != 0)
     now = _moments(customers, chosen, context)
     cases = ModelEvidence.gather(customers, chosen, now, context.require_model()).cases()

@@ -14,7 +14,7 @@ from churn_core.events.notes import Note
 from churn_core.explain.reasons import explain
 from churn_core.explain.wording import silence_sentences, spend_sentences
 from churn_core.monitor.customers import Context, Customers
-from churn_core.people import Action, WorkState, actions_in, details_of, work_state
+from churn_core.people import TeamAction, WorkState, actions_in, details_of, work_state
 from churn_core.times import DAY, NEVER, format_times
 
 
@@ -43,7 +43,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     email: str | None = None
     owner: str | None = None
     work: WorkState = "open"
-    last_action: Action | None = None
+    last_action: TeamAction | None = None
     segments: dict[str, str] = {}
 
 
@@ -60,14 +60,17 @@ def rows_of(
     customers: Customers, context: Context, at: Ints | int, *, only_listed: bool = False, with_reasons: bool = True
 ) -> list[Row]:
     """A row for each customer who has a risk, from the events before `at`. The control group is left out."""
-    policy, now = context.policy, np.zeros(len(customers), np.int64) + at
+    policy = context.policy
+    now = np.zeros(len(customers), np.int64) + at
     wanted = has_joined(customers.facts) & ~policy.hidden(customers.ids, customers.status)
     if only_listed:
         wanted &= policy.on_the_list(customers.status, customers.facts, now)
     chosen = np.flatnonzero(wanted)
     snapshot = customers.snapshot(context.require_model(), chosen, now[chosen])
-    chosen, snapshot = chosen[snapshot.scored], snapshot.take(np.flatnonzero(snapshot.scored))
-    now, status = now[chosen], customers.status.take(chosen)
+    chosen = chosen[snapshot.scored]
+    snapshot = snapshot.take(np.flatnonzero(snapshot.scored))
+    now = now[chosen]
+    status = customers.status.take(chosen)
     risk = snapshot.risk(now)
     stages = policy.stages(status, snapshot.facts, risk, now)
     priorities = policy.priorities(snapshot.facts, risk, now).round(2)
@@ -108,7 +111,10 @@ def add_people(
     for row in (row for row in rows if row.customer_id in notes or "@" in row.customer_id):
         theirs = notes.get(row.customer_id, [])
         details = details_of(row.customer_id, theirs)
-        row.name, row.email, row.owner, row.segments = details.name, details.email, details.owner, details.segments
+        row.name = details.name
+        row.email = details.email
+        row.owner = details.owner
+        row.segments = details.segments
         if actions := actions_in(theirs):
             row.work = work_state(theirs, context.policy.definition.case_starts(last_orders[row.customer_id], now), now)
             row.last_action = actions[-1]

@@ -17,8 +17,10 @@ from churn_core.monitor.table import latest_moments
 from churn_core.people import Details
 from churn_core.times import WEEK, format_iso
 
-WEEKS, RENEWAL_WEEKS = 12, 4
-SMALLEST_SEGMENT, SEGMENTS_SHOWN = 20, 8
+WEEKS = 12
+RENEWAL_WEEKS = 4
+SMALLEST_SEGMENT = 20
+SEGMENTS_SHOWN = 8
 LEAST_EXCESS = 0.01
 """A segment is named only if its share in danger exceeds the usual share by this much."""
 ABSENT = 0
@@ -59,7 +61,7 @@ class Segment(msgspec.Struct):
     value_in_danger: float
 
 
-class Renewals(msgspec.Struct):
+class RenewalWeek(msgspec.Struct):
     start: str
     all: Total
     at_risk: Total
@@ -72,7 +74,7 @@ class Trends(msgspec.Struct):
     """The moves between stages in the last week."""
     share_in_danger: float
     worst_segments: list[Segment]
-    renewals: list[Renewals]
+    renewals: list[RenewalWeek]
     """The renewals due in each of the coming weeks. Empty where nobody subscribes."""
     monthly_value: float
     monthly_value_at_risk: float
@@ -81,7 +83,7 @@ class Trends(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Survey:
+class WeeklyStages:
     """The weekly stages and values of some customers who have joined and are not held out."""
 
     ids: list[str]
@@ -93,30 +95,37 @@ class Survey:
     renewals: Ints
 
     @staticmethod
-    def join(parts: list["Survey"]) -> "Survey":
+    def join(parts: list["WeeklyStages"]) -> "WeeklyStages":
         columns = (np.concatenate([getattr(part, name) for part in parts]) for name in list(vars(parts[0]))[1:])
-        return Survey([customer for part in parts for customer in part.ids], *columns)
+        return WeeklyStages([customer for part in parts for customer in part.ids], *columns)
 
 
-def survey(customers: Customers, context: Context) -> Survey:
+def weekly_stages(customers: Customers, context: Context) -> WeeklyStages:
     """Work out each customer's stage week by week. The past weeks are as today's model and policy see them."""
-    policy, model = context.policy, context.require_model()
+    policy = context.policy
+    model = context.require_model()
     chosen = np.flatnonzero(has_joined(customers.facts) & ~policy.hidden(customers.ids, customers.status))
-    ids, everyone = [customers.ids[index] for index in chosen.tolist()], np.arange(len(chosen))
-    log, stages, values = customers.windows(chosen).as_log(ids), [], []
+    ids = [customers.ids[index] for index in chosen.tolist()]
+    everyone = np.arange(len(chosen))
+    log = customers.windows(chosen).as_log(ids)
+    stages = []
+    values = []
 
     def add_week(status: Structs, facts: Structs, risk: Floats, now: Ints) -> None:
         stages.append(policy.stages(status, facts, risk, now) * has_joined(facts))
         values.append(policy.definition.usual_spend(facts))
 
-    was_at_risk, last_order = np.zeros(len(ids), np.bool_), np.zeros(len(ids), np.int64)
+    was_at_risk = np.zeros(len(ids), np.bool_)
+    last_order = np.zeros(len(ids), np.int64)
     for end in range(context.clock - (WEEKS - 1) * WEEK, context.clock, WEEK):
-        then, now = customers_at(log, replace(context, dormant_after=None), end), np.full(len(ids), end)
+        then = customers_at(log, replace(context, dormant_after=None), end)
+        now = np.full(len(ids), end)
         risk = then.snapshot(model, everyone, now).risk(now)
         # Whoever has been raised stays at risk until they order, or their risk falls well below the threshold.
         not_ordered = (then.facts["last_order"] == last_order) | policy.definition.renews_by_itself
         then.status["at_risk"] |= was_at_risk & not_ordered & (risk >= RECOVERY * policy.thresholds(then.facts))
-        was_at_risk, last_order = then.status["at_risk"], then.facts["last_order"]
+        was_at_risk = then.status["at_risk"]
+        last_order = then.facts["last_order"]
         add_week(then.status, then.facts, risk, now)
 
     now = latest_moments(customers.facts.take(chosen), context.clock)
@@ -124,10 +133,10 @@ def survey(customers: Customers, context: Context) -> Survey:
     add_week(customers.status.take(chosen), snapshot.facts, risk := snapshot.risk(now) * snapshot.scored, now)
     monthly_values = policy.definition.billing(snapshot.facts)[0].astype(np.float64).round(2)
     renewals = policy.definition.next_renewals(snapshot.facts, context.clock)
-    return Survey(ids, np.column_stack(stages), np.column_stack(values), risk, monthly_values, renewals)
+    return WeeklyStages(ids, np.column_stack(stages), np.column_stack(values), risk, monthly_values, renewals)
 
 
-def trends_of(people: Survey, details: Mapping[str, Details], clock: int, scale: float) -> Trends:
+def trends_of(people: WeeklyStages, details: Mapping[str, Details], clock: int, scale: float) -> Trends:
     """Add up the weekly stages. Each customer in `people` stands for `scale` customers of the shop."""
 
     def total(chosen: Mask, values: Floats) -> Total:
@@ -144,7 +153,8 @@ def trends_of(people: Survey, details: Mapping[str, Details], clock: int, scale:
         for week in range(WEEKS)
         if people.stages[:, week].any() or week == WEEKS - 1
     ]
-    before, now = people.stages[:, -2], people.stages[:, -1]
+    before = people.stages[:, -2]
+    now = people.stages[:, -1]
     # A subscriber who has cancelled is worth nothing now. What was lost is what they were worth.
     worth = np.where(now == LAPSED, people.values[:, -2], people.values[:, -1])
     moves = {name: total(np.isin(before, old) & np.isin(now, new), worth) for name, (old, new) in MOVES.items()}
@@ -152,8 +162,9 @@ def trends_of(people: Survey, details: Mapping[str, Details], clock: int, scale:
     for start in range(clock, clock + RENEWAL_WEEKS * WEEK, WEEK) if people.renewals.any() else ():
         due = (people.renewals >= start) & (people.renewals < start + WEEK)
         totals = (total(chosen, people.monthly_values) for chosen in (due, due & (now == AT_RISK)))
-        renewals.append(Renewals(format_iso(start), *totals))
-    current, in_danger = (now != LAPSED) & (now != ABSENT), (now == SLIPPING) | (now == AT_RISK)
+        renewals.append(RenewalWeek(format_iso(start), *totals))
+    current = (now != LAPSED) & (now != ABSENT)
+    in_danger = (now == SLIPPING) | (now == AT_RISK)
     return Trends(
         weeks,
         moves,
@@ -167,7 +178,7 @@ def trends_of(people: Survey, details: Mapping[str, Details], clock: int, scale:
 
 
 def _worst_segments(
-    people: Survey, details: Mapping[str, Details], current: Mask, in_danger: Mask, scale: float
+    people: WeeklyStages, details: Mapping[str, Details], current: Mask, in_danger: Mask, scale: float
 ) -> list[Segment]:
     """The worst segments, ranked by how surely each is worse than the rest of its field, so that no small one leads by
     chance.

@@ -25,7 +25,7 @@ from churn_io.store.offsets import Consumed
 
 @dataclass
 class _OldRecords:
-    """What is stored under ids that are no longer in use."""
+    """The events and revisions that are stored under ids which have been merged into others."""
 
     events: EventLog = field(default_factory=EventLog.empty)
     revisions: dict[str, int] = field(default_factory=dict)
@@ -89,10 +89,11 @@ class Intake:
                     # 3. Advance: ingest the events, check each customer, and explain any raise.
                     change_for(people.events)(records, pending, transaction.context)
                     _touch(records, people.heirs)
-                    # 4. Commit everyone whose record is still as it was loaded. The others stay pending.
+                    # 4. Commit each customer whose record is still as it was loaded. The others stay pending.
                     pending = pending[transaction.commit(records)]
                 continue
-            # 5. Withdraw the ids that were merged away, and start over if who is who has changed meanwhile.
+            # 5. Withdraw the ids that were merged away. Start over if another process has changed the aliases
+            # meanwhile.
             withdrawn = self._withdraw(people, transaction)
             identities = self._identities(log, look_again=True)
             if withdrawn and identities.groups == people.identities.groups:
@@ -104,7 +105,7 @@ class Intake:
         return transaction.receipt
 
     def apply_waiting_refunds(self, context: Context) -> Receipt | None:
-        """Apply the refunds whose order has come since they did. None if no refund was due for another try."""
+        """Apply the waiting refunds whose order has now arrived. Gives None if no refund was due for another try."""
         refunds = self._store.refunds
         now = wall_clock()
         if not (context.orders_indexed_from and len(waiting := refunds.due(now))):
@@ -116,7 +117,10 @@ class Intake:
         return receipt
 
     def _identities(self, log: EventLog, *, look_again: bool) -> Identities:
-        """A shop with no aliases pays only for counting them, once in each batch."""
+        """The aliases of the log's customers.
+
+        A shop with no aliases pays only for counting them, once in each batch.
+        """
         if look_again:
             self._any_aliases = len(self._store.aliases) > 0
         if not self._any_aliases:
@@ -124,7 +128,7 @@ class Intake:
         return identities_of(self._store, [*log.customers, *(note.customer for note in log.notes)])
 
     def _identify(self, log: EventLog, identities: Identities) -> _Identified:
-        """Also stores the log's details and the team's work, under the ids in use."""
+        """Put the log's events under the ids in use, and store its details and the team's actions under those ids."""
         new_ids = identities.renames([*log.customers, *identities.groups])
         old = read_records(self._store, list(new_ids), Context(), _OldRecords.of) if new_ids else _OldRecords()
         add_notes(self._store, log.notes, new_ids)
@@ -181,6 +185,6 @@ def _under_ids_in_use(log: EventLog, old: _OldRecords, new_ids: dict[str, str]) 
 
 
 def _touch(records: Records, heirs: set[str]) -> None:
-    """An heir gets a new revision even with no new row, so that two processes cannot each withdraw the other's id."""
+    """Give each heir a new revision even with no new row, so that two processes cannot withdraw each other's ids."""
     if heirs:
         records.customers.changed |= np.array([customer in heirs for customer in records.customers.ids], np.bool_)

@@ -26,7 +26,7 @@ class UnknownCustomer(UserError):
 
 
 def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
-    """By any of their ids."""
+    """Describe one customer, who may be given by any of their ids."""
     identities = identities_of(store, [asked := customer])
     customer = identities.id_in_use(customer)
 
@@ -35,9 +35,13 @@ def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
             raise UnknownCustomer(
                 f"There is no customer {asked!r}. Give a whole id. Its case matters, unless it is an e-mail address."
             )
-        policy, status, facts = context.policy, customers.status, customers.facts
-        at, hidden = latest_moments(facts, context.clock), bool(policy.hidden(customers.ids, status)[0])
-        window, names = customers.windows(np.array([0])), store.control.names()
+        policy = context.policy
+        status = customers.status
+        facts = customers.facts
+        at = latest_moments(facts, context.clock)
+        hidden = bool(policy.hidden(customers.ids, status)[0])
+        window = customers.windows(np.array([0]))
+        names = store.control.names()
         detail = detail_of(context.require_model(), customer, window, int(at[0]), names, with_risk=not hidden)
         detail.threshold = None if hidden else float(policy.thresholds(facts)[0])
         detail.standing = HELD_OUT if hidden else _standing(detail, customers, context, int(at[0]))
@@ -45,8 +49,10 @@ def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
             detail.standing += FEW_RENEWALS * bool(trust_in_network(context.require_model().card, facts, at)[0] < 0.5)
             detail.at_risk = bool(policy.on_the_list(status, facts, at)[0])
             detail.stage = STAGE_NAMES[policy.stages(status, facts, np.array([detail.risk]), at)[0]]
-        notes, now = store.notes.read([customer]).get(customer, []), work_time(context.clock, wall_clock())
-        detail.other_ids, detail.actions = sorted(identities.groups.keys() - {customer}), actions_in(notes)
+        notes = store.notes.read([customer]).get(customer, [])
+        now = work_time(context.clock, wall_clock())
+        detail.other_ids = sorted(identities.groups.keys() - {customer})
+        detail.actions = actions_in(notes)
         detail.work = work_state(notes, policy.definition.case_starts(int(facts["last_order"][0]), now), now)
         detail.alerts = [] if hidden else store.past_alerts.of([customer, *detail.other_ids])
         return replace(detail, **asdict(details_of(customer, notes)))
@@ -55,8 +61,10 @@ def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
 
 
 def _standing(detail: CustomerDetail, customers: Customers, context: Context, at: int) -> str:
-    """Why they have been alerted, or have not."""
-    policy, facts, status = context.policy, customers.facts, customers.status[0]
+    """A sentence that says why the customer has been alerted, or has not."""
+    policy = context.policy
+    facts = customers.facts
+    status = customers.status[0]
     too_late = bool(np.all(at >= policy.definition.raises_until(facts)))
     lapsed = f" They lapsed on {(detail.lapses_at or '')[:10]}." * too_late
     if status["unsent"] == MARKED:

@@ -45,7 +45,7 @@ _HEADER_1 = np.dtype(
      ("last_check", "V16"), ("band", "u1"), ("erased_before", "<i8"), ("forgotten", "?"), ("joined_at", "<i8"),
      ("floors", "V8"), ("status", _STATUS_1)]
 )  # fmt: skip
-"""A record of format 1 is this, then the model's state, then the window's rows."""
+"""A record of format 1 is this header, then the model's state, then the window's rows."""
 
 
 def migrate(live_model: LiveModel) -> None:
@@ -64,11 +64,13 @@ def migrate(live_model: LiveModel) -> None:
         for page in _draining(store, _old_key(keys, "customers")):
             ids = [customer.decode() for customer in page]
             live_model.transact(ids, partial(_convert, [*page.values()], store.control.names(), policy), context)
-        # These come second, since a customer who has returned has a record and a tombstone.
+        # Tombstones are moved after the records, since a customer who has returned has both.
         for page in _draining(store, _old_key(keys, "tombstones")):
             for digest, header in page.items():
-                head, old = blank_head(), np.frombuffer(header, _HEADER_1)
-                head["prefix"]["revision"], head["status"]["sequence"] = old["revision"], old["status"]["sequence"]
+                head = blank_head()
+                old = np.frombuffer(header, _HEADER_1)
+                head["prefix"]["revision"] = old["revision"]
+                head["status"]["sequence"] = old["status"]["sequence"]
                 head["tracking"][["erased_before", "forgotten"]] = old[["erased_before", "forgotten"]]
                 store.customers.put_tombstone(shard, digest.decode(), head.tobytes())
         store.redis.client.unlink(_old_key(keys, "at_risk"))
@@ -83,7 +85,7 @@ def migrate(live_model: LiveModel) -> None:
 
 
 def _shut_out_old_processes(store: Store) -> None:
-    """They exit when they see the new format, and a shard with no `format` field refuses their commits."""
+    """Stop processes of format 1. They exit at the new format number, and a shard with no `format` refuses them."""
     client = store.redis.client
     stored = client.hgetall(store.keys.control)
     if int(stored[b"format"]) < STORE_FORMAT:
@@ -107,7 +109,7 @@ def _old_key(keys: ShardKeys, name: str) -> str:
 
 
 def _draining(store: Store, key: str) -> Iterator[dict[bytes, bytes]]:
-    """A hash, a page at a time. Each page is deleted when the next is asked for."""
+    """Read a hash a page at a time. Each page is deleted from Redis when the next is asked for."""
     cursor = None
     while cursor != 0:
         cursor, page = store.redis.client.hscan(key, cursor or 0, count=PAGE)
@@ -117,7 +119,7 @@ def _draining(store: Store, key: str) -> Iterator[dict[bytes, bytes]]:
 
 
 def _move_outbox(store: Store, shard: int, generation: int) -> None:
-    """If this is interrupted, a message may be sent twice, under its one id."""
+    """Move unsent messages to the new outbox. After an interruption one may be sent twice, with the same id."""
     old = _old_key(store.keys.shards[shard], "outbox")
     while entries := store.redis.client.xrange(old, count=PAGE):
         messages = [(fields[b"route"].decode(), fields[b"key"], fields[b"body"]) for _, fields in entries]
@@ -129,7 +131,7 @@ def _move_outbox(store: Store, shard: int, generation: int) -> None:
 def _convert(
     values: list[bytes], names: dict[int, str], policy: Policy | None, records: Records, chosen: Ints, context: Context
 ) -> None:
-    """States are left out, to be recomputed from the windows."""
+    """Write format 1 records as format 2. The model's states are left out, and are recomputed from the windows."""
     customers = records.customers
     todo = np.flatnonzero([head is None for head in records.loaded.heads])
     stored = [values[index] for index in chosen[todo]]
@@ -139,7 +141,8 @@ def _convert(
     old_rows = np.frombuffer(b"".join(windows), _ROW_1)
     rows = np.zeros(len(old_rows), ROW)
     rows[list(_ROW_1.names or ())] = old_rows
-    rows, owners = with_contacts(rows, names), todo.repeat([len(window) // _ROW_1.itemsize for window in windows])
+    rows = with_contacts(rows, names)
+    owners = todo.repeat([len(window) // _ROW_1.itemsize for window in windows])
 
     # The time of joining may be that of an order which has since been evicted.
     joined_at = np.zeros(len(customers), np.int64)
@@ -147,13 +150,15 @@ def _convert(
     customers.read_stored = lambda some: Windows(np.zeros(0, ROW), np.zeros(len(some) + 1, np.int64), joined_at[some])
     ingest(customers, EventLog(customers.ids, owners, rows), None)
 
-    status, tracking = customers.status, customers.tracking
+    status = customers.status
+    tracking = customers.tracking
     for name in set(_STATUS_1.names or ()) - {"overdue"}:
         status[name][todo] = old["status"][name]
     status["ever_at_risk"][todo] = old["status"]["at_risk"] | (old["status"]["last_order"] != NEVER)
     for name in ("band", "erased_before", "forgotten"):
         tracking[name][todo] = old[name]
-    tracking["generation"][todo], tracking["on_scores_topic"][todo] = old["epoch"], old["band"] != UNSCORED
+    tracking["generation"][todo] = old["epoch"]
+    tracking["on_scores_topic"][todo] = old["band"] != UNSCORED
     # Everyone is checked at once, which gives them a stage and a timer by today's rules.
     tracking["due"][todo] = np.minimum(old["due"], context.clock)
     if policy:

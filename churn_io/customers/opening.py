@@ -1,4 +1,4 @@
-"""Opening the store. Every process and command does it here, so that none meets an old format."""
+"""Opening the store. Every process and command opens it here, so that none of them meets an old format."""
 
 from churn_io.settings import Settings
 from churn_io.store import Store
@@ -6,11 +6,11 @@ from churn_io.store.keys import STORE_FORMAT
 
 
 def open_store(settings: Settings) -> Store:
-    """What an earlier release stored is migrated first."""
+    """Connect to Redis, and first migrate anything that an earlier release stored there."""
     store = Store(settings)
     upkeep = store.control.read().upkeep
     if upkeep.migrating or 0 < upkeep.format < STORE_FORMAT:
-        # These import numba, which `policy` and `status` should not have to wait for.
+        # These modules are slow to import, and `policy` and `status` should not have to wait for them.
         from churn_io.customers.migration import migrate
         from churn_io.customers.transaction import LiveModel
 

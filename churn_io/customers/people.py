@@ -1,4 +1,4 @@
-"""Customers' other ids and their notes in Redis. Each change is worked out again until nothing is left to change."""
+"""Customers' aliases and notes in Redis. A change is retried until what is stored is what was wanted."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -19,7 +19,7 @@ def identities_of(store: Store, ids: Iterable[str]) -> Identities:
 
 
 def known_ids(store: Store, ids: Collection[str]) -> dict[str, str]:
-    """Those of these ids whose customer has events, each with the id in use."""
+    """Map each of these ids to the id in use for its customer. Ids of customers with no events are left out."""
     identities = identities_of(store, ids)
     in_use = {customer: identities.id_in_use(customer) for customer in ids}
     known = read(store, list(set(in_use.values())), Context(), lambda found: set(compress(found.ids, found.exists)))
@@ -27,7 +27,7 @@ def known_ids(store: Store, ids: Collection[str]) -> dict[str, str]:
 
 
 def link(store: Store, notes: Iterable[Note]) -> list[Note]:
-    """Store the links among these notes. Gives those that would join too many ids."""
+    """Store the aliases among these notes. Gives the ones that were refused because they would join too many ids."""
     links = links_among(notes)
     return [refused for start in range(0, len(links), PAGE) for refused in _link(store, links[start : start + PAGE])]
 
@@ -52,11 +52,12 @@ def _link(store: Store, links: list[Note]) -> list[Note]:
 
 
 def add_notes(store: Store, notes: Iterable[Note], new_ids: Mapping[str, str]) -> None:
-    """Store details and actions. Those of each id in `new_ids`, stored or given, go to its new id."""
+    """Store details and actions. All notes of an id in `new_ids`, stored or given, are moved to its new id."""
     given = [note for note in notes if note.kind not in LINKS]
     ids = {*(note.customer for note in given), *new_ids, *new_ids.values()}
     while ids:
-        stored, by_customer = store.notes.read(ids), defaultdict(list)
+        stored = store.notes.read(ids)
+        by_customer = defaultdict(list)
         forgotten = forgotten_before(store, stored.keys() | {note.customer for note in given})
         for note in [*given, *(note for theirs in stored.values() for note in theirs)]:
             if note.time >= forgotten.get(note.customer, NEVER):
@@ -68,7 +69,7 @@ def add_notes(store: Store, notes: Iterable[Note], new_ids: Mapping[str, str]) -
 
 
 def forgotten_before(store: Store, ids: Collection[str]) -> dict[str, int]:
-    """For those who have been forgotten, the time before which all about them is refused."""
+    """For each of these customers who has been forgotten, the time before which their events and notes are refused."""
 
     def look(customers: Customers) -> dict[str, int]:
         tracking = customers.tracking[["erased_before", "forgotten"]].tolist()

@@ -28,7 +28,7 @@ from churn_io.store.lists import TABLES
 
 TAIL_BYTES = 512
 PREFIX = np.dtype([("revision", "<u8"), ("log", "<u8"), ("chunks", "<u2"), ("sizes", "<u2", 2)])
-"""`sizes` are those of the summary, whose unused end is left off, and of the state."""
+"""`sizes` holds the stored length of the summary, whose unused end is left off, and of the model's state."""
 FIXED = np.dtype([("prefix", PREFIX), *((name, kind) for name, kind in HEAD.items() if kind != SUMMARY)])
 _SUMMARY_BEFORE_WORDS = SUMMARY.itemsize - SUMMARY["words"].itemsize
 _CHUNK_FIELD = np.dtype([("log", "<u8"), ("number", "<u2")])
@@ -71,7 +71,7 @@ class _StoredWindows:
         return unpack_rows(concatenated(logs, self.tails.take(chosen)), self.joined_at[chosen])
 
     def chunks_of(self, chosen: Ints) -> tuple[Ints, Runs]:
-        """For each chunk of these customers' logs: whose it is, and its field in Redis."""
+        """The owner of each chunk of these customers' logs, and the chunk's field in Redis."""
         counts = self.prefix["chunks"][chosen].astype(np.int64)
         owners = chosen.repeat(counts)
         return owners, _chunk_fields(self.prefix["log"][owners], ranges(np.zeros_like(counts), counts))
@@ -90,12 +90,16 @@ class _StoredWindows:
 
 
 class Records:
-    """Some customers as they were loaded, and then the writes that store what has become of them."""
+    """Some customers' records as they were loaded. `changes` gives the writes that store what has changed since."""
 
     def __init__(self, store: CustomerStore, loaded: Loaded, ids: list[str], context: Context) -> None:
-        self._store, self.loaded, self._epoch = store, loaded, context.epoch
+        self._store = store
+        self.loaded = loaded
+        self._epoch = context.epoch
         stored = Runs.of([head or _ABSENT for head in loaded.heads])
-        places, count, width = stored.starts.copy(), len(ids), context.model.state_width if context.model else 0
+        places = stored.starts.copy()
+        count = len(ids)
+        width = context.model.state_width if context.model else 0
 
         def fill(array: Structs, sizes: Ints | None = None, wanted: Any = True) -> Structs:
             nonlocal places
@@ -106,11 +110,12 @@ class Records:
             return array
 
         head = {name: fill(np.empty(count, FIXED[name])) for name in FIXED.names or ()}
-        self._prefix, self._tracking = head.pop("prefix"), head["tracking"].copy()
+        self._prefix = head.pop("prefix")
+        self._tracking = head["tracking"].copy()
         self._was_queued = head["status"]["unsent"] == QUEUED
         summary_sizes, state_sizes = self._prefix["sizes"].T.astype(np.int64)
         head["summary"] = fill(np.zeros(count, SUMMARY), summary_sizes)
-        # New weights never read an old hidden state, nor old weights a new one.
+        # A stored state is used only by the model that computed it.
         generation = self._tracking["generation"]
         fresh = (state_sizes == 4 * width) & (width > 0) & (context.epoch <= generation)
         fresh &= generation <= context.generation
@@ -119,7 +124,7 @@ class Records:
         self._stored = _StoredWindows(store, loaded, self._prefix, tails, head["summary"]["joined_at"].copy())
         self._indexes_orders = bool(context.orders_indexed_from)
         self.unindexed = generation < context.orders_indexed_from
-        """Whose stored orders are still to be put into the index."""
+        """Marks the customers whose stored orders are not yet in the index of orders."""
         self.customers = Customers(ids, head, states, fresh, self._stored.read)
 
     @property
@@ -133,14 +138,17 @@ class Records:
         return queued
 
     def rewrite_indexes(self, chosen: Ints) -> None:
-        """Have these timers and places on the lists written, whatever the heads say that they were."""
-        self._tracking["due"][chosen], self.customers.changed[chosen] = FOREVER + 1, True
+        """Have these customers' timers and list places written again, even if their heads say that nothing changed."""
+        self._tracking["due"][chosen] = FOREVER + 1
+        self.customers.changed[chosen] = True
         self._tracking["listed_spend"][chosen] = np.nan
 
     def changes(self) -> Changes:
-        customers, changed = self.customers, np.flatnonzero(self.customers.changed)
+        customers = self.customers
+        changed = np.flatnonzero(self.customers.changed)
         revisions = np.empty(len(customers), REVISION)
-        revisions["revision"], revisions["id_length"] = self._prefix["revision"], self.loaded.ids.lengths
+        revisions["revision"] = self._prefix["revision"]
+        revisions["id_length"] = self.loaded.ids.lengths
         messages = [
             (index, ("holdout" if alert.data.held_out else "alerts", alert.subject.encode(), encode_alert(alert)))
             for index, alert in customers.alerts
@@ -153,12 +161,15 @@ class Records:
         )
 
     def _record_writes(self, changed: Ints) -> list[Write]:
-        customers, prefix = self.customers, self._prefix.take(changed)
-        exists, replaced = customers.exists[changed], (customers.rewritten | customers.erased)[changed]
+        customers = self.customers
+        prefix = self._prefix.take(changed)
+        exists = customers.exists[changed]
+        replaced = (customers.rewritten | customers.erased)[changed]
         writes = [Write("HDEL", "logs", (old := self._stored.chunks_of(changed[replaced]))[0], [[old[1]]])]
 
-        # The rows that are not in the log: the tail that each head had, and the new ones.
-        tails, new = self._stored.tails.take(changed), pack_rows(customers.new_rows).take(changed)
+        # These are the rows that are not in the log yet: the tail that each head had, and the new rows.
+        tails = self._stored.tails.take(changed)
+        new = pack_rows(customers.new_rows).take(changed)
         rows = tails.cut_to(tails.lengths * ~replaced), new.cut_to(new.lengths * exists)
         full = rows[0].lengths + rows[1].lengths > TAIL_BYTES
         prefix["chunks"][replaced] = 0
@@ -174,7 +185,8 @@ class Records:
             _SUMMARY_BEFORE_WORDS + 8 * customers.summary["words_used"][changed].astype(np.int64)
         )
         states = states.cut_to(states.lengths * keeps_state)
-        prefix["sizes"][:, 0], prefix["sizes"][:, 1] = summaries.lengths, states.lengths
+        prefix["sizes"][:, 0] = summaries.lengths
+        prefix["sizes"][:, 1] = states.lengths
         head = [
             Runs.of_items(prefix),
             *(Runs.of_items(block).take(changed) for block in (customers.tracking, customers.status, customers.facts)),
@@ -182,7 +194,7 @@ class Records:
         ]
         if exists.all():
             return [*writes, Write("HSET", "heads", changed, [self._ids(changed), head])]
-        # Someone with no events keeps a tombstone, if they have events to refuse or a sequence to carry on.
+        # A customer with no events keeps a tombstone, if it has old events to refuse or an alert sequence to carry on.
         remembered = (customers.tracking["erased_before"] != NEVER) | (customers.status["sequence"] > 0)
         buried = ~exists & remembered[changed]
         digests = Runs.of([digest_of(self._store.group, self.loaded.id_of(i)).encode() for i in changed[buried]])
@@ -194,14 +206,17 @@ class Records:
         ]
 
     def _index_writes(self, changed: Ints) -> list[Write]:
-        old, new = self._tracking.take(changed), self.customers.tracking.take(changed)
-        due, moved = new["due"], new["due"] != old["due"]
-        armed, disarmed = moved & (due < FOREVER), changed[moved & (due >= FOREVER)]
+        old = self._tracking.take(changed)
+        new = self.customers.tracking.take(changed)
+        due = new["due"]
+        moved = new["due"] != old["due"]
+        armed = moved & (due < FOREVER)
+        disarmed = changed[moved & (due >= FOREVER)]
         writes = [
             Write("ZADD", "timers", changed[armed], [[Runs.of_numbers(due[armed])], self._ids(changed[armed])]),
             Write("ZREM", "timers", disarmed, [self._ids(disarmed)]),
         ]
-        # Where the old place is in doubt, they are taken off every other list.
+        # A customer whose old place is not known is taken off every list but their new one.
         in_doubt = np.isnan(old["listed_spend"])
         members = {table: (old["listed_as"] == stage, new["listed_as"] == stage) for stage, table in TABLES.items()}
         members["queued"] = self._was_queued[changed], self.customers.status["unsent"][changed] == QUEUED
@@ -214,8 +229,12 @@ class Records:
         return writes
 
     def _alert_writes(self, changed: Ints) -> list[Write]:
-        """An id that is merged away keeps its past alerts. One that is forgotten, or dropped as dormant, does not."""
-        customers, writes = self.customers, []
+        """Store each new alert in brief.
+
+        A customer who is forgotten or dormant loses theirs, but a merged id does not.
+        """
+        customers = self.customers
+        writes = []
         if alerts := sorted(
             ((i, alert) for i, alert in customers.alerts if not alert.data.held_out), key=itemgetter(0)
         ):
@@ -232,7 +251,8 @@ class Records:
         customers = self.customers
         replaced = changed[(customers.rewritten | customers.erased)[changed]]
         kept = changed[customers.exists[changed]]
-        whole, grown = kept[self.unindexed[kept]], kept[~self.unindexed[kept]]
+        whole = kept[self.unindexed[kept]]
+        grown = kept[~self.unindexed[kept]]
         gone = _orders_in(self._stored.read(replaced), replaced)
         added = _orders_in(customers.windows(whole), whole), _orders_in(customers.new_rows.take(grown), grown)
         return [
@@ -251,5 +271,6 @@ def _orders_in(windows: Windows, chosen: Ints) -> tuple[Ints, Runs]:
 
 def _chunk_fields(logs: Structs, numbers: Structs) -> Runs:
     fields = np.empty(len(logs), _CHUNK_FIELD)
-    fields["log"], fields["number"] = logs, numbers
+    fields["log"] = logs
+    fields["number"] = numbers
     return Runs.of_items(fields)

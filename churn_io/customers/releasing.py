@@ -28,14 +28,15 @@ class Announced(NamedTuple):
     raised: int
     held_out: int
     queued: int
-    """They did not fit into this week, and compete with later alerts for room."""
+    """How many did not fit into this week. They compete with later alerts for room."""
     remaining: int
-    """They could have been raised, but for the most that was asked for."""
+    """How many more could have been raised, if no maximum had been given."""
 
 
 def serve_queue(live: LiveModel, context: Context) -> Receipt | None:
-    """Raise the best of the queue, as far as there is room. None if another process has the turn."""
-    store, now = live.store, context.clock
+    """Raise the best of the queue, as far as there is room. Gives None if another process is doing so."""
+    store = live.store
+    now = context.clock
     with _turn(store) as ours:
         if not (ours and (allowance := _allowance(store, context))):
             return None
@@ -49,8 +50,9 @@ def serve_queue(live: LiveModel, context: Context) -> Receipt | None:
 
 
 def announce(live: LiveModel, most: int | None) -> Announced:
-    """Raise those who are at risk with no alert, the highest priority first. `most` does not count the hold-out."""
-    store, control = live.store, live.store.control.read()
+    """Raise those at risk who have had no alert, by priority. Held-out customers do not count toward `most`."""
+    store = live.store
+    control = live.store.control.read()
     context = live.context(control)
     context.require_model()
     if control.hold:

@@ -13,7 +13,7 @@ from churn_core.errors import UserError
 from churn_core.monitor.advance import NO_EVENTS, advance
 from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.replay import replay
-from churn_core.monitor.trends import Survey, Trends, survey, trends_of
+from churn_core.monitor.trends import Trends, WeeklyStages, trends_of, weekly_stages
 from churn_core.people import details_of
 from churn_core.times import WEEK
 from churn_io.customers.transaction import PAGE, read
@@ -28,7 +28,7 @@ TRENDS_SAMPLE = 30_000
 class Preview(msgspec.Struct):
     at_risk: int
     alerts_a_week: float
-    """Had it stood for the last four weeks. Held-out alerts are not counted."""
+    """How many alerts a week the policy would have raised in the last four weeks, not counting held-out ones."""
 
 
 def preview(store: Store, context: Context, choices: PolicyChoices) -> Preview:
@@ -62,7 +62,7 @@ def read_trends(store: Store, context: Context) -> Trends:
     if not (context.monitoring and ids):
         raise UserError("There is no overview until monitoring has begun. `churnwatch status` says what is missing.")
     pages = [ids[start : start + PAGE] for start in range(0, len(ids), PAGE)]
-    people = Survey.join([read(store, page, context, partial(survey, context=context)) for page in pages])
+    people = WeeklyStages.join([read(store, page, context, partial(weekly_stages, context=context)) for page in pages])
     details = {
         customer: details_of(customer, notes) for page in pages for customer, notes in store.notes.read(page).items()
     }

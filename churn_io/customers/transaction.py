@@ -39,7 +39,7 @@ T = TypeVar("T")
 PAGE = 5000
 
 Change = Callable[[Records, Ints, Context], None]
-"""Changes `records.customers` in place. It is also told which of the transaction's customers they are."""
+"""A function that changes `records.customers` in place. It is also given their indexes among the transaction's ids."""
 
 
 @dataclass
@@ -61,14 +61,14 @@ class Receipt:
 
 
 def applying(events: EventLog) -> Change:
-    """The usual change to customers: these events, and the passing of time."""
+    """The usual change to customers: apply these events, and the passing of time."""
     return lambda records, chosen, context: advance(
         records.customers, events.of(chosen) if len(events) else NO_EVENTS, context
     )
 
 
 class LiveModel:
-    """The store, with the model that is live in it kept loaded."""
+    """The store, together with its live model, which is kept loaded between batches."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store = store
@@ -93,7 +93,7 @@ class LiveModel:
             epoch=control.model.epoch,
             policy_version=control.policy.policy_version,
             dormant_after=self._settings.dormant_after,
-            doubt=control.holds.doubt,
+            missing_orders=control.holds.missing_orders,
             orders_indexed_from=control.upkeep.orders_indexed_from,
         )
 
@@ -104,7 +104,7 @@ class LiveModel:
         return definition_named(churn).feed_kinds() if churn else ORDERS
 
     def transact(self, ids: list[str], change: Change, context: Context | None = None) -> Receipt:
-        """Make a change that brings no events from the topics. `Intake.apply` is for those."""
+        """Apply a change to these customers, and retry any that conflict. Events go through `Intake.apply` instead."""
         transaction = Transaction(self, context)
         pending = np.arange(len(ids))
         while len(pending):
@@ -116,7 +116,7 @@ class LiveModel:
 
 
 class Transaction:
-    """The steps by which customers are changed. With a `batch`, it also keeps that batch's offsets."""
+    """The steps that change customers: load, commit and, if the change comes from a `batch`, record its offsets."""
 
     def __init__(self, live: LiveModel, context: Context | None, batch: Consumed | None = None) -> None:
         self._live = live
@@ -130,19 +130,20 @@ class Transaction:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Abandons the block if what it works from has been replaced meanwhile, so that the caller tries again."""
+        """Abandon the block if a window, the model or the policy changed under it, so that the caller tries again."""
         try:
             yield
         except LogReplaced:
             return
         except Outdated as refusal:
-            # A failover may have lost a change that a shard has seen. The numbering must then pass that shard's.
+            # A failover may have lost a change of generation that a shard has seen. The generation must then be raised
+            # past that shard's, or the shard would refuse every commit.
             if self._store.control.read().generation < refusal.generation:
                 self._store.control.raise_to(epoch=refusal.generation + 1)
             self.context = self._live.context(capacity=self.context.capacity)
 
     def load(self, ids: list[str], chosen: Ints) -> tuple[Records, Ints]:
-        """The records of the chosen ids, in the order of their shards, and `chosen` in that order."""
+        """Load the chosen ids. Gives their records, sorted by shard, and `chosen` in the same order."""
         records, chosen = _load(self._store, ids, chosen, self.context)
         if self._applied.lost_by(records.loaded.metas):
             self._store.customers.lost_writes = True
@@ -174,14 +175,14 @@ class Transaction:
 
 
 def _add_details(store: Store, alerts: list[Alert]) -> None:
-    """`deliver` has no Redis, so an alert carries what a CRM needs to know the person."""
+    """Add each customer's name, address and segments to their alerts, since `deliver` cannot read them from Redis."""
     notes = store.notes.read({alert.subject for alert in alerts})
     for alert in (alert for alert in alerts if alert.subject in notes or "@" in alert.subject):
         alert.data = replace(alert.data, **asdict(details_of(alert.subject, notes.get(alert.subject, []))))
 
 
 def read(store: Store, ids: list[str], context: Context, look: Callable[[Customers], T]) -> T:
-    """Load some customers without changing them, and give what `look` returns. They come in no particular order."""
+    """Load some customers, in no particular order, and give what `look` returns for them. Nothing is changed."""
     return read_records(store, ids, context, lambda records: look(records.customers))
 
 
@@ -194,9 +195,10 @@ def read_records(store: Store, ids: list[str], context: Context, look: Callable[
 
 
 def pages_of_ids(store: Store) -> Iterator[list[str]]:
-    """Every customer once, some thousands at a time."""
+    """The id of every customer, once each, in pages of a few thousand."""
     for shard in range(SHARDS):
-        cursor, seen = None, set[str]()
+        cursor = None
+        seen = set[str]()
         while cursor != 0:
             cursor, page = store.customers.scan(shard, cursor or 0, PAGE)
             # A scan repeats entries when Redis resizes the hash meanwhile.
@@ -206,7 +208,7 @@ def pages_of_ids(store: Store) -> Iterator[list[str]]:
 
 
 def _load(store: Store, ids: list[str], chosen: Ints, context: Context) -> tuple[Records, Ints]:
-    """The records of the chosen, in the order of their shards, and the chosen in that order."""
+    """Load the chosen ids. Gives their records, sorted by shard, and `chosen` in the same order."""
     encoded = list(map(str.encode, ids if len(chosen) == len(ids) else map(ids.__getitem__, chosen.tolist())))
     chosen = np.arange(len(ids)) if len(chosen) == len(ids) else chosen
     shards = np.fromiter(map(zlib.crc32, encoded), np.int64, len(encoded)) % SHARDS

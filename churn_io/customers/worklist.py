@@ -47,7 +47,7 @@ class Filters:
     search: str = ""
     owner: str = ""
     segment: str = ""
-    """FIELD=VALUE."""
+    """A segment, written as FIELD=VALUE."""
     min_value: float = 0.0
     min_risk: float = 0.0
     max_days: int | None = None
@@ -57,7 +57,7 @@ class Filters:
 
 
 def live_rows(store: Store, context: Context, ids: list[str], stage: ListedStage, *, with_reasons: bool) -> list[Row]:
-    """In the order given, for those who are in this stage now."""
+    """Rows for those of the ids that are in this stage now, in the order given."""
 
     def look(customers: Customers) -> list[Row]:
         at = latest_moments(customers.facts, context.clock)
@@ -73,10 +73,11 @@ def live_rows(store: Store, context: Context, ids: list[str], stage: ListedStage
 
 class Worklist:
     def __init__(self, store: Store, context: Context, stage: ListedStage, most: int | None = None) -> None:
-        """With `most`, only so many of those who spend most."""
+        """Read a stage's list from Redis. With `most`, only that many of the most valuable customers are read."""
         listed = (customer for customer, _ in store.lists.by_spend(STAGES[stage]))
         if stage == "lapsed":
-            # Under `inactivity`, whoever was raised stays on the at-risk list when they lapse.
+            # Under `inactivity`, a customer who was raised stays on the at-risk list when they lapse, so both lists are
+            # read.
             listed = (customer for customer in chain(listed, dict(store.lists.by_spend())))
         ids = list(dict.fromkeys(islice(listed, most)))
         self.cut_short = next(listed, None) is not None
@@ -90,13 +91,11 @@ class Worklist:
                     members[segment].append(len(self.ids))
                 self.ids.append(row.customer_id)
             parts.append(np.array(list(map(_columns_of, rows)), _COLUMNS))
-        self._columns, self._places = (
-            np.concatenate(parts),
-            {customer: place for place, customer in enumerate(self.ids)},
-        )
+        self._columns = np.concatenate(parts)
+        self._places = {customer: place for place, customer in enumerate(self.ids)}
         self._members = {f"{field}={value}": places for (field, value), places in members.items()}
         self.segments: dict[str, list[str]] = {}
-        """Each field's values."""
+        """The values that each segment field has among these customers."""
         for field, value in sorted(members):
             self.segments.setdefault(field, []).append(value)
         by_value = np.argsort(-self._columns["value"], kind="stable")
@@ -111,20 +110,21 @@ class Worklist:
         return sorted(self._owners - {NO_OWNER})
 
     def update(self, asked_for: Iterable[str], rows: list[Row]) -> None:
-        """Take in some rows that have been read since. Whoever was asked for and has no row has left the stage."""
+        """Take in rows that were read more recently. A customer who was asked for and has no row has left the stage."""
         self._columns["present"][[self._places[each] for each in asked_for if each in self._places]] = False
         for row in (row for row in rows if row.customer_id in self._places):
             self._columns[self._places[row.customer_id]] = _columns_of(row)
             self._owners.add(row.owner or NO_OWNER)
 
-    def select(self, filters: Filters) -> "Selection":
-        columns, matching = self._columns, self._matching(filters)
+    def select(self, filters: Filters) -> "Matches":
+        columns = self._columns
+        matching = self._matching(filters)
         counts = np.bincount(columns["work"][matching], minlength=len(WORK_STATES)).tolist()
         if filters.work != "all":
             matching &= columns["work"] == WORK_STATES.index(filters.work)
         order = self._orders[filters.sort]
         value = round(float(columns["value"][matching].sum()), 2)
-        return Selection(self.ids, order[matching[order]], value, Counter(dict(zip(WORK_STATES, counts, strict=True))))
+        return Matches(self.ids, order[matching[order]], value, Counter(dict(zip(WORK_STATES, counts, strict=True))))
 
     def _matching(self, filters: Filters) -> Mask:
         columns = self._columns
@@ -145,12 +145,12 @@ class Worklist:
 
 
 @dataclass(frozen=True)
-class Selection:
+class Matches:
     _ids: list[str]
     _places: Ints
     value_at_risk: float
     by_work: Counter[WorkState]
-    """How many match every filter but the one on the state of the work."""
+    """How many customers are in each state of work, among those who match all the other filters."""
 
     def __len__(self) -> int:
         return len(self._places)

@@ -18,7 +18,7 @@ from churn_io.store.keys import SHARDS, Keys
 
 LEASE_MS = 5000
 MOST_ENTRIES = 32
-"""From each shard at a time."""
+"""The most outbox entries that are claimed from one shard at a time."""
 
 OutboxMessage = tuple[str, bytes, bytes]
 """A route (`alerts`, `holdout` or `scores`), a key and a body."""
@@ -29,10 +29,8 @@ _CLAIM = Script("claim_outbox")
 
 ALERTS_KEPT = 20
 
-_encode, _decode = (
-    msgspec.msgpack.Encoder().encode,
-    msgspec.msgpack.Decoder(tuple[int, str, Trigger, float, str]).decode,
-)
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(tuple[int, str, Trigger, float, str]).decode
 
 
 class OutboxEntry(NamedTuple):
@@ -41,14 +39,15 @@ class OutboxEntry(NamedTuple):
 
 
 class Outbox:
-    """One publisher holds a shard at a time, so that a customer's alerts go out in order, and once."""
+    """Messages that wait to go to Kafka. One publisher holds a shard at a time, so that they go in order, and once."""
 
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._shards = redis, keys.shards
+        self._redis = redis
+        self._shards = keys.shards
         self._owner = secrets.token_hex(8)
 
     def exchange(self, sent: Mapping[int, Iterable[OutboxEntry]]) -> dict[int, list[OutboxEntry]]:
-        """For each of these shards, remove the entries sent and claim the next."""
+        """For each of these shards, remove the entries that were sent and claim the next ones."""
         commands = [
             _CLAIM(
                 [self._shards[shard].meta, self._shards[shard].unsent, self._shards[shard].publisher],
@@ -65,7 +64,7 @@ class Outbox:
 
 
 def field_of(customer: str, sequence: int) -> bytes:
-    """An alert takes the place of the one that came ALERTS_KEPT before it."""
+    """The hash field of a past alert. Each alert overwrites the one that came ALERTS_KEPT before it."""
     return b"%c%b" % (sequence % ALERTS_KEPT, customer.encode())
 
 
@@ -76,10 +75,11 @@ def in_brief(alert: Alert) -> bytes:
 
 class PastAlerts:
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._shards = redis, keys.shards
+        self._redis = redis
+        self._shards = keys.shards
 
     def of(self, ids: Iterable[str]) -> list[PastAlert]:
-        """One person's, under all their ids, the oldest first."""
+        """The past alerts of one person, under all their ids, with the oldest first."""
         replies = self._redis.run(
             [("HMGET", self._key(each), *(field_of(each, n) for n in range(ALERTS_KEPT))) for each in ids]
         )
@@ -87,7 +87,7 @@ class PastAlerts:
         return sorted(alerts, key=lambda alert: (alert.time.rstrip("Z"), alert.sequence))
 
     def restore(self, alerts: Iterable[Alert], sequences: Mapping[str, int]) -> None:
-        """`sequences` has each customer's highest."""
+        """Store each customer's latest alerts again. `sequences` has every customer's highest sequence number."""
         latest = (
             a for a in alerts if a.data.sequence > sequences.get(a.subject, 0) - ALERTS_KEPT and not a.data.held_out
         )
@@ -114,13 +114,13 @@ class WeeklyLimit:
         return [customer.decode() for _, customer in heapq.nlargest(count, pairs)]
 
     def raise_times(self, now: int) -> Ints:
-        """When each raise of the last week was made. Older ones are dropped for good."""
+        """When each raise of the last week was made. Older raises are deleted."""
         entries = self._redis.client.zrange(self._keys.week, 0, -1, withscores=True)
         self.take_back([identity for identity, time in entries if time < now - WEEK])
         return np.array([time for _, time in entries if time >= now - WEEK], np.int64)
 
     def count(self, times: Mapping[str, int]) -> None:
-        """Count raises, given by id. One that is counted again changes nothing."""
+        """Count raises toward the limit, given their times by alert id. Counting one twice changes nothing."""
         if times:
             self._redis.client.zadd(self._keys.week, dict(times), nx=True)
 
@@ -129,6 +129,6 @@ class WeeklyLimit:
             self._redis.client.zrem(self._keys.week, *identities)
 
     def restore(self, alerts: Iterable[Alert], now: int) -> None:
-        """Count the last week's raises among alerts that were sent, for when Redis may have lost them."""
+        """Count the last week's raises among these sent alerts, after Redis may have lost its count of them."""
         raises = (alert for alert in alerts if alert.type == RAISED and not alert.data.held_out)
         self.count({alert.id: time for alert in raises if (time := parse_iso(alert.time)) >= now - WEEK})

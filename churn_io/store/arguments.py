@@ -18,12 +18,12 @@ from churn_io.store.connection import Encoded
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
 _FRAME_BYTES = 16
-"""The most that the protocol adds to an argument."""
+"""The most bytes that the protocol adds to an argument."""
 _NUMBER_BYTES = 20
 
 
 class Runs(NamedTuple):
-    """Some byte strings, each a stretch of `data`."""
+    """Many byte strings, each of which is a stretch of `data`."""
 
     data: Bytes
     starts: Ints
@@ -42,8 +42,9 @@ class Runs(NamedTuple):
 
     @staticmethod
     def of_numbers(numbers: Ints) -> "Runs":
-        """In decimal."""
-        data, ends = np.empty(len(numbers) * _NUMBER_BYTES, np.uint8), np.arange(1, len(numbers) + 1) * _NUMBER_BYTES
+        """The numbers as decimal text."""
+        data = np.empty(len(numbers) * _NUMBER_BYTES, np.uint8)
+        ends = np.arange(1, len(numbers) + 1) * _NUMBER_BYTES
         starts = _write_numbers(numbers, data, ends)
         return Runs(data, starts, ends - starts)
 
@@ -54,29 +55,35 @@ class Runs(NamedTuple):
         return Runs(self.data, self.starts, lengths)
 
     def copy_to(self, target: Bytes, places: Ints) -> None:
-        """Copy each run to its place, and move the place on past it."""
+        """Copy each run to its place in `target`, and advance each of `places` past what was copied."""
         _copy(*self, target, places)
 
 
 def concatenated(*pieces: Runs) -> Runs:
-    """Each result is a run from every piece. They lie back to back."""
+    """Join the pieces run by run: result `i` is run `i` of every piece, one after the other."""
     lengths = _total_lengths(pieces)
     bounds = bounds_of(lengths)
-    data, places = np.empty(bounds[-1], np.uint8), bounds[:-1].copy()
+    data = np.empty(bounds[-1], np.uint8)
+    places = bounds[:-1].copy()
     for piece in pieces:
         piece.copy_to(data, places)
     return Runs(data, bounds[:-1], lengths)
 
 
 def encoded(edges: Ints, *columns: Sequence[Runs]) -> list[Encoded]:
-    """Arguments taken from each column in turn, in groups that begin at `edges`. A column is the sum of its pieces."""
+    """Encode one argument from each column in turn, for groups of customers that begin at `edges`.
+
+    A column is given as pieces, which are concatenated run by run.
+    """
     lengths = np.array([_total_lengths(column) for column in columns])
     data = np.empty(lengths.sum() + lengths.size * _FRAME_BYTES, np.uint8)
     places, bounds = _write_frames(lengths, data)
     for column, its_places in zip(columns, places, strict=True):
         for piece in column:
             piece.copy_to(data, its_places)
-    cuts, counts, view = bounds[edges].tolist(), ((edges[1:] - edges[:-1]) * len(columns)).tolist(), data.data
+    cuts = bounds[edges].tolist()
+    counts = ((edges[1:] - edges[:-1]) * len(columns)).tolist()
+    view = data.data
     return [Encoded(count, view[cuts[group] : cuts[group + 1]]) for group, count in enumerate(counts)]
 
 
@@ -87,7 +94,8 @@ def _total_lengths(pieces: Sequence[Runs]) -> Ints:
 @compiled
 def _copy(source: Bytes, starts: Ints, lengths: Ints, target: Bytes, places: Ints) -> None:
     for run in range(len(starts)):
-        start, place = np.uint64(starts[run]), np.uint64(places[run])
+        start = np.uint64(starts[run])
+        place = np.uint64(places[run])
         for i in range(np.uint64(lengths[run])):
             target[place + i] = source[start + i]
         places[run] += lengths[run]
@@ -107,7 +115,8 @@ def _write_numbers(numbers: Ints, data: Bytes, ends: Ints) -> Ints:
 def _write_backwards(number: int, data: Bytes, end: int) -> int:
     while True:
         end -= 1
-        data[end], number = ord("0") + number % 10, number // 10
+        data[end] = ord("0") + number % 10
+        number = number // 10
         if not number:
             return end
 
@@ -115,10 +124,13 @@ def _write_backwards(number: int, data: Bytes, end: int) -> int:
 @compiled
 def _write_frames(lengths: Ints, data: Bytes) -> tuple[Ints, Ints]:
     """Write `$LENGTH\\r\\n`, a space for the argument, and `\\r\\n`. Gives the spaces, and where each row begins."""
-    places, bounds, at = np.empty_like(lengths), np.zeros(lengths.shape[1] + 1, np.int64), 0
+    places = np.empty_like(lengths)
+    bounds = np.zeros(lengths.shape[1] + 1, np.int64)
+    at = 0
     for row in range(lengths.shape[1]):
         for column in range(len(lengths)):
-            length, digits = lengths[column, row], 1
+            length = lengths[column, row]
+            digits = 1
             while length >= 10**digits:
                 digits += 1
             data[at] = ord("$")

@@ -15,14 +15,15 @@ _encode = msgspec.msgpack.Encoder().encode
 
 class ByCustomer(Generic[T]):
     def __init__(self, redis: Connection, key: str, kind: Any) -> None:
-        self._redis, self._key = redis, key
+        self._redis = redis
+        self._key = key
         self._decode: Callable[[bytes], T] = msgspec.msgpack.Decoder(kind).decode
 
     def __len__(self) -> int:
         return int(self._redis.one(("HLEN", self._key)))
 
     def read(self, ids: Collection[str]) -> dict[str, T]:
-        """For those who have a value."""
+        """The values of those of the ids that have one."""
         values = self._redis.one(("HMGET", self._key, *ids)) if ids else []
         return {customer: self._decode(value) for customer, value in zip(ids, values, strict=True) if value}
 
@@ -31,7 +32,10 @@ class ByCustomer(Generic[T]):
             yield customer.decode(), self._decode(value)
 
     def swap(self, old: Mapping[str, T], new: Mapping[str, T]) -> bool:
-        """Put `new` in place of `old`, unless one of those that differ has changed since it was read."""
+        """Replace the `old` values by the `new`.
+
+        Gives False, and writes nothing, if one has changed since it was read.
+        """
         changes = [
             part
             for customer in old.keys() | new.keys()

@@ -16,7 +16,7 @@ from redis.retry import Retry
 from churn_core.errors import UserError
 
 Command = Sequence[Any]
-"""Its first key comes second, or fourth for a script."""
+"""A Redis command and its arguments. Its first key is the second item, or the fourth for a script."""
 
 _REDIRECTS = (exceptions.MovedError, exceptions.AskError)
 _OUTAGES = (
@@ -45,7 +45,7 @@ class WritesLost(UserError):
 
 
 class Outdated(Exception):
-    """The model or the policy has changed. Load it, and work the change out again."""
+    """The model or the policy has changed since the customers were loaded. Load it, and compute the change again."""
 
     def __init__(self, generation: int) -> None:
         super().__init__(generation)
@@ -53,11 +53,11 @@ class Outdated(Exception):
 
 
 class OffsetGap(Exception):
-    """Redis lacks some events that come before this batch. Rewind to what it has."""
+    """Redis lacks some events that come before this batch, so the reader must rewind to the offsets in Redis."""
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether waiting may cure it."""
+    """Whether this is an error of Redis that waiting may cure."""
     refused = isinstance(error, exceptions.ResponseError) and str(error).startswith(_OUTAGE_CODES)
     return refused or isinstance(error, _OUTAGES)
 
@@ -70,7 +70,7 @@ class Encoded(NamedTuple):
 
 
 def encode(*arguments: Any) -> Encoded:
-    """For arguments that many commands share."""
+    """Encode arguments once, so that many commands can share them."""
     parts: list[bytes | memoryview] = []
     _encode(arguments, parts)
     return Encoded(len(arguments), b"".join(parts[1:]))
@@ -90,13 +90,13 @@ _SCRIPTS: dict[str, Script] = {}
 
 
 def address_of(url: str) -> str:
-    """Where a URL points, with no password."""
+    """The host and port, or the socket's path, of a Redis URL. The password is left out."""
     parts = urlsplit(url)
     return parts.netloc.rpartition("@")[2] or parts.path
 
 
 def flattened(fields: Mapping[Any, Any]) -> list[Any]:
-    """Names and values by turns, as Redis takes them."""
+    """A flat list of names and values by turns, as Redis takes them."""
     return [part for pair in fields.items() for part in pair]
 
 
@@ -105,7 +105,8 @@ def as_dict(reply: list[bytes]) -> dict[bytes, bytes]:
 
 
 def _encode(command: Command, parts: list[bytes | memoryview]) -> None:
-    start, count = len(parts), len(command)
+    start = len(parts)
+    count = len(command)
     parts.append(b"")
     for argument in command:
         if type(argument) is Encoded:
@@ -140,7 +141,7 @@ class Connection:
         except exceptions.AuthenticationError:
             raise UserError(f"Redis at {address_of(url)} refused the login. Check the password in REDIS_URL.") from None
         if self._clustered:
-            # The cluster client would report a refusal of this as "cluster mode is not enabled".
+            # If the user may not run this command, the cluster client would only say "cluster mode is not enabled".
             self.client.execute_command("CLUSTER SLOTS")
             self.client.close()
             self.client = redis.RedisCluster.from_url(url, **options)
@@ -162,7 +163,8 @@ class Connection:
         return replies
 
     def _exchange(self, commands: Sequence[Command]) -> list[Any]:
-        by_node, replies = defaultdict(list), [None] * len(commands)
+        by_node = defaultdict(list)
+        replies = [None] * len(commands)
         for index, command in enumerate(commands):
             by_node[self._pool_for(command)].append(index)
         with ExitStack() as stack, ExitStack() as unless_done:
@@ -202,12 +204,15 @@ class Connection:
         return [memory for node in nodes if node and (memory := node.info("memory")).get("maxmemory")]
 
     def eviction_policy(self) -> str | None:
-        """The policy by which some node may evict our keys, if any may. The `volatile` ones take only leases."""
+        """The policy under which some node may evict our keys, or None. A `volatile` policy can take only leases."""
         policies = [memory.get("maxmemory_policy", "") for memory in self._memories()]
         return next((policy for policy in policies if policy.startswith("allkeys")), None)
 
     def is_full(self) -> bool:
-        """A batch's buffers count too, so writes are refused a little before the limit."""
+        """Whether a node is near its memory limit.
+
+        A batch's buffers count too, so writes are refused a little below it.
+        """
         return any(memory["used_memory"] >= 0.95 * memory["maxmemory"] for memory in self._memories())
 
 

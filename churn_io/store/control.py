@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 
 from churn_core.alerts.outcomes import Outcomes
-from churn_core.alerts.policy import Doubt, PolicyChoices
+from churn_core.alerts.policy import MissingOrders, PolicyChoices
 from churn_core.errors import UserError
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
@@ -25,17 +25,19 @@ HOLDS = {
     "`churnwatch rebuild`; or else send them again. Then `churnwatch resume`.",
 }
 
-_RAISE_FIELDS, _LEASE, _NEW_GENERATION = Script("raise_fields"), Script("lease"), Script("new_generation")
+_RAISE_FIELDS = Script("raise_fields")
+_LEASE = Script("lease")
+_NEW_GENERATION = Script("new_generation")
 
 
 class Upkeep(msgspec.Struct, frozen=True):
     format: int = 0
-    """Zero until the store has been created."""
+    """The version of the stored format. It is zero until the store has been created."""
     migrating: bool = False
     rebuilding: bool = False
     forgot_at: int = NEVER
     currency: str = ""
-    """The first that was paid, where no setting names one."""
+    """The shop's currency where no setting names one: the currency of the first payment that was read."""
     orders_indexed_from: int = 0
     """The generation from which commits keep the index of orders. Zero until a refund needs it."""
 
@@ -45,22 +47,22 @@ class StreamTime(msgspec.Struct, frozen=True):
     since: int = NEVER
     """When monitoring began."""
     caught_up: bool = False
-    """Whether workers have ever read all that the topics held when they first started."""
+    """Whether the workers have ever read all that the topics held when they first started."""
     imported: int = NEVER
-    """When the last import marked customers silently."""
+    """The stream time at which the last import marked customers as at risk without alerts."""
     activity: int = NEVER
     """The time of the latest events of any kind."""
     queue_served_at: int = NEVER
     places_used_until: int = NEVER
-    """With `queue_served_at`, this paces the alerts under a weekly limit."""
+    """Together with `queue_served_at`, this paces the alerts under a weekly limit. See `Allowance`."""
 
 
 class ModelState(msgspec.Struct, frozen=True):
     live: str = ""
     epoch: int = 0
-    """The generation at which it went live."""
+    """The generation at which the live model went live."""
     pinned: bool = False
-    """After a rollback, the trainer publishes nothing."""
+    """True after a rollback. The trainer then publishes nothing until the model is released."""
     swept: int = 0
     """The latest generation under which every customer has been checked."""
     refreshed_at: int = NEVER
@@ -70,16 +72,16 @@ class ModelState(msgspec.Struct, frozen=True):
 class StoredPolicy(msgspec.Struct, frozen=True):
     policy_version: int = 0
     threshold: float = 0.0
-    """Zero for `auto`."""
+    """The threshold, or zero for `auto`."""
     holdout_share: float = 0.0
     first_time_buyers: int = -1
-    """1 or 0; -1 leaves it to the definition."""
+    """1 to alert about first-time buyers, 0 not to, and -1 to leave it to the definition."""
     min_value: float = 0.0
     alerts_per_week: int = 0
-    """Zero for no limit."""
+    """The weekly limit, or zero for no limit."""
     setting_threshold: float = -1.0
     setting_holdout_share: float = -1.0
-    """What a process's settings last gave for these two; -1 if none has."""
+    """The threshold and the hold-out share that a process's settings last gave. Each is -1 if none has given it."""
 
     @property
     def choices(self) -> PolicyChoices:
@@ -91,21 +93,21 @@ class StoredPolicy(msgspec.Struct, frozen=True):
 class Holds(msgspec.Struct, frozen=True):
     paused: bool = False
     tripped: bool = False
-    """The breaker has met a wave of alerts."""
+    """True once the breaker has met a wave of alerts, until `resume`."""
     outage_until: int = NEVER
     outage_note: str = ""
     doubt_from: int = NEVER
     doubt_until: int = NEVER
     doubt_share: float = 0.0
     gap_until: int = NEVER
-    """Kafka has lost events that were never read. FOREVER until the clock next moves."""
+    """Alerts are held until then because Kafka lost unread events. It is FOREVER until the clock next moves."""
     gap_note: str = ""
     resumed_at: int = NEVER
-    """The stream time of the last `resume`. No gap before it holds alerts, nor any wave for a day after."""
+    """The stream time of the last `resume`. Earlier gaps hold nothing, and the breaker rests for a day after it."""
 
     @property
-    def doubt(self) -> Doubt:
-        return Doubt(self.doubt_from, self.doubt_until, self.doubt_share)
+    def missing_orders(self) -> MissingOrders:
+        return MissingOrders(self.doubt_from, self.doubt_until, self.doubt_share)
 
 
 class Control(NamedTuple):
@@ -128,13 +130,14 @@ class Control(NamedTuple):
 
     @property
     def queue_is_due(self) -> bool:
-        """Whether the clock has moved since those who wait under a weekly limit last had their turn."""
+        """Whether the clock has moved since the queue under a weekly limit was last served."""
         return bool(self.policy.alerts_per_week) and self.time.queue_served_at < self.time.clock
 
     @property
     def holding(self) -> dict[str, bool]:
-        """Which of HOLDS keep alerts from being raised."""
-        holds, clock = self.holds, self.time.clock
+        """For each of HOLDS, whether it now keeps alerts from being raised."""
+        holds = self.holds
+        clock = self.time.clock
         ends = {"gap": holds.gap_until, "outage": holds.outage_until}
         return {"paused": holds.paused, "breaker": holds.tripped} | {name: clock < end for name, end in ends.items()}
 
@@ -152,10 +155,14 @@ _PARTS = get_type_hints(Control).values()
 
 class ControlStore:
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._keys = redis, keys
+        self._redis = redis
+        self._keys = keys
 
     def create(self) -> None:
-        """Safe to repeat. The control hash goes last, so that where it exists the shards do."""
+        """Create an empty store, unless there is one.
+
+        The control hash is made last, so it shows that the shards exist.
+        """
         self._redis.run([("HSETNX", shard.meta, "version", STORE_FORMAT) for shard in self._keys.shards])
         self._redis.client.hsetnx(self._keys.control, "format", STORE_FORMAT)
 
@@ -171,23 +178,30 @@ class ControlStore:
         self._redis.client.hset(self._keys.control, mapping=values)
 
     def raise_to(self, **fields: int) -> None:
-        """Raise some numbers. None ever falls, so any process may do this."""
+        """Raise each field to at least the given number.
+
+        No field ever falls, so any process may do this at any time.
+        """
         self._redis.one(_RAISE_FIELDS([self._keys.control], "format", *flattened(fields)))
 
     def new_generation(self, fields: Mapping[str, Any], *, seen_epoch: int | None = None, entry: bytes = b"") -> bool:
-        """Set fields in one step, and add an entry to the models' history. False if the epoch is not `seen_epoch`."""
+        """Set fields and add an entry to the models' history, in one step.
+
+        Gives False if `seen_epoch` is out of date.
+        """
         arguments = "" if seen_epoch is None else seen_epoch, wall_clock(), entry, *flattened(fields)
         return bool(self._redis.one(_NEW_GENERATION([self._keys.control, self._keys.history], *arguments)))
 
     def change_policy(self, changes: Mapping[str, float]) -> None:
-        """`changes` holds fields of `StoredPolicy`. Values that already stand start no new generation."""
+        """Set some fields of `StoredPolicy`. A new generation starts only if the policy really changes."""
         old = self.read().policy
         changed = msgspec.structs.replace(old, **changes).choices != old.choices
         self.new_generation({**changes, **({"policy_version": NEXT_GENERATION} if changed else {})})
 
     def adopt_settings(self, threshold: float | str | None, holdout_share: float | None) -> None:
-        """A setting counts only when it differs from the last one given, so a restart undoes no `policy set`."""
-        stored, changes = self.read().policy, dict[str, float]()
+        """Take a process's settings into the policy if they have changed, so that a restart undoes no `policy set`."""
+        stored = self.read().policy
+        changes = dict[str, float]()
         for name, given in (("threshold", threshold), ("holdout_share", holdout_share)):
             value = 0.0 if isinstance(given, str) else given
             if value is not None and value != getattr(stored, f"setting_{name}"):
@@ -196,12 +210,12 @@ class ControlStore:
             self.change_policy(changes)
 
     def settle_currency(self, offered: str) -> str:
-        """The shop's own: the first that any process has offered."""
+        """The shop's currency. The first currency that any process offers is kept."""
         key = self._keys.control
         return str(self._redis.run([("HSETNX", key, "currency", offered), ("HGET", key, "currency")])[1].decode())
 
     def index_orders(self) -> None:
-        """A new epoch brings a pass over every customer, which fills the index."""
+        """Start to index orders by customer. The new epoch causes a pass over every customer, which fills the index."""
         if not (control := self.read()).upkeep.orders_indexed_from:
             fields = dict.fromkeys(("epoch", "orders_indexed_from"), NEXT_GENERATION)
             if not self.new_generation(fields, seen_epoch=control.model.epoch):
@@ -215,7 +229,7 @@ class ControlStore:
         self.set(**msgspec.to_builtins(Holds(resumed_at=resumed_at)))
 
     def lease(self, job: str, owner: str, seconds: float) -> bool:
-        """Take or renew the sole right to do a job. Zero seconds gives it up."""
+        """Take or renew the sole right to do a job, and say whether we have it. Zero seconds gives the right up."""
         return bool(self._redis.one(_LEASE([self._keys.lease(job)], owner, int(seconds * 1000))))
 
     def save_outcomes(self, outcomes: Outcomes) -> None:
@@ -226,7 +240,7 @@ class ControlStore:
         return msgspec.json.decode(stored, type=Outcomes) if stored else None
 
     def remember_names(self, names: Mapping[int, str]) -> None:
-        """Windows hold only codes. These names are for showing them to people."""
+        """Store the names of event types and traits, for showing to people. Windows hold only their codes."""
         capacity = MAX_NAMES - self._redis.client.hlen(self._keys.names)
         if names and capacity > 0:
             self._redis.client.hset(self._keys.names, mapping=dict(list(names.items())[:capacity]))

@@ -26,16 +26,17 @@ from churn_io.store.keys import SHARDS, Keys, digest_of
 from churn_io.store.offsets import Meta
 
 REVISION = np.dtype([("revision", "<u8"), ("id_length", "<u2")])
-"""How commit.lua is told about a customer. A head begins with its revision."""
+"""What commit.lua is told about each customer. It compares the revision with the start of the stored head."""
 
-_COMMIT, _RAISE_FIELDS = Script("commit"), Script("raise_fields")
+_COMMIT = Script("commit")
+_RAISE_FIELDS = Script("raise_fields")
 _SHARD_EDGES = np.arange(SHARDS + 1)
 _ALWAYS_NEEDED = ("meta", "heads", "logs", "erased", "unsent")
-"""The keys that commit.lua names itself. It is given others only if it is to write to them."""
+"""The keys that commit.lua always uses. It is given any other key only when it has to write to it."""
 
 
 class Write(NamedTuple):
-    """One Redis command for many customers. `owners` ascends, and each has an argument in every column."""
+    """One Redis command for many customers. `owners` is ascending, and each owner has an argument in every column."""
 
     command: str
     table: str
@@ -50,7 +51,7 @@ class Write(NamedTuple):
 class Changes(NamedTuple):
     changed: Ints
     revisions: Structs
-    """Everyone's, as they were loaded."""
+    """The revision of every loaded customer, changed or not, as it was loaded."""
     writes: list[Write]
     messages: list[tuple[int, OutboxMessage]]
 
@@ -62,12 +63,12 @@ class Changes(NamedTuple):
 
 @dataclass
 class Loaded:
-    """Some customers, in the order of their shards."""
+    """The stored heads of some customers, sorted by shard."""
 
     ids: Runs
     shards: Ints
     heads: list[bytes | None]
-    """A tombstone stands in for the head of someone who has been erased."""
+    """Each customer's head, their tombstone if they were erased, or None if Redis does not know them."""
     metas: dict[int, Meta]
 
     def id_of(self, index: int) -> bytes:
@@ -83,15 +84,21 @@ class Census(NamedTuple):
 
 class CustomerStore:
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._shards, self.group = redis, keys.shards, keys.group
+        self._redis = redis
+        self._shards = keys.shards
+        self.group = keys.group
         self._commits_seen = [0] * SHARDS
         self._commit_call = cache(self._make_commit_call)
         self.lost_writes = False
-        """Redis has been seen to go back in time. Nothing is committed until this is reset."""
+        """True once Redis has been seen to go back to an earlier state. Nothing is committed until this is reset."""
 
     def load(self, ids: Runs, shards: Ints) -> Loaded:
-        """`shards` is in ascending order. Each shard's count of commits is read before its heads."""
-        seen, touched = self._commits_seen.copy(), np.flatnonzero(np.bincount(shards)).tolist()
+        """Read the heads of these ids, which are sorted by shard.
+
+        A shard's count of commits is read before its heads.
+        """
+        seen = self._commits_seen.copy()
+        touched = np.flatnonzero(np.bincount(shards)).tolist()
         replies = self._redis.run(
             [("HGETALL", self._shards[shard].meta) for shard in touched] + self._reads("heads", ids, shards)
         )
@@ -112,15 +119,19 @@ class CustomerStore:
         return [("HMGET", getattr(keys, table), group) for keys, group in groups if group.arguments]
 
     def commit(self, loaded: Loaded, changes: Changes, generation: int, marks: Sequence[Any]) -> tuple[Mask, set[int]]:
-        """Gives the customers whom another process has changed since they were loaded, and the shards that were marked.
+        """Write the changes. Gives a mask of the customers that conflicted, and the shards that were marked.
 
-        `marks` are fields and values for the meta hash of each shard that takes all its writes.
+        A customer conflicts if another process has changed them since they were loaded. `marks` are fields and values
+        for the meta hash of each shard that takes all its writes.
         """
-        conflicted, marked, pending = np.zeros(len(loaded.shards), np.bool_), set[int](), set(loaded.metas)
+        conflicted = np.zeros(len(loaded.shards), np.bool_)
+        marked = set[int]()
+        pending = set(loaded.metas)
         while pending:
             if self.lost_writes:
                 raise WritesLost
-            commands, pending = self._commits(loaded, changes, generation, marks, pending), set()
+            commands = self._commits(loaded, changes, generation, marks, pending)
+            pending = set()
             for shard, (verdict, *details) in zip(commands, self._redis.run([*commands.values()]), strict=True):
                 if verdict == b"conflict":
                     conflicted[changes.changed[loaded.shards[changes.changed] == shard][details]] = True
@@ -128,14 +139,16 @@ class CustomerStore:
                 else:
                     self._accept(shard, verdict, details)
                     marked |= {shard} if marks else set()
-            # A shard with a conflict took nothing. The rest of its customers go again, without the marks.
-            changes, marks = changes.without(conflicted) if pending else changes, ()
+            # A shard with a conflict wrote nothing. Its other customers are sent again, without the marks.
+            changes = changes.without(conflicted) if pending else changes
+            marks = ()
         return conflicted, marked
 
     def _commits(
         self, loaded: Loaded, changes: Changes, generation: int, marks: Sequence[Any], shards: set[int]
     ) -> dict[int, Command]:
-        bounds, shard_of = loaded.shards.searchsorted(_SHARD_EDGES), loaded.shards.tolist()
+        bounds = loaded.shards.searchsorted(_SHARD_EDGES)
+        shard_of = loaded.shards.tolist()
         wanted = [each for each in changes.writes if len(each.owners)]
         tables = tuple(dict.fromkeys([*_ALWAYS_NEEDED, *(each.table for each in wanted)]))
         writes = [
@@ -145,13 +158,13 @@ class CustomerStore:
         messages: list[list[OutboxMessage]] = [[] for _ in range(SHARDS)]
         for index, message in changes.messages:
             messages[shard_of[index]].append(message)
-        ids, revisions = concatenated(loaded.ids.take(changes.changed)), changes.revisions.take(changes.changed)
-        edges, marking = changes.changed.searchsorted(bounds), encode(*("HSET", 1, len(marks), *marks) * bool(marks))
-        id_edges, cuts, commands = (
-            np.append(ids.starts, len(ids.data))[edges].tolist(),
-            edges.tolist(),
-            dict[int, Command](),
-        )
+        ids = concatenated(loaded.ids.take(changes.changed))
+        revisions = changes.revisions.take(changes.changed)
+        edges = changes.changed.searchsorted(bounds)
+        marking = encode(*("HSET", 1, len(marks), *marks) * bool(marks))
+        id_edges = np.append(ids.starts, len(ids.data))[edges].tolist()
+        cuts = edges.tolist()
+        commands = dict[int, Command]()
         for shard in (shard for shard in shards if cuts[shard] < cuts[shard + 1]):
             arguments: list[Any] = [
                 generation, loaded.metas[shard].get(b"commits", 0), self.group,
@@ -206,7 +219,7 @@ class CustomerStore:
         return metas, damaged
 
     def empty_damaged_shards(self) -> None:
-        """So that `rebuild` can fill them. Tombstones and unsent messages stay."""
+        """Empty the shards that have lost a key, for `rebuild` to fill. Their tombstones and unsent messages stay."""
         for keys in (self._shards[shard] for shard in self.audit()[1]):
             lists = keys.listed, keys.slipping, keys.lapsed, keys.queued
             tables = keys.heads, keys.logs, keys.timers, keys.orders, *lists
@@ -227,7 +240,7 @@ class CustomerStore:
         return [customer.decode() for reply in replies for customer in reply]
 
     def sample_of_all(self, most: int) -> tuple[list[str], float]:
-        """Everyone, if there are no more than this. Also gives how many customers each stands for."""
+        """Up to `most` customers at random, and how many customers of the shop each of them stands for."""
         total = self.census(0).customers
         # Shards differ in size, so a shop that fits the sample needs some slack to be taken whole.
         ids = self.sample(most if total > most else SHARDS * most)

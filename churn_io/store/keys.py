@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 STORE_FORMAT = 2
 SHARDS = 16
-"""A customer's shard is the CRC-32 of their id, modulo this."""
+"""A customer's shard is the CRC-32 of their id, modulo the number of shards."""
 
 
 class ShardKeys(NamedTuple):
@@ -29,7 +29,7 @@ class ShardKeys(NamedTuple):
 
 
 def digest_of(group: str, customer: bytes) -> str:
-    """SHA-1, as that is the hash that a Redis script can compute."""
+    """The hash of an id that a tombstone is kept under. It is SHA-1, the one hash that a Redis script can compute."""
     return hashlib.sha1(group.encode() + b":" + customer, usedforsecurity=False).hexdigest()
 
 
@@ -52,16 +52,17 @@ class Keys:
         self.aliases = f"{shared}:aliases"  # hash: customer id -> all the ids of that person
         self.notes = f"{shared}:notes"  # hash: customer id -> their details, and what the team has done
         self.refunds = f"{shared}:refunds"  # sorted set: refunds whose order is not known, by when to look again
-        self.group, self._shared = group, shared
+        self.group = group
+        self._shared = shared
 
     def marks(self, what: str, hour: int) -> str:
         """A HyperLogLog of the orders dated in one hour, or of the unreadable ones that came in it."""
         return f"{self._shared}:{what}:{hour}"
 
     def hourly(self, what: str) -> str:
-        """A hash: hour -> the count of its `marks`."""
+        """A hash from each hour to the count of that hour's `marks`."""
         return f"{self._shared}:hourly:{what}"
 
     def lease(self, job: str) -> str:
-        """A string that expires: who is doing a job that only one may do."""
+        """A string that expires, and names the process that is doing a job which only one may do."""
         return f"{self._shared}:lease:{job}"

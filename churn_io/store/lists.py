@@ -11,25 +11,28 @@ from churn_io.store.connection import Connection, Script
 from churn_io.store.keys import Keys
 
 TABLES = {AT_RISK: "listed", SLIPPING: "slipping", LAPSED: "lapsed"}
-"""Each list's key in a shard."""
+"""The name of each stage's list among a shard's keys."""
 
 LEASE_MS = 5000
 
-_CLAIM, _LEASE = Script("claim_timers"), Script("lease")
+_CLAIM = Script("claim_timers")
+_LEASE = Script("lease")
 
 
 class Lists:
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._shards = redis, keys.shards
+        self._redis = redis
+        self._shards = keys.shards
 
     def count(self, stage: int) -> int:
         return sum(self._redis.run([("ZCARD", getattr(keys, TABLES[stage])) for keys in self._shards]))
 
     def by_spend(self, stage: int = AT_RISK) -> Iterator[tuple[str, float]]:
-        """Each customer and their value, the highest first."""
+        """The customers on a stage's list, each with their value, from the highest value down."""
 
         def ranked(key: str) -> Iterator[tuple[bytes, float]]:
-            start, size = 0, 4096
+            start = 0
+            size = 4096
             while page := self._redis.client.zrevrange(key, start, start + size - 1, withscores=True):
                 yield from page
                 if len(page) < size:
@@ -49,11 +52,12 @@ class Lists:
 
 class Timers:
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._shards = redis, keys.shards
+        self._redis = redis
+        self._shards = keys.shards
         self._owner = secrets.token_hex(8)
 
     def count(self, earliest: int, latest: int) -> dict[int, int]:
-        """How many are due in this span, for each shard that has any."""
+        """How many timers are due in this span, for each shard that has any."""
         replies = self._redis.run([("ZCOUNT", keys.timers, earliest, latest) for keys in self._shards])
         return {shard: count for shard, count in enumerate(replies) if count}
 
@@ -63,7 +67,10 @@ class Timers:
 
     @contextmanager
     def claimed(self, most: Mapping[int, int], earliest: int, latest: int) -> Iterator[list[str]]:
-        """Up to so many due customers from each of these shards. A shard that another worker has gives none."""
+        """Claim at most the given number of due customers from each shard.
+
+        A shard that another worker holds gives none.
+        """
         shards = [(self._shards[shard], count) for shard, count in most.items()]
         replies = self._redis.run(
             [_CLAIM([keys.timers, keys.checker], self._owner, LEASE_MS, earliest, latest, n) for keys, n in shards]

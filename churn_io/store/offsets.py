@@ -17,7 +17,8 @@ Partition = tuple[str, int]
 Meta = Mapping[bytes, bytes]
 """A shard's meta hash."""
 
-_RECORD, _RAISE_FIELDS = Script("record_offsets"), Script("raise_fields")
+_RECORD = Script("record_offsets")
+_RAISE_FIELDS = Script("raise_fields")
 _BY_SHARD = struct.Struct(f"<{SHARDS}q")
 _NONE_YET = (0,) * SHARDS
 
@@ -46,12 +47,15 @@ class Applied:
     by_shard: dict[Partition, tuple[int, ...]] = field(default_factory=dict)
 
     def lag(self, ends: Mapping[Partition, int], starts: Mapping[Partition, int] | None = None) -> int:
-        """Offsets not yet applied. Those before `starts` have left the topic, so cannot be read."""
+        """How many offsets are not applied yet. Offsets before `starts` have left the topic, and are not counted."""
         floor = starts or {}
         return sum(max(end - max(self.offsets.get(p, 0), floor.get(p, 0)), 0) for p, end in ends.items())
 
     def lost_by(self, metas: Mapping[int, Meta]) -> dict[Partition, int]:
-        """Where to read again from, for these shards to be whole. They must have been read after this was."""
+        """The offsets to read again from, for shards that have lost writes.
+
+        `metas` must have been read after `self`.
+        """
         lost: dict[Partition, int] = {}
         for partition, copies in self.by_shard.items():
             name = offset_field(partition)
@@ -62,7 +66,8 @@ class Applied:
 
 class OffsetStore:
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._keys = redis, keys
+        self._redis = redis
+        self._keys = keys
 
     def read(self) -> Applied:
         stored = self._redis.client.hgetall(self._keys.offsets)
@@ -73,7 +78,7 @@ class OffsetStore:
         )
 
     def before(self, batch: Consumed) -> Applied:
-        """What has been applied, which the batch must join on to."""
+        """What has been applied so far. Raises OffsetGap if the batch does not continue from there."""
         applied = self.read()
         if any(start > applied.offsets.get(partition, 0) for partition, (start, _) in batch.spans.items()):
             raise OffsetGap
@@ -89,13 +94,13 @@ class OffsetStore:
             raise OffsetGap
 
     def rewind(self, offsets: Mapping[Partition, int]) -> None:
-        """Whoever reads these partitions finds a gap at their next batch, and goes back."""
+        """Set the applied offsets back. A worker that reads these partitions then finds a gap, and reads again."""
         for partition, offset in offsets.items():
             fields = {offset_field(partition): offset, offset_field(partition, "shards"): _BY_SHARD.pack(*_NONE_YET)}
             self._redis.client.hset(self._keys.offsets, mapping=fields)
 
     def start_again(self, topic: str) -> None:
-        """Drop all that is known of a topic, since it has been made anew."""
+        """Drop all that is known of a topic, after it has been deleted and created again."""
         stored = self._redis.client.hgetall(self._keys.offsets)
         if fields := [name for name in stored if name.split(b":")[1:2] == [topic.encode()]]:
             self._redis.client.hdel(self._keys.offsets, *fields)
@@ -109,7 +114,7 @@ class OffsetStore:
         self._redis.run([("HSET", self._keys.offsets, offset_field(p, "first"), each) for p, each in checksums.items()])
 
     def raise_to(self, feed: int, offsets: Mapping[Partition, int]) -> None:
-        """For events that were put into Redis by another route than the topics."""
+        """Raise the feed time and the offsets, for events that reached Redis by another route than a worker."""
         pairs = flattened({offset_field(partition): offset for partition, offset in offsets.items()})
         self._redis.client.hsetnx(self._keys.offsets, "feed", NEVER)
         shards = [_RAISE_FIELDS([shard.meta], "version", *pairs) for shard in self._keys.shards]

@@ -19,10 +19,11 @@ _COUNT = Script("count_orders")
 
 
 class Rates:
-    """Counted in HyperLogLogs, so that a replay adds nothing. No key here expires, as Redis may evict those that do."""
+    """Orders are counted in HyperLogLogs, so that a replay adds nothing. No key expires, so Redis evicts none."""
 
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._keys = redis, keys
+        self._redis = redis
+        self._keys = keys
 
     def add_orders(self, rows: Structs, feed: int) -> None:
         rows = rows.compress(rows["time"] > feed - KEPT)
@@ -34,7 +35,7 @@ class Rates:
         self._add("orders", zip(hours.tolist(), ([each] for each in marks), strict=True))
 
     def add_unreadable(self, places: list[str], feed: int) -> None:
-        """Dead letters of the orders topic, each known by its place there. They count in the hour that they came."""
+        """Count dead letters of the orders topic, by their partition and offset, in the hour of the feed time."""
         self._add("unreadable", [(feed // HOUR, places)])
 
     def recount(self, hours: Iterable[int]) -> None:
@@ -46,10 +47,8 @@ class Rates:
 
     def hourly(self, what: Counted, first_hour: int, end_hour: int) -> Ints:
         stored = np.array(self._redis.one(("HGETALL", self._keys.hourly(what))), "S20").astype(np.int64).reshape(-1, 2)
-        counts, inside = (
-            np.zeros(end_hour - first_hour, np.int64),
-            (stored[:, 0] >= first_hour) & (stored[:, 0] < end_hour),
-        )
+        counts = np.zeros(end_hour - first_hour, np.int64)
+        inside = (stored[:, 0] >= first_hour) & (stored[:, 0] < end_hour)
         counts[stored[inside, 0] - first_hour] = stored[inside, 1]
         return counts
 
@@ -63,11 +62,11 @@ class Rates:
                 self._redis.run([*unlinks, ("HDEL", self._keys.hourly(what), *old)])
 
     def note_lateness(self, day: int, lateness: int) -> None:
-        """How far other events had run ahead of the orders, when orders came. Each day keeps its greatest."""
+        """Record how far other events had run ahead of the orders when orders came. Each day keeps its greatest."""
         self._redis.client.zadd(self._keys.lateness, {day: lateness}, gt=True)
 
     def lateness(self, first_day: int) -> list[int]:
-        """Each day's, the greatest first. Earlier days are dropped for good."""
+        """The lateness of each day from `first_day` on, with the greatest first. Earlier days are deleted."""
         days = self._redis.client.zrevrange(self._keys.lateness, 0, -1, withscores=True)
         if old := [day for day, _ in days if int(day) < first_day]:
             self._redis.client.zrem(self._keys.lateness, *old)
@@ -77,7 +76,7 @@ class Rates:
         self._redis.client.hincrby(self._keys.raises, day, count)
 
     def raises(self, first_day: int) -> dict[int, int]:
-        """Earlier days are dropped for good."""
+        """How many alerts were raised on each day from `first_day` on. Earlier days are deleted."""
         counts = {int(day): int(count) for day, count in self._redis.client.hgetall(self._keys.raises).items()}
         if old := [day for day in counts if day < first_day]:
             self._redis.client.hdel(self._keys.raises, *old)

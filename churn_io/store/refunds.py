@@ -15,10 +15,14 @@ _WAITING = np.dtype([("since", "<i8"), ("row", ROW)])
 
 class RefundStore:
     def __init__(self, redis: Connection, keys: Keys) -> None:
-        self._redis, self._keys = redis, keys
+        self._redis = redis
+        self._keys = keys
 
     def buyers_of(self, orders: Structs) -> list[str | None]:
-        """By each order's key. An order is listed in its customer's shard, so every shard is asked."""
+        """The customer of each order, by its key.
+
+        An order is indexed in its customer's shard, so every shard is asked.
+        """
         fields = [key.tobytes() for key in orders.astype("<u8")]
         replies = self._redis.run([("HMGET", shard.orders, *fields) for shard in self._keys.shards])
         return [next((buyer.decode() for buyer in buyers if buyer), None) for buyers in zip(*replies, strict=True)]
@@ -28,16 +32,20 @@ class RefundStore:
 
     def add(self, rows: Structs, now: int) -> None:
         waiting = np.zeros(len(rows), _WAITING)
-        waiting["since"], waiting["row"] = now, rows
+        waiting["since"] = now
+        waiting["row"] = rows
         self.put_off(waiting, now)
 
     def due(self, now: int) -> Structs:
-        """Those to try again, each with the time `since` it has waited and its `row`."""
+        """The refunds to try again now. Each has its `row`, and the time `since` which it has waited."""
         members = self._redis.one(("ZRANGEBYSCORE", self._keys.refunds, 0, now, "LIMIT", 0, MOST_AT_ONCE))
         return np.frombuffer(b"".join(members), _WAITING)
 
     def put_off(self, waiting: Structs, now: int) -> None:
-        """The longer one has waited, the less often it is tried. A guest's order never comes, so in the end it goes."""
+        """Schedule the next try, which is later the longer a refund has waited.
+
+        A guest's refund is dropped in the end.
+        """
         waited = now - waiting["since"]
         self.remove(waiting[waited > LONGEST_WAIT])
         due = now + np.clip(waited // 8, SECOND // 2, HOUR)

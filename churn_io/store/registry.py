@@ -26,7 +26,9 @@ class Decision(msgspec.Struct, frozen=True):
 
 class Registry:
     def __init__(self, redis: Connection, keys: Keys, control: ControlStore) -> None:
-        self._redis, self._keys, self._control = redis, keys, control
+        self._redis = redis
+        self._keys = keys
+        self._control = control
 
     def add(self, bundle: Bundle) -> None:
         version = bundle.card.version
@@ -34,9 +36,10 @@ class Registry:
         self._redis.client.hset(self._keys.cards, version, msgspec.json.encode(bundle.card))
 
     def go_live(self, decision: Decision, *, seen_epoch: int | None = None, pinned: bool = False) -> bool:
-        """False if `seen_epoch` is given and someone has published or rolled back since."""
+        """Make a model the live one. Gives False if `seen_epoch` is given and the live model has changed since."""
         fields = {"live": decision.version, "pinned": int(pinned), "epoch": NEXT_GENERATION}
-        cards, live = self.cards(), self._control.read().model.live
+        cards = self.cards()
+        live = self._control.read().model.live
         if live in cards and _changes_the_policy(cards[live], cards[decision.version]):
             fields["policy_version"] = NEXT_GENERATION
         return self._control.new_generation(fields, seen_epoch=seen_epoch, entry=msgspec.json.encode(decision))
@@ -56,7 +59,7 @@ class Registry:
         return lineage
 
     def prune(self) -> None:
-        """Drop the bundles that were last live longest ago, and the oldest history."""
+        """Delete the bundles that were last live longest ago, and the oldest entries of the history."""
         history = self.history()
         newest_first = [d.version for d in reversed(history) if d.outcome not in ("refused", "failed")]
         kept = set(list(dict.fromkeys(newest_first))[:MODELS_KEPT])
@@ -87,5 +90,5 @@ class Registry:
 
 
 def _changes_the_policy(old: Card, new: Card) -> bool:
-    """Another definition or horizon asks another question, and `auto` means something else once it follows value."""
+    """Whether a swap counts as a change of policy: a new definition or horizon, or `auto` starting to follow value."""
     return old.definition != new.definition or bool(old.leaver_value) != bool(new.leaver_value)

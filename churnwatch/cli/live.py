@@ -9,8 +9,8 @@ import msgspec
 import typer
 
 from churn_core.errors import UserError
+from churn_core.times import read_time
 from churn_io.settings import Settings
-from churnwatch.arguments import read_time
 from churnwatch.cli.options import KAFKA, REDIS, Json, time_option, with_settings
 from churnwatch.terminal import show, show_record, show_table
 
@@ -50,7 +50,8 @@ def customers(
     stages = {name for each in (*(stage or ()), *(more_stages or ())) for name in each.split(",")}
     if not stages <= set(STAGE_NAMES.values()) or (more_stages and not stage):
         raise UserError(f"--stage takes some of {', '.join(STAGE_NAMES.values())}.")
-    moment, store = read_time(at, "--at"), open_store(settings)
+    moment = read_time(at, "--at")
+    store = open_store(settings)
     from churn_io.customers.transaction import LiveModel
     from churnwatch.score_table import stored_scores, write_scores
 
@@ -72,7 +73,7 @@ def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(meta
     from churn_io.customers.lookup import look_up
     from churn_io.customers.opening import open_store
     from churn_io.customers.transaction import LiveModel
-    from churnwatch.customer_text import describe
+    from churnwatch.terminal_views import describe
 
     store = open_store(settings)
     detail = look_up(store, LiveModel(store, settings).context(), customer_id.strip())
@@ -86,12 +87,13 @@ def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(meta
 def outcomes(settings: Settings, json: Json = False) -> None:
     """Show how the alerts turned out, and what acting on them was worth."""
     from churn_io.customers.opening import open_store
-    from churnwatch.results_text import show_results
+    from churnwatch.terminal_views import show_results
     from trainer.evaluation.outcomes import measure_outcomes
     from trainer.history.archive import Archive
     from trainer.history.archiver import archive_now
 
-    store, archive = open_store(settings), Archive(settings)
+    store = open_store(settings)
+    archive = Archive(settings)
     if not archive.folder.is_dir():
         raise UserError(f"There is no archive in {settings.data_dir}. Run this beside the trainer, or give --data-dir.")
     archive_now(archive, settings)

@@ -30,7 +30,8 @@ def list_(settings: Settings, json: Json = False) -> None:
     from churn_io.customers.opening import open_store
 
     store = open_store(settings)
-    control, history = store.control.read().model, store.registry.history()
+    control = store.control.read().model
+    history = store.registry.history()
     serving = card.serving if (card := store.registry.live_card()) else None
     if json:
         listing = {"live": control.live or None, "serving": serving, "held": control.pinned, "history": history}

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from churn_core.times import read_duration, read_time
 from churn_io.settings import Settings
-from churnwatch.arguments import read_duration, read_time
 from churnwatch.cli.options import (
     FITTING,
     READING,
@@ -72,7 +72,8 @@ def score(
     """Print every customer's risk, highest first, as CSV."""
     from churn_io.disk import read_bundle
 
-    given, bundle = read_time(at, "--at"), read_bundle(model)
+    given = read_time(at, "--at")
+    bundle = read_bundle(model)
     from churnwatch.score_table import write_scores
 
     with history_in(files, settings) as history:
@@ -96,7 +97,9 @@ def replay(
     from churn_core.alerts.alert import encode_alert
     from churn_io.disk import read_bundle
 
-    first, last, step = read_time(start, "--from") or 0, read_time(until, "--until"), read_duration(every, "--every")
+    first = read_time(start, "--from") or 0
+    last = read_time(until, "--until")
+    step = read_duration(every, "--every")
     bundle = read_bundle(model)
     with history_in(files, settings) as history:
         alerts = history.replay(bundle.load(settings.device), first, last, step, policy or [])
@@ -147,7 +150,8 @@ def backtest(
     """Compare every method on your own history, and replay the alerts."""
     from churnwatch.report import tables
 
-    first, names = read_time(cutoff, "--cutoff"), methods.split(",") if methods else None
+    first = read_time(cutoff, "--cutoff")
+    names = methods.split(",") if methods else None
     with history_in(files, settings) as history:
         result = history.backtest(
             cutoff=first,

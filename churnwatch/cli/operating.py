@@ -67,7 +67,7 @@ def announce(
     json: Json = False,
 ) -> None:
     """Raise alerts for those who were marked at risk silently, the most worthwhile first."""
-    from churnwatch.announcing import announce_marked, describe
+    from churnwatch.announce import announce_marked, describe
 
     announced = announce_marked(settings, limit)
     show(msgspec.json.encode(announced._asdict()).decode() if json else describe(announced))

@@ -61,7 +61,8 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 
 
 def _flag(name: str) -> inspect.Parameter:
-    names, text = ["--map"] if name == "mapping" else [], Settings.model_fields[name].description
+    names = ["--map"] if name == "mapping" else []
+    text = Settings.model_fields[name].description
     option = typer.Option(*names, help=text, rich_help_panel="Settings", metavar="VALUE")
     kind = Annotated[list[str] | None, option] if name in FileSettings.model_fields else Annotated[str | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)

@@ -39,7 +39,8 @@ def _apply(settings: Settings, pairs: list[str], *, preview: bool, json: bool) -
     from churn_io.customers.opening import open_store
     from churnwatch.policy import in_force, read_changes
 
-    changes, store = read_changes(pairs), open_store(settings)
+    changes = read_changes(pairs)
+    store = open_store(settings)
     control = store.control.read()
     choices = msgspec.structs.replace(control.policy, **changes).choices
     fields = msgspec.to_builtins(in_force(choices, store.registry.cards().get(control.model.live)))

@@ -11,10 +11,10 @@ from churn_core.alerts.outcomes import Outcomes
 from churn_core.explain.detail import CustomerDetail
 from churn_core.monitor.trends import Trends
 from churn_io.customers.worklist import Filters
+from churnwatch.console.actions import BadRequest, Work
 from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with
 from churnwatch.console.views import ModelReport, Overview, Page, Views
 from churnwatch.schemas import schema_of
-from churnwatch.working import BadRequest, Work
 
 Filtered = Annotated[Filters, filters_with("all")]
 

@@ -25,10 +25,10 @@ from churn_io.customers.lookup import UnknownCustomer
 from churn_io.probes import cannot_listen
 from churn_io.process import tune_memory_for_batches
 from churn_io.settings import Settings
+from churnwatch.console.actions import BadRequest
 from churnwatch.console.api import add_api
 from churnwatch.console.pages import pages, refuse
 from churnwatch.console.views import Views
-from churnwatch.working import BadRequest
 
 COOKIE = "churnwatch_token"
 HEADERS = {

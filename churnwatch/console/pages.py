@@ -12,11 +12,11 @@ from jinja2 import PackageLoader
 
 from churn_core.times import days_in_words, format_iso
 from churn_io.customers.worklist import NO_OWNER, Filters
+from churnwatch.console.actions import MOST_CUSTOMERS, BadRequest, Work
 from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with
 from churnwatch.console.views import PAGE_ROWS, Views
-from churnwatch.customer_text import history_of, risk_in_words
 from churnwatch.report.charts import outcomes_chart, stage_charts, survival_chart, templates, timeline_chart
-from churnwatch.working import MOST_CUSTOMERS, BadRequest, Work
+from churnwatch.terminal_views import history_of, risk_in_words
 
 Filtered = Annotated[Filters, filters_with("open")]
 
@@ -31,7 +31,7 @@ def _render(name: str, status: int = 200, **values: Any) -> Response:
 
 
 def refuse(request: Request, status: int, message: str) -> Response:
-    """For a person, a page with a way back."""
+    """An error response: JSON for a program, and for a person a page with a way back."""
     if request.url.path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": message}, status)
     return _render("trouble", status, overview=None, title=HTTPStatus(status).phrase, message=message, code=status)
@@ -44,7 +44,7 @@ def _query(request: Request, **changes: object) -> str:
 
 
 def _done(request: Request) -> tuple[str, int] | None:
-    """The action that led to this page, and for how many."""
+    """The action that led to this page, and how many customers it was for."""
     count = request.query_params.get("count", "")
     return (request.query_params.get("done", ""), int(count)) if count.isdecimal() and len(count) < 9 else None
 
@@ -69,7 +69,8 @@ def pages(views: Views) -> APIRouter:
 
     @router.get("/")
     def worklist(request: Request, filters: Filtered, page: PageNumber = 1) -> Response:
-        overview, search = views.overview(), filters.search.strip()
+        overview = views.overview()
+        search = filters.search.strip()
         exact = bool(search and overview.threshold and views.is_customer(search))
         if exact and "list" not in request.query_params:
             return RedirectResponse(f"/customer?{urlencode({'id': search, 'searched': 1})}", 303)
@@ -91,7 +92,8 @@ def pages(views: Views) -> APIRouter:
 
     @router.get("/customer")
     def customer(request: Request, customer_id: CustomerId) -> Response:
-        detail, overview = views.customer(customer_id.strip()), views.overview()
+        detail = views.customer(customer_id.strip())
+        overview = views.overview()
         charts = [timeline_chart(detail, detail.threshold or 0)] if detail.risk_history else []
         charts += [survival_chart(detail)] if detail.survival else []
         words: dict[str, Any] = {"history": history_of(detail), "risk_means": risk_in_words(detail)}
@@ -107,7 +109,8 @@ def pages(views: Views) -> APIRouter:
 
     @router.get("/overview")
     def overview() -> Response:
-        overview, trends = views.overview(), views.trends()
+        overview = views.overview()
+        trends = views.trends()
         renewing = views.page(Filters(sort="days_left"), 1).customers[:10] if overview.subscriptions else []
         charts = stage_charts(trends, overview.value_means)
         return _render("overview", overview=overview, trends=trends, charts=charts, renewing=renewing)

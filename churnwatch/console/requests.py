@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from churn_core.people import WorkState
 from churn_io.customers.worklist import Filters, ListedStage, Order
-from churnwatch.working import BadRequest
+from churnwatch.console.actions import BadRequest
 
 MAX_BODY_BYTES = 4 * 2**20
 

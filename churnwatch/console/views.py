@@ -28,29 +28,32 @@ from churn_io.customers.transaction import LiveModel
 from churn_io.customers.worklist import STAGES, Filters, ListedStage, Worklist, live_rows
 from churn_io.settings import Settings
 from churn_io.store.registry import Decision
+from churnwatch.console.actions import Work, record_work
+from churnwatch.console.trust import Trust, trust_in
 from churnwatch.score_table import as_cell
-from churnwatch.trust import Trust, trust_in
-from churnwatch.working import Work, record_work
 
 T = TypeVar("T")
 
-LEAST_PAUSE_SECONDS, PAUSE_PER_SECOND_OF_WORK = 10, 9
+LEAST_PAUSE_SECONDS = 10
+PAUSE_PER_SECOND_OF_WORK = 9
 
 _FIELDS = [field for field in Row.__struct_fields__ if field not in ("last_action", "segments")]
 _ACTION_COLUMNS = {"last_action_at": "time", "campaign": "campaign", "snoozed_until": "until", "note": "note"}
 
 PAGE_ROWS = 50
-MOST_KEPT = 200_000
-"""Of one stage, by usual spend. The CSV has no such limit."""
+MOST_CACHED = 200_000
+"""The most customers of one stage that are cached, from the most valuable down. The CSV export has no such limit."""
 QUICK_LIST, QUICK_TRENDS = 2000, 300
-"""Up to these many customers, a view is worked out afresh for each request."""
+"""A list, or the trends, of at most this many customers is computed afresh for each request and not cached."""
 MOST_CHOICES = 100
 
 
-class Kept(Generic[T]):
+class CachedView(Generic[T]):
     def __init__(self, load: Callable[[], T], is_quick: Callable[[], bool]) -> None:
-        """While it is quick to load, nothing is kept."""
-        self._load, self._is_quick, self._first_load = load, is_quick, threading.Lock()
+        """A value that is cached and renewed in the background, except while it is quick to load."""
+        self._load = load
+        self._is_quick = is_quick
+        self._first_load = threading.Lock()
         self.value: T | None = None
 
     def get(self) -> T:
@@ -66,12 +69,12 @@ class Kept(Generic[T]):
         try:
             self.value = None if self._is_quick() else self._load()
         except Exception:
-            # The next request loads it, and says what is wrong.
+            # The next request then loads it again, and reports the error.
             self.value = None
 
 
-def keep_renewing(views: Sequence[Kept[Any]]) -> NoReturn:
-    """This takes a tenth of a core at most."""
+def keep_renewing(views: Sequence[CachedView[Any]]) -> NoReturn:
+    """Renew the cached views for ever, with pauses that keep this under a tenth of a core."""
     worked = 0.0
     while True:
         time.sleep(max(LEAST_PAUSE_SECONDS, PAUSE_PER_SECOND_OF_WORK * worked))
@@ -82,7 +85,8 @@ def keep_renewing(views: Sequence[Kept[Any]]) -> NoReturn:
 
 
 def as_csv(chunks: Iterable[list[Row]], segment_fields: list[str]) -> Iterator[str]:
-    ours, cells_of = [*_FIELDS, *_ACTION_COLUMNS], attrgetter(*_FIELDS)
+    ours = [*_FIELDS, *_ACTION_COLUMNS]
+    cells_of = attrgetter(*_FIELDS)
     # The byte-order mark makes Excel read it as UTF-8.
     yield "\ufeff" + _lines([[*ours, *(f"{field} (segment)" if field in ours else field for field in segment_fields)]])
     for rows in chunks:
@@ -107,9 +111,9 @@ class Overview(msgspec.Struct):
     at_risk: int
     clock: str | None
     threshold: float | None
-    """Where thresholds follow value, this is the median leaver's."""
+    """The threshold. Where thresholds follow value, this is the median leaver's."""
     thresholds: str
-    """The same in words."""
+    """The thresholds in words."""
     alerts_per_week: int | None
     held: str | None
     currency: str | None
@@ -124,11 +128,11 @@ class Page(msgspec.Struct):
     page: int
     more: bool
     cut_short: bool
-    """The stage has further customers, who spend less. Only the CSV has those."""
+    """True if the stage has further customers of lower value, which only the CSV export includes."""
     total: int
     value_at_risk: float
     by_work: dict[WorkState, int]
-    """How many match the other filters, in each state of work."""
+    """How many customers match the other filters, in each state of work."""
     owners: list[str]
     segments: dict[str, list[str]]
     """The values to filter by, for each field that has few enough."""
@@ -144,10 +148,13 @@ class ModelReport(msgspec.Struct):
 
 class Views:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._store = settings, open_store(settings)
+        self._settings = settings
+        self._store = open_store(settings)
         self._live = LiveModel(self._store, settings)
-        self._lists = {stage: Kept(partial(self._load_list, stage), partial(self._is_short, stage)) for stage in STAGES}
-        self._trends = Kept(
+        self._lists = {
+            stage: CachedView(partial(self._load_list, stage), partial(self._is_short, stage)) for stage in STAGES
+        }
+        self._trends = CachedView(
             lambda: read_trends(self._store, self._live.context()),
             lambda: self._store.customers.census(0).customers <= QUICK_TRENDS,
         )
@@ -162,7 +169,8 @@ class Views:
 
     def overview(self) -> Overview:
         control = self._store.control.read()
-        context, census = self._live.context(control), self._store.customers.census(control.time.clock)
+        context = self._live.context(control)
+        census = self._store.customers.census(control.time.clock)
         definition = context.model.definition if context.model else None
         return Overview(
             census.customers,
@@ -179,8 +187,9 @@ class Views:
         )
 
     def page(self, filters: Filters, number: int) -> Page:
-        """The rows are read afresh. Any that no longer belong make way for the next."""
-        worklist, context = self._lists[filters.stage].get(), self._live.context()
+        """One page of a list. Its rows are read afresh, and any that no longer belong make way for the next."""
+        worklist = self._lists[filters.stage].get()
+        context = self._live.context()
         selection = worklist.select(filters)
         for _ in range(3):
             ids = selection.ids(start := (number - 1) * PAGE_ROWS, PAGE_ROWS)
@@ -189,7 +198,8 @@ class Views:
             if (selection := worklist.select(filters)).ids(start, PAGE_ROWS) == ids:
                 break
         segments = {field: values for field, values in worklist.segments.items() if len(values) <= MOST_CHOICES}
-        more, counts = number * PAGE_ROWS < len(selection), dict(selection.by_work)
+        more = number * PAGE_ROWS < len(selection)
+        counts = dict(selection.by_work)
         return Page(
             rows, number, more, worklist.cut_short, len(selection), selection.value_at_risk, counts,
             worklist.owners[: 5 * MOST_CHOICES], segments,
@@ -199,7 +209,9 @@ class Views:
         return self._lists[filters.stage].get().select(filters).ids()
 
     def export(self, filters: Filters) -> Iterator[str]:
-        """Fails at once where there is no model or no Redis, since a response cannot once it has begun."""
+        """A list as CSV. It fails at once if there is no model or no Redis, as a response cannot fail once it has
+        begun.
+        """
         context = self._live.context()
         context.require_model()
         worklist = Worklist(self._store, context, filters.stage)
@@ -220,20 +232,23 @@ class Views:
         return self._store.control.outcomes()
 
     def model(self) -> ModelReport:
-        control, outcomes = self._store.control.read(), self.outcomes()
-        model, history = self._live.context(control).model, self._store.registry.history()[::-1]
+        control = self._store.control.read()
+        outcomes = self.outcomes()
+        model = self._live.context(control).model
+        history = self._store.registry.history()[::-1]
         trust = trust_in(model.card, control, history, outcomes) if model else None
         return ModelReport(model.card if model else None, control.model.pinned, history, outcomes, trust)
 
     def record(self, work: Work) -> int:
-        ids, context = record_work(work, self._store, self._settings), self._live.context()
+        ids = record_work(work, self._store, self._settings)
+        context = self._live.context()
         for stage, kept in self._lists.items():
             if (worklist := kept.value) is not None:
                 worklist.update(ids, live_rows(self._store, context, ids, stage, with_reasons=False))
         return len(ids)
 
     def _load_list(self, stage: ListedStage) -> Worklist:
-        return Worklist(self._store, self._live.context(), stage, MOST_KEPT)
+        return Worklist(self._store, self._live.context(), stage, MOST_CACHED)
 
     def _is_short(self, stage: ListedStage) -> bool:
         lists = self._store.lists

@@ -28,9 +28,10 @@ _FIRST = "Alder Aspen Basil Briar Clover Fern Hazel Heath Holly Iris Ivy Juniper
 _LAST = "Brook Cliff Cove Dale Dune Field Ford Glen Grove Hill Holt Lake Marsh Moor Ridge Shore Stone Vale Wood"
 _OWNERS = "North (made up)", "South (made up)", "West (made up)"
 _CAMPAIGNS = "Phone call (made up)", "Voucher (made up)", None, None
-"""Half of those alerted are left for the worklist."""
+"""Each alert gets one of these at random, so half of those alerted are left for the worklist."""
 
-START, SPLIT = "2017-01-01T00:00:00Z", parse_iso("2017-10-01")
+START = "2017-01-01T00:00:00Z"
+SPLIT = parse_iso("2017-10-01")
 SEGMENTS = {"age": "age", "income": "income", "household": "household_comp"}
 
 
@@ -39,13 +40,15 @@ def _pick(choices: tuple[str | None, ...] | list[str], customer: str, purpose: s
 
 
 def made_up_details(customer: str) -> dict[str, str | None]:
-    first, last = _pick(_FIRST.split(), customer, "first"), _pick(_LAST.split(), customer, "last")
+    first = _pick(_FIRST.split(), customer, "first")
+    last = _pick(_LAST.split(), customer, "last")
     email = f"{first}{customer}@made-up.example".lower()
     return {"name": f"{first} {last} (made up)", "email": email, "owner": _pick(_OWNERS, customer, "owner")}
 
 
 def made_up_contacts(alerts: Iterable[Alert]) -> list[Outgoing]:
-    builder, queue = LogBuilder(wall_clock()), SendQueue()
+    builder = LogBuilder(wall_clock())
+    queue = SendQueue()
     for alert in alerts:
         if alert.type == RAISED and (campaign := _pick(_CAMPAIGNS, alert.subject, "call")):
             (event,) = builder.add(Message(alert.subject, parse_iso(alert.time) + HOUR, "contacted", campaign=campaign))
@@ -65,7 +68,8 @@ def _table(name: str) -> Any:
 
 
 def read_journey() -> tuple[EventLog, SendQueue]:
-    builder, queue = LogBuilder(wall_clock()), SendQueue()
+    builder = LogBuilder(wall_clock())
+    queue = SendQueue()
     for message in _messages():
         for event in builder.add(message):
             queue.add(event)

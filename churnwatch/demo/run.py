@@ -1,4 +1,4 @@
-"""The demo, act by act."""
+"""The steps of the demo, in order."""
 
 import asyncio
 import os
@@ -32,10 +32,10 @@ from churnwatch.demo.processes import (
     running,
 )
 from churnwatch.demo.streaming import Refresh, Stream
-from churnwatch.demo.summing_up import show_scorecard, show_work
-from churnwatch.results_text import show_results
+from churnwatch.demo.summary import show_scorecard, show_work
 from churnwatch.sending import SendQueue
 from churnwatch.terminal import progress_bars, remark, show
+from churnwatch.terminal_views import show_results
 from trainer.evaluation.outcomes import measure_outcomes
 from trainer.fitting.horizon import settle_horizon
 from trainer.history.archive import Archive
@@ -43,7 +43,7 @@ from trainer.history.archiver import archive_now
 from trainer.importing import import_history
 
 LONG_STREAM = 150 * DAY
-"""Each day takes about half a second."""
+"""The longest stream that the demo plays, unless the horizon needs more. Each day takes about half a second."""
 
 
 def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configured: bool, feed: bool) -> None:
@@ -67,17 +67,15 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             services = own_services if feed else configured_services if use_configured else private_services
             demo_settings = stack.enter_context(services(settings, folder))
 
-            # Who is who is known from the start, so that the alerts name the ids that they are judged by.
+            # All aliases are known from the start, so that the alerts name the ids that they are judged by.
             history = replace(given.before(split), notes=[n for n in given.notes if n.time < split or n.kind in LINKS])
             model = _prepare(history, split, demo_settings)
             worker = {} if feed else _start("worker", demo_settings, stack, folder)
             console = _start("console", demo_settings, stack, folder, settings) if stay and not feed else {}
             later = [event for event in queue.in_order() if split <= event.at < end]
             remark(f"Streaming {len(later):,} events from {format_date(split)} on. A line shows a day's top alert.")
-            children, refresh = (
-                [*worker.values(), *console.values()],
-                None if feed else Refresh(demo_settings, stack, folder),
-            )
+            children = [*worker.values(), *console.values()]
+            refresh = None if feed else Refresh(demo_settings, stack, folder)
             stream = Stream(demo_settings, children, refresh, None if files else journey.made_up_contacts)
             asyncio.run(stream.run(later))
             show_scorecard(log, stream.alerts.values(), model, split, end)
@@ -109,8 +107,9 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
 def _start(
     name: str, demo_settings: Settings, stack: ExitStack, folder: Path, asked: Settings | None = None
 ) -> dict[str, Child]:
-    """A process by its URL. It listens where `asked` says, and otherwise on a free port of this machine's own."""
-    host, port = asked.http_host if asked else "127.0.0.1", (asked and asked.http_port) or free_port()
+    """Start a process, and give it by its URL. It listens where `asked` says, or else on a free loopback port."""
+    host = asked.http_host if asked else "127.0.0.1"
+    port = (asked and asked.http_port) or free_port()
     own = demo_settings.model_copy(update={"console_token": asked and asked.console_token})
     command = churnwatch_command(name, "--http-host", host, "--http-port", port)
     child = stack.enter_context(running(command, folder / f"{name}.log", environment_for(own)))
@@ -132,7 +131,7 @@ def _read(files: list[Path], settings: Settings) -> tuple[EventLog, SendQueue]:
 
 
 def _split(log: EventLog, end: int, kind: type[Definition], settings: Settings) -> tuple[int, int | None]:
-    """Stream the last quarter or three horizons, if time allows. The last horizon is there to judge the alerts by."""
+    """Choose where streaming starts, and the horizon. The stream is the last quarter of the log, or three horizons."""
     start = start_of(log)
     halfway = (start + end) // 2
     try:
@@ -152,7 +151,8 @@ def _prepare(history: EventLog, split: int, settings: Settings) -> Model:
     with progress_bars() as progress:
         import_history(history, settings, progress, remark)
     store = open_store(settings)
-    live, census = store.control.read().model.live, store.customers.census(NEVER)
+    live = store.control.read().model.live
+    census = store.customers.census(NEVER)
     if not live:
         raise UserError("These events gave no model fit to serve. `churnwatch backtest` shows how far off it is.")
     remark(f"Loaded {census.customers:,} customers. The {census.at_risk:,} at risk already wait for `announce`.")

@@ -21,7 +21,7 @@ Tone = Literal["main", "second", "muted", "danger", "good"]
 
 
 def templates(*others: BaseLoader) -> Environment:
-    """Everything is escaped, so users' text stays text."""
+    """The template environment. It escapes everything, so that users' text stays text."""
     loader = ChoiceLoader([*others, PackageLoader("churnwatch.report")])
     return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
@@ -76,7 +76,7 @@ class Series:
     tone: Tone
     name: str
     points: list[tuple[float, float, float]]
-    """Shares of the two axes, and a size."""
+    """Each point is a share of each of the two axes, and a size."""
 
 
 @dataclass
@@ -100,7 +100,8 @@ def _days(times: Sequence[str]) -> list[float]:
 
 
 def timeline_chart(detail: CustomerDetail, threshold: float) -> Chart:
-    times, risks = _days([time for time, _ in detail.risk_history]), [risk for _, risk in detail.risk_history]
+    times = _days([time for time, _ in detail.risk_history])
+    risks = [risk for _, risk in detail.risk_history]
     caption = "Each dot is an event. The larger it is, the more weight the model gives it."
     chart = Chart(
         "Risk over time", Axis("date", times[0], times[-1], date), share_axis("risk", [*risks, threshold]), caption
@@ -117,8 +118,9 @@ def timeline_chart(detail: CustomerDetail, threshold: float) -> Chart:
 
 
 def survival_chart(detail: CustomerDetail) -> Chart:
-    """Needs a customer whose deadline is still ahead: nobody else has a `survival` curve."""
-    title, (days, chances) = definition_named(detail.churn).words.survival, np.transpose(detail.survival)
+    """The chance of no outcome yet, day by day. Only a customer whose deadline is still ahead has this curve."""
+    title = definition_named(detail.churn).words.survival
+    (days, chances) = np.transpose(detail.survival)
     y = Axis("chance", 1 - share_axis("", 1 - chances).high, 1, percent)
     caption = f"This silence reaches its limit on {detail.lapses_at[:10]}." if detail.lapses_at else ""
     chart = Chart(title, Axis(f"days from {detail.at[:10]}", 0, days[-1]), y, caption)
@@ -126,7 +128,7 @@ def survival_chart(detail: CustomerDetail) -> Chart:
 
 
 def calibration_chart(shares: ArrayLike, caption: str) -> Chart:
-    """`shares` are all the risks and outcomes that it must hold."""
+    """An empty calibration chart, whose axes reach the highest of the risks and outcomes in `shares`."""
     axes = share_axis("predicted risk", shares), share_axis("share who left", shares)
     diagonal = [0, axes[0].high]
     return Chart("Calibration", *axes, caption).add("guide", diagonal, diagonal, "risk means what it says", "muted")
@@ -139,8 +141,9 @@ def outcomes_chart(outcomes: Outcomes) -> Chart:
 
 
 def stage_charts(trends: Trends, value_means: str) -> list[Chart]:
-    """Only the two stages to work on. The others would dwarf them."""
-    days, charts = _days([week.end for week in trends.weeks]), []
+    """Weekly charts of the two stages that a team works on. The other stages would dwarf them."""
+    days = _days([week.end for week in trends.weeks])
+    charts = []
     tones: dict[Stage, Tone] = {"slipping": "second", "at_risk": "danger"}
     for title, label, measure in (
         ("Customers in danger", "customers", "customers"),

@@ -36,7 +36,9 @@ EXAMPLE_QUANTILES = (0.9, 0.6, 0.2)
 
 def render(result: Backtest, source: str) -> str:
     page: dict[str, Any] = {"charts": [], "examples": [], "importance": []}
-    predictions, period, threshold = result.predictions, result.period, result.threshold
+    predictions = result.predictions
+    period = result.period
+    threshold = result.threshold
     if predictions and predictions.risks and threshold and len(np.unique(predictions.churned[predictions.active])) > 1:
         ranked = sorted(predictions.risks, key=lambda name: (name != OURS, -result.figures["active"][name].auc))
         page["charts"] = _evidence(predictions, ranked, threshold)
@@ -47,15 +49,18 @@ def render(result: Backtest, source: str) -> str:
             if (curves := period.splits[0].ours[0].curves).steps:
                 page["charts"].append(_curves_chart(curves))
             choices = PolicyChoices(None if result.alerts and result.alerts.advised.auto else threshold)
-            page["importance"], page["examples"] = importance(period), _examples(period, predictions, choices)
+            page["importance"] = importance(period)
+            page["examples"] = _examples(period, predictions, choices)
     page["alerts"] = tables.alert_tables(result.alerts) if result.alerts else []
-    page["methods"], page["remarks"] = tables.method_tables(result), tables.remarks(result)
+    page["methods"] = tables.method_tables(result)
+    page["remarks"] = tables.remarks(result)
     return templates().get_template("report.html").render(page, result=result, source=source)
 
 
 def _evidence(predictions: Predictions, ranked: list[str], threshold: float) -> list[Chart]:
     """The first two methods' ROC curves, and the first one's calibration and spread of risk."""
-    churned, tones = predictions.churned[predictions.active], tuple[Tone, ...](["main", "second"])
+    churned = predictions.churned[predictions.active]
+    tones = tuple[Tone, ...](["main", "second"])
     risks = {name: predictions.risks[name][predictions.active].clip(0, 1) for name in ranked[:2]}
     axes = Axis("stayers flagged", 0, 1, percent), Axis("leavers flagged", 0, 1, percent)
     roc = Chart("ROC", *axes, "Higher is better.").add("guide", [0, 1], [0, 1], "chance", "muted")
@@ -69,8 +74,10 @@ def _evidence(predictions: Predictions, ranked: list[str], threshold: float) -> 
     calibration.add("line", predicted, observed, ranked[0]).add("dots", predicted, observed, sizes=3)
 
     x = share_axis("risk", [np.quantile(risks[ranked[0]], 0.99), threshold])
-    risk, edges = risks[ranked[0]].clip(max=x.high), np.linspace(0, x.high, 21)
-    everyone, leavers = np.histogram(risk, edges)[0], np.histogram(risk[churned], edges)[0]
+    risk = risks[ranked[0]].clip(max=x.high)
+    edges = np.linspace(0, x.high, 21)
+    everyone = np.histogram(risk, edges)[0]
+    leavers = np.histogram(risk[churned], edges)[0]
     y = Axis("number of people", 0, everyone.max() * 1.05)
     spread = Chart(f"Spread of risk, by {ranked[0]}", x, y, "The last bar also holds any higher risks." * (x.high < 1))
     spread.add("bars", edges[:-1], everyone, "stayed", "muted", 0.05)
@@ -109,8 +116,10 @@ def _curves_chart(curves: Curves) -> Chart:
 
 
 def _examples(period: Period, predictions: Predictions, choices: PolicyChoices) -> list[dict[str, Any]]:
-    """Customers at fixed ranks of risk, whatever became of them: none is picked for being right."""
-    split, log, examples = period.splits[0], period.log, []
+    """Example customers, taken at fixed ranks of risk so that none is picked for having been predicted well."""
+    split = period.splits[0]
+    log = period.log
+    examples = []
     model = split.ours[0].model
     has_a_past = split.windows.lengths[predictions.owners] >= 4
     rows = np.flatnonzero(predictions.active & (predictions.folds == 0) & has_a_past)

@@ -27,7 +27,8 @@ class Table(NamedTuple):
 def remarks(result: Backtest) -> list[str]:
     said = []
     if period := result.period:
-        definition, cutoffs = period.splits[0].definition, ", ".join(format_date(s.cutoff) for s in period.splits)
+        definition = period.splits[0].definition
+        cutoffs = ", ".join(format_date(s.cutoff) for s in period.splits)
         said.append(f"Risk is the chance that {definition.words.people} {definition.say(definition.words.risk)}.")
         said.append(f"The horizon is {period.horizon.days:g} days: {period.horizon.why}.")
         said.append(f"The methods saw only events before {cutoffs}.")
@@ -39,10 +40,13 @@ def remarks(result: Backtest) -> list[str]:
 
 def alert_tables(trial: AlertTrial) -> list[Table]:
     """The advised policy against the rules, then every threshold, for each group that the policy alerts."""
-    definition, advised, words = trial.definition, trial.advised, trial.definition.words
+    definition = trial.definition
+    advised = trial.advised
+    words = trial.definition.words
     titles = {"all": f"All {words.people}"} if definition.alerts_first_time_buyers else {}
     if advised.by_value_setting and advised.by_value and advised.own_gap:
-        compared, titles["repeat"] = "repeat", "Repeat buyers"
+        compared = "repeat"
+        titles["repeat"] = "Repeat buyers"
         titles |= {"one_time": "One-time buyers"} if definition.alerts_first_time_buyers else {}
         share, least_value = advised.by_value_setting
         rules = {
@@ -55,7 +59,8 @@ def alert_tables(trial: AlertTrial) -> list[Table]:
             "limit. Both of its settings were chosen with hindsight."
         )
     else:
-        compared, leaving = "all", "cancellation"
+        compared = "all"
+        leaving = "cancellation"
         rules = {f"Rule: no payment for {advised.rule_days} days": advised.rule["all"]}
         setting = "The rule waits just long enough to send no more alerts than churnwatch, if it can."
     policies = {f"churnwatch: {advised.label}": advised.buyers[compared], **rules}
@@ -91,7 +96,8 @@ def method_tables(result: Backtest) -> list[Table]:
     def gain(interval: Interval | None, spec: str) -> str:
         return f"{figure(interval.low, spec)} to {figure(interval.high, spec)}" if interval else ""
 
-    tables, predictions = [], result.predictions
+    tables = []
+    predictions = result.predictions
     people = result.period.splits[0].definition.words.people if result.period else "customers"
     for who, figures in result.figures.items():
         if predictions is None or not figures or (who == "all" and predictions.active.all()):
@@ -125,7 +131,9 @@ def method_tables(result: Backtest) -> list[Table]:
 
 
 def as_json(result: Backtest) -> dict[str, Any]:
-    names, period, trial = result.figures.get("active", {}), result.period, result.alerts
+    names = result.figures.get("active", {})
+    period = result.period
+    trial = result.alerts
     return {
         "verdict": str(result.verdict),
         "caveats": result.verdict.caveats,

@@ -18,9 +18,9 @@ from stream_app.worker.holds import Breaker, OutageWatch
 CURRENT_SECONDS = 3.0
 """For how long after reaching the topics' ends a worker may raise alerts."""
 LONGEST_HANDOVER = 3 * DAY
-"""Topics that run on from an import by no more than this are news, not history."""
+"""If the topics run on from an import by no more than this, their events may raise alerts. More is history."""
 AUDIT_SECONDS = 2.0
-"""How often to look over every shard, and at whether Redis may evict."""
+"""How often a worker checks that no shard has lost a key, and that Redis is not set to evict."""
 
 
 @dataclass(frozen=True)
@@ -28,24 +28,29 @@ class _Mark:
     feed: int = NEVER
     activity: int = NEVER
     after_history: bool = False
-    """Whether the feed time was noted after all that the topics held at our start had been read."""
+    """Whether the feed time was noted after the worker had read all that the topics held when it started."""
     ends: Offsets = field(default_factory=dict)
 
 
 class Clock:
     def __init__(self, store: Store, topics: Topics, settings: Settings) -> None:
-        self._store, self._topics, self._source = store, topics, settings.source_topics
-        self.outages, self._breaker = OutageWatch(store, settings.outage_grace), Breaker(store)
+        self._store = store
+        self._topics = topics
+        self._source = settings.source_topics
+        self.outages = OutageWatch(store, settings.outage_grace)
+        self._breaker = Breaker(store)
         self._mark: _Mark | None = None
         self._noted = _Mark()
         self._reached_at: float | None = None
-        self._audited_at, self._lock = -AUDIT_SECONDS, threading.Lock()
-        self.control, self.applied = Control.of({}), Applied()
+        self._audited_at = -AUDIT_SECONDS
+        self._lock = threading.Lock()
+        self.control = Control.of({})
+        self.applied = Applied()
         self.lag = self.breaker_allowance = 0
         self.fault: UserError | None = None
-        """Why Redis cannot be trusted. The worker stands still until it is mended."""
+        """Why Redis cannot be trusted, if it cannot. The worker does nothing until the fault is mended."""
         self.healed = False
-        """Whether Redis has been compared with the topics, since we started and since it last lost anything."""
+        """Whether Redis has been compared with the alert topics since this worker started, and since its last loss."""
 
     @property
     def sound(self) -> bool:
@@ -66,7 +71,7 @@ class Clock:
 
     @property
     def behind(self) -> bool:
-        """Whether the next ticks have something to do."""
+        """Whether events are unread, or the clock has yet to catch up with those that were read."""
         return self.lag > 0 or self.control.time.clock <= self.applied.feed != NEVER
 
     async def tick(self) -> None:
@@ -74,23 +79,31 @@ class Clock:
         await asyncio.to_thread(self._tick_alone, ends)
 
     def restart(self) -> None:
-        """Begin again from what Redis holds, now that it has been healed."""
+        """Begin again from what Redis holds, now that it has been recovered."""
         with self._lock:
-            self.control, self.applied = self._store.control.read(), self._store.offsets.read()
-            self._mark, self._noted, self._reached_at, self.healed = None, _Mark(), None, True
+            self.control = self._store.control.read()
+            self.applied = self._store.offsets.read()
+            self._mark = None
+            self._noted = _Mark()
+            self._reached_at = None
+            self.healed = True
 
     def _tick_alone(self, ends: Offsets) -> None:
         with self._lock:
             self._tick(ends)
 
     def _tick(self, ends: Offsets) -> None:
-        control, applied = self._store.control.read(), self._store.offsets.read()
+        control = self._store.control.read()
+        applied = self._store.offsets.read()
         went_back = control.time.clock < self.control.time.clock or applied.feed < self.applied.feed
         if went_back or not self.sound or time.monotonic() - self._audited_at > AUDIT_SECONDS:
             self._audit(control, applied)
-        self.applied, self.lag = applied, applied.lag(ends)
+        self.applied = applied
+        self.lag = applied.lag(ends)
         if went_back or not self.sound:
-            self._reached_at, self.control, self.healed = None, control, False
+            self._reached_at = None
+            self.control = control
+            self.healed = False
             return
         mark = self._mark or replace(self._noted, ends=ends)
         self._mark = mark if applied.lag(mark.ends) else None
@@ -126,7 +139,7 @@ class Clock:
             numbers |= {"caught_up": 1, "since": clock if clock - now.since > LONGEST_HANDOVER else NEVER}
         fields = control.fields()
         holds = {name: value for name, value in holds.items() if value != fields[name]}
-        # Holds go first, so that no worker sees the new clock without them.
+        # Holds are stored first, so that no worker sees the new clock without them.
         if holds:
             self._store.control.set(**holds)
         if rising := any(value > fields[name] for name, value in numbers.items()):

@@ -44,17 +44,20 @@ FAULT_WAIT_SECONDS = 0.25
 
 class Engine:
     def __init__(self, live: LiveModel, clock: Clock, settings: Settings) -> None:
-        self._live, self._store, self._clock = live, live.store, clock
-        self._reader, self._thread = (
-            TopicReader(settings, live.store.control.settle_currency),
-            ThreadPoolExecutor(1, "engine"),
-        )
+        self._live = live
+        self._store = live.store
+        self._clock = clock
+        self._reader = TopicReader(settings, live.store.control.settle_currency)
+        self._thread = ThreadPoolExecutor(1, "engine")
         self._intake = Intake(live)
-        self._feed_time, self._feed = FeedTime(), NEVER
-        self._activity_time, self._active_hour = FeedTime(), 0
+        self._feed_time = FeedTime()
+        self._feed = NEVER
+        self._activity_time = FeedTime()
+        self._active_hour = 0
         self._named: set[int] = set()
         self._busy_since: float | None = None
-        self._orders_topic, self.batches = settings.orders_topic, 0
+        self._orders_topic = settings.orders_topic
+        self.batches = 0
 
     def on_thread(self, job: Callable[..., T], *arguments: Any) -> Awaitable[T]:
         def timed() -> T:
@@ -85,8 +88,10 @@ class Engine:
         return job(*arguments)
 
     def start_afresh(self) -> None:
-        """Drop what was remembered of a Redis that has since gone back in time."""
-        self._feed, self._active_hour, self._named = NEVER, 0, set()
+        """Drop what was remembered about Redis, which has since gone back to an earlier state."""
+        self._feed = NEVER
+        self._active_hour = 0
+        self._named = set()
 
     def context(self) -> Context:
         return self._live.context(self._clock.control, capacity=self._clock.capacity)
@@ -95,7 +100,7 @@ class Engine:
         return self._reader.read(records, wall_clock())
 
     def link(self, events: EventLog, records: Mapping[Any, Sequence[Any]]) -> list[Rejected]:
-        """Store the aliases, and give the records of those that were refused."""
+        """Store the batch's aliases, and give the Kafka records of any that were refused."""
         refused = link(self._store, events.notes)
         return self._reader.carrying(refused, records, wall_clock()) if refused else []
 
@@ -109,7 +114,8 @@ class Engine:
         if places := [f"{p.partition}:{record.offset}" for p, record, _ in rejected if p.topic == self._orders_topic]:
             self._store.rates.add_unreadable(places, feed)
         receipt = self._intake.apply(events, context, Consumed(spans, feed))
-        self._feed, self.batches = feed, self.batches + bool(len(events))
+        self._feed = feed
+        self.batches = self.batches + bool(len(events))
         return self._count(receipt)
 
     def apply_waiting_refunds(self) -> Receipt | None:
@@ -119,18 +125,18 @@ class Engine:
     def check(self, customers: list[str], context: Context, *, timers_due: bool) -> Receipt:
         def change(records: Records, chosen: Ints, context: Context) -> None:
             if timers_due:
-                # A timer that its record knows nothing of would be due for ever.
+                # Rewrite a timer that disagrees with its record, or it would stay due for ever.
                 records.rewrite_indexes(np.flatnonzero(records.customers.tracking["due"] > context.clock))
             advance(records.customers, NO_EVENTS, context)
 
         return self._count(self._live.transact(customers, change, context))
 
     def serve_queue(self) -> Receipt | None:
-        """These raises were counted toward the breaker when they were queued."""
+        """Raise the best of the queue. These raises were counted toward the breaker when they were queued."""
         return serve_queue(self._live, self.context())
 
     def _note_pace(self, events: EventLog, orders: Structs, feed: int) -> None:
-        """Before the commit, so that the outage watch never knows less than the clock does."""
+        """Count the orders. This comes before the commit, so that the outage watch never knows less than the clock."""
         self._store.rates.add_orders(orders, feed)
         activity = self._activity_time.after(NEVER, feed_rows(events, ACTIVITY)[-ACTIVITY_ROWS:], wall_clock())
         if activity != NEVER and activity // HOUR != self._active_hour:

@@ -27,7 +27,10 @@ from churn_io.settings import Settings
 MOST_RECORDS = 20_000
 """In a backlog, a larger batch loads each busy customer less often, but takes more memory."""
 FETCH_WAIT_MS, GATHER_MS, GATHER_BYTES = 250, 8, 2**18
-"""When idle, the broker answers at the first event. While events flow, it gathers them, to save round trips."""
+"""When the topics are idle, the broker answers at the first event.
+
+While events flow it gathers them, to save round trips.
+"""
 SESSION_SECONDS = 10
 REPORT_SECONDS = 3.0
 """How often a fetch lists the quiet partitions too, so that Redis's offsets for them are checked."""
@@ -44,7 +47,10 @@ class Fetch:
 
     records: dict[TopicPartition, list[ConsumerRecord]]
     spans: Spans
-    """The consumer's position before and after. It passes transaction markers, which are not records."""
+    """The consumer's position before and after the fetch.
+
+    A span also covers transaction markers, which are no records.
+    """
     ended: asyncio.Future[Mapping[tuple[str, int], int] | None] = field(default_factory=asyncio.Future)
     taken: bool = False
 
@@ -52,7 +58,7 @@ class Fetch:
         self.ended.set_result(None)
 
     def rewind(self, offsets: Mapping[tuple[str, int], int]) -> None:
-        """Read again from these offsets; or from the start of this fetch, where that is earlier."""
+        """Read again from these offsets, or from the start of this fetch where that is earlier."""
         self.ended.set_result(offsets)
 
 
@@ -67,7 +73,7 @@ class WholeFetch(faust.Schema):  # type: ignore[type-arg]
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
-    """Its coroutines run on the consumer's own thread, where positions cannot change under them."""
+    """Faust's consumer thread. Its coroutines run on that thread, where positions cannot change under them."""
 
     logger = driver.logger
     settings: Settings
@@ -92,7 +98,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         )
 
     async def fetch(self) -> tuple[dict[TopicPartition, list[ConsumerRecord]], Spans]:
-        """All that has arrived since the last call. It waits only if nothing has."""
+        """All that has arrived since the last call. It waits only if nothing has arrived."""
         if self._reading is None:
             self._reading = asyncio.create_task(self._keep_reading())
             self._reading.add_done_callback(lambda _: self._arrived.set())
@@ -137,7 +143,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
     def _gather(self, partition: TopicPartition, start: int, end: int, records: list[ConsumerRecord]) -> None:
         first, reached = self._spans.get(partition, (start, None))
         if reached != start:
-            # Whatever was gathered does not lead up to this. Redis will say if that leaves a gap.
+            # The records gathered so far do not lead up to these, so drop them. Redis will say if that leaves a gap.
             self._records.pop(partition, None)
             first = 0 if start <= self._log_starts.get(partition, 0) else start
         self._spans[partition] = first, end
@@ -168,14 +174,14 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 consumer.seek(partition, max(offsets[partition], start))
 
     def _positions(self) -> dict[TopicPartition, tuple[int, object]]:
-        """Each with an object that aiokafka replaces whenever it resets that position."""
+        """Each partition's position, with an object that aiokafka replaces whenever it resets that position."""
         subscription = self._ensure_consumer()._subscription.subscription
         assignment = subscription.assignment if subscription else None
         states = {tp: assignment.state_value(tp) for tp in assignment.tps} if assignment else {}
         return {tp: (state.position, state._position_fut) for tp, state in states.items() if state.has_valid_position}
 
     async def _commit(self, offsets: Mapping[TP, int]) -> bool:
-        """Faust would crash on a commit that a rebalance overtook. Here it costs only a redelivery."""
+        """Commit offsets. Faust would crash if a rebalance overtook the commit, but that only costs a redelivery."""
         try:
             await self._ensure_consumer().commit({TopicPartition(*tp): at for tp, at in offsets.items()})
         except (CommitFailedError, IllegalStateError):

@@ -1,4 +1,4 @@
-"""Noticing that Kafka has lost events before they were read: to retention, or with a topic that was made anew."""
+"""Noticing that Kafka has lost unread events, either to retention or because a topic was created again."""
 
 import logging
 import zlib
@@ -17,12 +17,17 @@ log = logging.getLogger(__name__)
 
 class GapWatch:
     def __init__(self, store: Store, clock: Clock, engine: Engine, topics: kafka.Topics, settings: Settings) -> None:
-        self._store, self._clock, self._engine, self._topics = store, clock, engine, topics
-        self._source, self._orders_topic = settings.source_topics, settings.orders_topic
+        self._store = store
+        self._clock = clock
+        self._engine = engine
+        self._topics = topics
+        self._source = settings.source_topics
+        self._orders_topic = settings.orders_topic
 
     async def look_for_new_topic(self, fetch: Fetch) -> None:
         """A topic is new if it ends before what has been applied, or if its first record is not the one it had."""
-        applied, remade = self._clock.applied.offsets, set[str]()
+        applied = self._clock.applied.offsets
+        remade = set[str]()
         if any(end < applied.get(partition, 0) for partition, (_, end) in fetch.spans.items()):
             ends = await self._topics.ends(self._source)
             remade = {topic for (topic, number), end in ends.items() if end < applied.get((topic, number), 0)}
@@ -35,7 +40,8 @@ class GapWatch:
             await self._engine.run(self._note_new_topics, firsts, remade)
 
     def _note_new_topics(self, firsts: kafka.Offsets, remade: set[str]) -> None:
-        offsets, known = self._store.offsets, self._store.offsets.first_records()
+        offsets = self._store.offsets
+        known = self._store.offsets.first_records()
         remade = remade | {partition[0] for partition, mark in firsts.items() if known.get(partition, mark) != mark}
         for topic in remade:
             self._hold(topic, f"Topic {topic} was deleted and made again, so events may have been lost unread.")
@@ -56,7 +62,7 @@ class GapWatch:
 
     def _hold(self, topic: str, note: str) -> None:
         log.error("%s", note)
-        # Only missing orders make a customer look silent, unless any activity counts.
+        # Only missing orders make a customer look silent, unless the definition counts other activity too.
         model = self._engine.context().model
         if topic == self._orders_topic or (model and INTERACTION in model.definition.feed_kinds()):
             self._store.control.set(gap_until=FOREVER, gap_note=note)

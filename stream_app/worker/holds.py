@@ -20,24 +20,35 @@ from churn_io.store.rates import KEPT
 WEEK_HOURS = 168
 USUAL_WEEKS = 4
 OUTAGE_RATE = 0.05
-"""An outage is taken to let this share of orders through. Rates under about a third look more like one than not."""
+"""An outage is assumed to let this share of orders through. Under about a third of the usual rate looks like one."""
 EVIDENCE = 15.0
-"""The log-likelihood ratio that counts as proof: a stretch that should have had 16 orders, and has none."""
+"""The log-likelihood ratio that counts as proof of an outage, such as no orders where 16 were expected."""
 
 LEAST_DROP, DROP_IN_SPREADS, DAILY_EVIDENCE = 0.36, 5, 8.0
-"""Days are tested for a fall in the log of their orders: 0.36 is 30%, but a shop whose days vary needs more."""
-LEAST_SPREAD, FEWEST_DAYS = 0.05, 7
+"""Days are tested for a fall in the log of their orders.
+
+A fall of 0.36 is 30%, and a shop whose days vary needs more.
+"""
+LEAST_SPREAD = 0.05
+FEWEST_DAYS = 7
 PATIENCE_DAYS = (14, 42)
-"""A fall that lasts this long is the new normal: from a shop whose days vary much, to a steady one."""
-UNREADABLE_SHARE, FEWEST_UNREADABLE = 0.15, 5
+"""After this many days a fall is taken as the new normal: the first for a shop whose days vary much, the second for a
+steady one.
+"""
+UNREADABLE_SHARE = 0.15
+FEWEST_UNREADABLE = 5
 
 log = logging.getLogger(__name__)
 
 NIGHTLY_LATENESS = 30 * HOUR
-"""How late a nightly batch may run. Orders are allowed this until their own lateness is known."""
+"""How late a nightly batch may run. Orders may be this late until the shop's own usual lateness is known."""
 CLOSED_SHARE, HOLIDAY_DAYS = 0.75, 5
-"""Unless dead letters explain it, a gap this nearly total may be a closed shop, and one this short a holiday."""
-LATENESS_DAYS, FEWEST_LATENESS_DAYS = 14, 3
+"""A gap that lacks this share of the orders may be a closed shop, and one of this many days may be a holiday.
+
+Neither excuse applies if dead letters explain the gap.
+"""
+LATENESS_DAYS = 14
+FEWEST_LATENESS_DAYS = 3
 
 WAVE_FACTOR = 5
 SMALLEST_WAVE = 200
@@ -55,10 +66,10 @@ class Gap(NamedTuple):
 
 def usual_week(counts: Ints, first_hour: int) -> Floats:
     """The orders to expect in each hour of the week, from USUAL_WEEKS of hourly counts."""
-    # The hours before the shop's first order are unknown, and sort last.
+    # The hours before the shop's first order are unknown. They become NaN, which sorts last.
     known = np.sort(np.where(np.cumsum(counts) > 0, counts, np.nan).reshape(USUAL_WEEKS, WEEK_HOURS), 0)
     weeks = np.maximum(np.count_nonzero(~np.isnan(known), 0), 1)
-    # The mean suits a shop with under an order an hour; the median keeps one sale week from counting.
+    # The mean suits a shop with under an order an hour. Capping it near the median keeps one sale week from counting.
     usual = np.minimum(np.nansum(known, 0) / weeks, known[(weeks - 1) // 2, np.arange(WEEK_HOURS)] + 1)
     week: Floats = np.roll(np.nan_to_num(usual), first_hour % WEEK_HOURS)
     return week
@@ -67,7 +78,8 @@ def usual_week(counts: Ints, first_hour: int) -> Floats:
 def gap_end(counts: Ints, first_hour: int, usual: Floats) -> int | None:
     """The hour after the last one that lies in an outage, by Page's CUSUM test on Poisson counts."""
     expected = usual[(first_hour + np.arange(len(counts))) % WEEK_HOURS]
-    end, total = None, 0.0
+    end = None
+    total = 0.0
     for hour, step in enumerate((expected * (1 - OUTAGE_RATE) + counts * math.log(OUTAGE_RATE)).tolist()):
         total = min(max(total + step, 0.0), EVIDENCE)
         if total == EVIDENCE and step > 0:
@@ -77,8 +89,13 @@ def gap_end(counts: Ints, first_hour: int, usual: Floats) -> int | None:
 
 def latest_gap(days: list[int], unreadable: list[int]) -> Gap | None:
     """The latest run of days that lack much of their usual orders, from each day's orders and dead letters."""
-    usable, deviations = [True] * len(days), list[float]()
-    gap, start, evidence, seen, expected = None, None, 0.0, 0.0, 0.0
+    usable = [True] * len(days)
+    deviations = list[float]()
+    gap = None
+    start = None
+    evidence = 0.0
+    seen = 0.0
+    expected = 0.0
     for day, (count, refused) in enumerate(zip(days, unreadable, strict=True)):
         # Days in a gap must not lower what the next weeks are expected to bring.
         weekdays = [days[earlier] for earlier in range(day - 7, -1, -7) if usable[earlier]][:USUAL_WEEKS]
@@ -98,23 +115,31 @@ def latest_gap(days: list[int], unreadable: list[int]) -> Gap | None:
             share = min(refused / usual, 1)
             step = max(step, 2 * (1 - count / usual - share / 2) * share / variance)
         if start is None and step > 0:
-            start, seen, expected = day, 0.0, 0.0
-        evidence, seen, expected = min(max(evidence + step, 0), DAILY_EVIDENCE), seen + count, expected + usual
+            start = day
+            seen = 0.0
+            expected = 0.0
+        evidence = min(max(evidence + step, 0), DAILY_EVIDENCE)
+        seen = seen + count
+        expected = expected + usual
         if start is None or evidence < DAILY_EVIDENCE or step <= 0:
             start = start if evidence else None
             deviations += [deviation] * bool(weekdays)
             continue
-        gap, length = Gap(start, day + 1, 1 - seen / expected), day + 1 - start
+        gap = Gap(start, day + 1, 1 - seen / expected)
+        length = day + 1 - start
         usable[start : day + 1] = [False] * length
         if length > min(max(3 / spread, PATIENCE_DAYS[0]), PATIENCE_DAYS[1]) and refused < FEWEST_UNREADABLE:
             usable[: day + 1] = [False] * start + [True] * length
-            # The shop has shown that it can vary this much.
-            gap, start, evidence, deviations = None, None, 0.0, deviations + [deviation] * length
+            # The fall is the new normal, and it also shows that this shop's days can vary this much.
+            gap = None
+            start = None
+            evidence = 0.0
+            deviations = deviations + [deviation] * length
     return gap
 
 
 class Outage(NamedTuple):
-    """Fields of `Holds`."""
+    """The fields of `Holds` that the outage watch sets."""
 
     outage_until: int = NEVER
     outage_note: str = ""
@@ -126,8 +151,12 @@ class Outage(NamedTuple):
 def judge_feed(
     orders: Ints, unreadable: Ints, first_hour: int, end_hour: int, clock: int, grace: int, resumed_at: int
 ) -> Outage:
-    """The counts are hourly. Hours before `end_hour` should be complete: it is past the clock if orders are overdue."""
-    hours, trusted = end_hour - first_hour, resumed_at // HOUR + 1 - first_hour
+    """Judge the feed from its hourly counts of orders and dead letters.
+
+    The hours before `end_hour` should be complete. That hour is past the clock if orders are overdue.
+    """
+    hours = end_hour - first_hour
+    trusted = resumed_at // HOUR + 1 - first_hour
     now = clock // HOUR - first_hour
     usual_start = now - 24 - USUAL_WEEKS * WEEK_HOURS
     usual = usual_week(orders[usual_start : now - 24], first_hour + usual_start)
@@ -135,7 +164,7 @@ def judge_feed(
     end = gap_end(orders[first:hours], first_hour + first, usual)
     until = min(end * HOUR, clock) + grace if end else NEVER
 
-    # Days end with the clock's hour, so that a batch that has only partly arrived is judged at once.
+    # Days are cut to end at the clock's hour, so that a batch that has only partly arrived is judged at once.
     last = now + (clock % HOUR > HOUR // 2)
     start = last - (last - int(np.argmax(orders > 0)) - 1) // 24 * 24
     days, refused = (each[start:last].reshape(-1, 24).sum(1) for each in (orders, unreadable))
@@ -144,11 +173,12 @@ def judge_feed(
         return Outage(until)
     began, ended = ((first_hour + max(start + 24 * day, trusted)) * HOUR for day in (gap.first_day, gap.end_day))
     note = f": {gap.missing_share:.0%} are missing since {format_date(began)}"
-    # With every order refused, the feed time stands still, and the letters are counted just before the gap.
+    # If every order is refused, the feed time stands still, so the dead letters are counted just before the gap.
     letters = int(refused[max(gap.first_day - 1, 0) : gap.end_day].sum())
     if unread := letters > gap.missing_share * (letters + days[gap.first_day : gap.end_day].sum()) / 4:
         note += f", and {letters:,} became dead letters (see `churnwatch dead-letters`)"
-    until, closed = max(until, min(ended, clock) + grace), gap.missing_share > CLOSED_SHARE
+    until = max(until, min(ended, clock) + grace)
+    closed = gap.missing_share > CLOSED_SHARE
     if not unread and not closed and gap.end_day - gap.first_day <= HOLIDAY_DAYS:
         return Outage(until, note)
     return Outage(until, note, began, ended, 0.0 if closed and not unread else gap.missing_share)
@@ -156,30 +186,37 @@ def judge_feed(
 
 class OutageWatch:
     def __init__(self, store: Store, grace: int) -> None:
-        self._store, self._grace = store, grace
+        self._store = store
+        self._grace = grace
         self._judged: tuple[Any, ...] = ()
         self._usual: Floats = np.zeros(WEEK_HOURS)
-        self._noted, self._tidied_on = (0, 0), 0
+        self._noted = (0, 0)
+        self._tidied_on = 0
 
     def judge(self, control: Control, clock: int, activity: int, offsets_read: int) -> Outage | None:
         """What the holds should be once the clock takes this value. None if nothing new can have changed them."""
-        holds, rates = control.holds, self._store.rates
+        holds = control.holds
+        rates = self._store.rates
         late = clock // DAY, (activity - control.time.clock) // HOUR
         if clock > control.time.clock != NEVER and late > self._noted:
             rates.note_lateness(clock // DAY, max(activity - control.time.clock, 0))
             self._noted = late
-        # While orders are missing, any that arrive may be the missing ones.
+        # Judge again only if something has changed. During a hold, that includes any new event, which may be a missing
+        # order.
         occasion = clock // (HOUR // 2), activity // HOUR, holds.resumed_at, offsets_read * (clock < holds.outage_until)
         if occasion == self._judged:
             return None
         if clock // DAY > self._tidied_on:
             rates.forget_before(clock - KEPT)
             self._tidied_on = clock // DAY
-        # Interactions show how late it is while no order does. One late day teaches nothing.
+        # While no order comes, interactions show how far time has got. The second-greatest lateness is used, so that
+        # one late day does not become the shop's habit.
         lateness = rates.lateness(clock // DAY - LATENESS_DAYS)
         allowed = math.ceil(1.15 * lateness[1]) if len(lateness) >= FEWEST_LATENESS_DAYS else NIGHTLY_LATENESS
-        first, end = (clock - KEPT) // HOUR, max(clock, min(activity - allowed, clock + KEPT)) // HOUR
-        orders, unreadable = rates.hourly("orders", first, end + 1), rates.hourly("unreadable", first, end + 1)
+        first = (clock - KEPT) // HOUR
+        end = max(clock, min(activity - allowed, clock + KEPT)) // HOUR
+        orders = rates.hourly("orders", first, end + 1)
+        unreadable = rates.hourly("unreadable", first, end + 1)
         start = clock // HOUR - USUAL_WEEKS * WEEK_HOURS
         self._usual = usual_week(orders[start - first : clock // HOUR - first], start)
         self._judged = occasion
@@ -207,7 +244,7 @@ class Breaker:
         first_day = max(today - USUAL_DAYS, control.time.since // DAY)
         raised = self._store.rates.raises(first_day)
         so_far = raised.pop(today, 0)
-        # After a hold or an outage of ours, several days' alerts fall due together.
+        # After a hold, or an outage of churnwatch itself, several days' alerts fall due together and are no wave.
         last_day = max(raised, default=first_day)
         if last_day - first_day >= LEARNING_DAYS:
             daily = WAVE_FACTOR * sum(raised.values()) / (last_day - first_day + 1)

@@ -22,11 +22,12 @@ from stream_app.worker.clock import Clock
 
 SAMPLE = 1024
 FEWEST = 100
-"""With fewer, the drift would be mostly noise."""
+"""Drift is not reported for fewer risks than this, since it would be mostly noise."""
 
 
 def sample_risks(store: Store, context: Context) -> Floats:
-    model, clock = context.require_model(), context.clock
+    model = context.require_model()
+    clock = context.clock
 
     def look(customers: Customers) -> Floats:
         active = np.flatnonzero(model.definition.can_be_kept(customers.facts, clock))
@@ -43,14 +44,17 @@ def drift(risks: Floats, percentiles: list[float]) -> float:
     then, now = (
         np.bincount(np.searchsorted(edges, each), minlength=len(edges) + 1) + 0.5 for each in (percentiles, risks)
     )
-    then, now = then / then.sum(), now / now.sum()
+    then = then / then.sum()
+    now = now / now.sum()
     return float(((now - then) * np.log(now / then)).sum())
 
 
 class Metrics(Instruments):
     def __init__(self) -> None:
         super().__init__("churnwatch")
-        counter, gauge, histogram = self.counter, self.gauge, self.histogram
+        counter = self.counter
+        gauge = self.gauge
+        histogram = self.histogram
         self._version = ""
         self.events = counter("events_total", "Messages read, duplicates and dead letters included.", "topic")
         self.dead_letters = counter("dead_letters_total", "Messages that were not usable events.", "reason")

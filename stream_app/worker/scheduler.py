@@ -1,4 +1,5 @@
-"""Work with no event: due timers, the queue under a weekly limit, and everyone once after a change of model or policy.
+"""Work that no event starts: due timers, the weekly limit's queue, and a pass over everyone after a model or policy
+change.
 
 The checks go in slices, each of which queues behind the batch in hand, so that events go first.
 """
@@ -21,16 +22,20 @@ from stream_app.worker.engine import Engine
 log = logging.getLogger(__name__)
 
 SMALLEST_SLICE, LARGEST_SLICE = 128, 2048
-"""In customers. A slice doubles each time that no event has come since the last."""
+"""The number of customers in a slice. It doubles each time that no event has come since the last slice."""
 _SWEEP_LEASE_SECONDS = 15
 MOST_TIME_ON_QUEUE = 0.02
-"""While the clock only creeps on, weighing the queue takes at most this share of a worker's time."""
+"""While the clock moves only a little, weighing the queue takes at most this share of a worker's time."""
 
 
 class Scheduler:
     def __init__(self, store: Store, clock: Clock, engine: Engine) -> None:
-        self._store, self._clock, self._engine, self._owner = store, clock, engine, secrets.token_hex(8)
-        self._size, self._batches_seen = SMALLEST_SLICE, 0
+        self._store = store
+        self._clock = clock
+        self._engine = engine
+        self._owner = secrets.token_hex(8)
+        self._size = SMALLEST_SLICE
+        self._batches_seen = 0
         self._due: dict[int, int] = {}
         """How many timers each shard had due when they were last counted."""
         self._suspect_wave = False
@@ -38,26 +43,27 @@ class Scheduler:
         self._generation = self._shard = self._cursor = 0
 
     def check_timers(self) -> tuple[int, Receipt] | None:
-        """Run one slice, and say how many it checked. None if there is nothing to do."""
+        """Check one slice of the due customers, and say how many there were. Gives None if there is nothing to do."""
         context = self._engine.context()
         if not context.monitoring or not self._clock.may_raise:
             self._due = {}
             return None
         if not (self._due or self._count_due(context)):
             return None
-        most, wanted = {}, self._next_size()
+        most = {}
+        wanted = self._next_size()
         while self._due and wanted:
             shard, count = self._due.popitem()
             most[shard] = min(count, wanted)
             wanted -= most[shard]
             self._due |= {shard: count - most[shard]} if count > most[shard] else {}
-        # In what may be a wave, whoever earns a raise is only noted as READY, until they have all been counted.
+        # If this may be a wave, customers who earn a raise are only marked READY, until they have all been counted.
         earliest = NEVER if self._suspect_wave else READY
         with self._store.timers.claimed(most, earliest, context.clock) as customers:
             capacity = 0 if self._suspect_wave else context.capacity
             receipt = self._engine.check(customers, replace(context, capacity=capacity), timers_due=True)
         if not customers:
-            # Another worker has those shards.
+            # Another worker holds those shards, so leave them to it.
             self._due = {shard: count for shard, count in self._due.items() if shard not in most}
         return (len(customers), receipt) if customers or self._due else None
 
@@ -70,15 +76,17 @@ class Scheduler:
             if sum(due.values()) - sum(unchecked.values()) > context.capacity:
                 log.warning("Alerts are held: %s", HOLDS["breaker"])
                 self._store.control.set(tripped=True)
-                self._clock.control, unchecked = self._store.control.read(), {}
+                self._clock.control = self._store.control.read()
+                unchecked = {}
             due = unchecked
         # Workers take the shards in different orders, so that they seldom want the same one.
         self._due = dict(random.sample(list(due.items()), len(due)))
         return bool(due)
 
     def serve_queue(self) -> Receipt | None:
-        """The due timers go first, so that everyone who has earned a raise by now competes for the room."""
-        control, started = self._clock.control, time.monotonic()
+        """Serve the queue once no timer is due, so that all who have earned a raise by now compete for the room."""
+        control = self._clock.control
+        started = time.monotonic()
         if not (control.time.since and self._clock.may_raise) or self._due:
             return None
         resting = started < self._queue_rests_until and control.time.clock < control.time.queue_served_at + HOUR
@@ -89,27 +97,37 @@ class Scheduler:
         return receipt
 
     def sweep(self) -> tuple[int, Receipt] | None:
-        """One worker makes the pass. If that one dies, another starts again."""
-        store, control, context = self._store, self._clock.control, self._engine.context()
+        """Check one slice of the pass over every customer.
+
+        One worker makes the pass, and another restarts it if need be.
+        """
+        store = self._store
+        control = self._clock.control
+        context = self._engine.context()
         if not context.monitoring or control.model.swept >= control.generation:
             return None
         if not store.control.lease("sweep", self._owner, _SWEEP_LEASE_SECONDS):
             return None
         if self._generation != control.generation:
-            # From here on no worker can slip in a record of the old generation behind us.
+            # From here on the shards refuse records of the old generation, so none can appear behind the pass.
             store.customers.raise_in_every_shard({"generation": control.generation})
-            self._generation, self._shard, self._cursor = control.generation, 0, 0
+            self._generation = control.generation
+            self._shard = 0
+            self._cursor = 0
         if self._shard == SHARDS:
             store.control.raise_to(swept=self._generation)
             store.control.lease("sweep", self._owner, 0)
-            self._shard, self._clock.control = 0, store.control.read()
+            self._shard = 0
+            self._clock.control = store.control.read()
             return None
         cursor, customers = store.customers.scan(self._shard, self._cursor, self._next_size())
         receipt = self._engine.check(customers, replace(context, capacity=0), timers_due=False)
-        self._cursor, self._shard = cursor, self._shard + (cursor == 0)
+        self._cursor = cursor
+        self._shard = self._shard + (cursor == 0)
         return len(customers), receipt
 
     def _next_size(self) -> int:
-        idle, self._batches_seen = self._engine.batches == self._batches_seen, self._engine.batches
+        idle = self._engine.batches == self._batches_seen
+        self._batches_seen = self._engine.batches
         self._size = min(2 * self._size, LARGEST_SLICE) if idle else max(self._size // 4, SMALLEST_SLICE)
         return self._size

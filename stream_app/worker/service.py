@@ -32,7 +32,9 @@ BUSY_TICK_SECONDS = 0.1
 IDLE_TICK_SECONDS = 1.0
 DRAIN_SECONDS = 5.0
 PROGRESS_SECONDS = 5.0
-CENSUS_SECONDS, SURVEY_SECONDS, COMPARE_SECONDS = 5.0, 60.0, 60.0
+CENSUS_SECONDS = 5.0
+SURVEY_SECONDS = 60.0
+COMPARE_SECONDS = 60.0
 
 
 class Worker:
@@ -44,13 +46,18 @@ class Worker:
         publisher: Publisher,
         rejects: DeadLetters,
     ) -> None:
-        self._store, self._publisher, self._rejects, self.metrics = store, publisher, rejects, Metrics()
-        live, self._clock = LiveModel(store, settings), Clock(store, topics, settings)
+        self._store = store
+        self._publisher = publisher
+        self._rejects = rejects
+        self.metrics = Metrics()
+        live = LiveModel(store, settings)
+        self._clock = Clock(store, topics, settings)
         self._engine = Engine(live, self._clock, settings)
         self._scheduler = Scheduler(store, self._clock, self._engine)
         self._gaps = GapWatch(store, self._clock, self._engine, topics, settings)
         self._healer = Healer(live, self._engine, topics, settings)
-        self._news, self._ticked = asyncio.Event(), asyncio.Event()
+        self._news = asyncio.Event()
+        self._ticked = asyncio.Event()
         self._failure: asyncio.Future[None] = asyncio.Future()
         self._applied_at = -PROGRESS_SECONDS
         self._loop_seen_at: float | None = None
@@ -70,7 +77,7 @@ class Worker:
 
     async def _handle(self, fetch: Fetch) -> None:
         started = time.perf_counter()
-        # 1. Decode. What is not an event is safe in the dead-letter topic before its offset counts.
+        # 1. Decode. A message that is no event must be safe in the dead-letter topic before its offset counts.
         events, rejected = await self._engine.run(self._engine.decode, fetch.records)
         refused_aliases = await self._engine.run(self._engine.link, events, fetch.records) if events.notes else []
         if letters := rejected + refused_aliases:
@@ -86,7 +93,7 @@ class Worker:
             self.metrics.rewinds.inc()
             fetch.rewind({partition: applied.offsets.get(partition, 0) for partition in fetch.spans})
             return
-        # 3. Only now acknowledge.
+        # 3. Only now acknowledge the fetch to Kafka.
         fetch.acknowledge()
         self._follow(receipt)
         if fetch.records:
@@ -124,8 +131,9 @@ class Worker:
                 self._follow(receipt)
 
     async def _keep_healing(self) -> None:
-        """At the start, after any loss, and now and then for a loss that only another worker could have seen."""
-        clock, healed_at = self._clock, 0.0
+        """Recover Redis at the start, after any loss, and now and then for a loss that only another worker has seen."""
+        clock = self._clock
+        healed_at = 0.0
         while True:
             if not clock.fault and (not clock.sound or time.monotonic() - healed_at > COMPARE_SECONDS):
                 if not clock.sound:
@@ -165,7 +173,7 @@ class Worker:
         raise RuntimeError("Faust has crashed") from self._app.crash_reason
 
     def hung(self) -> str | None:
-        """An outage of Redis or Kafka is not a hang: every attempt ends, and a restart would cure nothing."""
+        """What has hung, if anything. An outage of Redis or Kafka is not a hang, since a restart would not cure it."""
         return self._engine.hung() or hung_since(self._loop_seen_at, "the event loop")
 
     def blocked_reason(self) -> str | None:
@@ -187,7 +195,7 @@ class Worker:
         try:
             await run_until_stopped([job() for job in (self._run_faust, *jobs, self._publisher.run)])
         finally:
-            # Whatever is not done by then is still in Kafka or the outbox, for the next worker.
+            # Whatever is not done within this wait is still in Kafka or the outbox, for the next worker.
             leaving = [asyncio.create_task(job) for job in (self._app.stop(), self._publisher.drain())]
             await asyncio.wait(leaving, timeout=DRAIN_SECONDS)
 
@@ -197,7 +205,7 @@ async def _prepare(settings: Settings, store: Store, topics: kafka.Topics) -> No
         raise MayEvict(policy)
     await topics.create_missing(settings.topics)
     if not store.control.read().upkeep.format:
-        # The group has read before, so an empty Redis would make veterans look like newcomers.
+        # If the group has read before, Redis should not be empty. Going on would make old customers look new.
         if await topics.committed(settings.group, settings.source_topics) and not store.control.read().upkeep.format:
             raise StateLost
         store.control.create()

@@ -124,10 +124,10 @@ class Installation(ExitStack):
     def environment(self, overrides):
         return environment_for(self.settings) | {f"CHURNWATCH_{k.upper()}": str(v) for k, v in overrides.items()}
 
-    def start(self, *arguments, **env):
+    def start(self, *arguments, command=churnwatch_command, **env):
         port, log = free_port(), self.folder / f"{arguments[0]}-{len(self.services)}.log"
         env = self.environment({**env, "http_port": port})
-        self.services.append(Service(self.enter_context(running(churnwatch_command(*arguments), log, env)), port))
+        self.services.append(Service(self.enter_context(running(command(*arguments), log, env)), port))
         self.callback(self.services[-1].kill)
         return self.services[-1]
 

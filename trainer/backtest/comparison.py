@@ -12,7 +12,10 @@ from trainer.evaluation.intervals import Interval, Resampled, auc, brier, calibr
 
 @dataclass(frozen=True)
 class Figures:
-    """NaN where there is nothing to measure. Accuracy to F1 depend on a threshold. Gains are ours over this method."""
+    """One method's figures, each NaN if it cannot be measured.
+
+    Accuracy, precision, recall and F1 depend on a threshold. The two gains are our network's lead over this method.
+    """
 
     auc: float
     pr_auc: float
@@ -40,18 +43,20 @@ class Predictions:
 
     @property
     def default_threshold(self) -> float:
-        """For when no alerts advise one: 0.5, or three times the churn rate where churn is rare."""
+        """The threshold for when no replay advises one: 0.5, or three times the churn rate where churn is rare."""
         return min(0.5, float(f"{3 * self.churned.mean():.1g}")) if self.churned.any() else 0.5
 
     def figures(self, chosen: Mask, threshold: float) -> dict[str, Figures]:
-        owners, churned = self.owners[chosen], self.churned[chosen]
+        owners = self.owners[chosen]
+        churned = self.churned[chosen]
         if len(np.unique(churned)) < 2:
             return {name: Figures(*[np.nan] * 9, None, None) for name in self.risks}  # type: ignore[call-arg,arg-type]
         ranking = {name: self._auc(risk[chosen], chosen) for name, risk in self.risks.items()}
         error = {name: resample(brier(churned, risk[chosen]), owners) for name, risk in self.risks.items()}
         table = {}
         for name, all_risks in self.risks.items():
-            risk, compared = all_risks[chosen], OURS in self.risks and name != OURS
+            risk = all_risks[chosen]
+            compared = OURS in self.risks and name != OURS
             said = risk >= threshold
             precision, recall, f1, _ = metrics.precision_recall_fscore_support(
                 churned, said, average="binary", zero_division=np.nan
@@ -72,8 +77,9 @@ class Predictions:
         return table
 
     def _auc(self, risk: Floats, chosen: Mask) -> Resampled:
-        """The mean over folds: ranking customers of different dates against each other would mean nothing."""
-        folds, churned = self.folds[chosen], self.churned[chosen]
+        """The mean AUC over the folds, since ranking customers of different dates against each other means nothing."""
+        folds = self.folds[chosen]
+        churned = self.churned[chosen]
         parts = [folds == fold for fold in np.unique(folds)]
         measures = [(auc(churned[part], risk[part]), part) for part in parts if len(np.unique(churned[part])) > 1]
         return resample(
@@ -83,7 +89,7 @@ class Predictions:
 
 
 def _top_decile_rate(churned: Mask, risk: Floats) -> float:
-    """Those tied at the edge share the places left."""
+    """The churn rate in the riskiest tenth. Customers who tie at its edge share the places that are left."""
     places = max(1, len(risk) // 10)
     edge = np.sort(risk)[-places]
     above = risk > edge

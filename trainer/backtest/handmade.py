@@ -12,32 +12,39 @@ from trainer.evaluation.histories import Histories, Timeline
 from trainer.fitting.vocabulary import vocabulary_of
 
 SPANS = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)
-"""In horizons."""
+"""The spans of time over which events are counted, in horizons."""
 RECENCY, DAYS_LEFT, LIMIT_USED, REPEAT = range(4)
 
 
 class Handmade:
     def __init__(self, log: EventLog, definition: Definition) -> None:
-        self._definition, self._vocabulary, self.histories = definition, vocabulary_of(log), Histories(log)
+        self._definition = definition
+        self._vocabulary = vocabulary_of(log)
+        self.histories = Histories(log)
         self.core_width = 17 + definition.input_count
-        """The first columns are few and well-behaved enough for a survival regression."""
+        """How many of the first columns a survival regression is given. It could not be fitted on all of them."""
         rows = self._rows = self.histories.windows.rows
         orders = self.histories.orders
         self._starts = self.histories.timeline((rows["kind"] == ORDER) | (rows["kind"] == SIGNUP))
         new_day = (np.diff(orders.times // DAY, prepend=-1) != 0) | (np.diff(orders.owners, prepend=-1) != 0)
         self.order_days = days = Timeline(orders.owners[new_day], orders.times[new_day])
         self.gaps: Floats = np.diff(days.times // DAY, prepend=0) * (np.diff(days.owners, prepend=-1) == 0) * 1.0
-        """The days since the customer's order day before; zero for their first."""
+        """For each order day, the days since the customer's previous one. It is zero for their first."""
         self._amounts, self._quantities = (rows[field][rows["kind"] == ORDER] for field in ("amount", "quantity"))
         self.day_amounts: Floats = np.bincount(np.cumsum(new_day) - 1, self._amounts).astype(np.float64)
 
     def at(self, owners: Ints, at: Ints) -> Floats:
-        definition, days, orders = self._definition, self.order_days, self.histories.orders
-        facts, horizon = self.histories.facts_at(owners, at), definition.horizon
-        ever, spans = np.zeros_like(at), [at - int(span * horizon) for span in SPANS]
+        definition = self._definition
+        days = self.order_days
+        orders = self.histories.orders
+        facts = self.histories.facts_at(owners, at)
+        horizon = definition.horizon
+        ever = np.zeros_like(at)
+        spans = [at - int(span * horizon) for span in SPANS]
         tenure = (at - self._starts.first_from(owners, ever)) / DAY
         recency = np.minimum((at - orders.last_before(owners, at)) / DAY, tenure)
-        count, spend = days.count(owners, ever, at), orders.total(self._amounts, owners, ever, at)
+        count = days.count(owners, ever, at)
+        spend = orders.total(self._amounts, owners, ever, at)
         gap_count = np.maximum(count - 1, 1)
         mean_gap = np.where(count > 1, days.total(self.gaps, owners, ever, at) / gap_count, tenure)
         spread = np.sqrt(np.maximum(days.total(self.gaps**2, owners, ever, at) / gap_count - mean_gap**2, 0))

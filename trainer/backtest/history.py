@@ -20,7 +20,7 @@ from trainer.backtest.split import Split
 from trainer.backtest.thresholds import AlertTrial, try_thresholds
 from trainer.backtest.verdict import Verdict, verdict_of
 from trainer.evaluation.intervals import auc, calibration_error
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 from trainer.fitting.fit import Recipe, fit, sample_customers
 from trainer.fitting.horizon import MIN_CUSTOMERS, MIN_HORIZONS, Horizon, settle_horizon
 from trainer.fitting.training import recipe_for
@@ -54,7 +54,7 @@ class Period:
     end: int
     horizon: Horizon
     splits: list[Split]
-    """The latest first."""
+    """One split for each fold, with the latest first."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ class Backtest:
     verdict: Verdict
     predictions: Predictions | None = None
     figures: dict[str, dict[str, Figures]] = field(default_factory=dict)
-    """For `active` and for `all` customers."""
+    """Each method's figures, for `active` customers and for `all` customers."""
     notes: list[str] = field(default_factory=list)
     threshold: float | None = None
-    """The one that the verdict, and every figure that needs a threshold, rest on."""
+    """The threshold that the verdict rests on, as does every figure that needs one."""
     period: Period | None = None
-    """None for a table, which has no dates."""
+    """The test period. It is None for a table, which has no dates."""
     alerts: AlertTrial | None = None
     sweep: list[Variation] = field(default_factory=list)
 
@@ -81,9 +81,11 @@ def backtest(
         period = _test_period(log, end, kind, settings, plan, progress)
     except TooLittleHistory as error:
         return Backtest(Verdict(["The data is too thin to judge.", f"Before the test period: {error}"], []))
-    latest, sampled = period.splits[0], len(log.customers) / len(np.unique(whole.owners))
+    latest = period.splits[0]
+    sampled = len(log.customers) / len(np.unique(whole.owners))
     notes = [f"The figures rest on a sample of {sampled:.0%} of the customers."] * (sampled < 1)
-    predictions, alerts = _predictions(period, plan.methods), None
+    predictions = _predictions(period, plan.methods)
+    alerts = None
     if OURS in predictions.risks:
         notes += filter(None, [latest.ours[1]])
         try:
@@ -120,12 +122,15 @@ def _test_period(
 
 
 def _predictions(period: Period, methods: Sequence[str]) -> Predictions:
-    """For those whose deadline falls inside the log."""
-    rows, risks, failures = [], [], dict[str, str]()
+    """Every method's risks at every cutoff, for the customers whose deadline falls inside the log."""
+    rows = []
+    risks = []
+    failures = dict[str, str]()
     for fold, split in enumerate(period.splits):
         labels = labels_at(period.log, split.cutoff, split.definition, period.end)
         settled = labels.settled[split.customers]
-        who, evaluated = split.customers[settled], split.evaluate({name: METHODS[name] for name in methods}, failures)
+        who = split.customers[settled]
+        evaluated = split.evaluate({name: METHODS[name] for name in methods}, failures)
         risks.append({name: risk[settled] for name, risk in evaluated.items()})
         rows.append((who, np.full_like(who, fold), labels.active[who], labels.churned[who]))
     owners, folds, active, churned = map(np.concatenate, zip(*rows, strict=True))
@@ -134,8 +139,9 @@ def _predictions(period: Period, methods: Sequence[str]) -> Predictions:
 
 
 def _replay_split(period: Period, progress: Progress) -> Split:
-    """An alert takes time to judge, so the replay may start before the cutoff, with a model chosen and fitted then."""
-    latest, end = period.splits[0], period.end
+    """The split to replay alerts from. Judging an alert takes time, so this may be earlier than the test's cutoff."""
+    latest = period.splits[0]
+    end = period.end
     length = latest.definition.trial_period
     earliest = start_of(period.log) + int(MIN_HORIZONS * length)
     start = min(latest.cutoff, max(end - max(2 * length, LEAST_REPLAY), earliest))
@@ -145,7 +151,7 @@ def _replay_split(period: Period, progress: Progress) -> Split:
 
 
 def _sweep(log: EventLog, cutoff: int, recipe: Recipe, progress: Progress) -> list[Variation]:
-    """On the validation period, so that whoever picks a setting from it leaves the test untouched."""
+    """Try other settings on the validation period, so that picking one of them leaves the test period untouched."""
     changes = [("cell", "gru"), ("cell", "lstm"), ("cell", "tanh"), ("units", 16), ("units", 64), ("layers", 2)]
     recipes = {
         f"{name} {value}": replace(recipe, architecture=msgspec.structs.replace(recipe.architecture, **{name: value}))

@@ -6,7 +6,7 @@ from churn_core.model import features as f
 from churn_core.model.scoring import Snapshot
 from trainer.backtest.history import Period
 from trainer.evaluation.intervals import auc
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 
 SHUFFLES = 5
 OWN_RHYTHM = "Silence against their own gaps"
@@ -15,7 +15,8 @@ OWN_RHYTHM = "Silence against their own gaps"
 def importance(period: Period) -> list[tuple[str, float]]:
     split = period.splits[0]
     model = split.ours[0].model
-    card, width = model.card, model.features.width
+    card = model.card
+    width = model.features.width
     groups = {
         "Time since the last order": [f.SINCE_EVENT, f.SINCE_ORDER],
         "Time as a customer": [f.TENURE],
@@ -32,11 +33,14 @@ def importance(period: Period) -> list[tuple[str, float]]:
     groups |= {OWN_RHYTHM: []} if model.definition.input_count else {}
 
     labels = labels_at(period.log, split.cutoff, model.definition, period.end)
-    snapshot, rng = Snapshot.of(model, split.windows.take(np.flatnonzero(labels.active))), np.random.default_rng(0)
+    snapshot = Snapshot.of(model, split.windows.take(np.flatnonzero(labels.active)))
+    rng = np.random.default_rng(0)
 
     def auc_without(name: str) -> float:
-        other, columns = snapshot.take(rng.permutation(len(snapshot.facts))), groups.get(name, [])
-        states, facts = snapshot.states.copy(), (other if name == OWN_RHYTHM else snapshot).facts.copy()
+        other = snapshot.take(rng.permutation(len(snapshot.facts)))
+        columns = groups.get(name, [])
+        states = snapshot.states.copy()
+        facts = (other if name == OWN_RHYTHM else snapshot).facts.copy()
         states[:, columns] = other.states[:, columns]
         facts["last_row"] = (other if f.SINCE_ORDER in columns else snapshot).facts["last_row"]
         risk = Snapshot(model, facts, states).risk(split.cutoff)

@@ -40,21 +40,27 @@ class TrainingRows:
     happened: Mask
     churned: Mask
     settled: Mask
-    """Whether the deadline has passed."""
+    """Whether each row's deadline lies before the split's cutoff, so that its label is final."""
 
 
 class Split:
     def __init__(self, log: EventLog, cutoff: int, recipe: Recipe, progress: Progress = unwatched) -> None:
-        self.log, self.cutoff, self.recipe, self._progress = log.before(cutoff), cutoff, recipe, progress
-        self.definition, self.windows = recipe.definition, Windows.of(self.log)
+        self.log = log.before(cutoff)
+        self.cutoff = cutoff
+        self.recipe = recipe
+        self._progress = progress
+        self.definition = recipe.definition
+        self.windows = Windows.of(self.log)
         facts = facts_of(self.windows)
         self.customers: Ints = np.flatnonzero(self._undecided(facts, cutoff))
-        self.facts, self.now = facts.take(self.customers), np.full_like(self.customers, cutoff)
+        self.facts = facts.take(self.customers)
+        self.now = np.full_like(self.customers, cutoff)
         self.time_left = self.definition.deadline(self.facts, self.now) - cutoff
 
     def evaluate(self, methods: Mapping[str, Method], failures: dict[str, str]) -> dict[str, Floats]:
         """The risks of each method that can be fitted. The others are added to `failures`."""
-        risks, task = {}, f"Methods at {format_date(self.cutoff)}"
+        risks = {}
+        task = f"Methods at {format_date(self.cutoff)}"
         for done, (name, method) in enumerate(methods.items()):
             self._progress(task, done, len(methods))
             if name not in failures and (risk := attempt(name, partial(method, self), failures)) is not None:
@@ -68,7 +74,7 @@ class Split:
 
     @cached_property
     def ours(self) -> tuple[Fit, str]:
-        """The model that `train` would give at the cutoff, and why, if it is not the one asked for."""
+        """The model that `train` would give at the cutoff, with a remark if it is not the network asked for."""
         selection = choose_recipe(self.log, self.cutoff, self.recipe, self._progress)
         fitted = fit(self.log, self.cutoff, selection.recipe, self._progress)
         if fitted.model.card.starting:
@@ -85,13 +91,16 @@ class Split:
 
     @cached_property
     def training(self) -> TrainingRows:
-        histories, joined = self.handmade.histories, self.windows.joined
-        start, latest = start_of(self.log), self.cutoff - self.definition.horizon
+        histories = self.handmade.histories
+        joined = self.windows.joined
+        start = start_of(self.log)
+        latest = self.cutoff - self.definition.horizon
         earlier = np.linspace(latest, start + (latest - start) / 5, CUTOFFS if latest > start else 0)
         cutoffs = np.append(earlier, np.linspace(latest, self.cutoff, 5)[1:-1]).astype(np.int64)
         undecided = [self._undecided(histories.facts_at(joined, np.full_like(joined, at)), at) for at in cutoffs]
         chosen = np.random.default_rng(self.recipe.seed).permutation(np.flatnonzero(undecided))[:MOST_ROWS]
-        owners, at = joined[chosen % len(joined)], cutoffs[chosen // len(joined)]
+        owners = joined[chosen % len(joined)]
+        at = cutoffs[chosen // len(joined)]
         _, deadline, outcome, churned = histories.fates(self.definition, owners, at)
         watched_until = np.minimum(deadline, self.cutoff)
         days = (np.minimum(outcome, watched_until) - at) / DAY, (deadline - at) / DAY
@@ -99,7 +108,7 @@ class Split:
         return TrainingRows(self.handmade.at(owners, at), *days, *labels)
 
     def _undecided(self, facts: Structs, at: int | np.int64) -> Mask:
-        """Who needs a prediction. Someone past their deadline has a risk of 1 by definition."""
+        """Marks the customers who need a prediction. One who is past their deadline has a risk of 1 by definition."""
         return self.definition.has_risk(facts) & (self.definition.deadline(facts, np.full(len(facts), at)) > at)
 
 

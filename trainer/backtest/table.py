@@ -26,14 +26,17 @@ from churn_io.clock import wall_clock
 from trainer.backtest.comparison import Predictions
 from trainer.backtest.history import Backtest, Plan
 from trainer.backtest.methods import OURS
-from trainer.backtest.methods.classifiers import CLASSIFIERS, classify
+from trainer.backtest.methods.baselines import CLASSIFIERS, classify
 from trainer.backtest.split import attempt
 from trainer.backtest.verdict import verdict_of
 from trainer.fitting.vocabulary import vocabulary_of
 
 FOLDS = 5
-EPOCHS, PATIENCE, BATCH = 80, 8, 256
-_CHURNED, _STAYED = {"1", "1.0", "yes", "y", "true", "churned"}, {"0", "0.0", "no", "n", "false", "stayed"}
+EPOCHS = 80
+PATIENCE = 8
+BATCH = 256
+_CHURNED = {"1", "1.0", "yes", "y", "true", "churned"}
+_STAYED = {"0", "0.0", "no", "n", "false", "stayed"}
 _ID_WORDS = re.compile(r"(?i:(^|[ _])(id|uuid|surname|name|e-?mail|phone)$)|[a-z](ID|Id)$|(?i:^row ?_?n)")
 
 
@@ -43,12 +46,14 @@ def backtest_table(columns: dict[str, list[str]], label: str, plan: Plan, progre
     traits = {name: values for name, values in columns.items() if name not in (label, *left_out)}
     if not 0 < len(traits) <= MAX_TRAITS:
         raise UserError(f"The table has {len(traits)} usable columns; it needs from 1 to {MAX_TRAITS}.")
-    count, folds = len(churned), plan.folds if plan.folds > 1 else FOLDS
+    count = len(churned)
+    folds = plan.folds if plan.folds > 1 else FOLDS
     predictions = Predictions(np.arange(count), np.zeros(count, np.int64), np.ones(count, np.bool_), churned)
     if min(churned.sum(), (~churned).sum()) < 4 * folds:
         return Backtest(verdict_of(predictions, {}))
 
-    log, methods = _as_profiles(traits), [name for name in plan.methods if name in (OURS, *CLASSIFIERS)]
+    log = _as_profiles(traits)
+    methods = [name for name in plan.methods if name in (OURS, *CLASSIFIERS)]
     risks = {name: np.zeros(count) for name in methods}
     for fold, (train, test) in enumerate(
         StratifiedKFold(folds, shuffle=True, random_state=plan.seed).split(churned, churned)
@@ -84,7 +89,7 @@ def _labels(columns: dict[str, list[str]], wanted: str) -> tuple[str, Mask]:
 
 
 def _is_id(name: str, values: Sequence[str]) -> bool:
-    """By its name, or because nearly every row has words of its own, or a running number."""
+    """Whether a column looks like an id: by its name, by text that is nearly unique, or by a running number."""
     distinct = {value for value in values if value.strip()}
     try:
         numbers = np.sort([float(value) for value in distinct])
@@ -110,7 +115,8 @@ def _encode(log: EventLog, train: Ints, seed: int) -> tuple[Network, Floats, Flo
     torch.manual_seed(seed)
     vocabulary = vocabulary_of(log.of(train))
     card = Card(churn=Cancel.name(), horizon_days=1, architecture=Architecture(recurrent=False), vocabulary=vocabulary)
-    running, columns = RunningFeatures(card), []
+    running = RunningFeatures(card)
+    columns = []
     states = running.blank(len(log.customers))
     running.update(states, np.zeros(len(states), FACTS), Windows.of(log))
     for values, trait in zip(states[:, len(running.rates) :].T, vocabulary.traits, strict=True):
@@ -125,11 +131,13 @@ def _encode(log: EventLog, train: Ints, seed: int) -> tuple[Network, Floats, Flo
 
 def _network(network: Network, states: Floats, churned: Mask, train: Ints, test: Ints, seed: int) -> Floats:
     """Our network's head on the traits alone. With no waits to learn from, the loss is the label's."""
-    inputs, labels = torch.from_numpy(states), torch.from_numpy(churned).float()
+    inputs = torch.from_numpy(states)
+    labels = torch.from_numpy(churned).float()
     widths = torch.from_numpy(BIN_WIDTHS).float()
 
     def risk(rows: Ints) -> torch.Tensor:
-        nothing, zero = inputs[rows, :0], torch.zeros(len(rows))
+        nothing = inputs[rows, :0]
+        zero = torch.zeros(len(rows))
         hazard: torch.Tensor = network(nothing, inputs[rows], zero, zero, nothing).exp() @ widths
         return -(-hazard).expm1()
 
@@ -137,8 +145,10 @@ def _network(network: Network, states: Floats, churned: Mask, train: Ints, test:
         return torch.nn.functional.binary_cross_entropy(risk(rows), labels[rows])
 
     train, validation = train_test_split(train, test_size=0.15, stratify=churned[train], random_state=seed)
-    optimiser, rng = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.1), np.random.default_rng(seed)
-    losses, best = list[float](), network.state_dict()
+    optimiser = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.1)
+    rng = np.random.default_rng(seed)
+    losses = list[float]()
+    best = network.state_dict()
     while len(losses) < EPOCHS and (not losses or len(losses) - np.argmin(losses) <= PATIENCE):
         for rows in np.array_split(rng.permutation(train), 1 + len(train) // BATCH):
             optimiser.zero_grad()

@@ -21,7 +21,7 @@ STEPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 @dataclass(frozen=True)
 class ThresholdResult:
     threshold: float
-    """Where `auto` follows value, this is the median leaver's."""
+    """The threshold. Where `auto` follows value, this is the median leaver's."""
     auto: bool
     alerts_per_week: int | None
     buyers: dict[str, Scorecard]
@@ -31,7 +31,7 @@ class ThresholdResult:
     own_gap_share: float | None
     """The own-gap rule's earliest setting that is as precise for repeat buyers, if there is one."""
     own_gap: Scorecard | None
-    """That setting's alerts, or else the latest setting's. None for subscriptions, which have no limit."""
+    """The alerts of that setting, or else of the rule's latest one. None for subscriptions, which have no limit."""
     by_value_setting: Rule | None
     """The own-gap rule's share and least value that warn about most value with no more alerts, set with hindsight."""
     by_value: Scorecard | None
@@ -52,7 +52,7 @@ class ThresholdResult:
 
     @property
     def against_rule(self) -> tuple[Scorecard, Scorecard]:
-        """Our alerts and the yardstick's, on the same customers."""
+        """Our alerts and those of the plain rule that we are compared with, on the same customers."""
         return (self.buyers["repeat"], self.by_value) if self.by_value else (self.buyers["all"], self.rule["all"])
 
 
@@ -64,7 +64,7 @@ class AlertTrial:
     base_rate: float
     auto_means: str
     rows: list[ThresholdResult]
-    """With no weekly limit: `auto` first, then the rest from low to high."""
+    """The policies with no weekly limit: `auto` first, and then fixed thresholds from low to high."""
     capacity: float | None
     limited: ThresholdResult | None = None
     """The best policy that has the capacity as its weekly limit."""
@@ -84,7 +84,7 @@ class AlertTrial:
         return self.limited or self.rows[0]
 
     def scorecard(self, row: ThresholdResult) -> Scorecard:
-        """For everyone whom the default policy may alert."""
+        """A policy's figures, over the customers whom the default policy may alert."""
         return row.buyers["all" if self.definition.alerts_first_time_buyers else "repeat"]
 
     def warned_value(self, row: ThresholdResult) -> float:
@@ -100,8 +100,9 @@ def threshold_grid(highest_risk: float) -> list[float]:
 def try_thresholds(
     model: Model, log: EventLog, start: int, end: int, sampled: float, capacity: float | None, progress: Progress
 ) -> AlertTrial:
-    """`log` holds the `sampled` share of the customers. Volumes and revenue are scaled up to all of them."""
-    card, definition = model.card, model.definition
+    """Replay each policy over a log that holds the `sampled` share of the customers, and scale volumes up to all."""
+    card = model.card
+    definition = model.definition
     judge = Judge(log, definition, start, end - definition.trial_period, end)
     waits = np.unique(np.geomspace(1, 4 * card.horizon_days, 80).round()).astype(int).tolist()
     volumes = {days: judge.score(judge.fixed_wait_rule(days)).alerts for days in waits}

@@ -17,7 +17,7 @@ POOR_CATCH = 0.5
 LEVEL_WITHIN = 0.02
 """Two warned values that are this close count as the same."""
 OFF_BY_POINTS, OFF_BY_RATIO = 0.08, 1.5
-"""Risks count as off when they miss by either of these."""
+"""Risks count as off when they miss the real rate by this many points, or by this ratio."""
 
 
 class Verdict(NamedTuple):
@@ -41,12 +41,15 @@ def verdict_of(predictions: Predictions, figures: dict[str, Figures], trial: Ale
 
 
 def _on_alerts(trial: AlertTrial) -> Verdict:
-    row, card, words = trial.advised, trial.scorecard(trial.advised), trial.definition.words
+    row = trial.advised
+    card = trial.scorecard(trial.advised)
+    words = trial.definition.words
     volume = f"{card.cells()[0]} alerts a week" if card.alerts else "no alerts"
     policy = "With the default policy" if row.auto else f"At a threshold of {row.threshold:.3g}"
     if row.alerts_per_week:
         policy += f" and a limit of {row.alerts_per_week:,} a week"
-    opening, caveats = f"{policy}, churnwatch would have sent {volume}", []
+    opening = f"{policy}, churnwatch would have sent {volume}"
+    caveats = []
     if card.judged < FEWEST_ALERTS:
         few = f"That is too few to judge: {card.judged} have a known outcome, and it takes {FEWEST_ALERTS}."
         return Verdict([f"{opening}."], [few])
@@ -89,7 +92,7 @@ def _against_a_higher_threshold(trial: AlertTrial) -> list[str]:
 
 
 def _how_far_off(card: Scorecard) -> str:
-    """Empty if the risks were about right."""
+    """A sentence on how far off the alerts' risks were. It is empty if they were about right."""
     low, high = sorted((card.mean_risk, card.precision))
     if high - low < OFF_BY_POINTS and high < OFF_BY_RATIO * low:
         return ""
@@ -127,7 +130,8 @@ def _on_ranking(predictions: Predictions, figures: dict[str, Figures], *, with_r
     if OURS not in figures:
         best = f"{ranked[0]} is best, with an AUC of {figures[ranked[0]].auc:.3f}." if ranked else "No method ran."
         return Verdict([best], ["churnwatch's model could not be fitted."] * (OURS in predictions.failures))
-    own, rate = figures[OURS], float(churned.mean())
+    own = figures[OURS]
+    rate = float(churned.mean())
     said = f"It ranks a leaver above a stayer {own.auc:.0%} of the time (AUC {own.auc:.3f})"
     if (rival := next((name for name in ranked if name != OURS), None)) and (gain := figures[rival].auc_gain):
         how = "clearly" if abs(gain.value) >= CLEAR_AUC_GAIN else "slightly"

@@ -12,64 +12,69 @@ from churn_core.times import DAY, WEEK
 from trainer.evaluation.follow_up import FollowUp
 
 DELAY_BANDS = np.array([1, 2, 4, 7, 14, 28, 56]) * DAY
-"""Of the time from an alert to its contact."""
+"""The edges of the bands that group contacts by how long after their alert they came."""
 NEAR = 3 * DAY
 """A held-out alert stands in for a contacted one only if they were raised this close together."""
 HELD_OUT_PER_PERIOD, LONGEST_PERIOD_WEEKS = 10, 4
-"""A period is a week, or longer where a week has so few held-out alerts that their weights would be erratic."""
+"""Alerts are compared within periods of a week, or longer if a week has so few held-out alerts that their weights would
+be erratic.
+"""
 
 MOST_LEVERAGE = 0.9
 LEAST_ERROR = 0.001
-"""Where everyone spends the same there is no variance, and rounding must not pass for an effect."""
+"""The smallest standard error. Where everyone spends the same, rounding must not pass for an effect."""
 
 
-class Group(NamedTuple):
-    """Some alerts by number, each with the moment that its follow-up starts."""
+class Cohort(NamedTuple):
+    """Some alerts, by their index in a `FollowUp`, each with the moment at which its follow-up starts."""
 
     alerts: Ints
     starts: Ints
 
-    def take(self, chosen: Ints | Mask) -> "Group":
-        return Group(self.alerts[chosen], self.starts[chosen])
+    def take(self, chosen: Ints | Mask) -> "Cohort":
+        return Cohort(self.alerts[chosen], self.starts[chosen])
 
 
 class Match(NamedTuple):
-    treated: Group
-    held_out: Group
+    treated: Cohort
+    held_out: Cohort
     weights: Floats
-    """How many of the treated each held-out row stands for."""
+    """How many treated customers each held-out row stands for."""
 
 
-def days_left(follow_up: FollowUp, group: Group) -> Floats:
-    """Until the lapse or the renewal."""
+def days_left(follow_up: FollowUp, group: Cohort) -> Floats:
+    """The days from the start of each follow-up until the customer's lapse or renewal."""
     days: Floats = np.clip((follow_up.due_at[group.alerts] - group.starts) / DAY, 0, 365)
     return days
 
 
-def in_the_same_state(follow_up: FollowUp, contacted: Group) -> Group:
-    """The held-out customers whom the team could have picked as it picked these, each at the moment it would have.
+def in_the_same_state(follow_up: FollowUp, contacted: Cohort) -> Cohort:
+    """The held-out customers whom the team could have contacted as it did these, each at the moment it would have.
 
     In each band of delay, a held-out alert takes the delay of the contacted alert that was raised nearest to it. It
-    counts if its customer was still undecided then, and within the campaign's range of whatever a team sorts by.
+    counts if its customer was still undecided then, and lies within the campaign's range of every figure that a team
+    might sort by.
     """
-    times, held = follow_up.times, np.flatnonzero(follow_up.held_out & follow_up.comparable)
+    times = follow_up.times
+    held = np.flatnonzero(follow_up.held_out & follow_up.comparable)
     for values in (follow_up.value, follow_up.risk, follow_up.value * follow_up.risk, follow_up.earlier_alerts):
         held = held[_within(values[held], values[contacted.alerts])]
     contacted = contacted.take(np.argsort(contacted.alerts))
-    bands, parts = _bands(follow_up, contacted), []
+    bands = _bands(follow_up, contacted)
+    parts = []
     for band in np.unique(bands):
         alerts, starts = contacted.take(bands == band)
         raised = times[alerts]
         nearest = np.searchsorted((raised[1:] + raised[:-1]) // 2, times[held])
         apart = times[held] - raised[nearest]
-        parts.append(Group(held, starts[nearest] + apart).take(np.abs(apart) <= NEAR))
-    group = Group(*map(np.concatenate, zip(*parts, strict=True)))
+        parts.append(Cohort(held, starts[nearest] + apart).take(np.abs(apart) <= NEAR))
+    group = Cohort(*map(np.concatenate, zip(*parts, strict=True)))
     in_time = _within(days_left(follow_up, group), days_left(follow_up, contacted))
     return group.take(follow_up.undecided(*group) & in_time)
 
 
-def match(follow_up: FollowUp, treated: Group, held_out: Group) -> Match:
-    """Compare only within a period and a band of delay, so that neither seasons nor a change of share can mislead."""
+def match(follow_up: FollowUp, treated: Cohort, held_out: Cohort) -> Match:
+    """Match alerts within a period and a band of delay, so that neither seasons nor a change of share can mislead."""
     raised = follow_up.times[np.unique(held_out.alerts)]
     weeks = np.ceil(HELD_OUT_PER_PERIOD * len(np.unique(raised // WEEK)) / len(raised))
     period = int(min(weeks, LONGEST_PERIOD_WEEKS)) * WEEK
@@ -86,7 +91,7 @@ def match(follow_up: FollowUp, treated: Group, held_out: Group) -> Match:
     return Match(treated.take(their_counts[ours] > 0), held_out.take(weights > 0), weights[weights > 0])
 
 
-def _bands(follow_up: FollowUp, group: Group) -> Ints:
+def _bands(follow_up: FollowUp, group: Cohort) -> Ints:
     return np.searchsorted(DELAY_BANDS, group.starts - follow_up.times[group.alerts], "right")
 
 
@@ -98,21 +103,22 @@ def _within(values: Floats | Ints, theirs: Floats | Ints) -> Mask:
 class Side(NamedTuple):
     outcomes: Floats
     scales: Floats
-    """What each outcome should be in proportion to: the usual spend for money, and 1 for a share."""
+    """What each outcome is expected to be in proportion to: the usual spend for money, and 1 for a share."""
     traits: Floats
-    """Rows by columns, all known before the follow-up began."""
+    """A row of traits for each outcome. All of them were known before the follow-up began."""
     weights: Floats
     owners: Ints
-    """A held-out customer may have several rows, which are then not independent."""
+    """The customer of each row. A held-out customer may have several rows, which are then not independent."""
 
 
 def compare(treated: Side, held: Side, *, is_share: bool) -> tuple[Measure, float]:
-    """Also gives the two-sided p-value.
+    """Estimate the difference between the two sides, and give its two-sided p-value.
 
-    The held-out weights are calibrated until both sides have the same scale, and the same traits by scale: the
+    The held-out weights are calibrated until both sides have the same scale, and the same traits by scale. This is the
     regression estimator of survey sampling, which for money is a ratio to usual spend.
     """
-    centre, spread = treated.traits.mean(0), np.vstack([treated.traits, held.traits]).std(0)
+    centre = treated.traits.mean(0)
+    spread = np.vstack([treated.traits, held.traits]).std(0)
     varies = spread > 1e-9
     ours, theirs = (
         np.column_stack([np.ones(len(side.traits)), (side.traits - centre)[:, varies] / spread[varies]])
@@ -122,7 +128,8 @@ def compare(treated: Side, held: Side, *, is_share: bool) -> tuple[Measure, floa
     our_residuals, _ = _fit(treated, ours)
     their_residuals, inverse = _fit(held, theirs)
     weights = held.weights * (theirs @ inverse @ (treated.scales @ ours)) / count
-    mean, baseline = float(treated.outcomes.mean()), float(weights @ held.outcomes)
+    mean = float(treated.outcomes.mean())
+    baseline = float(weights @ held.outcomes)
 
     our_variance = float(our_residuals @ our_residuals) / count**2
     owners = np.unique(held.owners, return_inverse=True)[1]
@@ -137,7 +144,8 @@ def compare(treated: Side, held: Side, *, is_share: bool) -> tuple[Measure, floa
         our_variance += _small_sample_variance(mean, count)
         their_variance += _small_sample_variance(baseline, int(owners.max()) + 1)
 
-    variance, gap = max(our_variance + their_variance, LEAST_ERROR**2), mean - baseline
+    variance = max(our_variance + their_variance, LEAST_ERROR**2)
+    gap = mean - baseline
     reach = float(stdtrit(count - 1, 0.975))
     p_value = 2 * float(stdtr(count - 1, -abs(gap) / math.sqrt(variance)))
     least, most = (0.0, 1.0) if is_share else (-math.inf, math.inf)

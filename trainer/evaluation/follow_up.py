@@ -18,7 +18,10 @@ FEWEST = 30
 
 
 class FollowUp:
-    """The alerts are raises, in time order. Methods take some of them by number, each with a moment to count from."""
+    """What followed some raises, given in time order.
+
+    Methods take alerts by index, each with a moment to count from.
+    """
 
     def __init__(self, raised: list[Alert], log: EventLog) -> None:
         whole = log
@@ -31,27 +34,33 @@ class FollowUp:
         self.value = np.array([alert.data.usual_spend for alert in raised])
         self.held_out = np.array([alert.data.held_out for alert in raised])
         self.earlier_alerts = Timeline(self.owners, self.times).count(self.owners, 0 * self.times, self.times)
-        """Whoever is alerted again has come back before, and is likelier to again."""
+        """How many alerts each customer had before.
+
+        One who is alerted again has come back before, and is likelier to.
+        """
 
         named = [(alert.data.churn or "", alert.data.horizon_days) for alert in raised]
         numbers = {each: number for number, each in enumerate(dict.fromkeys(named))}
         self._definitions = [definition_named(name)(round(days * DAY)) for name, days in numbers]
         self._raised_under = np.array([numbers[each] for each in named])
         self.definition = definition = self._definitions[self._raised_under[-1]]
-        """The definition of the latest alert. Results follow it."""
+        """The definition of the latest alert, which is the one that results are measured by."""
         self._untils = [complete_until(whole, wall_clock(), each.feed_kinds()) for each in self._definitions]
         self.until = self._untils[self._raised_under[-1]]
         alike = np.array([each.outcome_kinds == definition.outcome_kinds for each in self._definitions])
         self.comparable: Mask = alike[self._raised_under]
-        """A shop that has changed between orders and cancellations starts its results afresh."""
+        """Marks the alerts with the same outcome as the latest.
+
+        A shop that changes its outcome starts its results afresh.
+        """
 
         self._histories = Histories(log)
         facts, _, self.outcome_at, _ = self._histories.fates(definition, self.owners, self.times)
         limits = definition.lapses_at(facts)
         self.due_at = np.where(limits < FOREVER, limits, facts["paid_until"])
-        """The lapse, or a subscriber's renewal."""
+        """When each customer lapses, or when a subscriber renews."""
 
-        # A window is in the timeline's order already.
+        # A window's rows are in a timeline's order already, so the amounts line up with it.
         money = Windows.unbounded(log.where(np.isin(log.rows["kind"], (ORDER, REFUND))))
         self._payments = Timeline(money.owners, money.rows["time"])
         self._amounts = money.rows["amount"] * np.where(money.rows["kind"] == ORDER, 1, -1)
@@ -67,15 +76,15 @@ class FollowUp:
         return churned, deadlines, ripe
 
     def undecided(self, alerts: Ints, at: Ints) -> Mask:
-        """Whether each customer had still not ordered since the alert, or not cancelled."""
+        """Whether each customer's outcome, such as an order or a cancellation, had still not come by `at`."""
         undecided: Mask = self.outcome_at[alerts] >= at
         return undecided
 
     def returned(self, alerts: Ints, before: Ints) -> Mask:
-        """Came back, or stayed."""
+        """Whether each customer came back before the given time or, if they are a subscriber, stayed until then."""
         returned: Mask = ~self.definition.churned(self.outcome_at[alerts], before)
         return returned
 
     def spend(self, alerts: Ints, since: Ints, before: Ints) -> Floats:
-        """Net of refunds."""
+        """What each customer spent between the two times, net of refunds."""
         return self._payments.total(self._amounts, self.owners[alerts], since, before)

@@ -15,11 +15,12 @@ from churn_core.times import FOREVER, NEVER
 
 
 class Timeline:
-    """Moments of one kind, to be looked up by customer and time."""
+    """The times of one kind of event, sorted so that they can be looked up by customer and time."""
 
     def __init__(self, owners: Ints, times: Ints) -> None:
         order = np.lexsort((times, owners))
-        self.owners, self.times = owners[order], times[order]
+        self.owners = owners[order]
+        self.times = times[order]
         # Complex numbers sort by their real part and then their imaginary part, and hold both exactly.
         self._keys = self.owners + 1j * self.times
 
@@ -50,7 +51,7 @@ class Timeline:
 
 
 class Silences(NamedTuple):
-    """One for each order: whose it is, their facts just after it, and when their next order came."""
+    """The silence after each order: its customer, their facts just after the order, and when their next order came."""
 
     owners: Ints
     facts: Structs
@@ -59,38 +60,40 @@ class Silences(NamedTuple):
 
 class Fates(NamedTuple):
     facts: Structs
-    """As they were known at the moment of judging."""
+    """Each customer's facts as they were known at the moment of judging."""
     deadline: Ints
     outcome_at: Ints
     """When each customer next had the definition's outcome. FOREVER if the log has none."""
     churned: Mask
-    """This is settled only if the log reaches the deadline."""
+    """Whether each customer churned. The answer is final only if the log reaches their deadline."""
 
 
 class Histories:
     def __init__(self, log: EventLog) -> None:
-        # Through a window, so that a later copy of an old event does not count.
+        # The events go through the window's rules, so that a later copy of an old event does not count.
         windows = Windows.of(log, evict=False)
         self.windows = windows = windows.where(~windows.rows["ignored"])
         self.facts = facts_after_each_row(windows)
-        """As they stood just after each of the windows' rows."""
+        """The customer's facts just after each row of the windows."""
         self._rows = self.timeline(np.ones(len(windows.rows), np.bool_))
         self.orders = self.timeline(windows.rows["kind"] == ORDER)
         self._outcomes: dict[type[Definition], Timeline] = {}
 
     def timeline(self, marked: Mask) -> Timeline:
-        """The rows are in a timeline's order already, so values that the same mask picks line up with it."""
+        """A timeline of the marked rows. It keeps their order, so values picked by the same mask line up with it."""
         return Timeline(self.windows.owners[marked], self.windows.rows["time"][marked])
 
     @cached_property
     def silences(self) -> Silences:
-        owners, times = self.orders.owners, self.orders.times
+        owners = self.orders.owners
+        times = self.orders.times
         ends = np.where(np.append(owners[1:], -1) == owners, np.append(times[1:], FOREVER), FOREVER)
         return Silences(owners, self.facts[self.windows.rows["kind"] == ORDER], ends)
 
     def facts_at(self, owners: Ints, at: Ints) -> Structs:
-        """From the events before each moment."""
-        facts, known = np.zeros(len(owners), FACTS), self._rows.last_before(owners, at) != NEVER
+        """Each customer's facts, from their events before their own moment."""
+        facts = np.zeros(len(owners), FACTS)
+        known = self._rows.last_before(owners, at) != NEVER
         facts[known] = self.facts.take(self._rows.rank(owners, at)[known] - 1)
         return facts
 

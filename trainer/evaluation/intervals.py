@@ -10,27 +10,28 @@ from churn_core.arrays import Floats, Ints, Mask
 DRAWS = 400
 CALIBRATION_BINS = 10
 
-Measure = Callable[[Floats], float]
+Metric = Callable[[Floats], float]
 """A figure for some predictions, given a weight for each."""
 
 
-def auc(churned: Mask, risk: Floats) -> Measure:
+def auc(churned: Mask, risk: Floats) -> Metric:
     _, rank = np.unique(risk, return_inverse=True)
 
     def measure(weights: Floats) -> float:
-        gone, stayed = np.bincount(rank, weights * churned), np.bincount(rank, weights * ~churned)
+        gone = np.bincount(rank, weights * churned)
+        stayed = np.bincount(rank, weights * ~churned)
         pairs = gone.sum() * stayed.sum()
         return float(gone @ (stayed.cumsum() - stayed / 2) / pairs) if pairs else np.nan
 
     return measure
 
 
-def brier(churned: Mask, risk: Floats) -> Measure:
+def brier(churned: Mask, risk: Floats) -> Metric:
     errors = (risk - churned) ** 2
     return lambda weights: float(errors @ weights / weights.sum())
 
 
-def ece(churned: Mask, risk: Floats) -> Measure:
+def ece(churned: Mask, risk: Floats) -> Metric:
     """The mean distance between risk and outcome, over ten bins of equal width."""
     bins = np.minimum((risk * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
     return lambda weights: float(np.abs(np.bincount(bins, (risk - churned) * weights)).sum() / weights.sum())
@@ -65,11 +66,12 @@ class Resampled:
         return Interval(self.value, *np.quantile(draws, [0.025, 0.975]).tolist())
 
 
-def resample(measure: Measure, owners: Ints) -> Resampled:
-    """The same owners always get the same draws, so differences between results are paired."""
+def resample(measure: Metric, owners: Ints) -> Resampled:
+    """Bootstrap a measure. The same owners always get the same draws, so differences between results are paired."""
     if not len(owners):
         return Resampled(np.nan, np.full(DRAWS, np.nan))
     distinct, index = np.unique(owners, return_inverse=True)
-    rng, count = np.random.default_rng(0), len(distinct)
+    rng = np.random.default_rng(0)
+    count = len(distinct)
     draws = [measure(np.bincount(rng.integers(0, count, count), minlength=count)[index] * 1.0) for _ in range(DRAWS)]
     return Resampled(measure(np.ones(len(owners))), np.array(draws))

@@ -4,27 +4,71 @@ That is where a network can fail unseen. It may learn the calendar from the cust
 any other customer of the same period, and misleads about the next.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.optimize import brentq
 
-from churn_core.arrays import Floats, Ints, Mask
+from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.definitions.base import Definition
 from churn_core.events.log import EventLog
 from churn_core.events.window import Windows
 from churn_core.model.scoring import Model, Snapshot
 from churn_core.times import DAY
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.histories import Histories
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One entry for each of the log's customers."""
+
+    facts: Structs
+    """Each customer's facts as of the cutoff."""
+    scored: Mask
+    keepable: Mask
+    """Marks the customers who could still be kept. Those long gone are easy, and would flatter any method."""
+    watched: Floats
+    """The share of the time until their deadline that lies inside the log."""
+    churned: Mask
+    """Whether each customer churned in the time for which they were watched."""
+    settled: Mask
+    """Whether the deadline lies inside the log, give or take its last day."""
+
+    @property
+    def active(self) -> Mask:
+        """Marks the customers on whom accuracy is measured."""
+        return self.keepable & self.settled
+
+
+def labels_at(log: EventLog, cutoff: int, definition: Definition, end: int) -> Labels:
+    """Label every customer as of the cutoff, by a log that is complete before `end`."""
+    histories = Histories(log.before(end))
+    everyone = np.arange(len(log.customers))
+    now = np.full_like(everyone, cutoff)
+    facts, deadline, _, churned = histories.fates(definition, everyone, now)
+    return Labels(
+        facts,
+        definition.has_risk(facts),
+        definition.can_be_kept(facts, now),
+        np.minimum((end - now) / np.maximum(deadline - now, 1), 1),
+        churned,
+        deadline <= end + DAY,
+    )
 
 
 class LaterPeriod:
-    """Everyone who could be kept at the cutoff, watched until their deadline or the period's end."""
+    """The customers who could be kept at the cutoff, each watched until their deadline or the period's end."""
 
     def __init__(self, log: EventLog, cutoff: int, end: int, definition: Definition) -> None:
-        self.log, self.cutoff, self.end, self.definition = log, cutoff, end, definition
+        self.log = log
+        self.cutoff = cutoff
+        self.end = end
+        self.definition = definition
         labels = labels_at(log, cutoff, definition, end)
         self.owners: Ints = np.flatnonzero(labels.keepable)
         self.churned: Mask = labels.churned[self.owners]
-        self._facts, self._watched = labels.facts.take(self.owners), labels.watched[self.owners]
+        self._facts = labels.facts.take(self.owners)
+        self._watched = labels.watched[self.owners]
         self._windows = Windows.of(log.before(cutoff)).take(self.owners)
 
     def one_before(self) -> "LaterPeriod":
@@ -35,11 +79,12 @@ class LaterPeriod:
         return self.definition.risk(Snapshot.of(model, self._windows).survival(self.cutoff, self._watched))
 
     def flat_risk(self) -> Floats:
-        """The risks if everyone had one hazard, set to give this period's churn rate. It needs both outcomes.
+        """The risks if everyone had the one hazard that gives this period's churn rate, which must not be 0 or 1.
 
-        Under `lapse` they differ, and rank customers well, since some have less time left than others.
+        Under `lapse` these risks differ, and rank customers well, since some have less time left than others.
         """
-        facts, now = self._facts, np.full(len(self._facts), self.cutoff)
+        facts = self._facts
+        now = np.full(len(self._facts), self.cutoff)
         units = self._watched * (self.definition.deadline(facts, now) - now) / self.definition.hazard_unit(facts)
 
         def risk(log_hazard: float) -> Floats:
@@ -48,8 +93,9 @@ class LaterPeriod:
         return risk(brentq(lambda log_hazard: risk(log_hazard).mean() - self.churned.mean(), -30, 30))
 
     def simple_features(self) -> Floats:
-        """Recency, frequency and the days watched."""
-        facts, now = self._facts, np.full(len(self._facts), self.cutoff)
+        """Each customer's recency, frequency and days watched, as inputs for a baseline."""
+        facts = self._facts
+        now = np.full(len(self._facts), self.cutoff)
         recency = now - np.maximum(facts["last_order"], facts["last_signup"])
         watched = np.minimum(self.definition.deadline(facts, now), self.end) - now
         features: Floats = np.log1p(np.stack([recency / DAY, facts["order_days"], watched / DAY], 1))

@@ -23,7 +23,7 @@ MOST_ROWS = 5_000_000
 
 
 def measure_outcomes(store: Store, archive: Archive) -> Outcomes:
-    """Also leaves them in Redis, for the console."""
+    """Judge the archived alerts, and store the result in Redis for the console to show."""
     cards = store.registry.cards()
     churn_of = {version: card.churn for version, card in cards.items()}
     # The alerts of version 0.1 do not name their definition, and their model may have been pruned since.
@@ -50,7 +50,7 @@ def judge_alerts(
     holdout_share: float = 0.0,
     sample_share: float = 1.0,
 ) -> Outcomes:
-    """`holdout_share` is the policy's now, and `sample_share` is the share of all customers that the log has."""
+    """Judge raises by a log that holds `sample_share` of the customers. `holdout_share` is the policy's present one."""
     known = set(log.customers)
     raised = sorted({a.id: a for a in raises if a.subject in known}.values(), key=lambda alert: parse_iso(alert.time))
     if not raised:
@@ -64,7 +64,8 @@ def judge_alerts(
     outcomes = replace(outcomes, summary=f"{outcomes.summary} {overall.verdict}", results=results)
     if overall.early or not (returned := overall.returned) or not returned.held_out or not returned.difference:
         return outcomes
-    held, gap = returned.held_out, returned.difference
+    held = returned.held_out
+    gap = returned.difference
     return replace(
         outcomes,
         alerted_return=_rate(round(returned.treated * overall.customers), overall.customers),
@@ -74,14 +75,16 @@ def judge_alerts(
 
 
 def _accuracy(follow_up: FollowUp) -> Outcomes:
-    """Whether churn followed, as often as the model said."""
+    """How often churn followed the alerts, against how often the model said that it would."""
     churned, deadlines, ripe = follow_up.churn()
-    raised, judged = len(ripe), int(ripe.sum())
+    raised = len(ripe)
+    judged = int(ripe.sum())
     if judged < FEWEST:
         when = f" That will be on {format_date(np.sort(deadlines)[FEWEST - 1])}." if raised >= FEWEST else ""
         summary = f"It is too early: {judged} of {raised:,} alerts can be judged, and it takes {FEWEST}.{when}"
         return Outcomes(summary=summary, raised=raised, judged=judged)
-    risk, churned = follow_up.risk[ripe], churned[ripe]
+    risk = follow_up.risk[ripe]
+    churned = churned[ripe]
     precision = _rate(int(churned.sum()), judged)
     bins = np.minimum(risk * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
     return Outcomes(

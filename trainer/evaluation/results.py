@@ -14,36 +14,39 @@ from churn_core.arrays import Floats, Ints
 from churn_core.definitions.base import Definition
 from churn_core.events.notes import Note
 from churn_core.times import DAY, WEEK, format_iso
-from trainer.evaluation.comparing import Group, Match, Side, compare, days_left, in_the_same_state, match
+from trainer.evaluation.comparing import Cohort, Match, Side, compare, days_left, in_the_same_state, match
 from trainer.evaluation.follow_up import FEWEST, FollowUp
 from trainer.evaluation.histories import Timeline
 
 CHANCE = 0.05
-"""Of a finding where nothing has any effect. It is shared among both measures of all the campaigns compared."""
+"""The chance of a finding where nothing has any effect. It is shared among both measures of all campaigns."""
 
 SHARES = 0.05, 0.1, 0.2, 0.3, 0.5
 EFFECTS = 0.05, 0.1
 PATIENCE_WEEKS = 13
 STANDARD_ERRORS = 1.96 + 0.84
-"""An effect of this size leaves zero out of a 95% interval four times in five."""
+"""An effect of this many standard errors leaves zero out of a 95% interval four times in five."""
 
 EARLY_LOOKS = 28 * DAY, 14 * DAY, 7 * DAY
-LARGEST_SHOWN, LATEST_SHOWN = 20, 10
-NOBODY = Group(np.zeros(0, np.int64), np.zeros(0, np.int64))
+LARGEST_SHOWN = 20
+LATEST_SHOWN = 10
+NOBODY = Cohort(np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
 class Compared(NamedTuple):
     result: Result
     p_values: tuple[float, ...] = ()
-    """For returns and for spend, if there was a comparison."""
+    """The p-values for returns and for spend. Empty if there was no comparison."""
 
 
 def with_verdict(compared: Compared, definition: Definition, tried: int, *, has_holdout: bool) -> Result:
-    """`tried` is how many campaigns were compared."""
-    result, verb = compared.result, definition.words.stayed
+    """Add the finding and its sentence to a result. `tried` is how many campaigns were compared in all."""
+    result = compared.result
+    verb = definition.words.stayed
     if not (result.returned and result.returned.difference and result.spend and result.spend.difference):
         return replace(result, verdict=_not_compared(result, verb, has_holdout=has_holdout))
-    returned, spend = result.returned.difference, result.spend.difference
+    returned = result.returned.difference
+    spend = result.spend.difference
     finding = _finding((_sign(returned), _sign(spend)), compared.p_values, tried)
     sentence = _difference_in_words(result, returned, spend, verb)
     if finding == "unclear":
@@ -67,7 +70,8 @@ def _difference_in_words(result: Result, returned: Estimate, spend: Estimate, ve
     who, whom = (
         ("alerted", "those held out") if result.campaign is None else ("contacted", "similar held-out customers")
     )
-    low, high = _points(returned.low), _points(returned.high)
+    low = _points(returned.low)
+    high = _points(returned.high)
     span = {1: f"{low} to {high} more", -1: f"{high} to {low} fewer", 0: f"between {low} fewer and {high} more"}
     returns = f"for every 100 {who}, {span[_sign(returned)]} {verb} than among {whom}"
     spent = {1: "they spent more", -1: "they spent less", 0: "spend is not clearly different"}
@@ -101,14 +105,14 @@ def _not_compared(result: Result, verb: str, *, has_holdout: bool) -> str:
 
 
 def plan_holdout(follow_up: FollowUp, overall: Result, sample_share: float) -> HoldoutPlan:
-    """The smallest effect that a quarter can show, with the smallest share. Failing that, the quickest plan."""
+    """Plan the smallest hold-out that shows the smallest effect within a quarter, or else the quickest one."""
     times = follow_up.times
     # A customer counts once in the trial, so the rate is that of different customers.
     span = min(max(follow_up.until - int(times[0]), WEEK), PATIENCE_WEEKS * WEEK)
     recent = follow_up.owners[times >= min(follow_up.until, times[-1]) - span]
     per_week = len(np.unique(recent)) / sample_share * WEEK / span
     rate = overall.returned.treated if overall.returned and not overall.early and overall.customers >= FEWEST else None
-    # The rate was seen with the team at work, so without it there would be `effect` less.
+    # The rate was seen with the team at work, so the held-out customers' rate would be `effect` lower.
     treated_rate = 0.5 if rate is None else rate
     # Where few leave, a rise of five points would be more than there is to save.
     shrink = min(max((1 - treated_rate) / 0.25, 0.2), 1)
@@ -118,7 +122,8 @@ def plan_holdout(follow_up: FollowUp, overall: Result, sample_share: float) -> H
         needed = max((STANDARD_ERRORS / effect) ** 2 * variance, FEWEST / share)
         if (weeks := math.ceil(needed / per_week)) <= PATIENCE_WEEKS:
             break
-    held_out, verb = math.ceil(needed * share), follow_up.definition.words.stay
+    held_out = math.ceil(needed * share)
+    verb = follow_up.definition.words.stay
     pace = f"{per_week:,.0f}" if per_week >= 10 else f"{per_week:.1f}"
     basis = f"it is not yet known how many {verb}" if rate is None else f"{rate:.0%} of them {verb}"
     return HoldoutPlan(
@@ -146,12 +151,12 @@ def measure_results(
     raises = Timeline(follow_up.owners[comparable], follow_up.times[comparable])
     alert_at_rank = comparable[np.argsort(follow_up.owners[comparable], kind="stable")]
 
-    def after_alerts(notes: list[Note]) -> Group:
+    def after_alerts(notes: list[Note]) -> Cohort:
         """The contacts that followed an alert while its customer was undecided, each with the latest such alert."""
         owners = np.array([follow_up.owner_of.get(note.customer, -1) for note in notes], np.int64)
         times = np.array([note.time for note in notes], np.int64)
         ranks = raises.rank(owners, times + 1) - 1
-        group = Group(alert_at_rank[ranks], times)
+        group = Cohort(alert_at_rank[ranks], times)
         return group.take((ranks >= 0) & (raises.owners[ranks] == owners) & follow_up.undecided(*group))
 
     groups = {name: after_alerts(notes) for name, notes in by_campaign.items()}
@@ -162,7 +167,8 @@ def measure_results(
     shown = {*largest[:LARGEST_SHOWN], *latest[:LATEST_SHOWN]}
     campaigns = [_campaign(follow_up, name, groups[name], people[name]) for name in latest if name in shown]
 
-    overall, definition = _overall(follow_up, comparable), follow_up.definition
+    overall = _overall(follow_up, comparable)
+    definition = follow_up.definition
     has_holdout = bool(holdout_share or follow_up.held_out[comparable].any())
     tried = sum(bool(each.p_values) for each in campaigns)
     needs_plan = not holdout_share and not overall.p_values
@@ -180,8 +186,9 @@ def measure_results(
 
 
 def _overall(follow_up: FollowUp, alerts: Ints) -> Compared:
-    """A randomised trial. Each customer counts once, since what the team does changes who is alerted again."""
-    everyone, held = Group(alerts, follow_up.times[alerts]), follow_up.held_out[alerts]
+    """Compare alerts as a randomised trial. A customer counts once, as the team's work changes who is alerted again."""
+    everyone = Cohort(alerts, follow_up.times[alerts])
+    held = follow_up.held_out[alerts]
     alerted = _first_of_each(follow_up, everyone.take(~held))
     if held.any():
         trial = _first_of_each(follow_up, everyone.take(everyone.starts >= everyone.starts[held].min()))
@@ -191,27 +198,27 @@ def _overall(follow_up: FollowUp, alerts: Ints) -> Compared:
     return _alone(follow_up, None, alerted, len(alerted.alerts))
 
 
-def _campaign(follow_up: FollowUp, name: str, contacts: Group, people: int) -> Compared:
+def _campaign(follow_up: FollowUp, name: str, contacts: Cohort, people: int) -> Compared:
     contacted = _first_of_each(follow_up, contacts.take(~follow_up.held_out[contacts.alerts]))
     held_out = in_the_same_state(follow_up, contacted) if len(contacted.alerts) >= FEWEST else NOBODY
     return _compared(follow_up, name, contacted, held_out, people) or _alone(follow_up, name, contacted, people)
 
 
-def _first_of_each(follow_up: FollowUp, group: Group) -> Group:
+def _first_of_each(follow_up: FollowUp, group: Cohort) -> Cohort:
     group = group.take(np.argsort(group.starts, kind="stable"))
     return group.take(np.unique(follow_up.owners[group.alerts], return_index=True)[1])
 
 
 def _lengths(follow_up: FollowUp) -> list[int]:
-    """Of follow-up, the longest first."""
+    """The lengths of follow-up to try, with the longest first."""
     horizon = follow_up.definition.horizon
     return [horizon, *(length for length in EARLY_LOOKS if length < horizon)]
 
 
-def _compared(follow_up: FollowUp, campaign: str | None, treated: Group, held: Group, people: int) -> Compared | None:
-    """Over the longest follow-up that enough customers on both sides have completed."""
+def _compared(follow_up: FollowUp, campaign: str | None, treated: Cohort, held: Cohort, people: int) -> Compared | None:
+    """Compare the two sides over the longest follow-up that enough customers on each side have completed."""
 
-    def customers(group: Group) -> int:
+    def customers(group: Cohort) -> int:
         return len(np.unique(follow_up.owners[group.alerts]))
 
     for length in _lengths(follow_up):
@@ -234,13 +241,14 @@ def _sides(follow_up: FollowUp, matched: Match, length: int, *, is_share: bool) 
     # Someone with little usual spend, or none, may still place an ordinary order.
     least_scale = float(follow_up.value[matched.treated.alerts].mean()) / 4 or 1.0
 
-    def side(group: Group, weights: Floats) -> Side:
+    def side(group: Cohort, weights: Floats) -> Side:
         alerts, starts = group
         scales = follow_up.value[alerts] + least_scale
         counts = days_left(follow_up, group), follow_up.earlier_alerts[alerts]
         traits = np.column_stack([follow_up.risk[alerts], np.log(scales), *np.log1p(counts)])
         if is_share:
-            outcomes, scales = follow_up.returned(alerts, starts + length).astype(np.float64), np.ones(len(alerts))
+            outcomes = follow_up.returned(alerts, starts + length).astype(np.float64)
+            scales = np.ones(len(alerts))
         else:
             outcomes = follow_up.spend(alerts, starts, starts + length).astype(np.float64)
         return Side(outcomes, scales, traits, weights, follow_up.owners[alerts])
@@ -248,8 +256,8 @@ def _sides(follow_up: FollowUp, matched: Match, length: int, *, is_share: bool) 
     return side(matched.treated, np.ones(len(matched.treated.alerts))), side(matched.held_out, matched.weights)
 
 
-def _alone(follow_up: FollowUp, campaign: str | None, treated: Group, people: int) -> Compared:
-    """The raw figures, with nothing to set against them."""
+def _alone(follow_up: FollowUp, campaign: str | None, treated: Cohort, people: int) -> Compared:
+    """The treated customers' own figures, for when there is no hold-out to compare them with."""
     for length in _lengths(follow_up):
         alerts, starts = treated.take(treated.starts + length <= follow_up.until)
         if len(alerts) >= max(min(FEWEST, len(treated.alerts) / 2), 1):
@@ -264,7 +272,7 @@ def _alone(follow_up: FollowUp, campaign: str | None, treated: Group, people: in
 
 
 def _counts(
-    follow_up: FollowUp, campaign: str | None, treated: Group, counted: int, people: int, length: int
+    follow_up: FollowUp, campaign: str | None, treated: Cohort, counted: int, people: int, length: int
 ) -> Result:
     recent = treated.alerts[treated.starts + length > follow_up.until]
     return Result(

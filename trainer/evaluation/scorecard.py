@@ -1,4 +1,7 @@
-"""How alerts turned out, judged from the log alone. Waiting buys precision, so it always comes with the warning."""
+"""How alerts turned out, judged from the log alone.
+
+A later alert is always more precise, so precision is always given together with the length of the warning.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -49,19 +52,19 @@ class Raises(NamedTuple):
 
 @dataclass(frozen=True)
 class Scorecard:
-    """A figure is NaN where there was nothing to judge."""
+    """The figures for one set of alerts. A figure is NaN where there was nothing to judge."""
 
     alerts: int
     alerts_a_week: float
     judged: int
-    """The alerts whose deadline falls inside the log. Precision and the mean risk are theirs."""
+    """How many alerts have their deadline inside the log. Precision and the mean risk are measured on those."""
     precision: float
     mean_risk: float
     warning_days: float
     """For the right alerts, the mean time until the lapse or the cancellation."""
     median_days_silent: float
     on_schedule: float
-    """Of the alerts to those with three order days, the share sent over a day before their usual gap was up."""
+    """Among alerts to customers with three order days, the share sent over a day before their usual gap ended."""
     after_limit: float
     lapses: int
     alerted: float
@@ -71,7 +74,7 @@ class Scorecard:
     caught_in_time: float
     top_fifth_caught_in_time: float
     revenue_caught_in_time: float
-    """The usual spend of those caught."""
+    """The total usual spend of the leavers who were caught in time."""
 
     def cells(self) -> list[str]:
         return [
@@ -106,12 +109,17 @@ class Judge:
     """Judges the alerts of [start, until) by a log that is complete before `end`."""
 
     def __init__(self, log: EventLog, definition: Definition, start: int, until: int, end: int) -> None:
-        self.definition, self.start, self.until, self._end = definition, start, until, end
-        self.histories, self._rule_precisions = Histories(log.before(end)), dict[float, float]()
+        self.definition = definition
+        self.start = start
+        self.until = until
+        self._end = end
+        self.histories = Histories(log.before(end))
+        self._rule_precisions = dict[float, float]()
 
     def score(self, raises: Raises, repeat: bool | None = None) -> Scorecard:
-        """`repeat` picks the customers with, or without, a second order day."""
-        definition, every_raise = self.definition, Timeline(raises.owners, raises.times)
+        """Score some raises. `repeat` keeps only the customers with a second order day, or only those without."""
+        definition = self.definition
+        every_raise = Timeline(raises.owners, raises.times)
         raises = raises.where((raises.times >= self.start) & (raises.times < self.until))
         if repeat is not None:
             raises = raises.where((self.histories.facts_at(raises.owners, raises.times)["order_days"] > 1) == repeat)
@@ -148,14 +156,15 @@ class Judge:
 
     def base_rate(self) -> float:
         """The precision of alerts sent at random, on any week of the period, to those who could be kept."""
-        outcomes, joined = [], self.histories.windows.joined
+        outcomes = []
+        joined = self.histories.windows.joined
         for at in range(self.start, self.until, WEEK):
             facts, deadline, _, churned = self.histories.fates(self.definition, joined, np.full_like(joined, at))
             outcomes.append(churned[self.definition.can_be_kept(facts, at) & (deadline <= self._end)])
         return _mean(np.concatenate(outcomes))
 
     def kept(self, raises: Raises, follow_up: int) -> float:
-        """For those alerted with three order days: their order days in the follow-up, against their earlier rate."""
+        """The share of their earlier rate of orders that alerted customers with three order days kept up afterwards."""
         raises = raises.where(
             (raises.times >= self.start) & (raises.times < min(self.until, self._end - follow_up + 1))
         )
@@ -171,8 +180,10 @@ class Judge:
         For a buyer that is the spend on their last 13 order days at most, over the time that those took. In a log
         with no amounts, every order is worth 1.
         """
-        definition, orders = self.definition, self.histories.orders
-        facts, rows = self.histories.facts_at(owners, at), self.histories.windows.rows
+        definition = self.definition
+        orders = self.histories.orders
+        facts = self.histories.facts_at(owners, at)
+        rows = self.histories.windows.rows
         if definition.renews_by_itself:
             return definition.value(facts, priced=bool(definition.usual_spend(facts).any()))
         amounts = rows["amount"][rows["kind"] == ORDER]
@@ -185,7 +196,8 @@ class Judge:
     def own_gap_rule(self, share: float, least_value: float = 0.0) -> Raises:
         """Raise when a repeat customer's silence has used this share of their limit, and is past their usual gap."""
         owners, facts, ends = self._silences
-        last_order, lapses_at = facts["last_order"], self.definition.lapses_at(facts)
+        last_order = facts["last_order"]
+        lapses_at = self.definition.lapses_at(facts)
         times = np.maximum(last_order + ((lapses_at - last_order) * share).astype(np.int64), usual_gap_ends(facts))
         raises = self._raises(owners, times, (facts["order_days"] > 1) & (times < np.minimum(ends, lapses_at)))
         return raises.where(self.values_at(raises.owners, raises.times) >= least_value) if least_value else raises
@@ -223,13 +235,13 @@ class Judge:
 
     @cached_property
     def _silences(self) -> Silences:
-        """Those that had not ended by the start."""
+        """The silences that had not ended by the start of the period."""
         silences = self.histories.silences
         return Silences(*(column[silences.ends >= self.start] for column in silences))
 
     @cached_property
     def _leavers(self) -> _Leavers:
-        """Those whom the period's alerts could have caught. An alert after the period still catches them.
+        """The leavers whom the period's alerts could have caught. An alert after the period still catches them.
 
         They are the departures whose time to act began in the period, and that came to pass inside the log.
         """

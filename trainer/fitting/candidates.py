@@ -25,16 +25,16 @@ from trainer.fitting.starting import has_starting_model
 FEW_REPEAT_BUYERS = 1000
 """A shop with fewer repeat buyers than this is fitted from the starting model."""
 FEW_CANCELLATIONS = 50
-"""So is a business under `cancel` with fewer cancellations than this."""
+"""A business under `cancel` is fitted from the starting model if it has had fewer cancellations than this."""
 YOUNG_SHOP = 90 * DAY
-"""So is a shop with a shorter history than this, which has seen too few long silences to learn about them."""
+"""A shop with a shorter history is fitted from the starting model too, as it has seen too few long silences."""
 ADAPTING_STEPS = 100
 TRIAL_EVENTS = 500_000
 SEASONAL_HISTORY = 2 * 365 * DAY
 BRIEF_STEPS = 40
 CLEAR_AUC_GAIN = 0.01
 CLEAR_BRIER_GAIN = 0.02
-"""Wide, since on one period a Brier score owes much to luck with the season."""
+"""This margin is wide, since a Brier score on one period owes much to luck with the season."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Selection:
     """Why a variant is served. Empty if the recipe has the network that was asked for."""
     period: LaterPeriod
     trial: Model | None
-    """That recipe, fitted before the period. None if the history allowed no trial."""
+    """The chosen recipe, fitted on the events before the period. None if the history was too short for that."""
     why_served: str = ""
     """For a small shop, why it gets the starting model or its own."""
 
@@ -56,7 +56,7 @@ class _Result:
     brier: Resampled
 
     def lead_over(self, other: "_Result", *, by_brier: bool) -> str:
-        """Empty unless the lead is clear."""
+        """Words for this result's lead over the other. They are empty unless the lead is clear."""
         gain = (other.brier - self.brier if by_brier else self.auc - other.auc).interval
         if not (gain.low > 0 and gain.value >= (CLEAR_BRIER_GAIN if by_brier else CLEAR_AUC_GAIN)):
             return ""
@@ -105,7 +105,7 @@ def _fit_trial(name: str, recipe: Recipe, period: LaterPeriod, progress: Progres
 
 
 def _starting_or_own(period: LaterPeriod, recipe: Recipe, progress: Progress, *, own_is_live: bool) -> Selection:
-    """A small shop's period is too noisy to choose among variants, so only these two are compared."""
+    """Choose between the starting model and the shop's own. A small shop is too noisy to choose among variants."""
     starting = replace(recipe, weights="starting")
     own = replace(recipe, weights="adapted", steps=min(recipe.steps, ADAPTING_STEPS))
     own_trial = starting_trial = None
@@ -147,7 +147,8 @@ def _best_variant(period: LaterPeriod, recipe: Recipe, history: int, progress: P
     for name, change, by_brier in changes:
         rival = trial(name, change(recipe))
         if lead := rival.lead_over(best, by_brier=by_brier):
-            recipe, best = change(recipe), rival
+            recipe = change(recipe)
+            best = rival
             reasons.append(f"{name} made {lead}")
     days = (period.end - period.cutoff) / DAY
     why = f"Serving {recipe.architecture.label}: on the latest {days:.0f} days, {', and '.join(reasons)}."

@@ -26,7 +26,7 @@ WEIGHT_DECAY = 0.05
 AVERAGING = 0.97
 CHECK_EVERY = 20
 PATIENCE = 5
-"""Checks without a better validation loss before the fit stops."""
+"""The fit stops after this many checks without a better validation loss."""
 ANCHOR = 5.0
 """A fit from the starting model pays this much loss, shared among its customers, for each squared change of a weight.
 So the fewer customers a shop has, the nearer its model stays to the starting model."""
@@ -59,7 +59,9 @@ class _LossRunner:
     """Runs a network over examples, remembering the carry at the start of each piece."""
 
     def __init__(self, card: Card, examples: Examples, device: torch.device) -> None:
-        self._card, self.examples, self._tensor = card, examples, partial(torch.as_tensor, device=device)
+        self._card = card
+        self.examples = examples
+        self._tensor = partial(torch.as_tensor, device=device)
         self._trace = [self._tensor(column) for column in examples.trace]
         self._carries = torch.zeros(len(examples.piece_starts), card.architecture.carry_width, device=device)
         self._unreached, self._unreached_pasts = examples.unreached_pasts()
@@ -70,7 +72,7 @@ class _LossRunner:
         return survival_loss(log_hazard, wait, self._tensor(moments.happened), units_left)
 
     def refresh_carries(self, network: Network) -> None:
-        """Work out the carries that no drawn piece hands on."""
+        """Compute the starting carry of each piece whose previous piece is never drawn, and so never hands one on."""
         if len(self._unreached):
             model = Model(self._card, weights_of(network))
             carries = model.states_of(self._unreached_pasts)[:, model.features.width :]
@@ -98,9 +100,13 @@ class _LossRunner:
         if not network.shape.recurrent:
             return self._carries.new_zeros(len(moments.rows), 0)
         examples = self.examples
-        starts, lengths = examples.piece_starts[moments.pieces], examples.piece_lengths[moments.pieces]
+        starts = examples.piece_starts[moments.pieces]
+        lengths = examples.piece_lengths[moments.pieces]
         groups = np.searchsorted(_LENGTH_GROUPS, lengths)
-        memories, first, stride, size = [], np.zeros_like(starts), np.zeros_like(starts), 0
+        memories = []
+        first = np.zeros_like(starts)
+        stride = np.zeros_like(starts)
+        size = 0
         for group in np.unique(groups):
             members = np.flatnonzero(groups == group)
             pieces = moments.pieces[members]
@@ -112,7 +118,8 @@ class _LossRunner:
             continued = examples.continued[pieces]
             self._carries[self._tensor(pieces[continued] + 1)] = carry.detach()[self._tensor(continued)]
             memories.append(memory.flatten(0, 1))
-            first[members], stride[members] = size + np.arange(len(members)), len(members)
+            first[members] = size + np.arange(len(members))
+            stride[members] = len(members)
             size += steps.size
         depth = examples.last_step[moments.rows] - starts[moments.owners]
         places = first[moments.owners] + depth * stride[moments.owners]
@@ -158,7 +165,9 @@ def descend(
     network = copy.deepcopy(averaged).train()
     anchors = [(weights, weights.detach().clone()) for weights in network.parameters()] if start else []
     optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
-    curves, best, losses = Curves(), copy.deepcopy(averaged.state_dict()), []
+    curves = Curves()
+    best = copy.deepcopy(averaged.state_dict())
+    losses = []
     task = f"Fitting {card.architecture.label}"
     for step in range(1, steps + 1):
         if step % CHECK_EVERY == 1:

@@ -1,23 +1,110 @@
 """Training examples: moments drawn from customers' lifetimes, each with the wait that followed it.
 
-A long history is cut into pieces, so that one step of training stays short. A piece starts from the
-carry with which the piece before it last ended, so the network meets the same long memories in
-training as in serving.
+Moments are drawn from the *stretch* of time that follows each event. A long history is cut into *pieces*, so that one
+step of training stays short. A piece starts from the carry with which the piece before it last ended, so the network
+meets the same long memories in training as in serving.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from churn_core.arrays import Floats, Ints, Mask, bounds_of, ranges
+from churn_core.arrays import Floats, Ints, Mask, Structs, bounds_of, ranges
+from churn_core.definitions.base import Definition
 from churn_core.events.facts import facts_after_each_row
+from churn_core.events.rows import TRAIT
 from churn_core.events.window import Windows
 from churn_core.model.card import Card
 from churn_core.model.features import NO_STEP, RunningFeatures
-from churn_core.times import DAY
-from trainer.fitting.stretches import as_served, stretches_of
+from churn_core.times import DAY, FOREVER
+
+STRETCH = np.dtype(
+    [
+        ("opens", "i8"),
+        ("active", "i8"),  # how long it lasts before the customer lapses
+        ("outcome", "i8"),  # when the next order, or the cancellation, comes
+        ("weight", "f8"),  # how many stretches it stands for
+        ("mass", "f8"),  # its chance of being drawn, in weighted milliseconds
+    ]
+)
+MOST_SAMPLED_ROWS = 1_000_000
 
 PIECE_STEPS = 32
+
+
+def stretches_of(definition: Definition, histories: Windows, since: int, until: int) -> Structs:
+    rows = histories.rows
+    facts = facts_after_each_row(histories)
+    stretches = np.zeros(len(rows), STRETCH)
+    stretches["opens"] = opens = np.maximum(rows["time"] + 1, since)
+    closes = np.minimum(_next_time(histories, np.ones(len(rows), np.bool_)) + 1, until)
+    closes = np.where(definition.has_risk(facts), np.maximum(closes, opens), opens)
+    lapses = np.clip(definition.lapses_at(facts), opens, closes)
+    is_outcome = definition.is_outcome(rows) & ~rows["ignored"]
+    stretches["active"], stretches["outcome"], stretches["weight"] = (
+        lapses - opens,
+        _next_time(histories, is_outcome),
+        1,
+    )
+    stretches["mass"] = lapses - opens + definition.lapsed_weight * (closes - lapses)
+    return stretches
+
+
+def as_served(histories: Windows, stretches: Structs) -> tuple[Windows, Structs]:
+    """Windows in which each stretch that can be drawn follows the same events that a worker would have kept by then.
+
+    Until a history first meets one of the window's limits, it is its own window. After that, each event has a window of
+    its own. A sample of those is added, each with only its last stretch, weighted to stand for the rest.
+    """
+    whole = _rows_before_eviction(histories)
+    later = ranges(histories.bounds[:-1] + whole, histories.lengths - whole)
+    later = later[stretches["mass"][later] > 0]
+    if not len(later):
+        return histories, stretches
+    mass = np.cumsum(stretches["mass"][later])
+    owners = histories.owners
+    count = min(4 * len(later), int(MOST_SAMPLED_ROWS / (later - histories.bounds[owners[later]]).mean()) + 1)
+    rows, times_drawn = np.unique(
+        later[np.searchsorted(mass, (np.arange(count) + 0.5) * mass[-1] / count)], return_counts=True
+    )
+    sampled = histories.take(owners[rows], rows + 1 - histories.bounds[owners[rows]]).with_rules()
+    last = stretches.take(rows)
+    last["weight"] = times_drawn * mass[-1] / count / last["mass"]
+    last["mass"] *= last["weight"]
+    theirs = np.zeros(len(sampled.rows), STRETCH)
+    theirs[sampled.bounds[1:] - 1] = last
+    early = histories.take(np.arange(len(whole)), whole), stretches.take(ranges(histories.bounds[:-1], whole))
+    return Windows.join([early[0], sampled]), np.concatenate([early[1], theirs])
+
+
+def _rows_before_eviction(histories: Windows) -> Ints:
+    """How many of each history's first rows fit into a window with none evicted.
+
+    Old values of traits are not counted.
+    """
+
+    def are_whole(chosen: Ints, lengths: Ints) -> Mask:
+        some = histories.take(chosen, lengths)
+        before, after = (each.where(each.rows["kind"] != TRAIT).lengths for each in (some, some.with_rules()))
+        same: Mask = before == after
+        return same
+
+    high = histories.lengths
+    low = np.where(are_whole(np.arange(len(high)), high), high, 0)
+    while len(unsure := np.flatnonzero(high - low > 1)):
+        middle = (low + high)[unsure] // 2
+        fits = are_whole(unsure, middle)
+        low[unsure[fits]] = middle[fits]
+        high[unsure[~fits]] = middle[~fits]
+    return low
+
+
+def _next_time(windows: Windows, marked: Mask) -> Ints:
+    """For each row, the time of the same customer's next marked row, or FOREVER."""
+    marks = np.append(np.flatnonzero(marked), len(marked))
+    following = marks[np.cumsum(marked)]
+    times = np.append(windows.rows["time"], FOREVER)[following]
+    return np.where(following < np.repeat(windows.bounds[1:], windows.lengths), times, FOREVER)
 
 
 @dataclass(frozen=True)
@@ -36,8 +123,9 @@ class Moments:
 
 class Examples:
     def __init__(self, card: Card, histories: Windows, since: int, until: int) -> None:
-        """Cutoffs lie in [since, until). The histories hold all the events before `until`, with none evicted."""
-        self._until, self._definition = until, card.definition
+        """Examples with cutoffs in [since, until), from histories that hold every event before `until`."""
+        self._until = until
+        self._definition = card.definition
         self.windows, self._stretches = as_served(histories, stretches_of(self._definition, histories, since, until))
         windows = self.windows
         self.times: Ints = windows.rows["time"].copy()
@@ -51,7 +139,7 @@ class Examples:
         self._piece_mass = self._mass[np.append(self.step_rows[self.piece_starts], len(self.times))]
 
     def unreached_pasts(self) -> tuple[Ints, Windows]:
-        """The pieces that can be drawn though the piece before them cannot, and all that came before each."""
+        """The pieces that can be drawn although the piece before them cannot, and the events that came before each."""
         drawn = np.diff(self._piece_mass) > 0
         pieces = np.flatnonzero(drawn[1:] & ~drawn[:-1] & self.continued[:-1]) + 1
         rows = self.step_rows[self.piece_starts[pieces]]
@@ -73,7 +161,9 @@ class Examples:
         mass = rng.uniform(self._piece_mass[drawn], self._piece_mass[drawn + 1])
         mass = np.minimum(mass, np.nextafter(self._piece_mass[drawn + 1], 0))
         rows = np.searchsorted(self._mass, mass, "right") - 1
-        stretch, facts, definition = self._stretches.take(rows), self._facts.take(rows), self._definition
+        stretch = self._stretches.take(rows)
+        facts = self._facts.take(rows)
+        definition = self._definition
         into = (mass - self._mass[rows]) / stretch["weight"]
         if definition.lapsed_weight:
             into += np.maximum(into - stretch["active"], 0) * (1 / definition.lapsed_weight - 1)
@@ -98,5 +188,5 @@ class Examples:
         self.piece_starts = np.repeat(step_bounds[:-1], counts) + rank * PIECE_STEPS
         self.piece_lengths = np.diff(np.append(self.piece_starts, step_bounds[-1]))
         self.continued = np.ones(len(rank), np.bool_)
-        """Whether the next piece is the same customer's."""
+        """For each piece, whether the next piece belongs to the same customer."""
         self.continued[bounds_of(counts)[1:][counts > 0] - 1] = False

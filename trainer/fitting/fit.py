@@ -56,7 +56,7 @@ class Recipe:
 class Fit:
     model: Model
     curves: Curves
-    """Empty for the starting model."""
+    """The losses during the fit. They are empty for the starting model, which is not fitted."""
     recipe: Recipe
 
 
@@ -101,7 +101,7 @@ def fit(log: EventLog, until: int, recipe: Recipe, progress: Progress = unwatche
 
 
 def sample_customers(log: EventLog, most_events: int) -> EventLog:
-    """Whole customers, in an order that does not depend on how the log was put together."""
+    """Sample whole customers up to a number of events. The sample does not depend on the order of the log."""
     sizes = np.bincount(log.owners, minlength=len(log.customers))
     order = np.argsort(stable_fractions(log.customers, "sample"))
     order = order[sizes[order] > 0]

@@ -15,14 +15,14 @@ from churn_core.model.card import Card, HorizonState
 from churn_core.times import DAY
 
 FEWEST_TO_SERVE = 3
-"""Repeat buyers, or subscribers: the fewest that the starting model is given to."""
+"""The fewest repeat buyers, or subscribers, that a shop needs to be given the starting model."""
 MIN_CUSTOMERS = 30
 MIN_OUTCOMES = 10
-"""Repeat buyers, or cancellations: the fewest that a fit can learn from."""
+"""The fewest repeat buyers, or cancellations, that a fit can learn from."""
 MIN_HORIZONS = 1.5
 """The history must be at least this many horizons long."""
 CHOSEN_HORIZONS = 3
-"""A chosen horizon fits the history this many times: to learn on, to validate on and to test on."""
+"""The history must hold a chosen horizon this many times: to learn on, to validate on and to test on."""
 SETTLED_HORIZONS = 10
 """A short history hides the long gaps, so a capped horizon may grow until the history is this many times as long."""
 ROUND_DAYS = (1, 2, 3, 5, 7, 10, 14, 21, 30, 45, 60, 90, 120, 150, 180, 270, 365)
@@ -79,10 +79,13 @@ def settle_horizon(
 def _fresh_horizon(log: EventLog, until: int, kind: type[Definition]) -> Horizon:
     history_days = (until - start_of(log)) / DAY
     if kind.fixed_horizon_days:
-        wanted, shortest, why = float(kind.fixed_horizon_days), 7.0, f"the usual notice for `{kind.name()}`"
+        wanted = float(kind.fixed_horizon_days)
+        shortest = 7.0
+        why = f"the usual notice for `{kind.name()}`"
     else:
         gaps, _ = gaps_between(log, kind.outcome_kinds)
-        wanted, shortest = float(np.quantile(gaps, 0.9)), max(float(np.median(gaps)), 7.0)
+        wanted = float(np.quantile(gaps, 0.9))
+        shortest = max(float(np.median(gaps)), 7.0)
         days_of = "order days" if kind.predicts_orders() else "active days"
         why = f"90% of the gaps between a customer's {days_of} are within {wanted:.0f} days"
     nearest = min(ROUND_DAYS, key=lambda days: abs(math.log(days / wanted)))

@@ -14,7 +14,7 @@ from churn_core.model.card import Card, Renewals
 from churn_core.model.scoring import Model, Snapshot
 from churn_core.times import DAY, FOREVER
 from trainer.evaluation.histories import Histories, Timeline
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 
 THRESHOLD_DAYS = (0, 7, 14, 21, 28)
 FEWEST_FOR_A_MEDIAN = 10
@@ -22,12 +22,17 @@ LEAVERS_SINCE = 365 * DAY
 
 
 def with_alert_levels(model: Model, log: EventLog, until: int) -> Card:
-    """The `auto` threshold, the top fifth by spend and the spread of risk, from the last four weeks."""
-    definition, regulars, keepable, everyone, spends = model.definition, [], [], [], []
+    """The model's card, with the `auto` threshold and the other levels that the policy needs filled in."""
+    definition = model.definition
+    regulars = []
+    keepable = []
+    everyone = []
+    spends = []
     for days in THRESHOLD_DAYS:
         at = until - days * DAY
         snapshot = Snapshot.at(model, log, at)
-        risk, facts = snapshot.risk(at), snapshot.facts
+        risk = snapshot.risk(at)
+        facts = snapshot.facts
         active = definition.can_be_kept(facts, at)
         regulars.append(risk[active & ((facts["order_days"] > 1) | definition.renews_by_itself)])
         keepable.append(risk[active])
@@ -35,7 +40,8 @@ def with_alert_levels(model: Model, log: EventLog, until: int) -> Card:
         spends.append(definition.usual_spend(facts)[active])
     if not any(map(len, everyone)):
         raise TooLittleHistory("Everyone has churned: no customer was left in the last four weeks of the events.")
-    pooled, spend = np.concatenate(regulars if any(map(len, regulars)) else everyone), np.concatenate(spends)
+    pooled = np.concatenate(regulars if any(map(len, regulars)) else everyone)
+    spend = np.concatenate(spends)
     labels = labels_at(log, until - definition.horizon, definition, until)
     base_rate = max(float(pooled.mean()), labels.churned[labels.active].sum() / max(labels.active.sum(), 1))
     high_spend = round(float(np.quantile(spend, TOP_FIFTH)), 2) if len(spend) else 0.0
@@ -61,7 +67,8 @@ def _leaver_value(definition: Definition, histories: Histories, until: int, *, p
     if not definition.threshold_follows_value:
         return 0.0
     _, facts, ends = histories.silences
-    values, lapses_at = definition.value(facts, priced=priced), definition.lapses_at(facts)
+    values = definition.value(facts, priced=priced)
+    lapses_at = definition.lapses_at(facts)
     counted = (facts["order_days"] > 1) & (values > 0)
     leavers = counted & (lapses_at <= np.minimum(ends, until)) & (lapses_at > until - LEAVERS_SINCE)
     chosen = leavers if leavers.sum() >= FEWEST_FOR_A_MEDIAN else counted & (ends == FOREVER)
@@ -77,10 +84,11 @@ def _trial_days(histories: Histories) -> float:
 
 
 def _renewals(definition: Definition, histories: Histories, until: int) -> dict[int, Renewals]:
-    """Each sign-up or payment with a billing period is followed until the next one, a cancellation or `until`."""
+    """Count the renewals reached and missed, following each payment until the next one, a cancellation or `until`."""
     windows = histories.windows
     billed = np.isin(windows.rows["kind"], (ORDER, SIGNUP)) & (histories.facts["period"] != 0)
-    owners, times = windows.owners[billed], windows.rows["time"][billed]
+    owners = windows.owners[billed]
+    times = windows.rows["time"][billed]
     periods = histories.facts["period"][billed].astype(np.int64)
     lengths = lengths_of(periods)
     next_billed = Timeline(owners, times).first_from(owners, times + 1)

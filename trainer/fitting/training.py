@@ -43,7 +43,7 @@ def train_model(
     progress: Progress = unwatched,
     live: Card | None = None,
 ) -> Trained:
-    """`live` is the card of the live model, if that answers the question that the settings ask."""
+    """Choose a horizon and a recipe, and fit. `live` is the live model's card, if it predicts what the settings ask."""
     log = sample_customers(log.before(until), MAX_EVENTS)
     horizon = settle_horizon(log, until, kind, settings.horizon, live)
     if settings.horizon is None and not (live and live.horizon_days == horizon.days):
@@ -52,7 +52,8 @@ def train_model(
     selection = choose_recipe(log, until, recipe, progress, own_is_live=bool(live and not live.starting))
     churned = selection.period.churned
     if len(churned) and not EXTREME_RATE < churned.mean() < 1 - EXTREME_RATE:
-        who, days = "everyone" if churned.mean() > 0.5 else "no one", (until - selection.period.cutoff) / DAY
+        who = "everyone" if churned.mean() > 0.5 else "no one"
+        days = (until - selection.period.cutoff) / DAY
         say(f"Nearly {who} churns: {churned.sum():,} of {len(churned):,} active customers in the last {days:.0f} days.")
     if selection.why:
         say(selection.why)

@@ -12,12 +12,14 @@ MAX_TRAITS = 32
 MAX_CATEGORIES = 24
 KNOTS = 9
 MIN_CUSTOMERS = 10
-"""Anything rarer teaches nothing. This also keeps names and e-mail addresses out of the bundle."""
+"""A type or a value that fewer customers have is left out. That also keeps names and addresses out of a bundle."""
 
 
 def vocabulary_of(log: EventLog) -> Vocabulary:
-    kinds, names = log.rows["kind"], log.rows["name"]
-    interactions, traits = kinds == INTERACTION, log.where(kinds == TRAIT)
+    kinds = log.rows["kind"]
+    names = log.rows["name"]
+    interactions = kinds == INTERACTION
+    traits = log.where(kinds == TRAIT)
     types = np.unique(names[~np.isin(kinds, (ORDER, INTERACTION, TRAIT, CONTACT))]).tolist()
     types += _commonest(names[interactions], log.owners[interactions], MAX_TYPES)
     described = [

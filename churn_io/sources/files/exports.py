@@ -228,7 +228,7 @@ class Export:
         """`types` says of each whether it came with an amount."""
         unknown = [name for name, priced in types.items() if name and priced and self.reader.is_doubtful(name)]
         if unknown and not (self.columns.is_log and any(kind_of(name) == ORDER for name in types)):
-            raise UserError(str(self.reader.doubt(unknown)))
+            raise UserError(str(self.reader.missing_orders(unknown)))
         if unknown:
             self._remarks.append(f"{', '.join(map(repr, unknown[:20])):.300} have amounts, and are interactions")
 

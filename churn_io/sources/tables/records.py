@@ -103,7 +103,7 @@ class Records:
 def _messages(reader: RowReader, row: Row, *, is_log: bool) -> list[Message]:
     messages = reader.messages(row)
     if not is_log and messages[0].amount and reader.is_doubtful(messages[0].type):
-        raise reader.doubt([str(messages[0].type)])
+        raise reader.missing_orders([str(messages[0].type)])
     return messages
 
 

@@ -113,7 +113,7 @@ class RowReader:
         settled = event_type in (*self._settings.mapping.values(), "interaction")
         return kind_of(event_type) == INTERACTION and not settled and not _NO_SALE.search(event_type or "")
 
-    def doubt(self, types: list[str]) -> BadEvent:
+    def missing_orders(self, types: list[str]) -> BadEvent:
         return BadEvent(
             "bad_field",
             f"column {self.columns.name('type')!r} has {', '.join(map(repr, types[:20])):.300} on rows with an amount, "

@@ -16,7 +16,7 @@ from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_io.settings import Settings
 from tests.harness.events import day, event, log_of
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 from trainer.fitting.training import train_model
 
 MANUAL = (Path(__file__).parents[3] / "docs/model.md").read_text()

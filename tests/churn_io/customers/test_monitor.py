@@ -8,7 +8,7 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from churn_core.alerts.alert import RAISED
-from churn_core.alerts.policy import Doubt
+from churn_core.alerts.policy import MissingOrders
 from churn_core.model.scoring import Snapshot
 from churn_core.monitor.checks import ModelEvidence
 from churn_core.monitor.replay import customers_at
@@ -151,11 +151,11 @@ def test_an_emptied_redis_takes_no_more_events(monitor, settings):
 @pytest.mark.parametrize(("missing_share", "last_day"), [(0, 116), (0.4, 125)], ids=["a closed shop", "a partial feed"])
 def test_silence_while_orders_were_missing_raises_nothing_until_they_are_sent(monitor, missing_share, last_day):
     monitor.ingest(regular("ann", 100) + regular("bob", 109))
-    monitor.set(doubt=Doubt(day(101), day(109), missing_share))
+    monitor.set(missing_orders=MissingOrders(day(101), day(109), missing_share))
     for today in range(109, last_day + 1):
         monitor.tick(today)
     assert "ann" not in [alert.subject for alert in monitor.alerts]
-    monitor.set(doubt=Doubt())
+    monitor.set(missing_orders=MissingOrders())
     monitor.tick(last_day + 0.6)
     assert "ann" in [alert.subject for alert in monitor.alerts]
 

@@ -2,7 +2,7 @@ import json
 
 import jsonschema
 
-from churnwatch.results_text import show_results
+from churnwatch.terminal_views import show_results
 from tests.churnwatch.console.test_pages import CUT_OFF, SMALLEST_TEXT
 from tests.harness.campaigns import campaign_shop
 from tests.harness.events import alias, an_alert, event, log_of, till

@@ -7,8 +7,8 @@ import pytest
 
 from churn_io.customers.worklist import Filters
 from churnwatch.console import views
+from churnwatch.console.actions import Work
 from churnwatch.forgetting import forget_everywhere
-from churnwatch.working import Work
 from tests.harness.proxy import other_site, tls_proxy
 from trainer.history.archive import Archive
 from trainer.history.rebuilding import rebuild

@@ -1,6 +1,7 @@
 """Streamed risk equals `score`, however the events arrive."""
 
 import random
+import sys
 
 from tests.harness.events import event, shop, till, write_jsonl
 from tests.harness.installation import wait_for
@@ -21,6 +22,33 @@ def test_a_file_sent_in_order_gives_the_risks_of_score(site, model_dir):
     site.assert_risks_match_score(events, model_dir)
     assert worker.metric("churnwatch_events_total") == len(events)
     assert worker.stop() == 0
+
+
+TORCH_ON_THE_CPU = """
+import sys, torch
+from churn_core.model import cpu_network, torch_serving
+from churnwatch.cli.app import main
+
+if not torch.cuda.is_available():
+    torch_serving.choose_device = lambda name: torch.device("cpu")
+del cpu_network.CpuNetwork.step, cpu_network.CpuNetwork.hazards
+main()
+"""
+
+
+def test_a_worker_that_serves_with_torch_gives_the_risks_and_alerts_of_the_compiled_network(site, model_dir):
+    """This is the GPU's code path. Without a GPU, only the choice of device is replaced."""
+    events = shop(150, seed=1) + till(200, 202)
+    site.publish(model_dir)
+    site.start("worker", command=lambda *args: [sys.executable, "-c", TORCH_ON_THE_CPU, *args], device="cuda").ready()
+    site.send(events)
+    site.settle()
+    site.send(later := till(202, 230))
+    site.settle()
+    site.assert_risks_match_score(events + later, model_dir)
+    raised = [alert["data"] for alert in site.alerts() if alert["type"].endswith("raised")]
+    assert raised
+    assert all(alert["risk"] >= alert["threshold"] or alert["trigger"] == "overdue" for alert in raised)
 
 
 def test_two_workers_agree_with_score_on_shuffled_unkeyed_duplicates_though_one_is_killed(site, model_dir):

@@ -7,7 +7,7 @@ from churn_core.definitions.lapse import Lapse
 from churn_core.times import DAY
 from tests.harness.events import day, event, log_of, regular
 from trainer.evaluation.intervals import calibration_error
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 from trainer.evaluation.scorecard import Judge, Raises, least_warning
 
 # With a horizon of 10 days, Ann lapses after day 5, Bob after day 8, and Cy never.

@@ -8,7 +8,7 @@ from churn_core.model.scoring import Snapshot
 from tests.churn_core.in_memory import InMemoryMonitor
 from tests.harness.events import day, event, log_of, shop
 from trainer.evaluation.intervals import calibration_error
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 from trainer.fitting import descent
 from trainer.fitting.fit import Recipe, fit
 

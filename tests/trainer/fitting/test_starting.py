@@ -24,7 +24,7 @@ from churn_io.settings import Settings
 from tests.harness.events import day, event, log_of, regular, shop
 from tests.harness.subscribers import subscribers
 from trainer.backtest.split import Split
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 from trainer.fitting import candidates, descent
 from trainer.fitting.candidates import choose_recipe
 from trainer.fitting.fit import Recipe, fit

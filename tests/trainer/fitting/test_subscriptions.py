@@ -5,7 +5,7 @@ from churn_core.model.card import Architecture
 from churn_core.model.scoring import Snapshot
 from tests.harness.events import day, event, log_of
 from tests.harness.subscribers import subscribers
-from trainer.evaluation.protocol import labels_at
+from trainer.evaluation.later_period import labels_at
 from trainer.fitting.fit import Recipe, fit
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from trainer.backtest.handmade import DAYS_LEFT, RECENCY
-from trainer.backtest.methods import btyd, classifiers, networks, rules, survival
+from trainer.backtest.methods import baselines, btyd, networks
 from trainer.backtest.split import Method
 
 OURS = "attention_rnn"
@@ -12,12 +12,12 @@ METHODS: dict[str, Method] = {
     "rnn": partial(networks.bare_recurrent, "tanh"),
     "lstm": partial(networks.bare_recurrent, "lstm"),
     "attention_bilstm_cnn": networks.attention_bilstm_cnn,
-    "recency": partial(classifiers.on_handmade_features, "logistic", columns=[RECENCY, DAYS_LEFT]),
-    **{name: partial(classifiers.on_handmade_features, name) for name in classifiers.CLASSIFIERS},
+    "recency": partial(baselines.on_handmade_features, "logistic", columns=[RECENCY, DAYS_LEFT]),
+    **{name: partial(baselines.on_handmade_features, name) for name in baselines.CLASSIFIERS},
     **{name: partial(btyd.risk, likelihood) for name, likelihood in btyd.LIKELIHOODS.items()},
-    "cox": survival.cox,
-    "weibull": survival.weibull,
-    "own_gap": rules.own_gap,
-    "three_sigma": rules.three_sigma,
-    "cadence": rules.cadence,
+    "cox": baselines.cox,
+    "weibull": baselines.weibull,
+    "own_gap": baselines.own_gap,
+    "three_sigma": baselines.three_sigma,
+    "cadence": baselines.cadence,
 }

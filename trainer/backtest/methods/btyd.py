@@ -25,7 +25,7 @@ def bg_nbd(parameters: Floats, x: Floats, last: Floats, age: Floats) -> Floats:
 
 
 def mbg_nbd(parameters: Floats, x: Floats, last: Floats, age: Floats) -> Floats:
-    """Batislam, Denizel and Filiztekin (2007): and after the first order too."""
+    """Batislam, Denizel and Filiztekin (2007): a customer may also leave after their first order."""
     return _beta_geometric(parameters, x, last, age, chances=x + 1)
 
 
@@ -71,11 +71,14 @@ def maximise(likelihood: Likelihood, x: Floats, last: Floats, age: Floats) -> Fl
 
 def risk(likelihood: Likelihood, split: Split) -> Floats:
     split.require_orders()
-    # The fit needs every buyer, those who have lapsed too.
-    days, who = split.handmade.order_days, np.unique(split.handmade.order_days.owners)
-    ever, now = np.zeros_like(who), np.full_like(who, split.cutoff)
+    # The fit needs every buyer, including those who have lapsed.
+    days = split.handmade.order_days
+    who = np.unique(split.handmade.order_days.owners)
+    ever = np.zeros_like(who)
+    now = np.full_like(who, split.cutoff)
     first = days.first_from(who, ever) // DAY * DAY
-    x, last = days.count(who, ever, now) - 1.0, (days.last_before(who, now) // DAY * DAY - first) / WEEK
+    x = days.count(who, ever, now) - 1.0
+    last = (days.last_before(who, now) // DAY * DAY - first) / WEEK
     if not x.any():
         raise CannotFit("nobody has ordered on two days")
     age = (now - first) / WEEK

@@ -21,7 +21,9 @@ from trainer.fitting.fit import fit
 from trainer.fitting.vocabulary import vocabulary_of
 
 WINDOW = 24
-STEPS, BATCH, UNITS = 300, 256, 24
+STEPS = 300
+BATCH = 256
+UNITS = 24
 
 
 def ours(split: Split) -> Floats:
@@ -57,8 +59,10 @@ class _BiLstmCnn(nn.Module):
 
 class _RecentEvents:
     def __init__(self, card: Card, windows: Windows) -> None:
-        self._trace, self._owners = RunningFeatures(card).trace(windows), windows.owners
-        self._times, self._step_rows = windows.rows["time"], np.flatnonzero(self._trace.types != NO_STEP)
+        self._trace = RunningFeatures(card).trace(windows)
+        self._owners = windows.owners
+        self._times = windows.rows["time"]
+        self._step_rows = np.flatnonzero(self._trace.types != NO_STEP)
 
     def inputs(self, rows: Ints, at: Ints) -> list[Tensor]:
         """The last WINDOW events up to each row, with how long before `at` each was."""
@@ -72,14 +76,18 @@ class _RecentEvents:
 
 
 def attention_bilstm_cnn(split: Split) -> Floats:
-    recipe, definition, vocabulary = split.recipe, split.definition, vocabulary_of(split.log)
+    recipe = split.recipe
+    definition = split.definition
+    vocabulary = vocabulary_of(split.log)
     torch.manual_seed(recipe.seed)
     card = Card(
         churn=recipe.churn, horizon_days=recipe.horizon_days, architecture=recipe.architecture, vocabulary=vocabulary
     )
     examples = Examples(card, split.handmade.histories.windows, start_of(split.log), split.cutoff)
-    network, recent = _BiLstmCnn(len(vocabulary.types), definition.input_count), _RecentEvents(card, examples.windows)
-    rng, optimiser = np.random.default_rng(recipe.seed), torch.optim.AdamW(network.parameters(), 1e-2)
+    network = _BiLstmCnn(len(vocabulary.types), definition.input_count)
+    recent = _RecentEvents(card, examples.windows)
+    rng = np.random.default_rng(recipe.seed)
+    optimiser = torch.optim.AdamW(network.parameters(), 1e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     for _ in range(STEPS):
         drawn = examples.draw(rng, BATCH, BATCH)
@@ -91,7 +99,8 @@ def attention_bilstm_cnn(split: Split) -> Floats:
         optimiser.step()
         schedule.step()
 
-    recent, last_rows = _RecentEvents(card, split.windows), split.windows.bounds[split.customers + 1] - 1
+    recent = _RecentEvents(card, split.windows)
+    last_rows = split.windows.bounds[split.customers + 1] - 1
     from_definition = torch.from_numpy(definition.inputs(split.facts, split.now))
     with torch.no_grad():
         parts = np.array_split(np.arange(len(last_rows)), 1 + len(last_rows) // 4096)

@@ -1,4 +1,4 @@
-"""What the team does about customers. Each action is an event on the interactions topic, so it is archived."""
+"""Recording what the team does about customers. Each action is an event on a topic, so that it is archived."""
 
 import asyncio
 from contextlib import suppress
@@ -33,24 +33,26 @@ class Work(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     action: Literal["contacted", "snoozed", "dismissed", "reopened", "assigned"]
     customer_ids: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MOST_CUSTOMERS)]
     campaign: str = ""
-    """For `contacted`. Results are given for each campaign."""
+    """The campaign of a `contacted` action. Results are given for each campaign."""
     note: str = ""
     days: Annotated[int, msgspec.Meta(ge=1, le=365)] = 7
-    """For `snoozed`."""
+    """The length of a `snoozed` action."""
     owner: str = ""
-    """For `assigned`. Empty leaves them with no owner."""
+    """The new owner, for an `assigned` action. If it is empty, the customers are left with no owner."""
 
 
 def record_work(work: Work, store: Store, settings: Settings) -> list[str]:
-    """For all of the customers or for none. Gives their ids in use."""
+    """Record an action for all of the customers, or for none if one is unknown. Gives their ids in use."""
     known = known_ids(store, work.customer_ids)
     if unknown := [customer for customer in work.customer_ids if customer not in known]:
         raise UnknownCustomer(f"There is no customer {unknown[0]!r}, so nothing was changed.")
     ids = list(dict.fromkeys(known.values()))
-    notes, builder, queue = store.notes.read(ids), LogBuilder(wall := wall_clock()), SendQueue()
+    notes = store.notes.read(ids)
+    builder = LogBuilder(wall := wall_clock())
+    queue = SendQueue()
     now = work_time(store.control.read().time.clock, wall)
     for customer in ids:
-        # The latest of its kind counts, so this must be later, even while the clock stands still.
+        # Only the latest action counts, so this one must be dated after the others, even while the clock stands still.
         earlier = (
             note.time for note in notes.get(customer, ()) if (note.kind == "detail") == (work.action == "assigned")
         )
@@ -64,7 +66,8 @@ def record_work(work: Work, store: Store, settings: Settings) -> list[str]:
         asyncio.run(asyncio.wait_for(_send(queue, settings), KAFKA_SECONDS))
     except (KafkaError, TimeoutError, UserError) as error:
         raise UserError(f"That could not be saved to Kafka. Try again. {error}".strip()) from None
-    # A worker does the same when it reads them. Where we may write, the next page need not wait for that.
+    # A worker stores these notes when it reads them. If we may write to Redis, doing it now updates the next page at
+    # once.
     with suppress(NoPermissionError):
         add_notes(store, builder.build().notes, {})
     return ids

@@ -21,7 +21,7 @@ ROWS_SHOWN = 5
 
 
 def show_scorecard(log: EventLog, alerts: Iterable[Alert], model: Model, split: int, end: int) -> None:
-    """The worker's own alerts, beside replays of other policies with the first model, and a rule with none."""
+    """Print the worker's own alerts beside replays of other policies, and beside a rule that needs no model."""
     definition = model.definition
     until = end - definition.trial_period
     judge = Judge(log, definition, split, until, end)

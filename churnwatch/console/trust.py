@@ -10,9 +10,10 @@ from churn_core.times import DAY, days_in_words, format_date, parse_iso
 from churn_io.store.control import Control
 from churn_io.store.registry import Decision
 
-WEAK_AUC, LOOSE_ECE = 0.65, 0.1
+WEAK_AUC = 0.65
+LOOSE_ECE = 0.1
 STALE = 60 * DAY
-"""Of stream time since the end of its training data."""
+"""A model is stale once the stream is this far past the end of its training data."""
 
 
 class Trust(msgspec.Struct):
@@ -23,7 +24,9 @@ class Trust(msgspec.Struct):
 
 
 def trust_in(card: Card, control: Control, history: list[Decision], outcomes: Outcomes | None) -> Trust:
-    evidence, cautions, figures = [], [], card.metrics
+    evidence = []
+    cautions = []
+    figures = card.metrics
     if "auc" in figures:
         baseline = (
             f" A simple rule on recency and frequency gets {figures['baseline_auc']:.0%}."

@@ -1,4 +1,4 @@
-"""`announce`: alerts, on purpose, for those who were at risk before monitoring began or the policy changed."""
+"""The `announce` command, which alerts about those who were at risk before monitoring began or the policy changed."""
 
 import asyncio
 import time
@@ -34,9 +34,10 @@ def describe(announced: Announced) -> str:
 
 
 async def _wait_for_workers(store: Store, settings: Settings) -> None:
-    """Someone who has ordered must not be announced because nobody has read their order yet."""
+    """Wait until the topics have been read, so that nobody is announced whose new order is still unread."""
     async with kafka.Topics.open(settings) as topics:
-        starts, ends = await topics.starts(settings.source_topics), await topics.ends(settings.source_topics)
+        starts = await topics.starts(settings.source_topics)
+        ends = await topics.ends(settings.source_topics)
     deadline = time.monotonic() + CATCH_UP_SECONDS
     while unread := store.offsets.read().lag(ends, starts):
         if time.monotonic() > deadline:
