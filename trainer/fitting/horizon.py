@@ -27,6 +27,8 @@ SETTLED_HORIZONS = 10
 """A short history hides the long gaps, so a capped horizon may grow until the history is this many times as long."""
 ROUND_DAYS = (1, 2, 3, 5, 7, 10, 14, 21, 30, 45, 60, 90, 120, 150, 180, 270, 365)
 CANCEL_DAYS = 30
+SHORTEST_DAYS = 7
+"""Neither a cap nor a provisional choice takes the horizon below this."""
 CAPPED_WORDS = "days of history support no more"
 """The registry's history has these words for each capped horizon, even where the model's card does not say so."""
 
@@ -78,10 +80,10 @@ def settle_horizon(
 def _fresh_horizon(log: EventLog, until: int, kind: type[Definition]) -> Horizon:
     history_days = (until - start_of(log)) / DAY
     if not kind.waits_for_order:
-        wanted, shortest, why = float(CANCEL_DAYS), 7.0, "a month's notice of a cancellation"
+        wanted, shortest, why = float(CANCEL_DAYS), float(SHORTEST_DAYS), "a month's notice of a cancellation"
     else:
         gaps, _ = order_gaps(log)
-        wanted, shortest = float(np.quantile(gaps, 0.9)), max(float(np.median(gaps)), 7.0)
+        wanted, shortest = float(np.quantile(gaps, 0.9)), max(float(np.median(gaps)), SHORTEST_DAYS)
         why = f"90% of the gaps between a customer's order days are within {wanted:.0f} days"
     nearest = min(ROUND_DAYS, key=lambda days: abs(math.log(days / wanted)))
     least = min(days for days in ROUND_DAYS if days >= min(shortest, nearest))
@@ -91,8 +93,13 @@ def _fresh_horizon(log: EventLog, until: int, kind: type[Definition]) -> Horizon
         state = "capped"
         why = f"{why}, but {history_days:.0f} {CAPPED_WORDS}"
     days = min(supported, nearest)
-    if days * CHOSEN_HORIZONS > history_days or lacking_for_a_fit(log, until, kind(days * DAY)):
+    # A shop that opened three days ago has only gaps of a day or two, whatever its customers' rhythm is.
+    is_too_young = max(days, SHORTEST_DAYS) * CHOSEN_HORIZONS > history_days
+    if is_too_young or lacking_for_a_fit(log, until, kind(days * DAY)):
         state = "provisional"
+        if days < SHORTEST_DAYS:
+            days = SHORTEST_DAYS
+            why = f"{why}, but the history is too small to trust a horizon of under a week"
     return Horizon(days, why, state)
 
 

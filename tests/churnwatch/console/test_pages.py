@@ -6,8 +6,10 @@ import urllib.request
 import jsonschema
 import pytest
 
+from tests.harness.events import log_of, regular
 from tests.harness.firefox import firefox_page, firefox_path
 from tests.harness.tools import require
+from trainer.importing import import_history
 
 PAGES = [
     "",
@@ -161,3 +163,11 @@ def test_the_api_follows_its_own_description_and_answers_only_as_localhost(conso
     assert (status, "nobody" in json.loads(text)["detail"]) == (404, True)
     with pytest.raises(urllib.error.HTTPError, match="403"):
         urllib.request.urlopen(urllib.request.Request(console.url, headers={"Host": "shop.example"}))
+
+
+def test_the_model_page_says_that_the_starting_model_is_serving_and_why(site, page):
+    site.create_topics()
+    import_history(log_of([e for n in range(5) for e in regular(f"c{n}", 100)]), site.settings, lambda *_: None, print)
+    console = site.start("console").ready("/healthz")
+    page.goto(f"http://127.0.0.1:{console.port}/model")
+    assert "starting model that ships with churnwatch is serving: there are 5 customers" in page.inner_text("#serving")

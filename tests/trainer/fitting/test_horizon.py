@@ -42,6 +42,11 @@ def test_with_under_three_repeat_buyers_there_is_no_horizon():
         settle_horizon(buyers(2, 50, 5, 11), day(51), Lapse, None)
 
 
+def test_a_shop_of_three_days_is_not_held_to_a_horizon_of_one_day():
+    horizon = settle_horizon(buyers(40, 3, 1, 4), day(3.5), Lapse, None)
+    assert (horizon.days, horizon.state) == (7, "provisional")
+
+
 def test_a_history_of_under_three_usual_gaps_gives_a_provisional_horizon_of_one_usual_gap():
     horizon = settle_horizon(buyers(40, 56, 28, 3), day(57), Lapse, None)
     assert (horizon.days, horizon.state) == (30, "provisional")
