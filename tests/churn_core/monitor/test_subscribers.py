@@ -23,7 +23,7 @@ PLAN = {"subscription_id": "s", "period": "1mo", "amount": 29.0}
 
 @pytest.fixture(scope="module")
 def service():
-    return saas(1200, seed=1)
+    return saas(seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +44,9 @@ def test_half_as_many_are_raised_as_at_four_percent_and_those_who_fade_still_get
 
     ours, low = raises(None), raises(0.04)
     raised, healthy, leads = warnings_of(ours, service, day(280), day(336))
-    assert raised <= warnings_of(low, service, day(280), day(336))[0] / 2
-    assert healthy < raised / 2
+    raised_before, healthy_before, _ = warnings_of(low, service, day(280), day(336))
+    assert raised <= raised_before / 2
+    assert healthy <= healthy_before / 3
     assert np.median(leads) >= 30
     fading = [a for a in ours if parse_iso(a.time) > service.fading.get(a.subject, (np.inf,))[0]]
     assert np.mean([bool(re.search(r"\d+ sessions? in 14 days; usually \d+\.", a.data.summary)) for a in fading]) > 0.7

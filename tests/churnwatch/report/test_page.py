@@ -52,7 +52,8 @@ def test_the_command_judges_lapses_and_advises_a_policy_that_keeps_to_the_capaci
     advised, auto = result["advised"]["buyers"]["repeat"], result["thresholds"][0]["buyers"]["repeat"]
     assert 12 <= advised["alerts_a_week"] <= 16 < auto["alerts_a_week"]
     assert higher["buyers"]["repeat"]["alerts_a_week"] <= 15
-    assert advised["warned_value"] > higher["buyers"]["repeat"]["warned_value"]
+    assert advised["warned_value"] > result["advised"]["by_value"]["warned_value"]
+    assert f"instead gave a warned value of {higher['buyers']['repeat']['warned_value']:.0%}." in result["verdict"]
     assert {"auto", "rule_days", "rule", "own_gap", "by_value"} < set(higher)
 
 
