@@ -1,4 +1,4 @@
-"""Reaching Kafka. Every client is built here, so that they all connect alike."""
+"""Reaching Kafka, and reading its topics. Every client is built here, so that they all connect alike."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -14,22 +14,19 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from churn_core.errors import UserError
 from churn_io.kafka_tokens import tokens_for
-from churn_io.missing_rights import MissingRights
+from churn_io.missing_rights import KAFKA_REFUSALS, MissingRights, missing_kafka_right
 from churn_io.settings import Settings
 
 log = logging.getLogger(__name__)
 
 LARGEST_DEAD_LETTER = 8 * 2**20
-"""The most that Confluent Cloud and MSK Serverless let a topic take."""
+"""This is the largest message that Confluent Cloud and MSK Serverless let a topic take."""
+STALL_SECONDS = 30
+MOST_RECORDS = 20_000
+"""The most records in one batch."""
 _METADATA_AGE_SECONDS = 1.0
 _ALL_METADATA_AGE_MS = 24 * 3600 * 1000
-STALL_SECONDS = 30
 _CLOSING_SECONDS = 0.5
-_REFUSALS = (
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.ClusterAuthorizationFailedError,
-)
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
 Offsets = dict[tuple[str, int], int]
@@ -37,7 +34,7 @@ Offsets = dict[tuple[str, int], int]
 
 class KafkaUnreachable(UserError):
     def __init__(self, settings: Settings) -> None:
-        # The client reports a refused login or certificate just as it does a broker that is down.
+        # The client reports a refused login or certificate with the same error as a broker that is down.
         options = connection(settings)
         secured = options["security_protocol"] != "PLAINTEXT"
         advice = (
@@ -73,13 +70,6 @@ def connection(settings: Settings) -> dict[str, Any]:
     return options | {"security_protocol": "SASL_" * ("sasl_mechanism" in options) + ("SSL" if tls else "PLAINTEXT")}
 
 
-async def unread(consumer: AIOKafkaConsumer, ends: Offsets) -> bool:
-    for partition, end in ends.items():
-        if await consumer.position(partition) < end:
-            return True
-    return False
-
-
 def new_consumer(settings: Settings, *topics: str, **options: Any) -> AIOKafkaConsumer:
     """A consumer that sees no aborted transaction, and commits only when told to."""
     defaults = {
@@ -88,23 +78,6 @@ def new_consumer(settings: Settings, *topics: str, **options: Any) -> AIOKafkaCo
         "auto_offset_reset": "earliest",
     }
     return AIOKafkaConsumer(*topics, **connection(settings), **{**defaults, "metadata_max_age_ms": 10_000, **options})
-
-
-async def read_between(settings: Settings, starts: Offsets, ends: Offsets) -> AsyncIterator[list[ConsumerRecord]]:
-    """The records up to these ends, a fetch at a time. A partition with no start is read from its beginning."""
-    if not (ends := {TopicPartition(*p): end for p, end in ends.items() if starts.get(p, 0) != end}):
-        return
-    async with started(new_consumer(settings, fetch_max_wait_ms=20), settings) as consumer:
-        consumer.assign(list(ends))
-        for partition in ends.keys() & starts.keys():
-            consumer.seek(partition, starts[partition])
-        heard_at = time.monotonic()
-        while await unread(consumer, ends):
-            if fetched := await consumer.getmany(timeout_ms=100):
-                yield [record for records in fetched.values() for record in records]
-                heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > STALL_SECONDS:
-                raise errors.KafkaTimeoutError("the topics stopped answering")
 
 
 def new_producer(settings: Settings, **options: Any) -> AIOKafkaProducer:
@@ -116,51 +89,33 @@ def new_admin(settings: Settings) -> AIOKafkaAdminClient:
     return AIOKafkaAdminClient(**connection(settings), metadata_max_age_ms=_ALL_METADATA_AGE_MS)
 
 
-def new_topic(name: str, settings: Settings) -> NewTopic:
+def _new_topic(name: str, settings: Settings) -> NewTopic:
     configs = {
         settings.dead_letter_topic: {"max.message.bytes": str(LARGEST_DEAD_LETTER)},
         settings.scores_topic: {"cleanup.policy": "compact"},
         settings.erasures_topic: {"cleanup.policy": "compact"},
     }.get(name, {})
     topic = NewTopic(name, settings.partitions, 1, topic_configs=configs)
-    # This asks for the broker's default, but the constructor refuses it.
+    # A factor of -1 asks for the broker's default. NewTopic's constructor refuses that value, so it is set here.
     topic.replication_factor = -1
     return topic
 
 
-def missing_to_create(topic_errors: Iterable[tuple[Any, ...]]) -> list[str]:
-    refused = (name for name, code, *_ in topic_errors if errors.for_code(code) in _REFUSALS)
-    return [f"Create on topic {name} (or create it yourself)" for name in refused]
-
-
-def is_refusal(error: BaseException | None) -> bool:
-    """Whether a missing right is behind an error."""
-    return error is not None and (isinstance(error, _REFUSALS) or is_refusal(error.__cause__))
-
-
-def _rights_refused(error: Exception, client: object) -> list[str]:
-    """The broker names only the topic or the group. The kind of client tells what was tried."""
-    if isinstance(error, errors.ClusterAuthorizationFailedError):
-        return ["Write on the topics that this sends to (and before Kafka 2.8, IdempotentWrite on the cluster)"]
-    named = error.args[0] if error.args else getattr(client, "_group_id", "")
-    operation = "Write" if isinstance(client, AIOKafkaProducer) else "Read"
-    resource = "group" if isinstance(error, errors.GroupAuthorizationFailedError) else "topic"
-    return [f"{operation} on {resource} {name}" for name in (sorted(named) if isinstance(named, set) else [named])]
-
-
 @asynccontextmanager
 async def started(client: Client, settings: Settings) -> AsyncIterator[Client]:
+    """Starts and stops a client. If the broker refuses it something, the error names the right that is missing."""
     try:
         try:
             await client.start()
         except errors.KafkaConnectionError:
             raise KafkaUnreachable(settings) from None
-        # The client takes a refused token for a login, and the broker's next refusal for an empty cluster.
+        # When the broker refuses an OAuth token, the client raises nothing, and reports a cluster with no brokers.
         if isinstance(client, AIOKafkaAdminClient) and not client._client.cluster.brokers():
             raise KafkaUnreachable(settings)
         yield client
-    except _REFUSALS as error:
-        raise MissingRights("Kafka", _rights_refused(error, client)) from error
+    except KAFKA_REFUSALS as error:
+        operation = "Write" if isinstance(client, AIOKafkaProducer) else "Read"
+        raise missing_kafka_right(error, operation, getattr(client, "_group_id", settings.group)) from error
     finally:
         # With the broker down, a producer would wait for ever to flush.
         with suppress(TimeoutError):
@@ -169,7 +124,7 @@ async def started(client: Client, settings: Settings) -> AsyncIterator[Client]:
 
 
 class Topics:
-    """Facts about topics. Its ends are true ends: an open transaction hides nothing behind it."""
+    """Creates topics, and looks up their partitions and offsets. An end offset counts open transactions too."""
 
     def __init__(self, settings: Settings, admin: AIOKafkaAdminClient, reader: AIOKafkaConsumer) -> None:
         self._settings, self._admin, self._reader = settings, admin, reader
@@ -185,12 +140,13 @@ class Topics:
             yield Topics(settings, admin, reader)
 
     async def create_missing(self, names: Collection[str]) -> None:
-        wanted = [new_topic(name, self._settings) for name, count in (await self._describe(names)).items() if not count]
+        counts = await self._describe(names)
+        wanted = [_new_topic(name, self._settings) for name, count in counts.items() if not count]
         if not wanted:
             return
         outcomes = (await self._admin.create_topics(wanted)).topic_errors
-        if missing := missing_to_create(outcomes):
-            raise MissingRights("Kafka", missing)
+        if refused := [name for name, code, *_ in outcomes if errors.for_code(code) in KAFKA_REFUSALS]:
+            raise MissingRights("Kafka", [f"Create on topic {name} (or create it yourself)" for name in refused])
         for name, code, *detail in outcomes:
             if code == 0:
                 log.info("Created topic %s", name)
@@ -208,17 +164,18 @@ class Topics:
         await self._admin.delete_topics(list(names))
 
     async def partitions(self, names: Collection[str]) -> list[TopicPartition]:
-        """A topic that does not exist has none."""
+        """A topic that does not exist has no partitions."""
         described_at, counts = self._known.get(tuple(names), (0.0, {}))
         if time.monotonic() - described_at > _METADATA_AGE_SECONDS or not all(counts.values()):
             _, counts = self._known[tuple(names)] = time.monotonic(), await self._describe(names)
         return [TopicPartition(name, index) for name in names for index in range(counts[name])]
 
     async def _describe(self, names: Collection[str]) -> dict[str, int]:
-        # The client's own `describe_topics` would let the broker create them, with the broker's defaults.
+        """Gives the number of partitions in each topic."""
+        # The client's own `describe_topics` would let the broker create missing topics with the wrong settings.
         reply = await self._admin._send_request(MetadataRequest(list(names), allow_auto_topic_creation=False))
         topics = reply.to_object()["topics"]
-        if hidden := [topic["topic"] for topic in topics if errors.for_code(topic["error_code"]) in _REFUSALS]:
+        if hidden := [topic["topic"] for topic in topics if errors.for_code(topic["error_code"]) in KAFKA_REFUSALS]:
             raise MissingRights("Kafka", [f"Describe on topic {name}" for name in sorted(hidden)])
         return {topic["topic"]: len(topic["partitions"]) for topic in topics}
 
@@ -238,3 +195,78 @@ class Topics:
             except errors.GroupAuthorizationFailedError:
                 raise MissingRights("Kafka", [f"Describe on group {group}"]) from None
         return {partition: offset for partition, offset in offsets.items() if offset}
+
+
+class Batch(NamedTuple):
+    """The records of one fetch. There may be none, since transaction markers move a consumer on too."""
+
+    by_partition: dict[TopicPartition, list[ConsumerRecord]]
+    caught_up: bool
+    """True if the consumer has reached the end offsets that it was given."""
+
+    @property
+    def records(self) -> list[ConsumerRecord]:
+        return [record for records in self.by_partition.values() for record in records]
+
+
+async def batches(consumer: AIOKafkaConsumer, ends: Offsets, *, keep_following: bool = False) -> AsyncIterator[Batch]:
+    """The one loop that reads topics. It reads from the consumer's positions, and stops exactly at `ends`.
+
+    With `keep_following` it never stops, and `ends` only decides when a batch says that it has caught up.
+    """
+    unread = [] if keep_following else await _unread(consumer, ends)
+    heard_at = time.monotonic()
+    while keep_following or unread:
+        if keep_following:
+            fetched = await consumer.getmany(timeout_ms=500, max_records=MOST_RECORDS)
+            # A consumer that may no longer see its topic raises nothing: it just has no partitions.
+            if hidden := consumer._client.cluster.unauthorized_topics:
+                raise errors.TopicAuthorizationFailedError(set(hidden))
+        else:
+            fetched = await consumer.getmany(*unread, timeout_ms=100, max_records=MOST_RECORDS)
+            if not fetched and time.monotonic() - heard_at > STALL_SECONDS:
+                raise errors.KafkaTimeoutError("the topics stopped answering")
+            for partition, records in fetched.items():
+                if records[-1].offset >= ends[partition]:
+                    fetched[partition] = [record for record in records if record.offset < ends[partition]]
+                    consumer.seek(partition, ends[partition])
+        unread = await _unread(consumer, ends)
+        yield Batch(
+            {p: records for p, records in fetched.items() if records}, bool(consumer.assignment()) and not unread
+        )
+        if fetched:
+            heard_at = time.monotonic()
+
+
+async def _unread(consumer: AIOKafkaConsumer, ends: Offsets) -> list[TopicPartition]:
+    """The consumer's partitions that it has not read up to `ends`."""
+    partitions = [partition for partition in consumer.assignment() if partition in ends]
+    try:
+        return [partition for partition in partitions if await consumer.position(partition) < ends[partition]]
+    except errors.IllegalStateError:
+        # A rebalance has just taken a partition away.
+        return partitions
+
+
+async def read_between(settings: Settings, starts: Offsets, ends: Offsets) -> AsyncIterator[Batch]:
+    """Reads from `starts` up to `ends`, outside any group. A partition with no start is read from its beginning."""
+    if not (partitions := [TopicPartition(*p) for p, end in ends.items() if starts.get(p, 0) != end]):
+        return
+    async with started(new_consumer(settings, fetch_max_wait_ms=20), settings) as consumer:
+        consumer.assign(partitions)
+        for partition in starts.keys() & partitions:
+            consumer.seek(TopicPartition(*partition), starts[partition])
+        async for batch in batches(consumer, ends):
+            yield batch
+
+
+@asynccontextmanager
+async def following(
+    settings: Settings, topic: str, **options: Any
+) -> AsyncIterator[tuple[AIOKafkaConsumer, AsyncIterator[Batch]]]:
+    """Subscribes to a topic, which is created if it is missing. Gives the consumer, and its endless batches."""
+    async with Topics.open(settings) as topics:
+        await topics.create_missing([topic])
+        ends = await topics.ends([topic])
+    async with started(new_consumer(settings, topic, **options), settings) as consumer:
+        yield consumer, batches(consumer, ends, keep_following=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import threading
 import time
 from abc import abstractmethod
 from base64 import b64encode
@@ -23,26 +24,36 @@ class _Grant(msgspec.Struct):
 
 
 class _NoToken(Exception):
-    """Its text holds no secret."""
+    """No token could be had. The message holds no secret, so it can be shown to the user."""
 
 
 class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, settings: Settings) -> None:
         self._settings, self._token, self._renew_at = settings, "", 0.0
+        self._renewing = threading.Lock()
         self.trouble = ""
-        """Why the last attempt gave no token. The Kafka client only logs that."""
+        """Why the last attempt gave no token. It is kept here because the Kafka client only logs the cause."""
 
     async def token(self) -> str:
         if time.time() >= self._renew_at:
+            await asyncio.to_thread(self._renew)
+        return self._token
+
+    def _renew(self) -> None:
+        # Clients that connect together, from any thread or event loop, wait for one request and share its token.
+        with self._renewing:
+            if time.time() < self._renew_at:
+                return
             try:
-                grant = await self._fetch()
+                grant = asyncio.run(self._fetch())
             except _NoToken as error:
                 self.trouble = str(error)
                 # The client tries again after this error, so an outage of the issuer is waited out.
                 raise KafkaConnectionError(self.trouble) from None
-            # A broker may end a connection when its token expires, so none starts with an old one.
-            self._token, self._renew_at, self.trouble = grant.access_token, time.time() + grant.expires_in / 2, ""
-        return self._token
+            self._token = grant.access_token
+            self.trouble = ""
+            # A broker may end a connection when its token expires, so tokens are renewed half-way through their life.
+            self._renew_at = time.time() + grant.expires_in / 2
 
     def extensions(self) -> dict[str, str]:
         return self._settings.kafka_sasl_extensions
@@ -52,7 +63,7 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
 
 
 class ClientCredentials(Tokens):
-    """RFC 6749, section 4.4."""
+    """Asks an OAuth server for tokens, as RFC 6749 describes in section 4.4."""
 
     async def _fetch(self) -> _Grant:
         import aiohttp
@@ -87,7 +98,7 @@ class ClientCredentials(Tokens):
 
 
 class MskIam(Tokens):
-    """Signed with the credentials that the AWS SDK finds."""
+    """Signs tokens for Amazon MSK with the credentials that the AWS SDK finds."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -99,10 +110,11 @@ class MskIam(Tokens):
 
     async def _fetch(self) -> _Grant:
         try:
-            token, _ = await asyncio.to_thread(self._sign, self._settings.kafka_aws_region)
+            token, _ = self._sign(self._settings.kafka_aws_region)
         except Exception as error:
             raise _NoToken(f"No token could be signed ({type(error).__name__}). Check the AWS credentials.") from None
-        # It claims 15 minutes, but ends with the temporary credentials that signed it.
+        # The token claims to last 15 minutes, but it expires with the temporary credentials that signed it.
+        # So it gets the short default lifetime.
         return _Grant(token)
 
 
@@ -110,8 +122,8 @@ _PROVIDERS: dict[int, Tokens] = {}
 
 
 def tokens_for(settings: Settings) -> Tokens:
-    """One for all the clients that share these settings, so that they share a token."""
-    # A provider keeps its settings alive, so their id is never used again.
+    """All the clients that are built from these settings get the same provider, so that they share a token."""
+    # A provider keeps its settings alive, so Python never gives their `id` to another object.
     if id(settings) not in _PROVIDERS:
         _PROVIDERS[id(settings)] = (MskIam if settings.kafka_aws_region else ClientCredentials)(settings)
     return _PROVIDERS[id(settings)]

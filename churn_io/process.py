@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
 
 from churn_core.times import format_iso
-from churn_io.kafka import KafkaUnreachable, is_refusal
+from churn_io.kafka import KafkaUnreachable
+from churn_io.missing_rights import missing_right
 from churn_io.sources.wire.errors import RegistryUnavailable
 from churn_io.store.connection import is_outage
 
@@ -27,8 +28,11 @@ _REPEAT_SECONDS = 10.0
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
-class _Unrepeated(logging.Filter):
-    """With its broker down, the Kafka client logs the same error a hundred times a second."""
+class _RateLimit(logging.Filter):
+    """Lets each line of code warn once in ten seconds, unless it passes `said_once` to say that it never repeats.
+
+    With its broker down, the Kafka client logs the same error a hundred times a second.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,9 +56,9 @@ class _JsonFormatter(logging.Formatter):
 
 def start_logging(log_format: str) -> None:
     handler = logging.StreamHandler()
-    # Faust logs a refusal as a crash. The process then ends with a message that names the right.
-    handler.addFilter(lambda record: not (record.exc_info and is_refusal(record.exc_info[1])))
-    handler.addFilter(_Unrepeated())
+    # Faust logs a refusal as a crash. The service names the missing right itself, in one line.
+    handler.addFilter(lambda record: not (record.exc_info and missing_right(record.exc_info[1])))
+    handler.addFilter(_RateLimit())
     text = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
     handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -64,7 +68,7 @@ def start_logging(log_format: str) -> None:
 
 
 def tune_memory_for_batches() -> None:
-    # What start-up made stays for good, and a batch's many objects die young with no cycles among them.
+    # The garbage collector has little to find: start-up's objects live for ever, and a batch's form no cycles.
     gc.freeze()
     gc.set_threshold(100_000)
     # glibc would hand each batch's arrays back to the kernel, and fault them in again for the next.
@@ -74,7 +78,7 @@ def tune_memory_for_batches() -> None:
 
 
 async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeat something through an outage of Redis, Kafka or the schema registry. It must be safe to repeat."""
+    """Repeat `attempt` through an outage of Redis, Kafka or the schema registry. It must be safe to repeat."""
     pause = 0.1
     while True:
         try:
@@ -94,7 +98,7 @@ async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 async def run_until_stopped(jobs: Iterable[Coroutine[Any, Any, Any]]) -> None:
-    """Run jobs until a signal comes or one of them ends. An error in any is raised here."""
+    """Run jobs until a signal comes or one of them ends. If a job fails, its error is raised here."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -180,15 +180,15 @@ class Settings(BaseSettings):
     )
     slack_url: SecretStr | None = None
     klaviyo_key: SecretStr | None = None
-    klaviyo_url: str = "https://a.klaviyo.com"
+    klaviyo_url: str | None = None
     klaviyo_external_ids: bool = False
     """Whether Klaviyo's profiles have our customer ids as their external ids."""
     hubspot_key: SecretStr | None = None
-    hubspot_url: str = "https://api.hubapi.com"
+    hubspot_url: str | None = None
     segment_key: SecretStr | None = None
-    segment_url: str = "https://api.segment.io"
+    segment_url: str | None = None
     destinations: dict[str, dict[str, Any]] = Field({}, repr=False)
-    """Further webhooks and Slack channels, by name. `deliver` checks these and the routes."""
+    """Further webhooks, Slack channels and CRMs, by name. `deliver` checks these and the routes."""
     routes: list[dict[str, Any]] = []
     digest_every: Duration = Field(HOUR, description="The least time between Slack digests. Default: 1h.")
     daily_budget: int | None = Field(None, ge=1, description="The most raises to deliver in a day.")

@@ -1,4 +1,4 @@
-"""Who has been forgotten, and the compacted topic that carries this to processes that may not reach Redis."""
+"""Tombstones of forgotten customers, and the compacted topic that carries them to processes that have no Redis."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,13 @@ from churn_io.store.keys import digest_of
 
 
 class Tombstone(msgspec.Struct, frozen=True):
-    """It is kept under a digest of the customer's id."""
+    """What is left of a forgotten customer. It is keyed by a hash of their id, which `digest_of` gives."""
 
     shard: int
     before: int
+    """The customer's events from before this time are refused."""
     sequence: int
-    """Kept so that no alert id is ever used twice."""
+    """The number of the customer's last alert, which is kept so that no alert id is ever used twice."""
 
 
 def erased_before(tombstones: Mapping[str, Tombstone], group: str, customer: str) -> int:
@@ -27,7 +28,7 @@ def erased_before(tombstones: Mapping[str, Tombstone], group: str, customer: str
 
 
 def newer(offered: Mapping[str, Tombstone], known: Mapping[str, Tombstone]) -> dict[str, Tombstone]:
-    """Those offered that erase more than is known. An old snapshot can offer one that erases less."""
+    """The offered tombstones that erase more than the known ones do. One from an old snapshot may erase less."""
     return {d: each for d, each in offered.items() if d not in known or known[d].before < each.before}
 
 
@@ -41,8 +42,8 @@ def tombstones_among(records: Iterable[Any]) -> dict[str, Tombstone]:
 
 
 async def read_tombstones(settings: Settings, topics: kafka.Topics) -> dict[str, Tombstone]:
-    fetches = kafka.read_between(settings, {}, await topics.ends([settings.erasures_topic]))
-    return tombstones_among([record async for records in fetches for record in records])
+    batches = kafka.read_between(settings, {}, await topics.ends([settings.erasures_topic]))
+    return tombstones_among([record async for batch in batches for record in batch.records])
 
 
 async def publish_tombstones(settings: Settings, topics: kafka.Topics, tombstones: Mapping[str, Tombstone]) -> None:

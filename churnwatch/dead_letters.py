@@ -24,8 +24,8 @@ class Tally:
 async def _letters(settings: Settings) -> AsyncIterator[ConsumerRecord]:
     async with kafka.Topics.open(settings) as topics:
         ends = await topics.ends([settings.dead_letter_topic])
-    async for records in kafka.read_between(settings, {}, ends):
-        for record in records:
+    async for batch in kafka.read_between(settings, {}, ends):
+        for record in batch.records:
             yield record
 
 

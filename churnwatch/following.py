@@ -8,13 +8,10 @@ from churn_io.settings import Settings
 
 
 async def follow_alerts(settings: Settings, *, from_start: bool) -> AsyncIterator[Alert]:
-    async with kafka.Topics.open(settings) as topics:
-        await topics.create_missing([settings.alerts_topic])
-    reset = "earliest" if from_start else "latest"
-    consumer = kafka.new_consumer(settings, settings.alerts_topic, auto_offset_reset=reset, fetch_max_wait_ms=100)
-    async with kafka.started(consumer, settings):
-        async for record in consumer:
-            for alert in alerts_among([record]):
+    start = "earliest" if from_start else "latest"
+    async with kafka.following(settings, settings.alerts_topic, auto_offset_reset=start) as (_, batches):
+        async for batch in batches:
+            for alert in alerts_among(batch.records):
                 yield alert
 
 

@@ -1,4 +1,4 @@
-"""`forget`: one customer, out of every place that holds them. A place that fails does not keep them in the others."""
+"""`forget`: erases one customer from every place that holds them. A failure in one place does not stop the rest."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -14,8 +14,7 @@ from churn_io.customers.opening import open_store
 from churn_io.settings import Settings
 from churn_io.store.keys import digest_of
 from churn_io.tombstones import Tombstone, publish_tombstones
-from stream_app.delivery.database import FILE, open_database
-from stream_app.delivery.erasing import Erasures
+from stream_app.delivery.database import FILE, Erasures, open_database
 from trainer.history.archive import Archive
 
 KAFKA_SECONDS = 15
@@ -43,7 +42,7 @@ def forget_everywhere(settings: Settings, customer: str, say: Callable[[str], No
             say(f"The delivery queue may still hold their alerts. {error}")
 
     try:
-        asyncio.run(asyncio.wait_for(_announce(settings, theirs), KAFKA_SECONDS))
+        asyncio.run(asyncio.wait_for(_publish(settings, theirs), KAFKA_SECONDS))
         say("Any `deliver`, here or elsewhere, drops their alerts, even those that it has yet to read.")
     except (UserError, KafkaError, TimeoutError) as error:
         say(
@@ -58,9 +57,9 @@ def forget_everywhere(settings: Settings, customer: str, say: Callable[[str], No
     say("Their messages stay in Kafka until its retention removes them.")
 
 
-async def _announce(settings: Settings, tombstones: Mapping[str, Tombstone]) -> None:
+async def _publish(settings: Settings, tombstones: Mapping[str, Tombstone]) -> None:
     async with kafka.Topics.open(settings) as topics:
-        # These may not be the installation's own Kafka settings, since all the rest works without them.
+        # The rest of `forget` works without Kafka, so the user may have left its settings pointing at another broker.
         if not await topics.partitions([settings.alerts_topic]):
             raise UserError(f"Kafka at {settings.kafka_brokers} has no topic {settings.alerts_topic}.")
         await publish_tombstones(settings, topics, tombstones)

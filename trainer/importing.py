@@ -25,7 +25,7 @@ from churn_io.store import Store
 from trainer.history.archive import Archive
 from trainer.history.backfill import backfill, load_notes, move_clock_after_import
 from trainer.history.checkpoint import Checkpoints
-from trainer.history.stored_ids import with_stored_ids
+from trainer.history.tables import with_format_1_ids
 
 
 def import_history(
@@ -40,7 +40,7 @@ def import_history(
             Currencies(archive.settle_currency(currency, store.control.settle_currency)).require_rate(currency)
         except BadEvent as error:
             raise UserError(f"Nothing was imported: {error}.") from None
-    log = with_stored_ids(archive.tombstones().allowed(log), archive)
+    log = with_format_1_ids(archive.tombstones().allowed(log), archive.event_files.tables())
     archive.add_notes(log)
     archive.add_events(log)
     if refused := link(store, log.notes):

@@ -24,10 +24,9 @@ from churn_io.store.registry import Decision
 from churn_io.tombstones import Tombstone
 from trainer.evaluation.outcomes import measure_outcomes
 from trainer.history.archive import Archive
-from trainer.history.archiver import Archiver
+from trainer.history.archiver import Archiver, sync_tombstones
 from trainer.history.checkpoint import Checkpoints
 from trainer.history.parquet_store import DamagedFile
-from trainer.history.sharing import share_tombstones
 from trainer.refresh import Report, refresh
 
 log = logging.getLogger(__name__)
@@ -115,7 +114,7 @@ class Trainer:
 
     async def _share_tombstones(self) -> None:
         if (ours := self._archive.tombstones().entries) != self._shared:
-            await share_tombstones(self._archive, self._topics, self._settings)
+            await sync_tombstones(self._archive, self._topics, self._settings)
             # The topic may have brought some that Redis has lost.
             self._shared, self._forgot_at = ours, -1
 

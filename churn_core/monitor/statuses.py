@@ -1,4 +1,4 @@
-"""Alert statuses that change for other causes than a check: after a loss in Redis, and when two ids are merged."""
+"""Alert statuses that change without a check: after a loss in Redis, and when two ids are merged."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -39,7 +39,7 @@ class SentAlerts:
                 )
 
     def restore(self, customers: Customers) -> None:
-        """A record that knows of the latest alert keeps its own status."""
+        """Gives each customer the status of their latest alert, unless their record already knows of that alert."""
         known = customers.status["sequence"].tolist()
         for index, customer in enumerate(customers.ids):
             if (sequence := self.sequences.get(customer, 0)) <= known[index]:
@@ -57,7 +57,7 @@ class SentAlerts:
 
 
 def withdraw(customers: Customers, chosen: Ints, new_ids: Mapping[str, str], context: Context) -> None:
-    """They leave the list and the scores topic, and an open alert is cleared."""
+    """Retires ids that were merged away: they leave the list and the scores topic, and open alerts are cleared."""
     status = customers.status
     if context.model and len(raised := chosen[has_open_alert(status)[chosen]]):
         status["sequence"][raised] += 1

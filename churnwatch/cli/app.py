@@ -67,7 +67,7 @@ def _explain(error: Exception) -> str | None:
     from aiokafka.errors import KafkaError
     from redis.exceptions import RedisClusterException, RedisError
 
-    from churn_io.access.redis_rights import missing_right
+    from churn_io.missing_rights import missing_right
 
     if isinstance(error, UserError):
         return str(error)

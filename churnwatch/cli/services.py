@@ -27,13 +27,12 @@ TOPIC_READING = ("timezone", "currency", "rates", "customer_is")
 )
 def worker(settings: Settings) -> None:
     """Run the Faust worker: read events, keep customers' state, and send alerts."""
-    from churn_io.access.waiting import wait_for_rights, watching_rights
     from churn_io.process import start_logging
+    from churn_io.service import run_until_granted
     from stream_app.worker.service import DEFAULT_PORT, serve
 
     start_logging(settings.log_format)
-    wait_for_rights("worker", settings, DEFAULT_PORT)
-    asyncio.run(watching_rights("worker", settings, serve(settings)))
+    run_until_granted(settings, DEFAULT_PORT, lambda: serve(settings), runs_scripts=True)
 
 
 @with_settings(*KAFKA, *REDIS, "data_dir", *FITTING, "refresh_every", *TOPIC_READING, *HTTP)
@@ -41,14 +40,14 @@ def trainer(
     settings: Settings, once: Annotated[bool, typer.Option("--once", help="Catch up, refresh, and exit.")] = False
 ) -> None:
     """Archive the topics, and refresh the model on a schedule."""
-    from churn_io.access.waiting import wait_for_rights, watching_rights
     from churn_io.process import start_logging
+    from churn_io.service import run_until_granted
     from trainer.service import DEFAULT_PORT, serve
 
     start_logging(settings.log_format)
     if not once:
-        wait_for_rights("trainer", settings, DEFAULT_PORT)
-    if report := asyncio.run(watching_rights("trainer", settings, serve(settings, once=once))):
+        run_until_granted(settings, DEFAULT_PORT, lambda: serve(settings, once=False), runs_scripts=True)
+    elif report := asyncio.run(serve(settings, once=True)):
         show(report.summary)
 
 
@@ -62,19 +61,15 @@ def deliver(
     ] = False,
 ) -> None:
     """Send alerts to Klaviyo, HubSpot, Segment or a webhook, and digests to Slack."""
-    from churn_io.access.waiting import wait_for_rights, watching_rights
     from churn_io.process import start_logging
+    from churn_io.service import run_until_granted
     from stream_app.delivery import service
-    from stream_app.delivery.destinations import destinations_of
 
     if retry_parked:
         show(f"Queued {service.retry_parked(settings):,} parked alerts again.")
         return
-    # A wrong route or key is reported at once, even while Kafka is down.
-    destinations_of(settings)
     start_logging(settings.log_format)
-    wait_for_rights("deliver", settings, service.DEFAULT_PORT)
-    asyncio.run(watching_rights("deliver", settings, service.serve(settings)))
+    run_until_granted(settings, service.DEFAULT_PORT, lambda: service.serve(settings))
 
 
 @with_settings(*REDIS, "kafka_brokers", "interactions_topic", *HTTP)
@@ -83,30 +78,29 @@ def console(
     new_token: Annotated[bool, typer.Option("--new-token", help="Make a token, and log a link that holds it.")] = False,
 ) -> None:
     """Serve the web console and its API."""
-    from churn_io.access.waiting import wait_for_rights
+    from churn_io.customers.opening import open_store
     from churn_io.process import start_logging
+    from churn_io.service import run_until_granted
     from churnwatch.console.app import DEFAULT_PORT, serve
 
     start_logging(settings.log_format)
-    wait_for_rights("console", settings, DEFAULT_PORT)
+    run_until_granted(settings, DEFAULT_PORT, lambda: asyncio.to_thread(open_store, settings))
     serve(settings, new_token=new_token)
 
 
 @with_settings(*KAFKA, *REDIS, "data_dir", *TOPIC_READING, *HTTP)
 def receive(settings: Settings) -> None:
     """Take events and vendors' webhooks over HTTP, and put them on the topics."""
-    from churn_io.access.waiting import wait_for_rights, watching_rights
     from churn_io.process import start_logging
     from stream_app.receive.credentials import secrets_of
-    from stream_app.receive.service import DEFAULT_PORT, serve
+    from stream_app.receive.service import serve
 
     def forget(customer: str, stored: Callable[[], None]) -> None:
         from churnwatch.forgetting import forget_everywhere
 
-        # It first speaks once Redis has the tombstone. What it says may name the customer, so that is dropped.
+        # The first message means that Redis has the tombstone. Messages may name the customer, so none is logged.
         forget_everywhere(settings.model_copy(update={"device": "cpu"}), customer, lambda _: stored())
 
     secrets = secrets_of(settings)
     start_logging(settings.log_format)
-    wait_for_rights("receive", settings, DEFAULT_PORT)
-    asyncio.run(watching_rights("receive", settings, serve(settings, secrets, forget)))
+    asyncio.run(serve(settings, secrets, forget))

@@ -6,7 +6,6 @@ import ipaddress
 import logging
 import re
 import secrets
-import socket
 import sys
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
@@ -20,9 +19,9 @@ from redis.exceptions import RedisError
 from starlette.exceptions import HTTPException
 
 from churn_core.errors import UserError
-from churn_io.access.redis_rights import missing_right
 from churn_io.customers.lookup import UnknownCustomer
-from churn_io.probes import cannot_listen
+from churn_io.missing_rights import missing_right
+from churn_io.probes import listen
 from churn_io.process import tune_memory_for_batches
 from churn_io.settings import Settings
 from churnwatch.console.api import add_api
@@ -143,7 +142,6 @@ def _token_of(settings: Settings, *, new_token: bool) -> str | None:
 
 
 def serve(settings: Settings, *, new_token: bool) -> None:
-    host, port = settings.http_host, DEFAULT_PORT if settings.http_port is None else settings.http_port
     token = _token_of(settings, new_token=new_token)
     made = secrets.token_urlsafe(24) if new_token and not token else None
     app = make_app(views := Views(settings), token or made)
@@ -151,10 +149,9 @@ def serve(settings: Settings, *, new_token: bool) -> None:
     tune_memory_for_batches()
     # A page makes many calls to Redis. After each it would wait this long for a view that is being renewed.
     sys.setswitchinterval(0.0005)
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise cannot_listen(host, port, error) from None
+    listener = listen(settings, DEFAULT_PORT)
+    host = settings.http_host
+    port = listener.getsockname()[1]
     log.info(
         "The console is at http://%s:%d/%s", host.replace("0.0.0.0", "127.0.0.1"), port, f"?token={made}" * bool(made)
     )

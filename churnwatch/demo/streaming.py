@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer
 
-from churn_core.alerts.alert import RAISED, Alert, decode_alert
+from churn_core.alerts.alert import RAISED, Alert, alerts_among
 from churn_core.times import DAY
 from churn_io import kafka
 from churn_io.customers.opening import open_store
@@ -99,10 +99,7 @@ class Stream:
             await asyncio.sleep(0.02)
 
     async def _collect(self, reader: AIOKafkaConsumer, ends: kafka.Offsets) -> list[Alert]:
-        alerts = []
-        while await kafka.unread(reader, ends):
-            fetched = await reader.getmany(timeout_ms=100)
-            alerts += [decode_alert(record.value) for records in fetched.values() for record in records]
+        alerts = [alert async for batch in kafka.batches(reader, ends) for alert in alerts_among(batch.records)]
         self.alerts.update({alert.id: alert for alert in alerts})
         alerts = [alert for alert in alerts if not alert.data.held_out]
         raised = [alert for alert in alerts if alert.type == RAISED]

@@ -1,7 +1,8 @@
 """What `deliver` commits to Kafka for a partition: enough to refill a queue that has been lost.
 
-The committed offset is that of the oldest unfinished alert. The commit's metadata gives the state of each offset from
-there on, so that a refill sends nothing again that was finished.
+The committed offset is that of the oldest unfinished alert, which may wait for weeks under a daily budget. An offset
+alone would make a refill send again every alert since then, and a webhook or a Slack channel may not drop repeats. So
+the commit's metadata says which later alerts are finished, as docs/crm.md promises under "If the queue is lost".
 """
 
 import base64
@@ -21,9 +22,9 @@ LONGEST_METADATA = 4096
 class Bookmark(msgspec.Struct, frozen=True, array_like=True):
     start: int
     end: int
-    """How far the partition has been read."""
+    """The offset up to which the partition has been read."""
     states: dict[str, bytes] = {}
-    """For each sink, a byte for each offset from `start`. They stop short of `end` if they would not fit."""
+    """For each sink, one state for each offset from `start`. The states stop short of `end` if they would not fit."""
 
     @staticmethod
     def of(unfinished: Mapping[str, Sequence[Unfinished]], partition: int, end: int) -> "Bookmark":
@@ -40,7 +41,7 @@ class Bookmark(msgspec.Struct, frozen=True, array_like=True):
 
     @staticmethod
     def decode(commit: OffsetAndMetadata) -> "Bookmark | None":
-        """None for a commit by version 0.1, or by someone who moved the group's offsets."""
+        """Gives None for a commit with no bookmark: one by version 0.1, or by someone who moved the group's offsets."""
         try:
             bookmark = msgspec.msgpack.decode(zlib.decompress(base64.b64decode(commit.metadata or "")), type=Bookmark)
         except (ValueError, zlib.error, msgspec.DecodeError):

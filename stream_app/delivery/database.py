@@ -1,18 +1,23 @@
-"""The SQLite file in which alerts wait: its tables, its migration, and what to say when it is damaged."""
+"""The SQLite file in which alerts wait: its tables, its migration, and the erasure of forgotten customers from it."""
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgspec
 
-from churn_core.alerts.alert import Alert, decode_alert, encode_alert
+from churn_core.alerts.alert import Alert, decode_alert, encode_alert, source_of
 from churn_core.errors import UserError
+from churn_core.times import parse_iso
+from churn_io.store.keys import digest_of
+from churn_io.tombstones import Tombstone
 
 QUEUE_FORMAT = 2
 FILE = "deliveries.sqlite"
+ERASE_PERSON = "body = NULL, customer = NULL, profile = NULL"
+"""The part of an UPDATE that removes everything personal from a row."""
 
 _FORMAT_1 = """
 CREATE TABLE IF NOT EXISTS deliveries (
@@ -27,12 +32,12 @@ CREATE INDEX IF NOT EXISTS by_end ON deliveries (sink, state, ended_at);
 CREATE INDEX IF NOT EXISTS by_customer ON deliveries (customer);
 """
 _FORMAT_2 = (
-    "ALTER TABLE deliveries ADD refusals INTEGER DEFAULT 0",  # failures that were this alert's own
+    "ALTER TABLE deliveries ADD refusals INTEGER DEFAULT 0",  # failures for which this alert is to blame
     "ALTER TABLE deliveries ADD closes TEXT",  # on a clear, the id of its raise
     "ALTER TABLE deliveries ADD fingerprint BLOB",
     "ALTER TABLE deliveries ADD topic_partition INTEGER",
     "ALTER TABLE deliveries ADD topic_offset INTEGER",
-    "ALTER TABLE deliveries ADD profile TEXT",  # what a CRM knows the person by
+    "ALTER TABLE deliveries ADD profile TEXT",  # the address or id by which a CRM knows the customer
     "ALTER TABLE deliveries ADD backfill INTEGER DEFAULT 0",
     "CREATE INDEX by_profile ON deliveries (sink, profile) WHERE profile IS NOT NULL",
     "CREATE TABLE sinks (sink TEXT PRIMARY KEY, started_at INTEGER)",
@@ -47,7 +52,7 @@ def fingerprint_of(alert: Alert) -> bytes:
 
 @contextmanager
 def open_database(data_dir: Path) -> Iterator[sqlite3.Connection]:
-    """Any failure of the file, here or within the block, becomes one message that names it."""
+    """Any SQLite error, whether at the opening or within the block, becomes one message that names the file."""
     data_dir.mkdir(parents=True, exist_ok=True)
     file = data_dir / FILE
     try:
@@ -85,3 +90,39 @@ def _migrate(database: sqlite3.Connection) -> None:
             values = alert.data.alert_id or None, fingerprint_of(alert), row
             database.execute("UPDATE deliveries SET closes = ?, fingerprint = ? WHERE rowid = ?", values)
         database.execute(f"PRAGMA user_version = {QUEUE_FORMAT}")
+
+
+class Erasures:
+    """Keeps forgotten customers' alerts out of the queue, and out of its files."""
+
+    def __init__(self, database: sqlite3.Connection, group: str) -> None:
+        self._database, self._group = database, group
+
+    def is_erased(self, alert: Alert) -> bool:
+        """True for an alert from before its customer was forgotten. A customer who comes back gets new alerts."""
+        # A tombstone's key is hashed with the workers' group, which the alert names. A second `deliver`, for another
+        # destination, runs under a different group.
+        groups = self._group, alert.source.removeprefix(source_of(""))
+        query = "SELECT erased_before, sequence FROM erased WHERE digest IN (?, ?)"
+        found = self._database.execute(query, [digest_of(group, alert.subject.encode()) for group in groups]).fetchall()
+        return any(alert.data.sequence <= sequence or parse_iso(alert.time) < before for before, sequence in found)
+
+    def add(self, tombstones: Mapping[str, Tombstone], now: int) -> int:
+        """Records the tombstones, and erases their customers' alerts. Gives the number of unsent alerts dropped."""
+        with self._database as database:
+            added = database.executemany(
+                "INSERT INTO erased VALUES (?1, ?2, ?3) "
+                "ON CONFLICT (digest) DO UPDATE SET erased_before = ?2, sequence = ?3 WHERE erased_before < ?2",
+                [(digest, each.before, each.sequence) for digest, each in tombstones.items()],
+            )
+            if added.rowcount <= 0:
+                return 0
+            bodies = database.execute("SELECT rowid, state, body FROM deliveries WHERE body IS NOT NULL")
+            rows = [(row, state) for row, state, body in bodies if self.is_erased(decode_alert(body))]
+            query = f"UPDATE deliveries SET {ERASE_PERSON} WHERE rowid = ?"
+            database.executemany(query, [(row,) for row, _ in rows])
+            unsent = [(now, row) for row, state in rows if state != "sent"]
+            database.executemany("UPDATE deliveries SET state = 'dropped', ended_at = ? WHERE rowid = ?", unsent)
+        # SQLite keeps old copies of rows in rearranged pages and in the write-ahead file, so both are rewritten.
+        self._database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
+        return len(unsent)

@@ -1,23 +1,23 @@
 """The destinations that the settings turn on, each with its routes. No message here repeats a URL or a key."""
 
+import importlib
+import pkgutil
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from pydantic import SecretStr
 
 from churn_core.errors import UserError
 from churn_io.settings import PREFIX, Settings, secret_text
+from stream_app.delivery import sinks
 from stream_app.delivery.routes import Routes, read_routes, require_known
-from stream_app.delivery.sinks.base import Sink
-from stream_app.delivery.sinks.hubspot import HubSpot
-from stream_app.delivery.sinks.klaviyo import Klaviyo
-from stream_app.delivery.sinks.segment import Segment
-from stream_app.delivery.sinks.slack import Slack
-from stream_app.delivery.sinks.webhook import Webhook
+from stream_app.delivery.sinks import SettingName, Sink
+from stream_app.delivery.sinks.crm import CrmSink
+from stream_app.delivery.sinks.slack import SlackSink
+from stream_app.delivery.sinks.webhook import WebhookSink
 
-VENDORS = "klaviyo", "hubspot", "segment"
+Options = TypeVar("Options", bound=msgspec.Struct)
 
 
 class Destination(NamedTuple):
@@ -34,72 +34,80 @@ class Address(msgspec.Struct):
     webhook_auth_header: str = ""
 
 
+def known_crms() -> dict[str, type[CrmSink]]:
+    """Each file in `sinks` that sets `CRM` adds a CRM, under the name of the file."""
+    names = [module.name for module in pkgutil.iter_modules(sinks.__path__)]
+    modules = {name: importlib.import_module(f"{sinks.__name__}.{name}") for name in names}
+    return {name: module.CRM for name, module in modules.items() if hasattr(module, "CRM")}
+
+
 def destinations_of(settings: Settings) -> list[Destination]:
-    webhook = {name: secret_text(getattr(settings, name)) for name in Address.__struct_fields__ if name != "slack_url"}
-    addresses = {"webhook": Address(**webhook), "slack": Address(slack_url=secret_text(settings.slack_url))}
-    addresses = {name: each for name, each in addresses.items() if each.webhook_url or each.slack_url}
-    addresses |= {name: _read_address(name, given) for name, given in settings.destinations.items()}
-    vendors = [name for name in VENDORS if getattr(settings, f"{name}_key")]
-    if not addresses and not vendors:
+    crms = known_crms()
+    addresses = _addresses(settings, crms)
+    crm_names = [name for name in crms if name in settings.destinations or getattr(settings, f"{name}_key", None)]
+    if not addresses and not crm_names:
         raise UserError(
             "There is nowhere to deliver to. Set CHURNWATCH_KLAVIYO_KEY, CHURNWATCH_HUBSPOT_KEY, "
             "CHURNWATCH_SEGMENT_KEY, CHURNWATCH_WEBHOOK_URL or CHURNWATCH_SLACK_URL."
         )
-    routes = read_routes(settings.routes, [*addresses, *vendors])
-    sinks = [_sink_at(name, address, Routes(routes, name), settings) for name, address in addresses.items()]
-    sinks += [_vendor(name, settings) for name in vendors]
-    return [Destination(sink, Routes(routes, sink.name)) for sink in sinks]
+    routes = read_routes(settings.routes, [*addresses, *crm_names])
+    chosen = [_sink_at(name, address, Routes(routes, name), settings) for name, address in addresses.items()]
+    chosen += [_crm_sink(name, crms[name], settings) for name in crm_names]
+    return [Destination(sink, Routes(routes, sink.name)) for sink in chosen]
 
 
-def _read_address(name: str, given: Mapping[str, Any]) -> Address:
-    try:
-        if name in ("webhook", "slack", *VENDORS) or not re.fullmatch(r"[\w-]{1,40}", name):
-            raise ValueError("give it a name of its own, of up to 40 letters, digits, - and _.")
-        require_known(given, Address.__struct_fields__, "a setting of a destination")
-        address = msgspec.convert(given, Address)
+def _addresses(settings: Settings, crms: dict[str, type[CrmSink]]) -> dict[str, Address]:
+    addresses = {}
+    if secret_text(settings.webhook_url):
+        addresses["webhook"] = Address(
+            webhook_url=secret_text(settings.webhook_url),
+            webhook_secret=secret_text(settings.webhook_secret),
+            webhook_auth_header=secret_text(settings.webhook_auth_header),
+        )
+    if secret_text(settings.slack_url):
+        addresses["slack"] = Address(slack_url=secret_text(settings.slack_url))
+    for name, given in settings.destinations.items():
+        if name in crms and given.keys().isdisjoint(Address.__struct_fields__):
+            continue
+        if name in ("webhook", "slack", *crms) or not re.fullmatch(r"[\w-]{1,40}", name):
+            raise UserError(f"Destination {name!r}: give it a name of its own, of up to 40 letters, digits, - and _.")
+        address = addresses[name] = _read_options(name, given, Address)
         if bool(address.slack_url) == bool(address.webhook_url):
-            raise ValueError("give either slack_url or webhook_url.")
-    except (ValueError, msgspec.ValidationError) as error:
-        raise UserError(f"Destination {name!r}: {error}") from None
-    return address
+            raise UserError(f"Destination {name!r}: give either slack_url or webhook_url.")
+    return addresses
 
 
 def _sink_at(name: str, address: Address, routes: Routes, settings: Settings) -> Sink:
-    def setting(field: str) -> str:
-        return f"destinations.{name}.{field}" if name in settings.destinations else PREFIX + field.upper()
-
+    setting_name = _setting_names(name, settings, PREFIX)
     if address.slack_url:
-        url = _checked_url(address.slack_url, setting("slack_url"), login_allowed=True)
-        return Slack(name, url, settings.digest_every, routes, setting("slack_url"))
-    header = address.webhook_auth_header.strip()
-    login_allowed = not header.lower().startswith("authorization:")
-    return Webhook(
+        return SlackSink(name, address.slack_url, settings.digest_every, routes, setting_name)
+    return WebhookSink(
         name,
-        _checked_url(address.webhook_url, setting("webhook_url"), login_allowed=login_allowed),
+        address.webhook_url,
+        setting_name,
         secret=address.webhook_secret,
-        auth_header=header,
+        auth_header=address.webhook_auth_header.strip(),
         content_type=settings.webhook_content_type,
-        settings=(setting("webhook_url"), setting("webhook_secret"), setting("webhook_auth_header")),
     )
 
 
-def _vendor(name: str, settings: Settings) -> Sink:
-    prefix, key = PREFIX + name.upper(), secret_text(getattr(settings, f"{name}_key"))
-    url = _checked_url(getattr(settings, f"{name}_url"), f"{prefix}_URL", login_allowed=False).rstrip("/")
-    if not re.fullmatch(r"[!-~]+", key):
-        raise UserError(f"{prefix}_KEY must be the key alone, with no spaces or other words.")
-    if name == "klaviyo":
-        return Klaviyo(url, key, external_ids=settings.klaviyo_external_ids)
-    return HubSpot(url, key) if name == "hubspot" else Segment(url, key, accounts=settings.customer_is == "account")
+def _crm_sink(name: str, crm: type[CrmSink], settings: Settings) -> Sink:
+    """A CRM's options come from `destinations.NAME`, or else from settings such as KLAVIYO_KEY, if it has those."""
+    given = {}
+    for option in crm.Options.__struct_fields__:
+        if value := getattr(settings, f"{name}_{option}", None):
+            given[option] = secret_text(value) if isinstance(value, SecretStr) else value
+    options = _read_options(name, given | settings.destinations.get(name, {}), crm.Options)
+    return crm(name, options, settings, _setting_names(name, settings, f"{PREFIX}{name.upper()}_"))
 
 
-def _checked_url(text: str, setting: str, *, login_allowed: bool) -> str:
+def _read_options(name: str, given: dict[str, Any], kind: type[Options]) -> Options:
     try:
-        url = urlsplit(text)
-    except ValueError:
-        url = urlsplit("")
-    if url.scheme not in ("https", "http") or not url.hostname:
-        raise UserError(f"{setting} must begin with https:// or http://, and name a host.")
-    if (url.username or url.password) and not login_allowed:
-        raise UserError(f"{setting} cannot hold a login, as the Authorization header is taken.")
-    return text
+        require_known(given, kind.__struct_fields__, "a setting of this destination")
+        return msgspec.convert(given, kind)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise UserError(f"Destination {name!r}: {error}") from None
+
+
+def _setting_names(name: str, settings: Settings, prefix: str) -> SettingName:
+    return lambda option: f"destinations.{name}.{option}" if name in settings.destinations else prefix + option.upper()

@@ -7,29 +7,30 @@ from typing import NamedTuple
 
 from churn_core.alerts.alert import RAISED, Alert, AlertData, encode_alert
 from churn_core.times import DAY, parse_iso
-from stream_app.delivery.database import fingerprint_of
+from stream_app.delivery.database import ERASE_PERSON, fingerprint_of
 
 MOST_REFUSALS = 29
-"""With the waits between them, this is a little over three days."""
-REMEMBERED = 400 * DAY
-"""Finished rows keep only ids: enough to pass over a repeat, and the clear of a raise that was dropped."""
+"""An alert is parked after this many refusals. With the waits between them, that takes a little over three days."""
+KEEP_FINISHED = 400 * DAY
+"""A finished alert's id is kept, to recognise a repeat of it and to drop the clear of a raise that was dropped."""
 STATES = "waiting", "sent", "dropped", "parked", "unrouted", "unmatched"
-"""No route chose an unrouted alert. The destination has no profile for the customer of an unmatched one."""
+"""An alert is unrouted if no route wants it, and unmatched if the destination has no profile for its customer."""
 
-ERASE_PERSON = "body = NULL, customer = NULL, profile = NULL"
 _END = f"UPDATE deliveries SET state = ?1, ended_at = ?2, {ERASE_PERSON} WHERE sink = ?3 AND "
 
 
 class Arrival(NamedTuple):
+    """An alert that has just been read from the topic."""
+
     alert: Alert
     partition: int | None = None
     offset: int | None = None
     tried: bool = False
-    """Whether it may have been sent already, from a queue that has since been lost."""
-    chosen: bool = False
-    """Of a clear: whether a route wants it even where its raise did not go."""
+    """True if the alert may have been sent already, from a queue that has since been lost."""
+    clear_is_routed: bool = False
+    """True if a route matches this clear itself, so it is sent even to a destination that never got the raise."""
     unrouted: bool = False
-    """Of a raise: whether the routes pass it over."""
+    """True if this is a raise that none of the destination's routes matches."""
     profile: str | None = None
     backfill: bool = False
 
@@ -38,16 +39,17 @@ class Waiting(NamedTuple):
     id: str
     body: bytes
     refusals: int
-    profile: str | None
+    profile: str
+    """The address or id by which the destination knows the customer. It is empty if the sink keeps no profiles."""
     backfill: bool
     profile_has_other_raise: bool
-    """Whether the profile is at risk under another customer id."""
+    """True if the same profile is at risk under another customer id."""
 
 
 class Unfinished(NamedTuple):
     partition: int | None
     offset: int | None
-    """None in a row that version 0.1 queued, until its alert is read again."""
+    """Version 0.1 stored no offsets, so its rows have None here until their alerts are read again."""
     tried: bool
 
 
@@ -58,13 +60,13 @@ class Queue:
         self._database, self.sink, self._budget, self._needs_profile = database, sink, budget, needs_profile
 
     def started_at(self, now: int) -> int:
-        """When this destination was first turned on."""
+        """Gives the time at which this destination was first turned on, which is `now` on the first call."""
         with self._database as database:
             database.execute("INSERT OR IGNORE INTO sinks VALUES (?, ?)", (self.sink, now))
             return int(database.execute("SELECT started_at FROM sinks WHERE sink = ?", (self.sink,)).fetchone()[0])
 
     def add(self, arrivals: Iterable[Arrival], now: int) -> list[str]:
-        """Passes over repeats. Gives the ids that have come again with different content."""
+        """Queues the alerts that are new. Gives the ids that have come again with different content."""
         reused: list[str] = []
         with self._database as database:
             for arrival in arrivals:
@@ -78,7 +80,7 @@ class Queue:
                         database.execute(query, (self.sink, alert.id))
                     continue
                 state, profile = self._admit(arrival)
-                # Nobody is contacted because of a backfill, so it is stored as no raise, and costs no budget.
+                # Nobody is contacted because of a backfill, so it does not count as a raise against the budget.
                 raised = alert.type == RAISED and not arrival.backfill
                 database.execute(
                     "INSERT INTO deliveries (sink, id, customer, sequence, raised, value, body, stale_at, attempts, "
@@ -95,18 +97,18 @@ class Queue:
         return reused
 
     def _admit(self, arrival: Arrival) -> tuple[str, str | None]:
-        """An alert's first state, and its profile. A clear takes both from its raise, whatever has changed since."""
+        """Gives an alert's first state and its profile. A clear takes both from its raise, even if routes changed."""
         state, profile = "unrouted" if arrival.unrouted else "waiting", arrival.profile
         if raise_id := arrival.alert.data.alert_id:
             query = "SELECT state, profile FROM deliveries WHERE sink = ? AND id = ?"
             if found := self._database.execute(query, (self.sink, raise_id)).fetchone():
                 profile = found[1] or profile
-                if found[0] in ("unrouted", "unmatched") and not arrival.chosen:
+                if found[0] in ("unrouted", "unmatched") and not arrival.clear_is_routed:
                     state = found[0]
         return "unmatched" if state == "waiting" and self._needs_profile and not profile else state, profile
 
     def _drop_if_cleared(self, raise_id: str, now: int) -> None:
-        """A raise that has been tried may have arrived, so it and its clear must both be sent."""
+        """Drops a waiting raise together with its clear, unless the raise has been tried and so may have arrived."""
         values = "dropped", now, self.sink, raise_id
         cleared = "EXISTS (SELECT 1 FROM deliveries WHERE sink = ?3 AND closes = ?4 AND state = 'waiting')"
         self._database.execute(_END + f"id = ?4 AND state = 'waiting' AND attempts = 0 AND {cleared}", values)
@@ -114,14 +116,14 @@ class Queue:
         self._database.execute(_END + f"closes = ?4 AND state = 'waiting' AND attempts = 0 AND {dropped}", values)
 
     def drop_cleared(self, now: int) -> None:
-        """Version 0.1 left a cleared raise waiting, unless there was a budget."""
+        """Drops the raises that version 0.1 left waiting although their clears had come."""
         with self._database as database:
             query = "SELECT closes FROM deliveries WHERE sink = ? AND state = 'waiting' AND closes IS NOT NULL"
             for (raise_id,) in database.execute(query, (self.sink,)).fetchall():
                 self._drop_if_cleared(raise_id, now)
 
     def locate(self, arrivals: Iterable[Arrival]) -> None:
-        """Fill in where on the topic these alerts are, in rows that do not know."""
+        """Stores these alerts' partitions and offsets in any rows that version 0.1 queued without them."""
         with self._database as database:
             database.executemany(
                 "UPDATE deliveries SET topic_partition = ?, topic_offset = ? "
@@ -130,7 +132,7 @@ class Queue:
             )
 
     def due(self, now: int, most: int, without: Collection[str] = ()) -> list[Waiting]:
-        """Clears cost nothing. Raises go by priority, while today's budget (in UTC) lasts."""
+        """The alerts to send next. Raises go by priority while the UTC day's budget lasts, and clears are free."""
         raises = most
         if self._budget is not None:
             query = "SELECT count(*) FROM deliveries WHERE sink = ? AND state = 'sent' AND ended_at >= ? AND raised"
@@ -151,25 +153,26 @@ class Queue:
             rows = self._database.execute(query, (self.sink, raised, now, limit, json.dumps(list(without))))
             for identity, body, refusals, profile, backfill, other in rows:
                 # A round's requests race each other, so two ids that share a profile take turns.
-                due.setdefault(profile or identity, Waiting(identity, body, refusals, profile, bool(backfill), other))
+                item = Waiting(identity, body, refusals, profile or "", bool(backfill), other)
+                due.setdefault(profile or identity, item)
         return list(due.values())
 
     def trying(self, items: Sequence[Waiting]) -> None:
-        """Comes before the request, since a clear or a crash may come during it."""
+        """Counts an attempt. Call it before the request, since a clear or a crash may come during the request."""
         with self._database:
             self._update("attempts = attempts + 1", items)
 
     def not_received(self, items: Sequence[Waiting], now: int) -> None:
-        """Takes back `trying`, for a request that cannot have been acted on."""
+        """Undoes `trying`, after a request that the destination cannot have acted on."""
         with self._database:
             self._update("attempts = attempts - 1", items)
             for item in items:
                 self._drop_if_cleared(item.id, now)
 
     def sent(self, items: Sequence[Waiting], now: int) -> None:
-        """A raise that went to a profile is kept until its clear: that must go there too, and `forget` find it."""
+        """A raise that went to a profile keeps its details until its clear, which must go to the same profile."""
         with self._database as database:
-            # Were it sent later, a parked alert would undo this one.
+            # The customer's older parked alerts are dropped: if they were sent later, they would undo this one.
             query = f"""UPDATE deliveries INDEXED BY by_customer SET state = 'dropped', ended_at = ?1, {ERASE_PERSON}
                 WHERE customer = (SELECT customer FROM deliveries WHERE sink = ?2 AND id = ?3) AND sink = ?2
                 AND state = 'parked' AND sequence < (SELECT sequence FROM deliveries WHERE sink = ?2 AND id = ?3)"""
@@ -218,25 +221,25 @@ class Queue:
         return [Unfinished(*row) for row in self._database.execute(query, (self.sink,))]
 
     def offsets(self, partition: int) -> set[int]:
-        """Those of every alert that this queue has taken from a partition."""
+        """The offsets of all the alerts that this queue has taken from a partition."""
         query = "SELECT topic_offset FROM deliveries WHERE sink = ? AND topic_partition = ?"
         return {offset for (offset,) in self._database.execute(query, (self.sink, partition))}
 
     def tidy(self, now: int) -> dict[str, int]:
-        """Drop what a budget has kept waiting until it is of no use, and count what is in each state."""
+        """Drops the raises that a budget has held until they are of no use. Gives the number of alerts by state."""
         with self._database as database:
             if self._budget is not None:
                 stale = "state = 'waiting' AND raised AND attempts = 0 AND stale_at < ?2"
                 database.execute(_END + stale, ("dropped", now, self.sink))
             query = """DELETE FROM deliveries
                 WHERE sink = ? AND state IN ('sent', 'dropped', 'unrouted', 'unmatched') AND ended_at < ?"""
-            database.execute(query, (self.sink, now - REMEMBERED))
+            database.execute(query, (self.sink, now - KEEP_FINISHED))
             query = "SELECT state, count(*) FROM deliveries WHERE sink = ? GROUP BY state"
             return dict.fromkeys(STATES, 0) | dict(database.execute(query, (self.sink,)))
 
 
 def _priority(data: AlertData) -> float:
-    """Clears have no priority, and nor have the raises that an earlier release left on the topic."""
+    """Clears have no priority, and nor do an earlier release's raises, so their value at risk is used instead."""
     return data.priority if isinstance(data.priority, float) else data.value_at_risk
 
 

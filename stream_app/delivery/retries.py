@@ -1,8 +1,8 @@
-"""When to try again, and with what.
+"""When to try a destination again after a failure, and with which alerts.
 
-A failure is either the destination's or one alert's own. The destination's pauses everything, and parks nothing. An
-alert's own delays only that alert, and parks it after about three days. Most statuses do not say which it is, so an
-alert is blamed only if it fails again after another has been taken.
+The fault lies either with the destination or with one alert. A destination's fault pauses all its alerts, and parks
+none. An alert's fault delays only that alert, and parks it after about three days. Most HTTP statuses do not say whose
+fault it is, so an alert is blamed only if it fails again after the destination has accepted another.
 """
 
 import random
@@ -18,29 +18,33 @@ LONGEST_PAUSE = 5 * MINUTE
 LONGEST_ALERT_WAIT = 6 * HOUR
 LONGEST_RETRY_AFTER = 24 * HOUR
 DOWN_AFTER = 3
-"""Fewer failing alerts than this do not keep a new one waiting."""
+"""The destination counts as down once this many alerts have failed. Until then, a new alert is tried at once."""
 MOST_SUSPECTS = 12
-"""A raise that has been tried is sent even if it is cleared, so an outage is probed with the same few."""
+"""An outage is probed with only this many alerts, because a raise that was tried can no longer be dropped."""
 NEW_PROBE_EVERY = 12
-"""In case those few are all bad, every so many probes use another alert."""
+"""One probe in this many uses a fresh alert, in case the usual ones are all at fault themselves."""
 PROBE_AMONG = 1000
+"""A probe is chosen from this many of the alerts that are due."""
 
 
 class Outcome(Enum):
     SENT = auto()
     REFUSED = auto()
-    """The status is about this request's content."""
+    """The destination objects to this request's content, but may accept it later."""
     INVALID = auto()
-    """The same, and it will not change."""
+    """The destination objects to this request's content, and always will."""
     UNMATCHED = auto()
     """The destination has no such person."""
     DENIED = auto()
     """The key is wrong, or lacks a right."""
     FAILED = auto()
-    """Any other status, or no answer."""
+    """The destination gave some other status, or no answer in time."""
     UNREACHED = auto()
+    """The request did not arrive."""
     LIMITED = auto()
+    """The destination is getting too many requests."""
     GONE = auto()
+    """The destination says that its address is gone for good."""
 
     @staticmethod
     def of(status: int) -> "Outcome":
@@ -55,10 +59,12 @@ class Answer(NamedTuple):
     items: Sequence[Waiting]
     outcome: Outcome
     retry_after: int = 0
+    cause: str = ""
+    """The HTTP status or the kind of error, for the log. It is empty if no request was made."""
 
 
 def retry_after(header: str | None, now: int) -> int:
-    """The wait that a receiver asks for, in seconds or as a date. Zero if it asks for none."""
+    """The wait in milliseconds that a Retry-After header asks for, whether in seconds or by a date. Zero if none."""
     try:
         text = (header or "").strip()
         wait = int(text) * SECOND if text.isdecimal() else int(parsedate_to_datetime(text).timestamp() * SECOND) - now
@@ -74,13 +80,13 @@ def back_off(failures: int, longest: int) -> int:
 class Retries:
     """Chooses each round's alerts for one destination, and records its answers."""
 
-    def __init__(self, queue: Queue, most: int, *, digest: bool) -> None:
-        self._queue, self._most, self._digest = queue, most, digest
+    def __init__(self, queue: Queue, round_size: int, *, digest: bool) -> None:
+        self._queue, self._round_size, self._digest = queue, round_size, digest
         self._failed_rounds, self._paused_until, self._pause_is_for_all = 0, NEVER, False
         self._suspects = set[str]()
-        """Alerts that have failed since any was taken."""
-        self._outlived = set[str]()
-        """Earlier suspects: another alert has been taken since they failed."""
+        """The ids of the alerts that have failed since the destination last accepted one."""
+        self._blamed = set[str]()
+        """The ids of earlier suspects. The destination has accepted another alert since they failed."""
         self.failing_since = NEVER
 
     def is_paused(self, now: int) -> bool:
@@ -91,7 +97,7 @@ class Retries:
         if paused and (self._digest or self._pause_is_for_all or len(self._suspects) >= DOWN_AFTER):
             return []
         if self._digest or not self._failed_rounds:
-            return [] if paused else self._queue.due(now, self._most)
+            return [] if paused else self._queue.due(now, self._round_size)
         # One alert finds out whether the destination is back.
         due = sorted(self._queue.due(now, PROBE_AMONG), key=lambda item: item.refusals > 0)
         if self._suspects and self._failed_rounds % NEW_PROBE_EVERY == 0:
@@ -100,7 +106,8 @@ class Retries:
             others = [item for item in due if item.id not in self._suspects and not item.refusals]
         else:
             others = []
-        # The last is the least like those that have failed.
+        # `others` is in order of priority. The suspects came from its top, so its last alert is the least likely to
+        # share their fault, and makes the best probe.
         return others[-1:] or ([] if paused else due[:1])
 
     def record(self, answers: Sequence[Answer], now: int) -> None:
@@ -113,7 +120,7 @@ class Retries:
                 self._queue.unmatched(items, now)
             elif outcome is Outcome.INVALID:
                 self._queue.park(items)
-            elif outcome is Outcome.REFUSED or (outcome is Outcome.FAILED and self._is_own_failure(items)):
+            elif outcome is Outcome.REFUSED or (outcome is Outcome.FAILED and self._is_alerts_fault(items)):
                 wait = back_off(min(item.refusals for item in items), LONGEST_ALERT_WAIT)
                 self._queue.refused(items, now + max(wait, answer.retry_after))
             elif outcome is Outcome.FAILED:
@@ -122,10 +129,10 @@ class Retries:
             else:
                 self._queue.not_received(items, now)
                 failures.append(answer)
-            self._outlived.difference_update(item.id for item in items)
+            self._blamed.difference_update(item.id for item in items)
         asked = max((answer.retry_after for answer in failures), default=0)
         if any(answer.outcome in (Outcome.SENT, Outcome.UNMATCHED) for answer in answers):
-            self._outlived |= self._suspects
+            self._blamed |= self._suspects
             self._suspects, self._failed_rounds, self.failing_since = set(), 0, NEVER
             limited = any(answer.outcome is Outcome.LIMITED for answer in failures)
             self._paused_until = now + max(asked, SECOND * limited)
@@ -134,6 +141,6 @@ class Retries:
             self._pause_is_for_all = asked > 0 or any(answer.outcome is not Outcome.FAILED for answer in failures)
             self._failed_rounds, self.failing_since = self._failed_rounds + 1, self.failing_since or now
 
-    def _is_own_failure(self, items: Sequence[Waiting]) -> bool:
+    def _is_alerts_fault(self, items: Sequence[Waiting]) -> bool:
         # In an outage, an alert that has been refused before is tried only when there is nothing else to send.
-        return not self._digest and all(item.refusals or item.id in self._outlived for item in items)
+        return not self._digest and all(item.refusals or item.id in self._blamed for item in items)

@@ -10,7 +10,7 @@ from churn_core.alerts.alert import RAISED, Alert
 from churn_core.errors import UserError
 
 STAGES = "at_risk", "lapsed", "active"
-"""A customer enters the other two with no alert, as a rule, so a route for those would miss nearly everyone."""
+"""Customers become `new` or `slipping` with no alert, so a route for those stages would miss nearly everyone."""
 
 Choice = str | list[str]
 
@@ -36,13 +36,13 @@ class Route(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Routes:
-    """Those of one destination."""
+    """The routes that lead to one destination."""
 
     def __init__(self, routes: Sequence[Route], destination: str) -> None:
         self._routes = [route for route in routes if destination in _listed(route.to)]
 
-    def choose(self, alert: Alert) -> bool:
-        """A clear is chosen only by its stage. Chosen or not, it follows its raise, which the queue sees to."""
+    def wants(self, alert: Alert) -> bool:
+        """Only a route that names a stage can want a clear. The queue also sends every clear where its raise went."""
         if alert.type == RAISED:
             return not self._routes or any(route.matches(alert) for route in self._routes)
         return alert.data.trigger != "merged" and any(route.stage and route.matches(alert) for route in self._routes)
@@ -73,7 +73,7 @@ def _checked(given: Mapping[str, Any], destinations: Collection[str]) -> Route:
 def require_known(names: Collection[str], known: Collection[str], what: str) -> None:
     for name in (name for name in names if name not in known):
         close = difflib.get_close_matches(name, list(known), 1)
-        advice = f"Did you mean {close[0]}?" if close else f"Those are: {', '.join(known)}."
+        advice = f"Did you mean {close[0]}?" if close else f"The choices are: {', '.join(known)}."
         raise ValueError(f"{name!r} is not {what}. {advice}")
 
 

@@ -1,18 +1,19 @@
-"""From the queue to one destination."""
+"""Sends alerts from the queue to one destination."""
 
 import asyncio
 import logging
 import math
 import time
+from collections.abc import Sequence
 
 import aiohttp
 
 from churn_core.times import SECOND
 from churn_io.clock import wall_clock
-from stream_app.delivery.metrics import Metrics
+from churn_io.probes import Instruments
 from stream_app.delivery.queue import Queue
 from stream_app.delivery.retries import Answer, Outcome, Retries, retry_after
-from stream_app.delivery.sinks.base import Post, Reply, Request, Sink
+from stream_app.delivery.sinks import Post, Reply, Request, Sink
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +23,20 @@ TIDY_SECONDS = 10
 LABELS = {Outcome.SENT: "sent", Outcome.LIMITED: "limited", Outcome.UNMATCHED: "unmatched", Outcome.DENIED: "denied"}
 
 
+class DeliveryMetrics(Instruments):
+    def __init__(self) -> None:
+        super().__init__("churnwatch_delivery")
+        self.posts = self.counter("requests_total", "Requests, by how they ended.", "sink", "outcome")
+        self.alerts = self.gauge("alerts", "Alerts in each state.", "sink", "state")
+        self.stopped = self.gauge("stopped", "1 once the destination has answered 410 Gone.", "sink")
+        self.failing = self.gauge("failing_seconds", "For how long every request has failed.", "sink")
+        self.reused = self.counter("reused_ids_total", "Alerts not sent, as another alert had their id.")
+
+
 class Sender:
-    def __init__(self, sink: Sink, queue: Queue, session: aiohttp.ClientSession, metrics: Metrics) -> None:
+    def __init__(self, sink: Sink, queue: Queue, session: aiohttp.ClientSession, metrics: DeliveryMetrics) -> None:
         self._sink, self._queue, self._session, self._metrics = sink, queue, session, metrics
-        self._retries = Retries(queue, sink.most, digest=sink.rest > 0)
+        self._retries = Retries(queue, sink.round_size, digest=sink.digest_every > 0)
         self._stopped, self._setup_failed, self._unmatched = False, False, 0
         self.blocked_reason: str | None = None
         metrics.stopped.labels(sink.name).set_function(lambda: self._stopped)
@@ -37,23 +48,24 @@ class Sender:
 
     async def run(self) -> None:
         self._queue.drop_cleared(wall_clock())
-        tidied_at = rests_until = -math.inf
+        tidied_at = next_digest_at = -math.inf
         while True:
             if time.monotonic() - tidied_at > TIDY_SECONDS:
                 self._tidy()
                 tidied_at = time.monotonic()
             if not self._sink.prepared and not self._retries.is_paused(wall_clock()):
                 await self._prepare()
-            resting = self._stopped or not self._sink.prepared or time.monotonic() < rests_until
-            if resting or not (items := self._retries.next_round(wall_clock())):
+            idle = self._stopped or not self._sink.prepared or time.monotonic() < next_digest_at
+            if idle or not (items := self._retries.next_round(wall_clock())):
                 await asyncio.sleep(IDLE_SECONDS)
                 continue
             began = time.monotonic()
             self._queue.trying(items)
             answers = await asyncio.gather(*map(self._post, self._sink.posts(items, wall_clock())))
             self._retries.record(answers, wall_clock())
+            self._update_blocked_reason(answers)
             if any(answer.outcome is Outcome.SENT for answer in answers):
-                rests_until = time.monotonic() + self._sink.rest / SECOND
+                next_digest_at = time.monotonic() + self._sink.digest_every / SECOND
             await asyncio.sleep(began + len(answers) / self._sink.per_second - time.monotonic())
 
     def _tidy(self) -> None:
@@ -75,11 +87,11 @@ class Sender:
                     self._retries.record([Answer([], Outcome.SENT)], wall_clock())
                 self._setup_failed, self.blocked_reason = False, None
                 return
-            passing, wait, cause = reply.status == 429 or reply.status >= 500, reply.retry_after, str(reply.status)
+            temporary, wait, cause = reply.status == 429 or reply.status >= 500, reply.retry_after, str(reply.status)
         except (aiohttp.ClientError, TimeoutError) as error:
-            passing, wait, cause = True, 0, type(error).__name__
+            temporary, wait, cause = True, 0, type(error).__name__
         self._setup_failed = True
-        if passing:
+        if temporary:
             log.warning("Could not set %s up (%s); trying again", self._sink.name, cause)
         else:
             self._block(f"could not be set up ({cause})", self._sink.key_advice)
@@ -101,22 +113,26 @@ class Sender:
             return Answer(post.items, Outcome.SENT)
         try:
             reply = await self._call(post.request)
-            answer, cause = Answer(post.items, self._sink.judge(reply), reply.retry_after), str(reply.status)
+            answer = Answer(post.items, self._sink.outcome_of(reply), reply.retry_after, str(reply.status))
         except (aiohttp.ClientError, TimeoutError) as error:
             unreached = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             # The error's own text may hold the URL, which is a secret.
-            answer, cause = Answer(post.items, Outcome.UNREACHED if unreached else Outcome.FAILED), type(error).__name__
+            answer = Answer(post.items, Outcome.UNREACHED if unreached else Outcome.FAILED, cause=type(error).__name__)
         self._metrics.posts.labels(self._sink.name, LABELS.get(answer.outcome, "failed")).inc()
-        if answer.outcome is Outcome.GONE:
+        if answer.outcome not in (Outcome.SENT, Outcome.UNMATCHED, Outcome.GONE, Outcome.DENIED):
+            log.warning("Destination %s did not take alert %s (%s)", self._sink.name, post.items[0].id, answer.cause)
+        return answer
+
+    def _update_blocked_reason(self, answers: Sequence[Answer]) -> None:
+        """A round is judged as a whole, because its requests run together and their replies come in any order."""
+        causes = {answer.outcome: answer.cause for answer in answers if answer.cause}
+        if Outcome.GONE in causes:
             self._stopped = True
             self._block("answered 410 Gone, so delivery to it has stopped", f"Check {self._sink.url_setting}.")
-        elif answer.outcome is Outcome.DENIED:
-            self._block(f"refused the key ({cause})", self._sink.key_advice)
-        elif answer.outcome not in (Outcome.SENT, Outcome.UNMATCHED):
-            log.warning("Destination %s did not take alert %s (%s)", self._sink.name, post.items[0].id, cause)
-        elif not self._stopped:
+        elif Outcome.DENIED in causes:
+            self._block(f"refused the key ({causes[Outcome.DENIED]})", self._sink.key_advice)
+        elif Outcome.SENT in causes or Outcome.UNMATCHED in causes:
             self.blocked_reason = None
-        return answer
 
     def _block(self, what: str, advice: str) -> None:
         reason = f"Destination {self._sink.name} {what}. Its alerts wait. {advice} Then start `deliver` again."

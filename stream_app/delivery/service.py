@@ -11,12 +11,10 @@ from churn_io.probes import serving_probes
 from churn_io.process import run_until_stopped
 from churn_io.settings import Settings
 from stream_app.delivery.collector import AlertCollector, TombstoneCollector
-from stream_app.delivery.database import open_database
+from stream_app.delivery.database import Erasures, open_database
 from stream_app.delivery.destinations import Destination, destinations_of
-from stream_app.delivery.erasing import Erasures
-from stream_app.delivery.metrics import Metrics
 from stream_app.delivery.queue import Queue
-from stream_app.delivery.sender import TIMEOUT, Sender
+from stream_app.delivery.sender import TIMEOUT, DeliveryMetrics, Sender
 
 DEFAULT_PORT = 9467
 
@@ -25,7 +23,7 @@ class Delivery:
     def __init__(
         self, settings: Settings, destinations: list[Destination], database: Connection, session: aiohttp.ClientSession
     ) -> None:
-        self.metrics, erasures = Metrics(), Erasures(database, settings.group)
+        self.metrics, erasures = DeliveryMetrics(), Erasures(database, settings.group)
         queues = {
             Queue(database, each.sink.name, budget=settings.daily_budget, needs_profile=each.sink.needs_profile): each
             for each in destinations
@@ -51,7 +49,7 @@ class Delivery:
         return [self._alerts.run(), self._tombstones.run(), *map(self._send, self._senders)]
 
     async def _send(self, sender: Sender) -> None:
-        # The backlog comes in first, so that a budget goes to the best of it, and nothing to a forgotten customer.
+        # Sending waits for the backlog, so that a budget goes to its best alerts and no forgotten customer's is sent.
         await self._alerts.caught_up.wait()
         await self._tombstones.caught_up.wait()
         await sender.run()

@@ -9,8 +9,7 @@ from typing import Any
 from churn_core.errors import BadEvent
 from churn_core.events.ids import is_nobody
 from churn_core.events.message import read_text
-from churn_io.access.redis_rights import missing_right
-from churn_io.missing_rights import MissingRights
+from churn_io.missing_rights import missing_right
 from stream_app.receive.errors import unavailable
 
 log = logging.getLogger(__name__)
@@ -58,7 +57,7 @@ class Eraser:
             log.info("Erased an id on request")
         except Exception as error:
             # The error's own text may hold the id.
-            cause = error if isinstance(error, MissingRights) else missing_right(error) or type(error).__name__
+            cause = missing_right(error) or type(error).__name__
             log.error("An erasure failed %s Redis had it: %s", "after" if stored.done() else "before", cause)
         finally:
             settle(False)

@@ -8,6 +8,8 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
 from churn_io import kafka
+from churn_io.missing_rights import KAFKA_REFUSALS, missing_kafka_right
+from churn_io.probes import refusals
 from churn_io.process import with_retries
 from churn_io.settings import Settings
 from stream_app.receive.bodies import MAX_BODY_BYTES
@@ -63,7 +65,10 @@ class TopicWriter:
                 for receipt in receipts:
                     await receipt
         except (TimeoutError, KafkaError) as error:
-            log.warning("Kafka did not take a request's events (%r)", error)
+            if isinstance(error, KAFKA_REFUSALS):
+                refusals.report(missing_kafka_right(error, "Write", self._settings.group))
+            else:
+                log.warning("Kafka did not take a request's events (%r)", error)
             for receipt in receipts:
                 # Otherwise asyncio would log each one's error.
                 receipt.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -150,6 +150,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
         with contextlib.suppress(RuntimeError):
             await super().stop()
 
+    async def raise_any_group_error(self) -> None:
+        """A consumer that was refused its group raises that only from a fetch, and fetches only once it has joined."""
+        self._ensure_consumer()._coordinator.check_errors()
+
     async def stop_reading(self) -> None:
         if self._reading is not None:
             reading, self._reading = self._reading, None
@@ -199,6 +203,7 @@ class _Consumer(driver.Consumer):
     async def _drain_messages(self, fetcher: Any) -> None:
         while not (self.should_stop or fetcher.should_stop):
             if not self.flow_active or self.app.rebalancing or not self._active_partitions:
+                await self._thread.call_thread(self._thread.raise_any_group_error)
                 await self.sleep(0.05)
                 continue
             fetch = Fetch(*await self._thread.call_thread(self._thread.fetch))

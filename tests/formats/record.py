@@ -20,7 +20,7 @@ from tests.harness.monitor import Monitor
 from trainer.fitting.fit import Recipe, fit
 from trainer.history.archive import Archive
 from trainer.history.checkpoint import Checkpoints
-from trainer.history.reach import Reach
+from trainer.history.coverage import ArchivedOffsets
 from trainer.importing import import_history
 
 
@@ -43,7 +43,7 @@ def record(folder):
         monitor.context = live.context(capacity=100)
         monitor.tick(119)
         archive.add_alerts(monitor.alerts)
-        Reach({("orders", 0): 7}).save(archive.reach_file)
+        ArchivedOffsets({("orders", 0): 7}).save(archive.offsets_file)
         Checkpoints(settings.data_dir).update(store)
         with open_database(settings.data_dir) as database:
             Queue(database, "webhook", budget=None).add(map(Arrival, monitor.alerts), 0)

@@ -22,11 +22,10 @@ from churn_io.settings import Settings
 from churnwatch.demo.processes import free_port
 from stream_app.delivery.bookmark import Bookmark
 from stream_app.delivery.collector import AlertCollector
+from stream_app.delivery.database import Erasures
 from stream_app.delivery.destinations import destinations_of
-from stream_app.delivery.erasing import Erasures
-from stream_app.delivery.metrics import Metrics
 from stream_app.delivery.queue import Queue
-from stream_app.delivery.sender import Sender
+from stream_app.delivery.sender import DeliveryMetrics, Sender
 from stream_app.delivery.service import Delivery
 from tests.harness.events import an_alert
 from tests.harness.installation import wait_for
@@ -94,13 +93,13 @@ class Call(NamedTuple):
     arrived: float
 
 
-class Vendors(ThreadingHTTPServer):
+class MockCrms(ThreadingHTTPServer):
     """Stands in for any API, on loopback. `answer` gives a call's status, JSON body and headers, or the first few."""
 
     request_queue_size = 64
 
     def __init__(self, answer=lambda call: (200,)):
-        super().__init__(("127.0.0.1", 0), _VendorHandler)
+        super().__init__(("127.0.0.1", 0), _CrmHandler)
         self.answer, self.calls, self.url = answer, [], f"http://127.0.0.1:{self.server_port}"
 
     def settings(self, *vendors):
@@ -120,7 +119,7 @@ class Vendors(ThreadingHTTPServer):
         self.server_close()
 
 
-class _VendorHandler(BaseHTTPRequestHandler):
+class _CrmHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         call = Call(self.command, self.path, self.headers, json.loads(body or "null"), time.monotonic())
@@ -194,11 +193,12 @@ class Outlet:
         self.queue = Queue(
             database, self.sink.name, budget=settings.daily_budget, needs_profile=self.sink.needs_profile
         )
-        self._collector = AlertCollector(settings, {self.queue: destination}, self.erasures, Metrics())
+        self.metrics = DeliveryMetrics()
+        self._collector = AlertCollector(settings, {self.queue: destination}, self.erasures, self.metrics)
 
     def add(self, *alerts):
         records = [SimpleNamespace(value=encode_alert(alert), partition=0, offset=0) for alert in alerts]
-        self._collector._take(records, Bookmark(0, 0))
+        self._collector._enqueue(records, Bookmark(0, 0))
         return self
 
     def counts(self):
@@ -209,7 +209,7 @@ class Outlet:
 
         async def run():
             async with aiohttp.ClientSession() as session, asyncio.timeout(15):
-                self.sender = Sender(self.sink, self.queue, session, Metrics())
+                self.sender = Sender(self.sink, self.queue, session, self.metrics)
                 task = asyncio.create_task(self.sender.run())
                 while not (task.done() or (until() if until else "waiting" not in self.counts())):
                     await asyncio.sleep(0.01)

@@ -1,4 +1,4 @@
-"""The data directory: every event, note and alert, and how far into the topics they reach."""
+"""The archive: every event, note and alert, and the offsets up to which the topics are archived."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
@@ -17,10 +17,8 @@ from churn_io.disk import write_whole
 from churn_io.kafka import Offsets
 from churn_io.settings import Settings
 from churn_io.tombstones import Tombstone, newer
-from trainer.history.gaps import Gaps
-from trainer.history.manifest import Origin
-from trainer.history.parquet_store import FILE_ROWS, ParquetStore, locked
-from trainer.history.reach import Reach
+from trainer.history.coverage import ArchivedOffsets, Gaps
+from trainer.history.parquet_store import FILE_ROWS, Origin, ParquetStore, locked
 from trainer.history.tables import (
     alerts_in,
     events_in,
@@ -43,13 +41,13 @@ class Archive:
         )
         self.note_files = ParquetStore(self.folder / "notes")
         self.stores = self.event_files, self.note_files, self.alert_files
-        self.reach_file, self.gaps = self.folder / "offsets.json", Gaps(self.folder)
+        self.offsets_file, self.gaps = self.folder / "offsets.json", Gaps(self.folder)
 
     def tombstones(self) -> Tombstones:
         return Tombstones(self.folder / "forgotten.json", self._group)
 
     def add_events(self, log: EventLog, origin: Origin = None, *, only_new: bool = False) -> int:
-        """Gives the rows added. Leaving out those that are here already takes a pass over the archive."""
+        """Gives the number of rows added. `only_new` leaves out rows that are here already, by a full scan."""
         with locked(self.folder / ".erasing"):
             log, added = self.tombstones().allowed(log), 0
             for start in range(0, len(log), FILE_ROWS):
@@ -65,7 +63,7 @@ class Archive:
             )
 
     def settle_currency(self, offered: str, ask_redis: Callable[[str], str]) -> str:
-        """The shop's own. Redis is asked only once, so the archive goes on without it."""
+        """Gives the shop's currency. Redis is asked only the first time, so archiving goes on while Redis is down."""
         if not self.currency():
             self.folder.mkdir(parents=True, exist_ok=True)
             write_whole(self.folder / "currency.txt", ask_redis(offered).encode())
@@ -81,7 +79,7 @@ class Archive:
             return _add(self.alert_files, allowed, origin, only_new=only_new)
 
     def erase(self, forgotten: Mapping[str, Tombstone]) -> int:
-        """The list is saved last, so an erasure that was cut short is done again. Gives the rows removed."""
+        """Gives the number of rows removed. Tombstones are saved last, so an interrupted erasure is done again."""
         with locked(self.folder / ".erasing"):
             tombstones = self.tombstones()
             if not (new := newer(forgotten, tombstones.entries)):
@@ -92,7 +90,7 @@ class Archive:
             return removed
 
     def check(self, *, thorough: bool) -> None:
-        """Set damaged files aside, and note them and missing ones for the archiver to refill."""
+        """Sets damaged files aside, and records them and any missing files for the archiver to refill."""
         with locked(self.folder / ".erasing"):
             for files in self.stores:
                 if not files.check(thorough=thorough):
@@ -103,7 +101,7 @@ class Archive:
                     files.remove(tombstones.erased)
 
     def expire(self, before: int) -> None:
-        """Aliases and details stay, as they hold for as long as the customer does."""
+        """Removes old events, alerts and the team's work. Aliases and details stay, as they do not go out of date."""
 
         def old(table: pa.Table) -> pa.ChunkedArray:
             return pc.less(table["timestamp"].cast(pa.int64()), before)
@@ -113,7 +111,7 @@ class Archive:
         self.note_files.remove(lambda table: pc.and_(old(table), pc.is_in(table["kind"], pa.array(ACTIONS))))
 
     def notes(self) -> list[Note]:
-        """Those that count, under the ids that they were given with."""
+        """The notes that no later note has replaced, under the customer ids that they came with."""
         return Notes(note for table in self.note_files.tables() for note in notes_in(table)).all()
 
     def identities(self) -> Identities:
@@ -121,9 +119,9 @@ class Archive:
         return Identities.of(Notes(note for table in tables for note in notes_in(table)).all())
 
     def events(self, low: float = 0.0, high: float = 1.0) -> EventLog:
-        """The events of the customers whose stable fraction lies in [low, high), each under their id in use.
+        """The events of the customers whose id hashes to a fraction in [low, high), after merging their aliases.
 
-        Windows count repeated rows once.
+        A row may come twice. That is harmless, because a customer's window counts it once.
         """
         identities = self.identities()
 
@@ -138,21 +136,21 @@ class Archive:
         return with_refunds_placed(EventLog.join(parts()))[0]
 
     def sample(self, most_rows: int) -> EventLog:
-        """Whole customers, with about this many rows at most."""
+        """All the events of a sample of customers, which has about `most_rows` rows at most."""
         return self.events(high=most_rows / max(self.event_files.rows(), 1))
 
-    def passes(self, most_rows: int) -> list[tuple[float, float]]:
-        """Ranges of stable fractions that cover everyone, each with about this many rows at most."""
+    def customer_ranges(self, most_rows: int) -> list[tuple[float, float]]:
+        """Arguments for `events` that together cover every customer, each with about `most_rows` rows at most."""
         edges = np.linspace(0, 1, 2 + self.event_files.rows() // most_rows).tolist()
         return list(pairwise(edges))
 
     def alerts(self) -> Iterator[Alert]:
-        """In no order, and perhaps with repeats."""
+        """The alerts come in no order, and some may come twice."""
         for table in self.alert_files.tables():
             yield from alerts_in(table)
 
     def offsets(self) -> Offsets:
-        return Reach.read(self.reach_file).offsets
+        return ArchivedOffsets.read(self.offsets_file).offsets
 
 
 def _add(files: ParquetStore, table: pa.Table, origin: Origin, *, only_new: bool) -> int:

@@ -27,7 +27,7 @@ def backfill(
 ) -> None:
     """Each customer's events and their check go in one commit, so it is safe to stop, or to repeat.
 
-    Whoever is at risk by `until` is marked silently. `amend` runs between the events and that check.
+    A customer who is at risk by `until` is marked with no alert. `amend` runs after their events and before the check.
     """
 
     def change(part: EventLog, records: Records, chosen: Ints, context: Context) -> None:
@@ -45,7 +45,7 @@ def backfill(
 
 
 def load_notes(live: LiveModel, notes: list[Note]) -> None:
-    """Their links must have been stored already."""
+    """The caller must first have stored the aliases among the notes, with `link`."""
     for start in range(0, len(notes), CUSTOMERS_AT_ONCE):
         Intake(live).apply(replace(EventLog.empty(), notes=notes[start : start + CUSTOMERS_AT_ONCE]))
 

@@ -29,7 +29,7 @@ class Checkpoint(msgspec.Struct):
     fields: dict[str, Any] = msgspec.field(default_factory=dict, name="control")
     history: list[Decision] = []
     settled: int = NEVER
-    """Whoever was at risk by this stream time has been alerted, or was meant not to be."""
+    """Every customer who was at risk by this stream time has been alerted, or was deliberately marked in silence."""
 
     @property
     def control(self) -> Control:
@@ -54,7 +54,7 @@ class Checkpoints:
         return checkpoint
 
     def _settled(self) -> int:
-        """For when Redis is whole, and so can replace a damaged file."""
+        """Unlike `read`, this tolerates a damaged file, which the caller is about to write again from Redis."""
         try:
             return self.read().settled
         except DamagedCheckpoint:
@@ -62,7 +62,7 @@ class Checkpoints:
             return NEVER
 
     def require_state(self, store: Store) -> Control:
-        """An empty Redis is a fresh install, unless we have seen it full."""
+        """Raises StateLost if Redis has lost data. An empty Redis counts as new, unless there is a checkpoint of it."""
         control = store.control.read()
         lost = store.customers.audit()[1] if control.upkeep.format else self.read().control.upkeep.format
         if lost or control.upkeep.rebuilding:
@@ -74,7 +74,7 @@ class Checkpoints:
             control = self.require_state(store)
             settled = max(self._settled(), control.time.since, control.time.imported)
             if not store.customers.census(NEVER).outbox:
-                # A timer may be set up to a day after the policy is met.
+                # A customer's timer may fire up to a day after they meet the policy.
                 settled = max(settled, min(control.time.clock, store.timers.first_due()) - DAY)
             versions, history = store.registry.cards(), store.registry.history()
             # Redis may have been emptied while we read.

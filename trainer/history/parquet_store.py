@@ -1,11 +1,11 @@
-"""A folder of Parquet files that together hold one table."""
+"""A folder of Parquet files that together hold one table, and the manifest by which a lost file is noticed."""
 
 import fcntl
 import io
 import logging
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,12 +13,13 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from churn_core.errors import UserError
-from churn_core.times import NEVER
+from churn_core.times import NEVER, format_iso
 from churn_io.disk import PARTIAL, write_whole
-from trainer.history.manifest import Entry, Manifest, Origin, merged_origin
+from churn_io.kafka import Offsets
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +32,64 @@ DAMAGED = ".damaged"
 
 _FORMAT_KEY = b"churnwatch.format"
 
+Origin = dict[str, int] | None
+"""For each `topic:partition` that a file's rows came from, the Kafka offset of the earliest. It is None if any row came
+from elsewhere, such as an import.
+
+It shows whether Kafka still has all of a lost file. Counting the refilled rows cannot show that, because a file may
+repeat rows that other files hold, and the archive would then report a gap where nothing is missing.
+"""
+
+
+def origin_of(offsets: Offsets) -> dict[str, int]:
+    return {f"{topic}:{number}": offset for (topic, number), offset in offsets.items()}
+
+
+def _merged_origin(origins: Iterable[Origin]) -> Origin:
+    merged: dict[str, int] = {}
+    for origin in origins:
+        if origin is None:
+            return None
+        merged |= {partition: min(offset, merged.get(partition, offset)) for partition, offset in origin.items()}
+    return merged
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """What the manifest says about one file."""
+
+    size: int
+    checksum: int
+    rows: int
+    first: int
+    last: int
+    """`first` and `last` are the times of the file's oldest and newest rows."""
+    origin: Origin
+
+
+class Manifest(msgspec.Struct):
+    files: dict[str, Entry] = {}
+    lost: dict[str, Entry] = {}
+    """Files that are missing or damaged. They stay here until the topics have been read again for their rows."""
+    unverified: bool = False
+    """True if the manifest is new or was itself lost, so that files may be missing without being listed as lost."""
+
+    @staticmethod
+    def read(path: Path) -> "Manifest":
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Manifest)
+        except FileNotFoundError:
+            return Manifest(unverified=True)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            log.warning("%s is damaged (%s), and will be made again", path, error)
+            return Manifest(unverified=True)
+
+    def save(self, path: Path) -> None:
+        write_whole(path, msgspec.json.encode(self))
+
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Excludes other threads and processes. The system lets go of it if the holder dies."""
+    """A lock against other threads and processes. The operating system releases it if its holder dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -50,17 +105,17 @@ class DamagedFile(UserError):
 
 
 class ParquetStore:
-    """A file appears whole, is listed, and goes only once its rows are in another. A crash can only repeat rows."""
+    """A crash may repeat rows but loses none: a file appears whole, and is removed only once another has its rows."""
 
     def __init__(self, folder: Path, upgrade: Callable[[pa.Table], pa.Table] = lambda table: table) -> None:
-        """`upgrade` gives a table of any format today's columns."""
+        """`upgrade` adds today's columns to a table that was written in an older format."""
         self.folder, self._upgrade = folder, upgrade
-        # The manifest lies outside the folder, so that it outlives the loss of all of it.
+        # The manifest lies outside the folder, so that it survives the loss of the whole folder.
         self._lock, self._manifest_file = folder / ".lock", folder.with_suffix(".manifest.json")
 
     @contextmanager
     def manifest(self) -> Iterator[Manifest]:
-        """Holds the lock, and saves any change."""
+        """Gives the manifest under the folder's lock, and saves it afterwards if it has changed."""
         with locked(self._lock):
             manifest = Manifest.read(self._manifest_file)
             before = msgspec.json.encode(manifest)
@@ -92,7 +147,7 @@ class ParquetStore:
                     raise
 
     def check(self, *, thorough: bool) -> bool:
-        """Note the files that are missing or damaged, and list any that are new. Says whether any was new.
+        """Records missing and damaged files as lost, and adds unlisted files. Gives True if it added any.
 
         Only a thorough check finds damage that leaves a file's size as it was.
         """
@@ -112,7 +167,7 @@ class ParquetStore:
 
     def compact(self) -> None:
         with self.manifest() as manifest:
-            self._sweep()
+            self._remove_partial_files()
             tiers = defaultdict(list)
             for path in self._files():
                 if _rows(path) * MERGE_AT <= FILE_ROWS:
@@ -130,7 +185,7 @@ class ParquetStore:
         """Rewrite the files that hold unwanted rows, and say how many rows went."""
         removed = 0
         with self.manifest() as manifest:
-            self._sweep()
+            self._remove_partial_files()
             for path in self._files():
                 if (table := self._read_or_set_aside(manifest, path)) is None:
                     continue
@@ -138,12 +193,20 @@ class ParquetStore:
                 if len(kept) < len(table):
                     removed += len(table) - len(kept)
                     self._replace(manifest, [path], kept)
-            # Nobody can say which rows these hold.
+            # A damaged file may hold unwanted rows too, and cannot be rewritten.
             for path in self.folder.glob(f"*{DAMAGED}"):
                 path.unlink()
         return removed
 
-    def _sweep(self) -> None:
+    def forget_origin(self, topic: str) -> None:
+        """For a topic that was deleted and created again, whose offsets no longer lead to these files' rows."""
+        with self.manifest() as manifest:
+            for entries in (manifest.files, manifest.lost):
+                for name, entry in entries.items():
+                    if any(partition.rpartition(":")[0] == topic for partition in entry.origin or ()):
+                        entries[name] = replace(entry, origin=None)
+
+    def _remove_partial_files(self) -> None:
         for leftover in self.folder.glob(f".*{PARTIAL}"):
             leftover.unlink()
 
@@ -171,10 +234,47 @@ class ParquetStore:
     def _replace(self, manifest: Manifest, paths: list[Path], table: pa.Table) -> None:
         entries = [manifest.files.pop(path.name, None) for path in paths]
         if len(table):
-            self._write(manifest, table, merged_origin(entry.origin if entry else None for entry in entries))
+            self._write(manifest, table, _merged_origin(entry.origin if entry else None for entry in entries))
         manifest.save(self._manifest_file)
         for path in paths:
             path.unlink()
+
+
+class LostFiles:
+    """The files that one folder had lost when this was made, while the archiver reads their rows from Kafka again."""
+
+    def __init__(self, files: ParquetStore) -> None:
+        self._files, self.rows_refilled = files, 0
+        with files.manifest() as manifest:
+            self._lost, self._unverified = dict(manifest.lost), manifest.unverified
+
+    @property
+    def need_refill(self) -> bool:
+        return bool(self._lost) or self._unverified
+
+    def gaps(self, starts: Offsets) -> list[str]:
+        """Describes what is still missing, once the topics have been read again from `starts`."""
+        if self.rows_refilled >= sum(entry.rows for entry in self._lost.values()):
+            return []
+        return [
+            f"{name} was missing or damaged. It held {entry.rows:,} {self._files.folder.name}{_dates(entry)}, and "
+            f"Kafka gave back at most {min(self.rows_refilled, entry.rows):,}."
+            for name, entry in self._lost.items()
+            if not _is_still_in_kafka(entry.origin, origin_of(starts))
+        ]
+
+    def mark_refilled(self) -> None:
+        with self._files.manifest() as manifest:
+            manifest.lost = {name: entry for name, entry in manifest.lost.items() if name not in self._lost}
+            manifest.unverified &= not self._unverified
+
+
+def _is_still_in_kafka(origin: Origin, starts: dict[str, int]) -> bool:
+    return origin is not None and all(starts.get(partition, first + 1) <= first for partition, first in origin.items())
+
+
+def _dates(entry: Entry) -> str:
+    return "" if entry.last == NEVER else f" dated {format_iso(entry.first)} to {format_iso(entry.last)}"
 
 
 def _rows(path: Path) -> int:

@@ -1,14 +1,12 @@
-"""`rebuild`: Redis from the archive, and from the topics where the archive ends."""
+"""`rebuild`: fills Redis again from the archive, after bringing the archive up to date with the topics."""
 
 import msgspec
 import numpy as np
 
 from churn_core.errors import UserError
 from churn_core.events.feed import complete_until
-from churn_core.events.identity import Identities
 from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import mark_silently
-from churn_core.monitor.statuses import SentAlerts
 from churn_core.progress import Progress
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
@@ -17,6 +15,7 @@ from churn_io.customers.live import LiveModel
 from churn_io.customers.opening import open_store
 from churn_io.customers.people import link
 from churn_io.customers.records import Records
+from churn_io.recovery import StatusRecovery
 from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.connection import StateLost
@@ -30,12 +29,12 @@ ROWS_PER_PASS = 10_000_000
 
 
 def rebuild(settings: Settings, progress: Progress) -> str | None:
-    """Says what the archive is known to lack, if anything."""
+    """Gives a description of what the archive is known to lack, or None if it is whole."""
     store, archive, checkpoints = open_store(settings), Archive(settings), Checkpoints(settings.data_dir)
     progress("Archiving the topics", 0, 1)
     archive_now(archive, settings)
     progress("Archiving the topics", 1, 1)
-    # Taken before the events are read: the archive may grow meanwhile, and workers must not skip that.
+    # The offsets are read before the events. The archive may grow meanwhile, and workers must not skip the new part.
     offsets = {p: offset for p, offset in archive.offsets().items() if p[0] in settings.source_topics}
     if not archive.event_files.rows():
         advice = archive.gaps.summary() or "Check CHURNWATCH_DATA_DIR."
@@ -54,26 +53,24 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
 
     saved, orders_only = checkpoint.control.time, live.orders_move_the_clock(live.context())
     end = max(complete_until(archive.sample(ROWS_PER_PASS), wall_clock(), orders_only=orders_only), saved.clock)
-    sent, settled = SentAlerts(archive.alerts()), checkpoint.settled or end
+    statuses = StatusRecovery(live, settings.group, archive.alerts)
+    settled = checkpoint.settled or end
 
     def restore(records: Records, context: Context) -> None:
-        sent.restore(records.customers)
+        statuses.restore_loaded(records.customers)
         if lost:
             records.rewrite_indexes(np.flatnonzero(records.customers.exists))
-            # Those marked when monitoring began, or at an import, have no archived alert. Mark them again as of then.
+            # Customers who were marked silently when monitoring began, or at an import, have no archived alert.
+            # They are marked again as of those moments.
             for moment in sorted({saved.since, saved.imported} - {NEVER}):
                 mark_silently(records.customers, context, moment)
 
     link(store, notes := archive.notes())
-    for low, high in archive.passes(ROWS_PER_PASS):
+    for low, high in archive.customer_ranges(ROWS_PER_PASS):
         backfill(live, archive.events(low, high), settled, progress, restore)
     load_notes(live, notes)
-    # An id that was merged away keeps its sequence, as it may come into use again.
-    if old_ids := list(Identities.of(notes).renames(list(sent.sequences))):
-        live.transact(old_ids, lambda records, *_: sent.restore(records.customers))
-    store.past_alerts.restore(archive.alerts(), sent.sequences)
-    if store.control.read().policy.alerts_per_week:
-        store.weekly_limit.restore(archive.alerts(), end)
+    statuses.restore_all(end)
+    store.past_alerts.restore(statuses.alerts(), statuses.sequences)
     if currency := archive.currency():
         store.control.settle_currency(currency)
 
@@ -87,7 +84,7 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
 
 
 def _reopen(store: Store, saved: Control) -> None:
-    """Workers wait until `rebuilding` is lifted, so that none meets a veteran as a newcomer."""
+    """Workers wait until `rebuilding` is lifted, so that none takes a long-standing customer for a new one."""
     if not store.control.read().upkeep.format:
         store.control.set(**msgspec.to_builtins(saved.policy), **msgspec.to_builtins(saved.holds))
     store.control.set(rebuilding=True)

@@ -1,20 +1,23 @@
-"""Events, notes and alerts as Arrow tables, and back."""
+"""Converts events, notes and alerts to the archive's Arrow tables and back, including tables of format 1."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_core.alerts.alert import Alert, decode_alert, encode_alert
+from churn_core.events.ids import usual_spelling
 from churn_core.events.log import EventLog
 from churn_core.events.notes import ACTIONS, Note
-from churn_core.events.rows import ROW, TRAIT, with_contacts
+from churn_core.events.rows import ORDER, REFUND, ROW, TRAIT, order_keys, with_contacts
 from churn_core.times import parse_iso
 
 TIME = pa.timestamp("ms", "UTC")
 LINK_COLUMNS = ("order", "subscription", "period", "scope")
-"""Format 1 lacks these."""
+"""Tables of format 1 lack these columns."""
 FROM_FORMAT_1 = "from_format_1"
 _PLAIN = ("id", "kind", "amount", "quantity", *LINK_COLUMNS)
 
@@ -29,7 +32,7 @@ def upgraded_events(table: pa.Table) -> pa.Table:
 
 def without_rows_of(stored: pa.Table, table: pa.Table) -> pa.Table:
     """The rows of `table` that are not stored already."""
-    # A null matches nothing in a join, and a trait's value follows from its other columns.
+    # `trait_value` is left out of the join, where a null would match nothing. The other columns determine it.
     keys = [name for name in table.column_names if name not in ("trait_value", FROM_FORMAT_1)]
     table = table.join(stored.select(keys), keys, join_type="left anti", use_threads=False)
     if FROM_FORMAT_1 not in stored.column_names:
@@ -90,7 +93,7 @@ def table_of_notes(notes: Sequence[Note]) -> pa.Table:
 
 
 def notes_in(table: pa.Table) -> Iterator[Note]:
-    """Every order may repeat a name and a link. Of such repeats, only the first and the last are given."""
+    """Every order may repeat a name and a link. Only the first and the last of such repeats are given."""
     table = table.set_column(1, "time", table["timestamp"].cast(pa.int64()))
     is_action = pc.is_in(table["kind"], pa.array(ACTIONS))
     spans = (
@@ -114,3 +117,34 @@ def table_of_alerts(alerts: Sequence[Alert]) -> pa.Table:
 
 def alerts_in(table: pa.Table) -> list[Alert]:
     return [decode_alert(text) for text in table["alert"].to_pylist()]
+
+
+def with_format_1_ids(log: EventLog, archived: Iterable[pa.Table]) -> EventLog:
+    """Gives an order or a refund the id of one that format 1 archived with the same customer, time and amount.
+
+    Format 1 took some files' order ids from their content or from another column. Without this, an export that overlaps
+    what was imported then would count those orders twice.
+    """
+    tables = (table.filter(table[FROM_FORMAT_1]) for table in archived)
+    stored = EventLog.join(events_in(table) for table in tables if len(table))
+    if not len(stored):
+        return log
+    old, new, rows = _by_content(stored, log), _by_content(log, stored), log.rows.copy()
+    for content in old.keys() & new.keys():
+        old_ids, new_ids = set(stored.rows["id"][old[content]].tolist()), set(rows["id"][new[content]].tolist())
+        for new_id, old_id in zip(sorted(new_ids - old_ids), sorted(old_ids - new_ids), strict=False):
+            places = [place for place in new[content] if rows["id"][place] == new_id]
+            if rows["kind"][places[0]] == ORDER:
+                rows["order"][places] = order_keys(rows[places])
+            rows["id"][places] = old_id
+    return replace(log, rows=rows)
+
+
+def _by_content(log: EventLog, other: EventLog) -> dict[tuple[object, ...], list[int]]:
+    """Indexes the orders and refunds of `log` by customer, time, kind and amount, if `other` has a row at that time."""
+    rows, found, customers = log.rows, defaultdict(list), list(map(usual_spelling, log.customers))
+    chosen = np.flatnonzero(np.isin(rows["kind"], (ORDER, REFUND)) & np.isin(rows["time"], other.rows["time"]))
+    contents = rows[["time", "kind", "amount"]][chosen].tolist()
+    for place, owner, content in zip(chosen.tolist(), log.owners[chosen].tolist(), contents, strict=True):
+        found[customers[owner], *content].append(place)
+    return found

@@ -1,4 +1,4 @@
-"""The archive's own list of who has been forgotten, which outlives Redis."""
+"""The archive's own list of who has been forgotten, which survives the loss of Redis."""
 
 from dataclasses import replace
 from functools import partial
@@ -35,15 +35,17 @@ class Tombstones:
         write_whole(self._file, msgspec.json.encode(self.entries))
 
     def allowed(self, log: EventLog) -> EventLog:
+        """The log without the events and notes that forgotten customers had before they were forgotten."""
         if not self.entries:
             return log
         notes = list(compress(log.notes, pc.invert(self.erased(table_of_notes(log.notes))).to_pylist()))
         return replace(log.where(log.rows["time"] >= self._erased_before(log.customers)[log.owners]), notes=notes)
 
     def erased(self, table: pa.Table) -> pa.Array:
+        """For each row of a table, whether a tombstone erases it."""
         limits = self._limits(table["customer_id"])
         if "value" in table.column_names:
-            # A link among the notes names a second id.
+            # A note that links two ids is erased if either of them has been forgotten.
             is_link = pc.is_in(table["kind"], pa.array(LINKS))
             limits = np.maximum(limits, self._limits(pc.if_else(is_link, table["name"], table["customer_id"])))
         return pa.array(table["timestamp"].cast(pa.int64()).to_numpy() < limits, pa.bool_())

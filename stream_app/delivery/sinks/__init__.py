@@ -1,1 +1,85 @@
-"""What each kind of destination is sent, and what its answers mean."""
+"""A sink turns alerts into the requests for one kind of destination, and says what its replies mean.
+
+To add a CRM, add one file here. `crm.py` says what goes in it.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from churn_core.alerts.alert import Alert
+from churn_core.errors import UserError
+from stream_app.delivery.queue import Waiting
+from stream_app.delivery.retries import Outcome
+
+
+@dataclass(frozen=True)
+class Request:
+    url: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    body: bytes | None = None
+    method: str = "POST"
+
+
+class Post(NamedTuple):
+    items: Sequence[Waiting]
+    request: Request | None
+    """None if the destination need not hear of these alerts. They then count as sent."""
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes = b""
+    """The body is read only if the status is 400. It may repeat an address or a key, so it is never logged."""
+    retry_after: int = 0
+
+
+Call = Callable[[Request], Awaitable[Reply]]
+SettingName = Callable[[str], str]
+"""Gives the setting that holds one of a destination's options, as the user wrote it, for use in messages."""
+
+
+class Sink:
+    name: str
+    round_size = 8
+    """How many alerts the destination is sent in one round."""
+    digest_every = 0
+    """If this is set, each round is sent as one digest, and the next round waits for this many milliseconds."""
+    per_second = float("inf")
+    """The most requests that the destination is sent in a second."""
+    needs_profile = False
+    """True if an alert can be sent only when `profile_of` finds a profile for its customer."""
+    takes_backfill = False
+    """True if the destination can be told that an alert is history, so that it does not act on it."""
+    prepared = True
+    """While this is false, the sender calls `prepare` and sends no alerts."""
+    url_setting: str
+    key_advice = ""
+    """What the user should check when the destination refuses the key."""
+
+    def profile_of(self, alert: Alert) -> str | None:
+        """The address or id by which the destination knows the alert's customer."""
+        return None
+
+    async def prepare(self, call: Call) -> Reply | None:
+        """Create whatever the destination needs before its first alert. Gives the reply that prevented it, if any."""
+        return None
+
+    def posts(self, items: Sequence[Waiting], now: int) -> list[Post]:
+        raise NotImplementedError
+
+    def outcome_of(self, reply: Reply) -> Outcome:
+        return Outcome.of(reply.status)
+
+
+def checked_url(text: str, setting: str, *, login_allowed: bool) -> str:
+    try:
+        url = urlsplit(text)
+    except ValueError:
+        url = urlsplit("")
+    if url.scheme not in ("https", "http") or not url.hostname:
+        raise UserError(f"{setting} must begin with https:// or http://, and name a host.")
+    if (url.username or url.password) and not login_allowed:
+        raise UserError(f"{setting} cannot hold a login, as the Authorization header is taken.")
+    return text

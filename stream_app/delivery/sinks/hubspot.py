@@ -8,8 +8,8 @@ import msgspec
 from churn_core.alerts.alert import Alert
 from stream_app.delivery.queue import Waiting
 from stream_app.delivery.retries import Outcome
-from stream_app.delivery.sinks.base import Call, ProfileVendor, Reply, Request
-from stream_app.delivery.sinks.properties import email_of, profile_properties
+from stream_app.delivery.sinks import Call, Reply, Request
+from stream_app.delivery.sinks.crm import ProfileSink, profile_properties
 
 STATUSES = {
     "at_risk": "At risk",
@@ -26,28 +26,25 @@ PROPERTIES = {
     "churnwatch_changed_at": ("Churn status changed at", "datetime", "date"),
 }
 GROUP = "contactinformation"
-"""Every account has this one."""
+"""Our properties go in this group, which every HubSpot account has."""
 
 
-class HubSpot(ProfileVendor):
-    name, url_setting = "hubspot", "CHURNWATCH_HUBSPOT_URL"
-    key_advice = (
-        "CHURNWATCH_HUBSPOT_KEY must be a private app's token with the scopes crm.objects.contacts.write, "
-        f"crm.schemas.contacts.read and crm.schemas.contacts.write, in an account with room for {len(PROPERTIES)} "
-        "more contact properties."
+class HubSpotSink(ProfileSink):
+    default_url = "https://api.hubapi.com"
+    key_needs = (
+        "a private app's token with the scopes crm.objects.contacts.write, crm.schemas.contacts.read and "
+        f"crm.schemas.contacts.write, in an account with room for {len(PROPERTIES)} more contact properties"
     )
-    most, per_second = 4, 8  # The cheapest plans allow 100 in 10 seconds.
+    round_size = 4
+    per_second = 8  # The cheapest plans allow 100 requests in 10 seconds.
     prepared = False
 
-    def __init__(self, url: str, key: str) -> None:
-        self._url = f"{url}/crm/v3"
-        self._headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
-
-    def profile_of(self, alert: Alert) -> str | None:
-        return email_of(alert)
+    @property
+    def _headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.options.key}", "content-type": "application/json"}
 
     async def prepare(self, call: Call) -> Reply | None:
-        url = f"{self._url}/properties/contacts"
+        url = f"{self.url}/crm/v3/properties/contacts"
         for name in PROPERTIES:
             reply = await call(Request(f"{url}/{name}", self._headers, method="GET"))
             if reply.status == 404:
@@ -57,21 +54,21 @@ class HubSpot(ProfileVendor):
         self.prepared = True
         return None
 
-    def request(self, alert: Alert, profile: str, item: Waiting) -> Request:
-        """An update makes no contact, which HubSpot might charge for, and a repeat of it changes nothing."""
-        url = f"{self._url}/objects/contacts/{quote(profile, safe='')}?idProperty=email"
+    def request(self, alert: Alert, item: Waiting) -> Request:
+        """An update never creates a contact, which HubSpot might charge for. Repeating an update changes nothing."""
+        url = f"{self.url}/crm/v3/objects/contacts/{quote(item.profile, safe='')}?idProperty=email"
         properties = {
             name: f"{value:f}" if isinstance(value, float) else str(value)
             for name, value in profile_properties(alert).items()
         }
         return Request(url, self._headers, msgspec.json.encode({"properties": properties}), "PATCH")
 
-    def judge(self, reply: Reply) -> Outcome:
+    def outcome_of(self, reply: Reply) -> Outcome:
         if b"PROPERTY_DOESNT_EXIST" in reply.body:
-            # Someone has deleted one of ours.
+            # Someone has deleted one of our properties, so they are all checked again.
             self.prepared = False
             return Outcome.UNREACHED
-        return Outcome.UNMATCHED if reply.status == 404 else super().judge(reply)
+        return Outcome.UNMATCHED if reply.status == 404 else super().outcome_of(reply)
 
 
 def _definition(name: str) -> dict[str, Any]:
@@ -80,3 +77,6 @@ def _definition(name: str) -> dict[str, Any]:
     if kind == "enumeration":
         definition["options"] = [{"value": value, "label": text, "hidden": False} for value, text in STATUSES.items()]
     return definition | {"groupName": GROUP}
+
+
+CRM = HubSpotSink

@@ -1,4 +1,4 @@
-"""One digest of the raises since the last, the highest priority first."""
+"""Slack: one message that lists the raises since the last message, with the highest priority first."""
 
 import html
 from collections.abc import Sequence
@@ -8,22 +8,26 @@ import msgspec
 from churn_core.alerts.alert import RAISED, AlertData, decode_alert
 from stream_app.delivery.queue import Waiting
 from stream_app.delivery.routes import Routes
-from stream_app.delivery.sinks.base import Post, Request, Sink
+from stream_app.delivery.sinks import Post, Request, SettingName, Sink, checked_url
 
 DIGEST_LINES = 20
 LONGEST_NAME = 80
 
 
-class Slack(Sink):
-    most = 10_000
+class SlackSink(Sink):
+    round_size = 10_000
 
-    def __init__(self, name: str, url: str, every: int, routes: Routes, url_setting: str) -> None:
-        self.name, self._url, self.rest, self._routes, self.url_setting = name, url, every, routes, url_setting
+    def __init__(self, name: str, url: str, digest_every: int, routes: Routes, setting_name: SettingName) -> None:
+        self.name = name
+        self.digest_every = digest_every
+        self.url_setting = setting_name("slack_url")
+        self._url = checked_url(url, self.url_setting, login_allowed=True)
+        self._routes = routes
 
     def posts(self, items: Sequence[Waiting], now: int) -> list[Post]:
         alerts = [decode_alert(item.body) for item in items]
         raises = [alert.data for alert in alerts if alert.type == RAISED]
-        clears = [alert.data for alert in alerts if alert.type != RAISED and self._routes.choose(alert)]
+        clears = [alert.data for alert in alerts if alert.type != RAISED and self._routes.wants(alert)]
         lines = _section(
             f"{len(raises):,} newly at risk, with {sum(each.value_at_risk for each in raises):,.0f} of spend at stake:",
             [

@@ -1,4 +1,4 @@
-"""One CloudEvent a request, with a Standard Webhooks signature, an auth header, or both."""
+"""A webhook: one CloudEvent in each request, with a Standard Webhooks signature, an auth header, or both."""
 
 import base64
 import hmac
@@ -9,20 +9,25 @@ from churn_core.errors import UserError
 from churn_core.times import SECOND
 from stream_app.delivery.queue import Waiting
 from stream_app.delivery.retries import Outcome
-from stream_app.delivery.sinks.base import Post, Reply, Request, Sink
+from stream_app.delivery.sinks import Post, Reply, Request, SettingName, Sink, checked_url
 
 _HEADER = re.compile(
     r"(?!(?:host|content-[a-z]+|webhook-(?:id|timestamp|signature)):)([\w-]+): *([!-~][ -~]*)", re.I | re.A
 )
 
 
-class Webhook(Sink):
+class WebhookSink(Sink):
     def __init__(
-        self, name: str, url: str, *, secret: str, auth_header: str, content_type: str, settings: tuple[str, str, str]
+        self, name: str, url: str, setting_name: SettingName, *, secret: str, auth_header: str, content_type: str
     ) -> None:
-        """`settings` are what messages call the URL, the secret and the header."""
-        self.url_setting, secret_setting, header_setting = settings
-        self.name, self._url, self._headers = name, url, {"content-type": content_type}
+        self.name = name
+        self.url_setting = setting_name("webhook_url")
+        self._url = checked_url(
+            url, self.url_setting, login_allowed=not auth_header.lower().startswith("authorization:")
+        )
+        self._headers = {"content-type": content_type}
+        secret_setting = setting_name("webhook_secret")
+        header_setting = setting_name("webhook_auth_header")
         if auth_header:
             if not (header := _HEADER.fullmatch(auth_header)):
                 raise UserError(f"{header_setting} must be a whole header, such as `Authorization: Bearer TOKEN`.")
@@ -46,6 +51,6 @@ class Webhook(Sink):
             headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
         return Request(self._url, headers, item.body)
 
-    def judge(self, reply: Reply) -> Outcome:
-        # A 403 may be a firewall's dislike of one alert, so it is left to the retries to tell.
-        return Outcome.DENIED if self.key_advice and reply.status == 401 else super().judge(reply)
+    def outcome_of(self, reply: Reply) -> Outcome:
+        # A 403 is not taken for a wrong key, because a firewall may send it about the content of one alert.
+        return Outcome.DENIED if self.key_advice and reply.status == 401 else super().outcome_of(reply)

@@ -2,7 +2,7 @@ import pytest
 
 from churn_io.settings import Settings
 from stream_app.delivery.database import open_database
-from tests.harness.delivery import Outlet, Vendors
+from tests.harness.delivery import MockCrms, Outlet
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def database(tmp_path):
 
 @pytest.fixture
 def vendors():
-    with Vendors() as vendors:
+    with MockCrms() as vendors:
         yield vendors
 
 

@@ -24,6 +24,11 @@ def site(site):
     return site
 
 
+def count_sent(file):
+    with closing(sqlite3.connect(file)) as database:
+        return database.execute("SELECT count(*) FROM deliveries WHERE state = 'sent'").fetchone()[0]
+
+
 def test_no_alert_is_lost_to_a_receiver_that_is_down_limiting_slow_and_redirecting(site):
     script = [*[(0, 429, {"Retry-After": "3"})] * 9, (2, 200, {}), (0, 307, {"Location": "/elsewhere"}), (0, 500, {})]
 
@@ -36,7 +41,7 @@ def test_no_alert_is_lost_to_a_receiver_that_is_down_limiting_slow_and_redirecti
     urls = {"webhook_url": f"{receiver.url}/hook", "slack_url": f"{receiver.url}/slack-secret"}
     first = site.start("deliver", webhook_secret=SECRET, **urls).ready()
     alerts = [an_alert(name, value=n) for n, name in enumerate(["<!channel>", "a&b", *(f"c{n}" for n in range(20))])]
-    alerts[0].data.value_at_risk = 99
+    alerts[0].data.priority = 99.0
     # This customer comes back during the outage, so is sent nothing.
     produce_alerts(site, [an_alert("back"), *alerts, *alerts[:3]])
     wait_for(lambda: first.metric("churnwatch_delivery_requests_total", outcome="failed", sink="webhook"), "a failure")
@@ -99,8 +104,8 @@ def test_a_lost_queue_is_refilled_from_the_topic_and_nothing_is_sent_twice(site,
     produce_alerts(site, alerts)
     with Receiver() as receiver:
         with delivering(site, receiver, daily_budget=3):
-            wait_for(lambda: len(receiver.taken()) == 3, "the budget to be spent", 10)
-            time.sleep(0.2)
+            # The receiver has an alert a moment before `deliver` knows that it has.
+            wait_for(lambda: count_sent(file) == 3, "the budget to be spent", 10)
         file.unlink()
         if older_copy:
             shutil.copy(backup / FILE, file)

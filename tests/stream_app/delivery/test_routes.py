@@ -36,7 +36,7 @@ ALERTS = {
 )
 def test_what_routes_choose(routes, chosen):
     own = Routes(read_routes([{"to": "slack"} | route for route in routes], ["slack"]), "slack")
-    assert [name for name, alert in ALERTS.items() if own.choose(alert)] == chosen.split()
+    assert [name for name, alert in ALERTS.items() if own.wants(alert)] == chosen.split()
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_routes_come_from_the_file_and_their_secrets_may_come_from_a_variable(tm
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CHURNWATCH_DESTINATIONS", json.dumps({"ana": SLACK}))
     ((sink, routes),) = destinations_of(settings := load_settings())
-    assert (sink.name, [name for name, alert in ALERTS.items() if routes.choose(alert)]) == ("ana", ["large"])
+    assert (sink.name, [name for name, alert in ALERTS.items() if routes.wants(alert)]) == ("ana", ["large"])
     assert "s3cret" not in repr(settings)
 
 

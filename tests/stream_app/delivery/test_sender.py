@@ -1,6 +1,9 @@
+import threading
+
 import pytest
 
 from tests.harness.delivery import alert_about
+from tests.harness.installation import wait_for
 
 
 @pytest.mark.parametrize(
@@ -26,6 +29,29 @@ def test_a_refused_key_pauses_and_names_its_setting_and_loses_nothing(outlet, ve
     assert setting in reasons[0]
     assert (caplog.text.count(reasons[0]), crm.sender.blocked_reason) == (1, None)
     assert "s3cret" not in caplog.text
+
+
+def test_a_success_between_two_refusals_of_one_round_does_not_log_the_refusal_again(outlet, vendors, caplog):
+    klaviyo = outlet("klaviyo")
+    turn = threading.Lock()
+    statuses = [401, 202, 401]
+
+    def answered():
+        samples = klaviyo.metrics.posts.collect()[0].samples
+        return sum(sample.value for sample in samples if sample.name.endswith("_total"))
+
+    def answer(call):
+        """Each of the first three replies is held back until the sender has the one before it."""
+        with turn:
+            if not statuses:
+                return (202,)
+            wait_for(lambda: answered() == 3 - len(statuses), "the sender to read a reply")
+            return (statuses.pop(0),)
+
+    vendors.answer = answer
+    klaviyo.send(*(alert_about(f"{n}@example.com") for n in range(3)))
+    assert (klaviyo.counts(), klaviyo.sender.blocked_reason) == ({"sent": 3}, None)
+    assert caplog.text.count("refused the key") == 1
 
 
 def test_a_backlog_is_paced_and_a_429_is_waited_out(outlet, vendors):

@@ -35,7 +35,7 @@ def test_with_no_secret_it_refuses_to_start_and_names_the_settings():
 
 
 def test_it_starts_without_torch():
-    program = "import sys, churnwatch.cli.app, churn_io.access.waiting, stream_app.receive.service"
+    program = "import sys, churnwatch.cli.app, stream_app.receive.service"
     subprocess.run([sys.executable, "-c", f"{program}; assert 'torch' not in sys.modules"], check=True)
 
 

@@ -36,10 +36,10 @@ def test_small_files_are_merged_and_repeats_dropped_under_a_readers_feet(setting
     assert windows_by_customer(archive.events()) == windows_by_customer(log_of(events))
 
 
-def test_passes_share_out_whole_customers(settings):
+def test_ranges_share_out_whole_customers(settings):
     archive, log = Archive(settings), log_of(shop(60))
     archive.add_events(log)
-    parts = [archive.events(*bounds) for bounds in archive.passes(len(log) // 3)]
+    parts = [archive.events(*bounds) for bounds in archive.customer_ranges(len(log) // 3)]
     assert len(parts) == 4
     assert sorted(customer for part in parts for customer in part.customers) == sorted(log.customers)
     assert sum(map(len, parts)) == len(log)

@@ -90,6 +90,16 @@ def test_each_loss_is_refilled_from_kafka_with_no_event_twice(site, archive):
         assert (len(events), len(events.customers), archive.gaps.lines()) == (20 + 2 * number, len(events), []), name
 
 
+def test_a_lost_file_that_repeated_other_rows_leaves_no_gap_while_kafka_has_all_of_it(site, archive):
+    (first,) = archive.folder.glob("events/*.parquet")
+    site.send(orders("a", 25))
+    archive_now(archive, site.settings)
+    (second,) = set(archive.folder.glob("events/*.parquet")) - {first}
+    second.unlink()
+    archive_now(archive, site.settings)
+    assert (len(archive.events()), archive.gaps.lines()) == (25, [])
+
+
 def test_rebuild_says_what_kafka_could_not_give_back_until_the_file_is_restored(site, archive):
     (file,) = archive.folder.glob("events/*.parquet")
     expire_all(site)

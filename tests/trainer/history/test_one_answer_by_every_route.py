@@ -55,7 +55,7 @@ def test_any_split_of_a_log(settings, model_dir, inactivity_dir, seed, imported,
 
     def statuses():
         ids = [each for each in log_of(events).customers if monitor.exists(each)[0] and each != "browser"]
-        fields = ["at_risk", "silent", "sequence", "raised_at"]
+        fields = ["at_risk", "unsent", "sequence", "raised_at"]
         return dict(zip(ids, monitor.look(ids, lambda found: found.status[fields].tolist()).tolist(), strict=True))
 
     def assert_risks_are_those_of_score():

@@ -2,7 +2,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from churn_io.settings import Settings
+from stream_app.delivery.sinks.hubspot import HubSpotSink
 from tests.harness.delivery import alert_about
 
 ANN = "ann+shop/1?#@example.com"
@@ -71,7 +71,7 @@ def test_the_set_up_and_an_update_are_the_requests_that_hubspots_sdk_makes(outle
 
     assert list(map(essence, ours)) == list(map(essence, vendors.calls))
     assert account.contacts == {ANN: expected}
-    assert Settings().hubspot_url == contacts.Configuration().host
+    assert HubSpotSink.default_url == contacts.Configuration().host
 
 
 def test_strangers_are_counted_and_not_created_and_a_deleted_property_is_made_again(outlet, vendors, account, caplog):

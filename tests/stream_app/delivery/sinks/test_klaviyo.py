@@ -4,9 +4,9 @@ import pytest
 
 from churn_core.times import DAY, format_iso
 from churn_io.clock import wall_clock
-from churn_io.settings import Settings
 from churn_io.store.keys import digest_of
 from churn_io.tombstones import Tombstone
+from stream_app.delivery.sinks.klaviyo import KlaviyoSink
 from tests.harness.delivery import alert_about
 
 ANN = "ann@example.com"
@@ -43,7 +43,7 @@ def test_a_raise_is_the_request_that_klaviyos_sdk_makes_from_its_own_models(outl
     sdk.Events.create_event(EventCreateQueryV2.from_dict(vendors.calls[0].payload))
     ours, theirs = vendors.calls
     assert (ours.method, ours.path, essence(ours.payload)) == (theirs.method, theirs.path, essence(theirs.payload))
-    assert Settings().klaviyo_url == KlaviyoAPI("unused").configuration.host
+    assert KlaviyoSink.default_url == KlaviyoAPI("unused").configuration.host
     for header in ("authorization", "revision", "content-type", "accept"):
         assert ours.headers[header] == theirs.headers[header]
     event = events(vendors)[0]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import urllib.request
 from base64 import urlsafe_b64decode
@@ -9,10 +10,11 @@ from unittest.mock import patch
 
 import pytest
 from confluent_kafka.admin import ConfigResource, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
+from redis.exceptions import NoPermissionError
 
 from churn_io import kafka
-from churn_io.access import kafka_rights, redis_rights, waiting
-from churn_io.missing_rights import MissingRights
+from churn_io.missing_rights import MissingRights, missing_right
+from churn_io.service import require_redis_commands
 from churn_io.settings import Settings
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.broker import Broker, why_no_kafka
@@ -172,35 +174,64 @@ def test_a_worker_names_a_missing_right_once_and_goes_on_when_it_is_granted(secu
     (configs,) = site.broker.admin.describe_configs([ConfigResource("topic", topic)]).values()
     assert int(configs.result()["max.message.bytes"].value) == 8 * 2**20
 
-    site.revoke(("worker", "Read", "topic", site.settings.orders_topic))
-    assert worker.process.wait(60) == 1
-    assert f"The Kafka user needs Read on topic {site.settings.orders_topic}." in " ".join(worker.log.split())
+    for right in [("Read", "topic", site.settings.orders_topic), ("Read", "group", site.settings.group)]:
+        site.grant(("worker", "Describe", *right[1:]))
+        site.revoke(("worker", *right))
+        wait_for(
+            lambda right=right: "needs {} on {} {}.".format(*right) in worker.get("/readyz")[1], lambda: worker.log
+        )
+        site.grant(("worker", *right))
+        worker.ready()
     assert "Traceback" not in worker.log
+    assert worker.stop() == 0
 
 
 @pytest.mark.parametrize("process", ["worker", "trainer", "deliver", "receive"])
-def test_each_listed_right_of_a_process_is_named_when_it_alone_is_missing(secured, process):
-    site, settings = secured, secured.settings_of(process)
-    create_topics(site.settings)
-    # Those that only an erasure uses are not asked for at the start.
-    for_erasure = settings.erasures_topic, process == "receive" and settings.alerts_topic
-    rights = [right for right in site.listed_rights(process) if right[2] not in for_erasure]
+def test_a_process_names_each_right_as_its_work_needs_it_and_is_ready_once_it_has_them_all(secured, model_dir, process):
+    site = secured
+    settings = site.settings
+    create_topics(settings)
+    site.publish(model_dir)
+    site.send(till(80, 91))
+    for topic in (*settings.source_topics, *settings.alert_topics):
+        site.producer.produce(topic, b"{")
+    site.producer.flush()
+    # Nobody is erased or alerted here, so the rights that only those need are never tried.
+    untried = {("Write", topic) for topic in settings.alert_topics} | {("Describe", settings.alerts_topic)}
+    missing = {
+        f"{operation} on {kind} {name}": (process, operation, kind, name)
+        for operation, kind, name in site.listed_rights(process)
+        if name != settings.erasures_topic and (operation, name) not in untried
+    }
     # With Describe, the broker answers as usual until the right is used.
-    site.grant(*{(process, "Describe", kind, name) for _, kind, name in rights})
-    for operation, kind, name in rights:
-        site.revoke((process, operation, kind, name))
-        with pytest.raises(MissingRights, match=rf"needs {operation} on {kind} {name}\. "):
-            asyncio.run(kafka_rights.require(kafka_rights.needs_of(process, settings), settings))
-        site.grant((process, operation, kind, name))
+    site.grant(*{(process, "Describe", *right[2:]) for right in missing.values() if right[1] != "Describe"})
+    site.revoke(*missing.values())
+    service = site.start(process, receive_token=TOKEN, slack_url=f"http://127.0.0.1:{free_port()}/")
+    events = [*till(90, 91), {"customer_id": "ann", "type": "session", "timestamp": "2024-03-01"}]
+
+    def named():
+        service.child.require_running()
+        if process == "receive" and service.get("/healthz")[0] == 200:
+            post(service, "/v1/events", events)
+        status, reason = service.get("/readyz")
+        return status == 503 and [text for text in missing if re.search(rf"{re.escape(text)}[.,] ", reason)]
+
+    while missing:
+        texts = wait_for(named, lambda: f"one of {list(missing)}\n{service.log}", 60)
+        assert service.get("/healthz")[0] == 200
+        site.grant(*map(missing.pop, texts))
+    service.ready()
+    assert "Traceback" not in service.log
     assert site.tokens.clients.count(site.user(process)) == 1
+    assert service.stop() == 0
 
 
-def test_a_service_that_sits_idle_after_losing_a_right_is_ended(secured):
-    settings = secured.settings_of("deliver")
+def test_deliver_names_a_topic_that_it_can_no_longer_see_and_a_signal_ends_its_wait(secured):
     create_topics(secured.settings)
-    secured.revoke(("deliver", "Read", "group", f"{settings.group}-deliver"))
-    with patch.object(waiting, "WATCH_SECONDS", 0), pytest.raises(MissingRights, match="Read on group"):
-        asyncio.run(waiting.watching_rights("deliver", settings, asyncio.Event().wait()))
+    deliver = secured.start("deliver", slack_url=f"http://127.0.0.1:{free_port()}/").ready()
+    secured.revoke(("deliver", "Read", "topic", topic := secured.settings.alerts_topic))
+    wait_for(lambda: f"on topic {topic}." in deliver.get("/readyz")[1], lambda: deliver.log)
+    assert deliver.stop() == 0
 
 
 def test_a_command_names_the_right_that_it_was_refused(secured):
@@ -228,18 +259,22 @@ def test_a_command_names_the_right_that_it_was_refused(secured):
 )
 def test_a_missing_redis_right_is_named(secured, rule, right):
     secured.set_redis_rules("worker", rule)
-    with pytest.raises(MissingRights) as error:
-        redis_rights.require(secured.settings_of("worker"), writes=True)
-    assert f"The Redis user needs {right}" in str(error.value)
+    with pytest.raises((MissingRights, NoPermissionError)) as error:
+        require_redis_commands(secured.settings_of("worker"))
+    assert f"The Redis user needs {right}" in str(missing_right(error.value))
 
 
-def test_a_token_is_renewed_before_it_expires(secured):
+def test_a_token_is_shared_by_clients_and_renewed_before_it_expires(secured):
     provider = kafka.connection(secured.settings_of("send"))["sasl_oauth_token_provider"]
     asked = []
+
+    async def connect_two_clients():
+        await asyncio.gather(provider.token(), provider.token())
+
     for share_of_its_life in (0, 0.4, 0.6):
         with patch("churn_io.kafka_tokens.time") as clock:
             clock.time.return_value = share_of_its_life * secured.tokens.seconds
-            asyncio.run(provider.token())
+            asyncio.run(connect_two_clients())
         asked.append(secured.tokens.clients.count(secured.user("send")))
     assert asked == [1, 1, 2]
 
