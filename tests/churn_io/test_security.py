@@ -134,7 +134,7 @@ def test_everything_runs_with_only_its_listed_rights_and_no_secret_in_any_output
     history = write_jsonl(site.folder / "more.jsonl", till(90, 91))
     (site.folder / "people.csv").write_text("customer_id,name\nann,Ann\n")
     site.run("details", "people.csv")
-    for command in (["import", history], ["models", "release"], ["policy"], ["pause"], ["resume"]):
+    for command in (["import", history], ["models", "release"], ["policy"], ["pause"], ["resume"], ["announce"]):
         site.run(*command)
     for command in (["rebuild"], ["outcomes"], ["forget", "ann"]):
         printed += site.run(*command).stdout
