@@ -39,10 +39,7 @@ class SentAlerts:
                 )
 
     def restore(self, customers: Customers) -> None:
-        """Bring each status up to the last alert that was sent.
-
-        A record that already knows of that alert is left alone.
-        """
+        """Gives each customer the status of their latest alert, unless their record already knows of that alert."""
         known = customers.status["sequence"].tolist()
         for index, customer in enumerate(customers.ids):
             if (sequence := self.sequences.get(customer, 0)) <= known[index]:
