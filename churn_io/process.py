@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+SHORTEST_BACKOFF_SECONDS = 0.1
 LONGEST_BACKOFF_SECONDS = 5.0
 _REPEAT_SECONDS = 10.0
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
@@ -77,12 +78,18 @@ def tune_memory_for_batches() -> None:
             ctypes.CDLL(None).mallopt(option, megabytes << 20)
 
 
+class NotYet(Exception):
+    """Raised by an attempt that waits for another task of this process. It is tried again soon, with no warning."""
+
+
 async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat `attempt` through an outage of Redis, Kafka or the schema registry. It must be safe to repeat."""
-    pause = 0.1
+    pause = SHORTEST_BACKOFF_SECONDS
     while True:
         try:
             return await attempt()
+        except NotYet:
+            pause = SHORTEST_BACKOFF_SECONDS
         except (KafkaUnreachable, RegistryUnavailable) as error:
             log.warning("%s Trying again", error)
         except KafkaError as error:

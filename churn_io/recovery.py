@@ -1,4 +1,4 @@
-"""The one rule by which alert statuses come back after Redis has lost them. The healer and `rebuild` share it."""
+"""The one rule by which alert statuses come back after Redis has lost them. Workers and `rebuild` share it."""
 
 from collections.abc import Callable, Iterable
 

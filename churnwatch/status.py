@@ -51,7 +51,7 @@ async def read_status(settings: Settings) -> Status:
     async with kafka.Topics.open(settings) as topics:
         starts = await topics.starts(settings.source_topics)
         ends = await topics.ends(settings.source_topics)
-        has_read = not store.control.read().upkeep.format and await topics.committed(
+        has_read = not store.control.read().metadata.format and await topics.committed(
             settings.group, settings.source_topics
         )
     applied = store.offsets.read()
@@ -60,13 +60,13 @@ async def read_status(settings: Settings) -> Status:
     queued = store.weekly_limit.queued()
     timers_due = census.timers_due + queued * control.queue_is_due
     waiting_for = None
-    if control.upkeep.rebuilding:
+    if control.metadata.rebuilding:
         waiting_for = "`churnwatch rebuild` to finish. Run it again if it was stopped."
     elif policy := store.redis.eviction_policy():
         waiting_for = f"a safe Redis. {MayEvict(policy)}"
     elif store.redis.is_full():
         waiting_for = "room in Redis, which is at its maxmemory and refuses writes. Raise that limit."
-    elif store.customers.audit()[1] if control.upkeep.format else has_read:
+    elif store.customers.audit()[1] if control.metadata.format else has_read:
         waiting_for = f"a rebuild. {StateLost()}"
     elif not control.model.live:
         latest = control.model.refresh_summary or "Run `churnwatch trainer`, or `churnwatch models publish DIR`."
@@ -86,7 +86,7 @@ async def read_status(settings: Settings) -> Status:
         timers_due=timers_due if control.time.since and not control.hold else 0,
         queued=queued,
         refunds_waiting=store.refunds.count(),
-        currency=settings.currency or control.upkeep.currency or None,
+        currency=settings.currency or control.metadata.currency or None,
         held=f"{control.hold}: {control.why_held}" if control.hold else None,
         orders_missing=_orders_missing(control.holds.missing_orders),
         swap_pending=control.model.swept < control.generation,

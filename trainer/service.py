@@ -123,11 +123,11 @@ class Trainer:
         self._checkpoints.update(self._store)
         control, keep = self._store.control.read(), self._settings.archive_keep
         # `forget` may have been run on a machine that cannot reach this archive.
-        if control.upkeep.forgot_at != self._forgot_at:
+        if control.metadata.forgot_at != self._forgot_at:
             self._archive.erase(tombstones_in(self._store))
             # Or Redis may have gone back to before a `forget`.
             restore_tombstones(LiveModel(self._store, self._settings), self._archive.tombstones().entries)
-            self._forgot_at = control.upkeep.forgot_at
+            self._forgot_at = control.metadata.forgot_at
         if keep and control.time.clock // DAY > self._expired_on:
             self._archive.expire(control.time.clock - keep)
             self._expired_on = control.time.clock // DAY

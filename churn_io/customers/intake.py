@@ -171,7 +171,7 @@ class Intake:
         if revisions:
             transaction.receipt.add(self._live.transact(list(revisions), remove, transaction.context))
             # Where both ids lie in one shard, the removal has also taken the heir's orders out of the index.
-            if self._store.control.read().upkeep.orders_indexed_from:
+            if self._store.control.read().metadata.orders_indexed_from:
                 self._live.transact(list(people.heirs), index_again)
         return all_withdrawn
 

@@ -8,8 +8,8 @@ from churn_io.store.keys import STORE_FORMAT
 def open_store(settings: Settings) -> Store:
     """Connect to Redis, and first migrate anything that an earlier release stored there."""
     store = Store(settings)
-    upkeep = store.control.read().upkeep
-    if upkeep.migrating or 0 < upkeep.format < STORE_FORMAT:
+    metadata = store.control.read().metadata
+    if metadata.migrating or 0 < metadata.format < STORE_FORMAT:
         # These modules are slow to import, and `policy` and `status` should not have to wait for them.
         from churn_io.customers.migration import migrate
         from churn_io.customers.transaction import LiveModel

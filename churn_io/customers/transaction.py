@@ -94,7 +94,7 @@ class LiveModel:
             policy_version=control.policy.policy_version,
             dormant_after=self._settings.dormant_after,
             missing_orders=control.holds.missing_orders,
-            orders_indexed_from=control.upkeep.orders_indexed_from,
+            orders_indexed_from=control.metadata.orders_indexed_from,
         )
 
     def feed_kinds(self, context: Context | None = None) -> Kinds:

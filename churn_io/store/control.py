@@ -30,7 +30,7 @@ _LEASE = Script("lease")
 _NEW_GENERATION = Script("new_generation")
 
 
-class Upkeep(msgspec.Struct, frozen=True):
+class Metadata(msgspec.Struct, frozen=True):
     format: int = 0
     """The version of the stored format. It is zero until the store has been created."""
     migrating: bool = False
@@ -111,7 +111,7 @@ class Holds(msgspec.Struct, frozen=True):
 
 
 class Control(NamedTuple):
-    upkeep: Upkeep
+    metadata: Metadata
     time: StreamTime
     model: ModelState
     policy: StoredPolicy
@@ -169,8 +169,8 @@ class ControlStore:
     def read(self) -> Control:
         stored = self._redis.client.hgetall(self._keys.control)
         control = Control.of({name.decode(): value.decode() for name, value in stored.items()})
-        if control.upkeep.format > STORE_FORMAT:
-            raise UserError(f"Redis holds state of format {control.upkeep.format}, from a newer churnwatch. Upgrade.")
+        if control.metadata.format > STORE_FORMAT:
+            raise UserError(f"Redis holds state of format {control.metadata.format}, from a newer churnwatch. Upgrade.")
         return control
 
     def set(self, **fields: int | float | str) -> None:
@@ -216,7 +216,7 @@ class ControlStore:
 
     def index_orders(self) -> None:
         """Start to index orders by customer. The new epoch causes a pass over every customer, which fills the index."""
-        if not (control := self.read()).upkeep.orders_indexed_from:
+        if not (control := self.read()).metadata.orders_indexed_from:
             fields = dict.fromkeys(("epoch", "orders_indexed_from"), NEXT_GENERATION)
             if not self.new_generation(fields, seen_epoch=control.model.epoch):
                 self.index_orders()

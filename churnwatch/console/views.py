@@ -180,7 +180,7 @@ class Views:
             context.policy.thresholds_in_words() if context.model else "",
             context.choices.alerts_per_week,
             control.why_held,
-            self._settings.currency or control.upkeep.currency or None,
+            self._settings.currency or control.metadata.currency or None,
             definition.say(definition.words.value) if definition else "value",
             bool(definition and definition.renews_by_itself),
             control.policy.holdout_share,

@@ -24,7 +24,7 @@ AUDIT_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class _Mark:
+class _Watermark:
     feed: int = NEVER
     activity: int = NEVER
     after_history: bool = False
@@ -39,8 +39,8 @@ class Clock:
         self._source = settings.source_topics
         self.outages = OutageWatch(store, settings.outage_grace)
         self._breaker = Breaker(store)
-        self._mark: _Mark | None = None
-        self._noted = _Mark()
+        self._mark: _Watermark | None = None
+        self._noted = _Watermark()
         self._reached_at: float | None = None
         self._audited_at = -AUDIT_SECONDS
         self._lock = threading.Lock()
@@ -49,12 +49,12 @@ class Clock:
         self.lag = self.breaker_allowance = 0
         self.fault: UserError | None = None
         """Why Redis cannot be trusted, if it cannot. The worker does nothing until the fault is mended."""
-        self.healed = False
+        self.recovered = False
         """Whether Redis has been compared with the alert topics since this worker started, and since its last loss."""
 
     @property
-    def sound(self) -> bool:
-        return self.healed and not (self.fault or self._store.customers.lost_writes)
+    def consistent(self) -> bool:
+        return self.recovered and not (self.fault or self._store.customers.lost_writes)
 
     @property
     def current(self) -> bool:
@@ -84,9 +84,9 @@ class Clock:
             self.control = self._store.control.read()
             self.applied = self._store.offsets.read()
             self._mark = None
-            self._noted = _Mark()
+            self._noted = _Watermark()
             self._reached_at = None
-            self.healed = True
+            self.recovered = True
 
     def _tick_alone(self, ends: Offsets) -> None:
         with self._lock:
@@ -96,14 +96,14 @@ class Clock:
         control = self._store.control.read()
         applied = self._store.offsets.read()
         went_back = control.time.clock < self.control.time.clock or applied.feed < self.applied.feed
-        if went_back or not self.sound or time.monotonic() - self._audited_at > AUDIT_SECONDS:
+        if went_back or not self.consistent or time.monotonic() - self._audited_at > AUDIT_SECONDS:
             self._audit(control, applied)
         self.applied = applied
         self.lag = applied.lag(ends)
-        if went_back or not self.sound:
+        if went_back or not self.consistent:
             self._reached_at = None
             self.control = control
-            self.healed = False
+            self.recovered = False
             return
         mark = self._mark or replace(self._noted, ends=ends)
         self._mark = mark if applied.lag(mark.ends) else None
@@ -113,17 +113,17 @@ class Clock:
         self.control = control
         if self._mark is None:
             self._reached_at = time.monotonic()
-        self._noted = _Mark(applied.feed, control.time.activity, self._reached_at is not None)
+        self._noted = _Watermark(applied.feed, control.time.activity, self._reached_at is not None)
 
     def _audit(self, control: Control, applied: Applied) -> None:
         metas, damaged = self._store.customers.audit()
-        lost = damaged or control.upkeep.rebuilding or not control.upkeep.format
+        lost = damaged or control.metadata.rebuilding or not control.metadata.format
         policy = self._store.redis.eviction_policy()
         self.fault = MayEvict(policy) if policy else StateLost() if lost else None
         self._store.customers.lost_writes |= bool(applied.lost_by(metas))
         self._audited_at = time.monotonic()
 
-    def _reach(self, mark: _Mark, control: Control) -> Control:
+    def _reach(self, mark: _Watermark, control: Control) -> Control:
         if mark.feed == NEVER or not mark.after_history:
             return control
         now = control.time

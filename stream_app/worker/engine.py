@@ -26,7 +26,7 @@ from churn_io.customers.records import Records
 from churn_io.customers.releasing import serve_queue
 from churn_io.customers.transaction import LiveModel, Receipt
 from churn_io.probes import hung_since
-from churn_io.process import with_retries
+from churn_io.process import NotYet, with_retries
 from churn_io.settings import Settings
 from churn_io.sources.topics import Rejected, TopicReader
 from churn_io.store.connection import StateLost, WritesLost
@@ -39,7 +39,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 ACTIVITY_ROWS = 50
-FAULT_WAIT_SECONDS = 0.25
 
 
 class Engine:
@@ -73,19 +72,16 @@ class Engine:
         return hung_since(self._busy_since, "the engine")
 
     async def run(self, job: Callable[..., T], *arguments: Any) -> T:
-        """Run a job on the engine's thread, waiting out any outage of Redis, or loss in it."""
-        while True:
-            if self._clock.fault:
-                log.error("%s", self._clock.fault)
-            else:
-                with contextlib.suppress(StateLost, WritesLost):
-                    return await with_retries(lambda: self.on_thread(partial(self._when_sound, job, arguments)))
-            await asyncio.sleep(FAULT_WAIT_SECONDS)
+        """Run a job on the engine's thread, waiting out any outage of Redis and the recovery from any loss in it."""
+        return await with_retries(lambda: self.on_thread(partial(self._if_consistent, job, arguments)))
 
-    def _when_sound(self, job: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        if not self._clock.sound:
-            raise WritesLost
-        return job(*arguments)
+    def _if_consistent(self, job: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        if self._clock.fault:
+            log.error("%s", self._clock.fault)
+        elif self._clock.consistent:
+            with contextlib.suppress(StateLost, WritesLost):
+                return job(*arguments)
+        raise NotYet
 
     def start_afresh(self) -> None:
         """Drop what was remembered about Redis, which has since gone back to an earlier state."""

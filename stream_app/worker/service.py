@@ -17,12 +17,12 @@ from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.connection import MayEvict, OffsetGap, StateLost, WritesLost
 from stream_app.worker.clock import Clock
-from stream_app.worker.engine import FAULT_WAIT_SECONDS, Engine
+from stream_app.worker.engine import Engine
 from stream_app.worker.fetches import Fetch, FetchingApp, WholeFetch
 from stream_app.worker.gaps import GapWatch
-from stream_app.worker.healing import Healer
 from stream_app.worker.metrics import Metrics, sample_risks
 from stream_app.worker.publisher import DeadLetters, Publisher, new_dead_letter_producer
+from stream_app.worker.recovery import Recovery
 from stream_app.worker.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -30,10 +30,11 @@ log = logging.getLogger(__name__)
 DEFAULT_PORT = 9464
 BUSY_TICK_SECONDS = 0.1
 IDLE_TICK_SECONDS = 1.0
+RECOVERY_POLL_SECONDS = 0.25
 DRAIN_SECONDS = 5.0
 PROGRESS_SECONDS = 5.0
 CENSUS_SECONDS = 5.0
-SURVEY_SECONDS = 60.0
+RISK_SAMPLE_SECONDS = 60.0
 COMPARE_SECONDS = 60.0
 
 
@@ -55,7 +56,7 @@ class Worker:
         self._engine = Engine(live, self._clock, settings)
         self._scheduler = Scheduler(store, self._clock, self._engine)
         self._gaps = GapWatch(store, self._clock, self._engine, topics, settings)
-        self._healer = Healer(live, self._engine, topics, settings)
+        self._recovery = Recovery(live, self._engine, topics, settings)
         self._news = asyncio.Event()
         self._ticked = asyncio.Event()
         self._failure: asyncio.Future[None] = asyncio.Future()
@@ -95,7 +96,7 @@ class Worker:
             return
         # 3. Only now acknowledge the fetch to Kafka.
         fetch.acknowledge()
-        self._follow(receipt)
+        self._report_and_publish(receipt)
         if fetch.records:
             self.metrics.count_batch(fetch.records, letters, time.perf_counter() - started)
             self._applied_at = time.monotonic()
@@ -112,54 +113,56 @@ class Worker:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._news.wait(), IDLE_TICK_SECONDS - BUSY_TICK_SECONDS)
 
-    async def _check_silence(self) -> None:
+    async def _run_scheduler(self) -> None:
         while True:
             await self._ticked.wait()
             self._ticked.clear()
             for cause, job in (("timer", self._scheduler.check_timers), ("sweep", self._scheduler.sweep)):
                 if done := await self._engine.run(job):
                     self.metrics.checks.labels(cause).inc(done[0])
-                    self._follow(done[1])
+                    self._report_and_publish(done[1])
                     self._ticked.set()
             if self._clock.control.policy.alerts_per_week and (
                 receipt := await self._engine.run(self._scheduler.serve_queue)
             ):
-                self._follow(receipt)
-            if self._clock.control.upkeep.orders_indexed_from and (
+                self._report_and_publish(receipt)
+            if self._clock.control.metadata.orders_indexed_from and (
                 receipt := await self._engine.run(self._engine.apply_waiting_refunds)
             ):
-                self._follow(receipt)
+                self._report_and_publish(receipt)
 
-    async def _keep_healing(self) -> None:
+    async def _keep_recovering(self) -> None:
         """Recover Redis at the start, after any loss, and now and then for a loss that only another worker has seen."""
         clock = self._clock
-        healed_at = 0.0
+        recovered_at = 0.0
         while True:
-            if not clock.fault and (not clock.sound or time.monotonic() - healed_at > COMPARE_SECONDS):
-                if not clock.sound:
-                    clock.healed = False
+            if not clock.fault and (not clock.consistent or time.monotonic() - recovered_at > COMPARE_SECONDS):
+                if not clock.consistent:
+                    clock.recovered = False
                     await self._engine.on_thread(self._engine.start_afresh)
                 with contextlib.suppress(StateLost, WritesLost):
-                    await with_retries(self._healer.heal)
-                    if not clock.healed:
+                    await with_retries(self._recovery.recover)
+                    if not clock.recovered:
                         await with_retries(partial(asyncio.to_thread, clock.restart))
                         self._news.set()
-                    healed_at = time.monotonic()
-            await asyncio.sleep(FAULT_WAIT_SECONDS)
+                    recovered_at = time.monotonic()
+            await asyncio.sleep(RECOVERY_POLL_SECONDS)
 
-    async def _take_stock(self) -> None:
-        surveyed = -SURVEY_SECONDS, 0
+    async def _update_gauges(self) -> None:
+        sampled = -RISK_SAMPLE_SECONDS, 0
         while True:
             context = await self._engine.run(self._engine.context)
             census = await self._engine.run(self._store.customers.census, context.clock)
             self.metrics.show_census(census, held=bool(self._clock.control.hold))
-            if context.monitoring and (time.monotonic() - surveyed[0] > SURVEY_SECONDS or surveyed[1] != context.epoch):
+            if context.monitoring and (
+                time.monotonic() - sampled[0] > RISK_SAMPLE_SECONDS or sampled[1] != context.epoch
+            ):
                 risks = await self._engine.run(sample_risks, self._store, context)
                 self.metrics.show_model(context.require_model().card, risks)
-                surveyed = time.monotonic(), context.epoch
+                sampled = time.monotonic(), context.epoch
             await asyncio.sleep(CENSUS_SECONDS)
 
-    def _follow(self, receipt: Receipt) -> None:
+    def _report_and_publish(self, receipt: Receipt) -> None:
         self.metrics.count(receipt)
         self._publisher.wake(receipt.posted)
 
@@ -179,7 +182,7 @@ class Worker:
     def blocked_reason(self) -> str | None:
         if self._clock.fault:
             return str(self._clock.fault)
-        if not self._clock.sound:
+        if not self._clock.consistent:
             return "comparing Redis with the alert topics"
         if not self._app.reading:
             return "joining the consumer group"
@@ -191,7 +194,7 @@ class Worker:
         if not self._clock.fault:
             await self._engine.on_thread(self._engine.context)
         tune_memory_for_batches()
-        jobs = self._keep_time, self._keep_healing, self._check_silence, self._take_stock
+        jobs = self._keep_time, self._keep_recovering, self._run_scheduler, self._update_gauges
         try:
             await run_until_stopped([job() for job in (self._run_faust, *jobs, self._publisher.run)])
         finally:
@@ -204,9 +207,9 @@ async def _prepare(settings: Settings, store: Store, topics: kafka.Topics) -> No
     if policy := store.redis.eviction_policy():
         raise MayEvict(policy)
     await topics.create_missing(settings.topics)
-    if not store.control.read().upkeep.format:
+    if not store.control.read().metadata.format:
         # If the group has read before, Redis should not be empty. Going on would make old customers look new.
-        if await topics.committed(settings.group, settings.source_topics) and not store.control.read().upkeep.format:
+        if await topics.committed(settings.group, settings.source_topics) and not store.control.read().metadata.format:
             raise StateLost
         store.control.create()
     store.control.adopt_settings(settings.threshold, settings.holdout_share)

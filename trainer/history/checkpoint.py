@@ -64,8 +64,8 @@ class Checkpoints:
     def require_state(self, store: Store) -> Control:
         """Raises StateLost if Redis has lost data. An empty Redis counts as new, unless there is a checkpoint of it."""
         control = store.control.read()
-        lost = store.customers.audit()[1] if control.upkeep.format else self.read().control.upkeep.format
-        if lost or control.upkeep.rebuilding:
+        lost = store.customers.audit()[1] if control.metadata.format else self.read().control.metadata.format
+        if lost or control.metadata.rebuilding:
             raise StateLost
         return control
 
@@ -78,7 +78,7 @@ class Checkpoints:
                 settled = max(settled, min(control.time.clock, store.timers.first_due()) - DAY)
             versions, history = store.registry.cards(), store.registry.history()
             # Redis may have been emptied while we read.
-            emptied = self.require_state(store).upkeep.format != control.upkeep.format
+            emptied = self.require_state(store).metadata.format != control.metadata.format
             if emptied or control.model.live not in {"", *versions}:
                 return
             for version in versions:

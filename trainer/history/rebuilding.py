@@ -42,7 +42,7 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
 
     checkpoint, live = checkpoints.read(), LiveModel(store, settings)
     try:
-        lost = not checkpoints.require_state(store).upkeep.format
+        lost = not checkpoints.require_state(store).metadata.format
     except StateLost:
         lost = True
     if lost:
@@ -85,7 +85,7 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
 
 def _reopen(store: Store, saved: Control) -> None:
     """Workers wait until `rebuilding` is lifted, so that none takes a long-standing customer for a new one."""
-    if not store.control.read().upkeep.format:
+    if not store.control.read().metadata.format:
         store.control.set(**msgspec.to_builtins(saved.policy), **msgspec.to_builtins(saved.holds))
     store.control.set(rebuilding=True)
     store.customers.empty_damaged_shards()

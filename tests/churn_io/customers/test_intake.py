@@ -175,7 +175,7 @@ def test_a_refund_that_names_only_its_order_finds_it_before_or_after_and_forget_
     monitor.ingest([event("ann", 1, event_id="o1"), event("bo", 1)])
     monitor.ingest([event(None, 5, "refund", order_id=name) for name in ("o1", "o2", "a guest's")])
     control = monitor.store.control.read()
-    monitor.set(epoch=control.model.epoch, orders_indexed_from=control.upkeep.orders_indexed_from)
+    monitor.set(epoch=control.model.epoch, orders_indexed_from=control.metadata.orders_indexed_from)
     monitor.check(["ann", "bo"])
     monitor.ingest([event("bo", 2, event_id="o2", amount=7)])
     monitor.ingest([alias("bo", "cy", 3)])

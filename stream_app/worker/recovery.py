@@ -20,13 +20,13 @@ ALERTS_AT_ONCE = 250
 _COMPARED = "compared"
 
 
-class Healer:
+class Recovery:
     def __init__(self, live: LiveModel, engine: Engine, topics: kafka.Topics, settings: Settings) -> None:
         self._live, self._store, self._engine, self._topics, self._settings = live, live.store, engine, topics, settings
         self._unfinished: kafka.Offsets = {}
         """Where an attempt that failed part of the way began to read. The next attempt begins no later."""
 
-    async def heal(self) -> None:
+    async def recover(self) -> None:
         """Safe to repeat, and to run in several workers at once. It raises WritesLost if Redis goes back meanwhile."""
         ends = await self._topics.ends(self._settings.alert_topics)
         self._unfinished = starts = await self._engine.on_thread(self._begin, ends)
