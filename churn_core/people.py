@@ -6,8 +6,8 @@ from typing import Literal, cast
 import msgspec
 
 from churn_core.events.ids import is_email
+from churn_core.events.normaliser import MAX_DETAILS
 from churn_core.events.notes import ACTIONS, Note, Notes
-from churn_core.events.reading import MAX_DETAILS
 from churn_core.times import DAY, NEVER, format_iso, parse_iso
 
 MAX_ACTIONS = 100

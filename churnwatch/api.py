@@ -24,7 +24,7 @@ from churn_core.progress import unwatched
 from churn_core.times import format_iso
 from churn_io.disk import read_bundle
 from churn_io.settings import Settings, load_settings
-from churn_io.sources.files.inputs import Source
+from churn_io.sources.files.sheets import Source
 from churnwatch import event_table, score_table
 from churnwatch.arguments import read_duration, read_time
 from churnwatch.offline import History

@@ -10,8 +10,8 @@ from aiokafka import ConsumerRecord, TopicPartition
 from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
+from churn_io.sources.confluent import SCHEMA_HEADER
 from churn_io.sources.topics import TopicReader
-from churn_io.sources.wire.framing import SCHEMA_HEADER
 
 
 @dataclass

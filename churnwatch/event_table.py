@@ -10,15 +10,15 @@ import numpy as np
 
 from churn_core.events.identity import Identities, merged
 from churn_core.events.log import EventLog
+from churn_core.events.normaliser import ONLY_NOTES, Event
 from churn_core.events.notes import ACTIONS, LINKS
-from churn_core.events.reading import ONLY_NOTES, Event
 from churn_core.events.rows import AS_GIVEN, IF_PAID, ORDER, TRAIT
 from churn_core.events.window import Windows
 from churn_core.progress import Progress, unwatched
 from churn_core.times import SECOND, format_iso
 from churn_io.settings import Settings
-from churn_io.sources.files.inputs import Source
 from churn_io.sources.files.reading import read_unmerged
+from churn_io.sources.files.sheets import Source
 from churnwatch.score_table import as_cell
 
 COLUMNS = ("event_id", "customer_id", "timestamp", "type", "amount", "quantity")

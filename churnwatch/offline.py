@@ -22,8 +22,8 @@ from churn_io.clock import wall_clock
 from churn_io.disk import write_bundle
 from churn_io.settings import Settings
 from churn_io.sources.files.customers import read_columns
-from churn_io.sources.files.inputs import Source, name_of
 from churn_io.sources.files.reading import read_files
+from churn_io.sources.files.sheets import Source, name_of
 from churn_io.store.control import StoredPolicy
 from churnwatch.policy import read_changes
 from churnwatch.score_table import file_scores

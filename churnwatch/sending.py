@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from aiokafka import AIOKafkaProducer
 
-from churn_core.events.reading import Event
+from churn_core.events.normaliser import Event
 from churn_core.events.rows import ON_ORDERS_TOPIC
 from churn_core.progress import Progress
 from churn_core.times import DAY

@@ -14,7 +14,7 @@ MAX_IDS = 50
 """Of one person. Without a limit, a shared till or a test account would join everyone."""
 
 
-class Group(NamedTuple):
+class LinkedIds(NamedTuple):
     """The ids of one person."""
 
     ids: list[str]
@@ -40,7 +40,7 @@ def links_among(notes: Iterable[Note]) -> list[Note]:
 class Identities:
     """Below MAX_IDS, the order in which links are added changes nothing."""
 
-    def __init__(self, groups: Iterable[Group] = ()) -> None:
+    def __init__(self, groups: Iterable[LinkedIds] = ()) -> None:
         self.groups = {customer: group for group in groups for customer in group.ids}
 
     @staticmethod
@@ -54,14 +54,14 @@ class Identities:
         return [link for link in links_among(notes) if not self._add(link)]
 
     def _add(self, link: Note) -> bool:
-        groups = [self.groups.get(end) or Group([end], [], link.time) for end in (link.customer, link.name)]
+        groups = [self.groups.get(end) or LinkedIds([end], [], link.time) for end in (link.customer, link.name)]
         if len(ids := {*groups[0].ids, *groups[1].ids}) > MAX_IDS:
             return False
         links = [*groups[0].links, *groups[1].links, link]
         aliases = [each for each in links if each.kind == "alias"]
         deciding = [max(aliases, key=_latest)] if aliases else sorted(Notes(links).all())
         self.groups |= dict.fromkeys(
-            ids, Group(sorted(ids), deciding, min(link.time, groups[0].since, groups[1].since))
+            ids, LinkedIds(sorted(ids), deciding, min(link.time, groups[0].since, groups[1].since))
         )
         return True
 

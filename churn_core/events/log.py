@@ -14,9 +14,9 @@ from churn_core.errors import BadEvent, LeftOut
 from churn_core.events import rows as packed
 from churn_core.events.message import Message, read_text
 from churn_core.events.money import Currencies
+from churn_core.events.normaliser import ONLY_NOTES, Event, Normaliser
 from churn_core.events.notes import Note, Notes
 from churn_core.events.periods import format_period
-from churn_core.events.reading import ONLY_NOTES, Event, EventReader
 from churn_core.events.rows import (
     CONTACT,
     INTERACTION,
@@ -114,7 +114,7 @@ class LogBuilder:
     """Packs messages into a log. Files and topics both come through here, so they read alike."""
 
     def __init__(self, now: int, zone: tzinfo = UTC, currencies: Currencies | None = None) -> None:
-        self._reader = EventReader(now, zone, currencies)
+        self._reader = Normaliser(now, zone, currencies)
         self._customers: dict[str, int] = {}
         self._owners = array("q")
         self._rows = bytearray()

@@ -26,9 +26,9 @@ from churn_core.events.message import (
     MAX_TEXT_CHARS,
     from_epoch,
 )
-from churn_core.events.reading import NOTE_TYPES
+from churn_core.events.normaliser import NOTE_TYPES
 from churn_core.events.rows import ORDER, ROW, TRAIT, classify, type_code
-from churn_core.events.statuses import meaning_of
+from churn_core.events.vocabulary import meaning_of
 from churn_core.times import FOREVER
 
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]

@@ -15,11 +15,9 @@ from churn_core.events.message import Message, as_bad_event
 from churn_core.events.money import Currencies
 from churn_core.events.notes import Note
 from churn_io.settings import Settings
-from churn_io.sources.mapped import MARK, decode_mapped
-from churn_io.sources.messages import Dialects
+from churn_io.sources.confluent import PREFIX_BYTES, ConfluentReader, RegistryUnavailable
+from churn_io.sources.json_messages import MARK, JsonReader, decode_mapped
 from churn_io.sources.plain import PlainReader
-from churn_io.sources.wire.errors import RegistryUnavailable
-from churn_io.sources.wire.framing import PREFIX_BYTES, WireReader
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +34,9 @@ Fetched = Mapping[Any, Sequence[Any]]
 class TopicReader:
     def __init__(self, settings: Settings, settle_currency: Callable[[str], str] = str) -> None:
         """With no CURRENCY set, the first that is paid is offered to `settle_currency`, which gives the shop's own."""
-        self._settings, self._dialects, self._plain = settings, Dialects(settings), PlainReader(settings.mapping)
+        self._settings, self._json, self._plain = settings, JsonReader(settings), PlainReader(settings.mapping)
         self._currency, self._settle_currency = settings.currency, settle_currency
-        self._wire = WireReader(settings)
+        self._confluent = ConfluentReader(settings)
         self._last_changed_key: dict[Any, bytes | None] = {}
 
     def read(self, fetched: Fetched, now: int) -> tuple[EventLog, list[Rejected]]:
@@ -92,13 +90,13 @@ class TopicReader:
 
     def _messages(self, partition: Any, record: Any) -> list[Message]:
         if record.value is None:
-            return [] if self._follows_a_delete(partition, record.key) else self._dialects.read(None)
+            return [] if self._follows_a_delete(partition, record.key) else self._json.read(None)
         if record.value.startswith(MARK):
-            return [decode_mapped(record.value, self._dialects)]
-        payload = self._wire.as_json(record.value, record.headers)
+            return [decode_mapped(record.value, self._json)]
+        payload = self._confluent.as_json(record.value, record.headers)
         if b'"op"' in payload:
             self._last_changed_key[partition] = record.key
-        return self._dialects.read(payload)
+        return self._json.read(payload)
 
     def _follows_a_delete(self, partition: Any, key: bytes | None) -> bool:
         """Whether a tombstone is Debezium's. Its key is a structure, unless a transform has flattened it."""

@@ -1,6 +1,6 @@
 """Everything that churnwatch keeps in Redis."""
 
-from churn_core.events.identity import Group
+from churn_core.events.identity import LinkedIds
 from churn_core.events.notes import Note
 from churn_io.settings import Settings
 from churn_io.store.alerts import Outbox, PastAlerts, WeeklyLimit
@@ -31,6 +31,6 @@ class Store:
         self.rates = Rates(redis, keys)
         self.weekly_limit = WeeklyLimit(redis, keys)
         self.refunds = RefundStore(redis, keys)
-        self.aliases = ByCustomer[Group](redis, keys.aliases, Group)
+        self.aliases = ByCustomer[LinkedIds](redis, keys.aliases, LinkedIds)
         self.notes = ByCustomer[list[Note]](redis, keys.notes, list[Note])
         self.registry = Registry(redis, keys, self.control)

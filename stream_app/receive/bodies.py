@@ -1,4 +1,4 @@
-"""A request's body, within limits."""
+"""A request's body, read within limits, and the error by which any request is refused."""
 
 import asyncio
 import zlib
@@ -8,13 +8,23 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from stream_app.receive.errors import Refused, unavailable
-
 MAX_BODY_BYTES = 4 * 2**20
 """RudderStack's largest batch. It holds for a gzip body before and after unpacking."""
 MAX_ITEMS = 10_000
 MAX_ARRIVING_BYTES = 128 * 2**20
 BODY_SECONDS = 20
+
+
+class Refused(Exception):
+    """Its text goes to the sender, who may be anyone."""
+
+    def __init__(self, status: HTTPStatus, text: str) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+def unavailable(text: str) -> Refused:
+    return Refused(HTTPStatus.SERVICE_UNAVAILABLE, f"{text} Send it again.")
 
 
 class BodyReader:

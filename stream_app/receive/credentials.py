@@ -9,7 +9,7 @@ from typing import NamedTuple
 from churn_core.errors import UserError
 from churn_io.settings import PREFIX, Settings, secret_text
 from churn_io.sources.vendors import vendors
-from stream_app.receive.errors import Refused
+from stream_app.receive.bodies import Refused
 
 
 class Secrets(NamedTuple):

@@ -11,7 +11,7 @@ from churn_core.events.ids import is_nobody
 from churn_core.events.message import read_text
 from churn_io.access.redis_rights import missing_right
 from churn_io.missing_rights import MissingRights
-from stream_app.receive.errors import unavailable
+from stream_app.receive.bodies import unavailable
 
 log = logging.getLogger(__name__)
 

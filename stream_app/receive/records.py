@@ -10,15 +10,13 @@ import msgspec
 from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import MAX_MESSAGE_BYTES, Message, as_bad_event
-from churn_core.events.reading import ONLY_NOTES, Event
+from churn_core.events.normaliser import ONLY_NOTES, Event
 from churn_core.events.rows import ON_ORDERS_TOPIC, classify
 from churn_core.times import format_iso
 from churn_io.settings import Settings
-from churn_io.sources.mapped import encode_mapped
-from churn_io.sources.messages import Dialects
-from churn_io.sources.vendors import Document, Vendor
-from stream_app.receive.bodies import is_array, items_of
-from stream_app.receive.errors import Refused
+from churn_io.sources.json_messages import JsonReader, encode_mapped
+from churn_io.sources.vendors import Document, VendorFormat
+from stream_app.receive.bodies import Refused, is_array, items_of
 
 
 class Record(NamedTuple):
@@ -29,7 +27,7 @@ class Record(NamedTuple):
 
 class RecordMaker:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._dialects = settings, Dialects(settings)
+        self._settings, self._json = settings, JsonReader(settings)
 
     def of_events(self, body: bytes, now: int) -> list[Record]:
         """All of them, or none if any is bad."""
@@ -45,7 +43,7 @@ class RecordMaker:
         return records
 
     def _of_event(self, item: bytes, now: int) -> Iterator[Record]:
-        for message in self._dialects.read(item):
+        for message in self._json.read(item):
             if undated := message.timestamp is None:
                 message.timestamp = format_iso(now)
             with suppress(LeftOut):
@@ -54,10 +52,10 @@ class RecordMaker:
                     raise BadEvent("bad_timestamp", "give a timestamp or an event_id, or a retry would count twice")
                 yield record
 
-    def of_vendor(self, vendor: Vendor, document: Document, now: int) -> list[Record]:
+    def of_vendor(self, vendor: VendorFormat, document: Document, now: int) -> list[Record]:
         """What cannot be read goes on a topic too, and the worker makes it a dead letter."""
         try:
-            messages = self._dialects.read_as(vendor, document) if vendor.sent(document) else []
+            messages = self._json.read_as(vendor, document) if vendor.sent(document) else []
         except LeftOut:
             return []
         except Exception:

@@ -12,27 +12,26 @@ from aiohttp import web
 from churn_io.clock import wall_clock
 from churn_io.probes import Instruments
 from churn_io.settings import Settings
-from churn_io.sources.vendors import Vendor, Webhook, vendors
+from churn_io.sources.vendors import VendorFormat, VendorWebhook, vendors
 from stream_app.receive import segment_api
-from stream_app.receive.bodies import BodyReader, parse
+from stream_app.receive.bodies import BodyReader, Refused, parse
 from stream_app.receive.credentials import Secrets, require_token, token_in
 from stream_app.receive.erasing import Eraser
-from stream_app.receive.errors import Refused
 from stream_app.receive.records import Record, RecordMaker
 from stream_app.receive.writer import TopicWriter
 
 log = logging.getLogger(__name__)
 
 
-class Work(NamedTuple):
+class Accepted(NamedTuple):
     records: list[Record]
     to_erase: Sequence[Any] = ()
 
 
-Read = Callable[[web.Request], Awaitable[Work]]
+Read = Callable[[web.Request], Awaitable[Accepted]]
 
 
-class Routes:
+class Endpoints:
     def __init__(self, settings: Settings, secrets: Secrets, writer: TopicWriter, eraser: Eraser) -> None:
         self._settings, self._secrets, self._writer, self._eraser = settings, secrets, writer, eraser
         self._bodies, self._records = BodyReader(), RecordMaker(settings)
@@ -72,11 +71,11 @@ class Routes:
         self._requests.labels(route, status.value).inc()
         return web.Response(status=status, body=body, content_type="application/json", headers=headers)
 
-    async def _events(self, request: web.Request) -> Work:
+    async def _events(self, request: web.Request) -> Accepted:
         require_token(token_in(request.headers.get("Authorization", "")), self._secrets.token)
-        return Work(self._records.of_events(await self._bodies.read(request), wall_clock()))
+        return Accepted(self._records.of_events(await self._bodies.read(request), wall_clock()))
 
-    async def _segment(self, request: web.Request) -> Work:
+    async def _segment(self, request: web.Request) -> Accepted:
         if authorization := request.headers.get("Authorization"):
             require_token(token_in(authorization), self._secrets.token)
         posted, now = segment_api.request_in(await self._bodies.read(request)), wall_clock()
@@ -91,12 +90,14 @@ class Routes:
             elif self._settings.customer_is == "user":
                 # Of an account's users nothing is kept, and an account may have the same id as one of them.
                 to_erase.append(call.get("userId"))
-        return Work(records, to_erase)
+        return Accepted(records, to_erase)
 
-    async def _webhook(self, vendor: Vendor, webhook: Webhook, secret: str, request: web.Request) -> Work:
+    async def _webhook(
+        self, vendor: VendorFormat, webhook: VendorWebhook, secret: str, request: web.Request
+    ) -> Accepted:
         body, now = await self._bodies.read(request), wall_clock()
         if webhook.is_ping(body):
-            return Work([])
+            return Accepted([])
         headers = {name.lower(): value for name, value in request.headers.items()}
         if not webhook.signed(headers, body, secret, now):
             raise Refused(HTTPStatus.UNAUTHORIZED, "The signature is missing, wrong or too old.")
@@ -104,7 +105,7 @@ class Routes:
             document = parse(body, dict[str, Any])
         except Refused:
             # A vendor switches off a webhook that keeps failing.
-            return Work([self._records.unreadable(body, of_orders=False)] if body else [])
+            return Accepted([self._records.unreadable(body, of_orders=False)] if body else [])
         if ids := webhook.erased(headers, document):
-            return Work([], ids)
-        return Work(self._records.of_vendor(vendor, document, now))
+            return Accepted([], ids)
+        return Accepted(self._records.of_vendor(vendor, document, now))

@@ -10,8 +10,7 @@ from churn_core.events.message import decode_any
 from churn_core.times import MINUTE, format_iso, parse_iso
 from churn_io.sources.vendors import Document
 from churn_io.sources.vendors.segment import CALLS
-from stream_app.receive.bodies import require_few
-from stream_app.receive.errors import Refused
+from stream_app.receive.bodies import Refused, require_few
 
 PATHS: dict[str, str | None] = {
     **{f"/v1/{name}": call for call in CALLS for name in (call, call[0])},

@@ -13,7 +13,7 @@ from churn_io.process import run_until_stopped
 from churn_io.settings import Settings
 from stream_app.receive.credentials import Secrets
 from stream_app.receive.erasing import Eraser, Forget
-from stream_app.receive.routes import Routes
+from stream_app.receive.routes import Endpoints
 from stream_app.receive.writer import TopicWriter
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ DRAIN_SECONDS, IDLE_SECONDS = 5, 620
 _ADDED_BY_PROXIES = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 
 
-def _application(routes: Routes, writer: TopicWriter) -> web.Application:
+def _application(routes: Endpoints, writer: TopicWriter) -> web.Application:
     async def healthz(request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -50,7 +50,7 @@ def _application(routes: Routes, writer: TopicWriter) -> web.Application:
 async def serve(settings: Settings, secrets: Secrets, forget: Forget) -> None:
     writer, eraser = TopicWriter(settings), Eraser(forget)
     runner = web.AppRunner(
-        _application(Routes(settings, secrets, writer, eraser), writer),
+        _application(Endpoints(settings, secrets, writer, eraser), writer),
         access_log=None,
         logger=log,
         auto_decompress=False,

@@ -10,8 +10,7 @@ from aiokafka.errors import KafkaError
 from churn_io import kafka
 from churn_io.process import with_retries
 from churn_io.settings import Settings
-from stream_app.receive.bodies import MAX_BODY_BYTES
-from stream_app.receive.errors import unavailable
+from stream_app.receive.bodies import MAX_BODY_BYTES, unavailable
 from stream_app.receive.records import Record
 
 log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.process import with_retries
 from churn_io.settings import Settings
+from churn_io.sources.confluent import SCHEMA_HEADER
 from churn_io.sources.topics import Rejected
-from churn_io.sources.wire.framing import SCHEMA_HEADER
 from churn_io.store.alerts import Outbox, OutboxEntry, OutboxMessage
 from churn_io.store.keys import SHARDS
 

@@ -12,9 +12,9 @@ from churn_core.events.message import Message, as_bad_event, read_number
 from churn_core.events.rows import ORDER, REFUND
 from churn_io.settings import Settings
 from churn_io.sources.files.sheets import BrokenRow, Sheet
+from churn_io.sources.tables.cells import as_id, as_text
 from churn_io.sources.tables.columns import ORDER_TOTALS, find_columns
 from churn_io.sources.tables.rows import Row, RowReader, kind_of, status_of
-from churn_io.sources.tables.spellings import as_id, as_text
 from churn_io.sources.vendors import vendors
 
 MOST_LABELS = 5

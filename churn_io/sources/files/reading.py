@@ -12,22 +12,30 @@ from churn_core.events.identity import merged
 from churn_core.events.ids import is_email, is_nobody
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message, as_bad_event, decode_any
-from churn_core.events.reading import ONLY_NOTES, Event, EventReader
+from churn_core.events.normaliser import ONLY_NOTES, Event, Normaliser
 from churn_core.events.rows import IF_PAID, ORDER
 from churn_core.progress import Progress, unwatched
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
-from churn_io.sources.files.documents import Documents, as_sheet, holds_array, items_of, lines_of
+from churn_io.sources.files.across_files import People, Versions
 from churn_io.sources.files.exports import Entry, Export
-from churn_io.sources.files.inputs import Source, explained, name_of, rereadable
-from churn_io.sources.files.people import People
-from churn_io.sources.files.sheets import BrokenRow, Sheet, open_text, sheet_in_memory, sheets_of
-from churn_io.sources.files.versions import Versions
-from churn_io.sources.messages import Dialects
+from churn_io.sources.files.json_files import Documents, as_sheet, holds_array, items_of, lines_of
+from churn_io.sources.files.sheets import (
+    BrokenRow,
+    Sheet,
+    Source,
+    explained,
+    name_of,
+    open_text,
+    rereadable,
+    sheet_in_memory,
+    sheets_of,
+)
+from churn_io.sources.json_messages import JsonReader
+from churn_io.sources.tables.amounts import codes_of
+from churn_io.sources.tables.cells import in_zone
 from churn_io.sources.tables.columns import header_fit, key_of, overrides_from
-from churn_io.sources.tables.currencies import codes_of
 from churn_io.sources.tables.rows import kind_of
-from churn_io.sources.tables.zones import in_zone
 
 Visitor = Callable[[Event], None]
 """Called with each event."""
@@ -55,7 +63,7 @@ class _File:
         if not isinstance(source, Path):
             sheets = [sheet_in_memory(source)]
         elif source.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json")):
-            dialects, documents = Dialects(self.settings), partial(self._documents, source)
+            dialects, documents = JsonReader(self.settings), partial(self._documents, source)
             if not self._holds_rows(dialects, documents()):
                 self._kind = "JSON"
                 yield None, self._json(dialects, documents())
@@ -78,12 +86,12 @@ class _File:
             yield from documents(text)
 
     @staticmethod
-    def _holds_rows(dialects: Dialects, documents: Documents) -> bool:
+    def _holds_rows(dialects: JsonReader, documents: Documents) -> bool:
         with suppress(BadEvent, TypeError, RecursionError):
             return dialects.is_row(decode_any(next(documents, (0, b"{}"))[1]))
         return False
 
-    def _json(self, dialects: Dialects, documents: Documents) -> Iterator[Entry]:
+    def _json(self, dialects: JsonReader, documents: Documents) -> Iterator[Entry]:
         for number, payload in documents:
             try:
                 yield from [(number, message, None) for message in dialects.read(payload)]
@@ -105,7 +113,7 @@ class _Reading:
     def __init__(self, settings: Settings, visit: Visitor | None) -> None:
         self._settings, self._visit, self.currencies = settings, visit, settings.currencies()
         self._builder = LogBuilder(wall_clock(), settings.timezone, self.currencies)
-        self._checker = EventReader(wall_clock(), settings.timezone)
+        self._checker = Normaliser(wall_clock(), settings.timezone)
         self._versions, self._people = Versions[tuple[_File, Export]](), People()
         self._files: list[_File] = []
 

@@ -3,23 +3,29 @@
 import csv
 import gzip
 import io
+import re
+import shutil
+import sys
+import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from bs4.dammit import UnicodeDammit
 
 from churn_core.errors import UserError
-from churn_io.sources.files.limits import MAX_COLUMNS, MAX_ROW_CHARS, refuse_overpacked
-from churn_io.sources.files.workbooks import read_workbook
+from churn_io.sources.files.workbooks import read_workbook, refuse_overpacked
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+MAX_ROW_CHARS = 2**20
+MAX_COLUMNS = 2**14
 HEADER_WITHIN = 30
 """Rows. Titles and blank rows may stand above the header."""
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -29,6 +35,11 @@ _CODECS = {"cp1252": "cp1252", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 Rows = Iterator[tuple[int, Sequence[Any]]]
 Fit = Callable[[list[str]], int]
 """How much like the wanted header a row is."""
+
+Source: TypeAlias = "Path | pa.Table"
+"""The path `-` is standard input."""
+STANDARD_INPUT = Path("-")
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[{\]])')
 
 
 @dataclass
@@ -151,3 +162,50 @@ def _parquet(path: Path) -> Rows:
             yield from _arrow_rows(source.iter_batches())
     except pa.ArrowException as error:
         raise OSError(str(error)) from None
+
+
+def name_of(source: Source) -> str:
+    if not isinstance(source, Path):
+        return "the table"
+    return "standard input" if source == STANDARD_INPUT else str(source)
+
+
+@contextmanager
+def rereadable(source: Source) -> Iterator[Source]:
+    """A file is read more than once, so a pipe is copied to a private one, whose name says what it holds."""
+    if not isinstance(source, Path) or not (source == STANDARD_INPUT or source.is_fifo()):
+        yield source
+        return
+    with tempfile.TemporaryDirectory(prefix="churnwatch-") as folder:
+        pipe = nullcontext(sys.stdin.buffer) if source == STANDARD_INPUT else source.open("rb")
+        with pipe as stream, (copy := Path(folder, "input")).open("wb") as file:
+            shutil.copyfileobj(stream, file)
+        yield copy.rename(copy.with_name(f"input{_suffixes(copy)}"))
+
+
+def _suffixes(path: Path) -> str:
+    with path.open("rb") as file:
+        opening = file.read(4096)
+    if packed := opening.startswith(b"\x1f\x8b"):
+        with gzip.open(path) as unpacked:
+            opening = unpacked.read(4096)
+    binary = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}.get(opening[:4])
+    return (binary or (".json" if _JSON.match(opening) else ".csv")) + ".gz" * packed
+
+
+def best_sheet(source: Source, fit: Fit) -> Sheet:
+    return sheets_of(source, fit)[0] if isinstance(source, Path) else sheet_in_memory(source)
+
+
+@contextmanager
+def explained(name: str, unit: Callable[[], str]) -> Iterator[None]:
+    try:
+        yield
+    except BrokenRow as error:
+        raise UserError(f"{name}, {unit()} {error.number}: {error}.") from None
+    except UserError as error:
+        raise UserError(f"{name}: {str(error).rstrip('.')}.") from None
+    except UnicodeError:
+        raise UserError(f"{name} is not text in one known encoding. Save it as CSV UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}") from None

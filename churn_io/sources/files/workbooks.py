@@ -17,12 +17,25 @@ from typing import Any
 from xml.etree import ElementTree
 
 from churn_core.errors import UserError
-from churn_io.sources.files.limits import MAX_WORKBOOK_BYTES, refuse_overpacked, workbook_memory_bytes
 
 Cells = dict[str, list[list[Any]]]
 """Each sheet's rows, by its title."""
 
+MAX_WORKBOOK_BYTES = 2 * 2**30
+MAX_PACKING_RATIO = 100
+ANY_RATIO_BELOW_BYTES = 128 * 2**20
 _DAMAGED = 3
+"""The child's exit status for a file that is not a valid workbook."""
+
+
+def refuse_overpacked(path: Path, unpacked_bytes: int) -> None:
+    """Workbooks and Parquet are unpacked a whole part at a time, so a small file could otherwise take all memory."""
+    if unpacked_bytes > max(ANY_RATIO_BELOW_BYTES, MAX_PACKING_RATIO * path.stat().st_size):
+        raise UserError(f"it unpacks to over {MAX_PACKING_RATIO} times its size. Save it as CSV")
+
+
+def _memory_limit_bytes(path: Path) -> int:
+    return 2**30 + MAX_PACKING_RATIO * path.stat().st_size
 
 
 def read_workbook(path: Path) -> Cells:
@@ -37,7 +50,7 @@ def read_workbook(path: Path) -> Cells:
         raise OSError(child.stderr.decode(errors="replace").strip())
     if child.returncode:
         raise UserError(
-            f"it is damaged, or needs over {workbook_memory_bytes(path) / 2**30:.1f} GB of memory. "
+            f"it is damaged, or needs over {_memory_limit_bytes(path) / 2**30:.1f} GB of memory. "
             "Delete any stray cells far from the table, or save it as CSV"
         )
     cells: Cells = pickle.loads(child.stdout)
@@ -48,7 +61,7 @@ def _write_cells(path: Path) -> int:
     from python_calamine import CalamineError, CalamineWorkbook
 
     # A lower limit may be in force already, and macOS may refuse any.
-    for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_AS, workbook_memory_bytes(path))):
+    for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_AS, _memory_limit_bytes(path))):
         with suppress(ValueError):
             resource.setrlimit(limit, (most, most))
     try:

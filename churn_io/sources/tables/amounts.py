@@ -1,16 +1,49 @@
 """A row's money: its amount in whole units, its quantity and its currency."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from churn_core.errors import BadEvent
 from churn_core.events.message import Message, read_number
 from churn_io.settings import Settings
-from churn_io.sources.tables.columns import Columns
-from churn_io.sources.tables.currencies import CODES, codes_of, minor_units, sign_in
-from churn_io.sources.tables.spellings import Numbers, as_text, plain_number
+from churn_io.sources.tables.cells import Numbers, as_text, plain_number
+from churn_io.sources.tables.columns import CURRENCY_CODES, Columns
 
 _FIELDS = ("amount", "unit_price", "refund_amount")
+
+_SIGNS = {
+    "$": "USD CAD AUD NZD SGD HKD MXN TWD ARS CLP COP",
+    "¥": "JPY CNY",
+    "kr": "SEK NOK DKK ISK",
+    "€": "EUR",
+    "£": "GBP",
+    "₹": "INR",
+    "₩": "KRW",
+    "₽": "RUB",
+    "₺": "TRY",
+    "zł": "PLN",
+    "Kč": "CZK",
+    "Fr": "CHF",
+    "US$": "USD",
+    "C$": "CAD",
+    "CA$": "CAD",
+    "A$": "AUD",
+    "AU$": "AUD",
+    "NZ$": "NZD",
+    "HK$": "HKD",
+    "S$": "SGD",
+    "R$": "BRL",
+    "MX$": "MXN",
+    "NT$": "TWD",
+}
+_SIGN = re.compile("|".join([r"(?<![A-Za-z])[A-Z]{3}(?![A-Za-z])", *map(re.escape, sorted(_SIGNS, key=len)[::-1])]))
+_WITHOUT_MINOR_UNITS = "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF"
+_MINOR_UNITS = dict.fromkeys(_WITHOUT_MINOR_UNITS.split(), 1) | dict.fromkeys(
+    ("BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"), 1000
+)
 
 
 class Amounts:
@@ -25,8 +58,8 @@ class Amounts:
         }
         self.in_minor_units = {None: marked, "minor": set(_FIELDS), "major": set()}[settings.amount_unit]
         unit, bracketed = columns.unit(self._field).upper(), columns.name(self._field).partition("(")[2]
-        sign = unit if unit in CODES else sign_in(bracketed)
-        self._header_sign = sign if sign and codes_of(sign)[0] in CODES else ""
+        sign = unit if unit in CURRENCY_CODES else sign_in(bracketed)
+        self._header_sign = sign if sign and codes_of(sign)[0] in CURRENCY_CODES else ""
         # A subscription's amount is the price of one seat.
         per_seat = columns.kind == "subscriptions" and "total" not in columns.key("amount")
         self._per_item = self._field == "unit_price" or per_seat
@@ -78,3 +111,25 @@ class Amounts:
             return known[0]
         self.open_signs.add(in_cell or self._header_sign or in_column)
         return None
+
+
+def minor_units(code: str) -> int:
+    """How many make one whole unit, by ISO 4217."""
+    return _MINOR_UNITS.get(code, 100)
+
+
+def sign_in(text: str) -> str:
+    found = _SIGN.findall(text)
+    return str(next((sign for sign in found if sign not in _SIGNS), found[0])) if found else ""
+
+
+@lru_cache(256)
+def codes_of(sign: str) -> list[str]:
+    """The currencies that a sign or a code may stand for, the commonest first."""
+    plain = unicodedata.normalize("NFKC", sign).rstrip(".")
+    if plain not in _SIGNS and not re.fullmatch("[A-Za-z]{3}", plain):
+        raise BadEvent(
+            "bad_field",
+            f"currency {sign!r:.60} is not a code such as EUR. Give --column currency= and --amount-currency CODE",
+        )
+    return _SIGNS.get(plain, plain.upper()).split()

@@ -8,9 +8,13 @@ from typing import Literal
 
 from churn_core.errors import UserError
 from churn_io.settings import Settings
-from churn_io.sources.tables.currencies import CODES
 from churn_io.sources.vendors import Layout, vendors
 
+_CURRENCIES = (
+    "USD EUR GBP JPY CAD AUD NZD CHF SEK NOK DKK ISK PLN CZK HUF RON INR CNY HKD SGD TWD KRW BRL MXN ZAR ILS AED"
+)
+CURRENCY_CODES = _CURRENCIES.split()
+"""Those that are looked for at the end of a column's name. In a cell, any three capitals are a code."""
 EMAILS = "email emailaddress customeremail billingemail buyeremail useremail"
 ORDER_TOTALS = "ordertotal grandtotal orderamount ordervalue totalamount totalprice ordertotalinctax totalinctax"
 
@@ -96,7 +100,8 @@ NAMES = {
 REQUIRED = ("customer_id", "timestamp")
 _NEVER_GUESSED = (*REQUIRED, "amount", "order_id", "status", "currency", "time_zone")
 _PLANS = frozenset({"plan", "planid", "planname", "mrr", "currentperiodend", "nextchargedate", "nextbillingat"})
-_UNIT = re.compile(rf"(?:[\W_]+in)?[\W_]+(utc|gmt|cents|pence|minor(?:[\W_]?units)?|{'|'.join(CODES)})\W*$", re.I)
+_UNITS = ("utc", "gmt", "cents", "pence", r"minor(?:[\W_]?units)?", *CURRENCY_CODES)
+_UNIT = re.compile(rf"(?:[\W_]+in)?[\W_]+({'|'.join(_UNITS)})\W*$", re.I)
 
 Kind = Literal["events", "subscriptions", "refunds"]
 

@@ -7,9 +7,9 @@ from churn_core.errors import BadEvent, LeftOut, UserError
 from churn_core.events.message import Message
 from churn_core.events.rows import ORDER
 from churn_io.settings import Settings
+from churn_io.sources.tables.cells import as_id
 from churn_io.sources.tables.columns import NAMES, REQUIRED, Kind, find_columns, header_fit, key_of
 from churn_io.sources.tables.rows import Row, RowReader, kind_of, status_of
-from churn_io.sources.tables.spellings import as_id
 from churn_io.sources.vendors import Change, Document, person
 from churn_io.sources.words import Words
 
@@ -26,7 +26,7 @@ _KINDS: dict[str, Kind] = {"refund": "refunds", "signup": "subscriptions"}
 _BASE64 = re.compile(r"(?!-?\d+$)([A-Za-z\d+/]{4})*[A-Za-z\d+/]{2}[A-Za-z\d+/=]{2}")
 
 
-class Records:
+class RecordReader:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._words = settings, Words(settings.mapping, {})
         self._reader, self._fits = lru_cache(64)(self._new_reader), lru_cache(64)(self._header_fits)

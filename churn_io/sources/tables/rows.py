@@ -15,14 +15,13 @@ from churn_core.events.ids import NOBODY, is_email
 from churn_core.events.message import Message, read_flag, read_number, read_time
 from churn_core.events.periods import read_period
 from churn_core.events.rows import INTERACTION, REFUND, classify
-from churn_core.events.statuses import Status, meaning_of, read_status
+from churn_core.events.vocabulary import Status, meaning_of, read_status
 from churn_core.times import FOREVER, format_iso
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.tables.amounts import Amounts
+from churn_io.sources.tables.cells import Dates, Numbers, as_id, as_text, in_zone, zone_named
 from churn_io.sources.tables.columns import NAMES, Columns
-from churn_io.sources.tables.spellings import Dates, Numbers, as_id, as_text
-from churn_io.sources.tables.zones import in_zone, zone_named
 from churn_io.sources.vendors import cancellation_id
 from churn_io.sources.words import Words
 

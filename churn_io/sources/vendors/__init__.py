@@ -22,7 +22,7 @@ Headers = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Webhook:
+class VendorWebhook:
     """It is served at /webhooks/MODULE, once the setting MODULE_secret is given."""
 
     signed: Callable[[Headers, bytes, str, int], bool]
@@ -63,12 +63,12 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Vendor:
+class VendorFormat:
     sent: Callable[[Document], bool] = lambda document: False
     """Whether a JSON message that lacks our `customer_id` or our `timestamp` is theirs."""
     read: Callable[[Document, Settings], list[Fields]] = lambda document, settings: []
     """Raises LeftOut for one that is sound, and nothing that a known customer did."""
-    webhook: Webhook | None = None
+    webhook: VendorWebhook | None = None
     change: Callable[[Document], Change] | None = None
     """In place of `read`, for a vendor whose messages carry a table's rows."""
     exports: tuple[Layout, ...] = ()
@@ -77,7 +77,7 @@ class Vendor:
 
 
 @cache
-def vendors() -> dict[str, Vendor]:
+def vendors() -> dict[str, VendorFormat]:
     names = (module.name for module in pkgutil.iter_modules(__path__))
     return {name: importlib.import_module(f"{__name__}.{name}").VENDOR for name in names}
 

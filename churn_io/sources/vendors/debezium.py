@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from churn_core.errors import LeftOut
-from churn_io.sources.vendors import Change, Document, Vendor, at, items_at
+from churn_io.sources.vendors import Change, Document, VendorFormat, at, items_at
 
 _EPOCH = datetime.fromisoformat("1970-01-01")
 _MICROSECONDS = {"Date": 86_400e6, "Timestamp": 1000, "MicroTimestamp": 1, "NanoTimestamp": 0.001}
@@ -64,4 +64,4 @@ def _decimal(encoded: str, scale: Any) -> float:
     return float(Decimal(unscaled).scaleb(-int(scale)))
 
 
-VENDOR = Vendor(_sent, change=_change)
+VENDOR = VendorFormat(_sent, change=_change)

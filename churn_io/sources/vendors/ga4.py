@@ -1,6 +1,6 @@
 """Google Analytics 4: its BigQuery export of events, flattened."""
 
-from churn_io.sources.vendors import Layout, Vendor
+from churn_io.sources.vendors import Layout, VendorFormat
 
 _EVENTS = Layout(
     ("eventtimestamp", "eventname", "userpseudoid"),
@@ -14,4 +14,4 @@ _EVENTS = Layout(
     },
 )
 
-VENDOR = Vendor(exports=(_EVENTS,))
+VENDOR = VendorFormat(exports=(_EVENTS,))

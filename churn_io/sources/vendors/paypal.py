@@ -3,7 +3,7 @@
 from churn_core.errors import LeftOut
 from churn_core.events.message import Message
 from churn_core.events.rows import ORDER, REFUND, classify
-from churn_io.sources.vendors import Layout, Vendor
+from churn_io.sources.vendors import Layout, VendorFormat
 
 _SALES = (
     "express checkout payment,website payment,general payment,mobile payment,ebay auction payment,donation payment,"
@@ -44,4 +44,4 @@ _ACTIVITY = Layout(
     amend=_amend,
 )
 
-VENDOR = Vendor(exports=(_ACTIVITY,))
+VENDOR = VendorFormat(exports=(_ACTIVITY,))

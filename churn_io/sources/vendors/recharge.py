@@ -1,6 +1,6 @@
 """Recharge: its tables of charges and orders."""
 
-from churn_io.sources.vendors import Layout, Vendor
+from churn_io.sources.vendors import Layout, VendorFormat
 
 # A subscriber's first charge has the type `checkout`, which elsewhere is a page that was visited.
 _CHARGES = Layout(
@@ -13,4 +13,4 @@ _CHARGES = Layout(
     words={"type:checkout": "order"},
 )
 
-VENDOR = Vendor(exports=(_CHARGES,))
+VENDOR = VendorFormat(exports=(_CHARGES,))

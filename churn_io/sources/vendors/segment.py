@@ -11,7 +11,7 @@ from churn_core.events.message import read_number
 from churn_core.events.periods import format_period, read_period
 from churn_core.events.rows import CANCEL, MAX_TRAITS, ORDER, REFUND, SIGNUP, classify
 from churn_io.settings import Settings
-from churn_io.sources.vendors import Document, Fields, Vendor, at, full_name, items_at, person
+from churn_io.sources.vendors import Document, Fields, VendorFormat, at, full_name, items_at, person
 
 CALLS = ("track", "identify", "alias", "page", "screen", "group")
 # Names match by their letters alone, as in Segment's libraries. `classify` knows those of orders and refunds.
@@ -162,4 +162,4 @@ def _subscription(properties: Any) -> Fields:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-VENDOR = Vendor(_sent, _read)
+VENDOR = VendorFormat(_sent, _read)

@@ -4,15 +4,15 @@ from typing import Any
 
 from churn_core.errors import LeftOut
 from churn_core.events.message import read_number
-from churn_core.events.statuses import meaning_of
+from churn_core.events.vocabulary import meaning_of
 from churn_io.settings import Settings
 from churn_io.sources.vendors import (
     Document,
     Fields,
     Headers,
     Layout,
-    Vendor,
-    Webhook,
+    VendorFormat,
+    VendorWebhook,
     at,
     full_name,
     items_at,
@@ -131,9 +131,9 @@ _ORDERS = Layout(
     line_items=True,
 )
 
-VENDOR = Vendor(
+VENDOR = VendorFormat(
     lambda document: bool(_resource(document)),
     _read,
-    Webhook(signed_in_base64("x-shopify-hmac-sha256"), erased=_erased),
+    VendorWebhook(signed_in_base64("x-shopify-hmac-sha256"), erased=_erased),
     exports=(_ORDERS,),
 )

@@ -13,8 +13,8 @@ from churn_io.sources.vendors import (
     Fields,
     Headers,
     Layout,
-    Vendor,
-    Webhook,
+    VendorFormat,
+    VendorWebhook,
     at,
     cancellation_id,
     items_at,
@@ -198,10 +198,10 @@ _EXPORTS = (
     ),
 )
 
-VENDOR = Vendor(
+VENDOR = VendorFormat(
     _sent,
     _read,
-    Webhook(_signed),
+    VendorWebhook(_signed),
     exports=(*map(_in_a_warehouse, _EXPORTS), *_EXPORTS),
     customer_prefix="cus_",
 )

@@ -5,14 +5,14 @@ from typing import Any
 
 from churn_core.errors import LeftOut
 from churn_core.events.message import read_number
-from churn_core.events.statuses import meaning_of
+from churn_core.events.vocabulary import meaning_of
 from churn_io.settings import Settings
 from churn_io.sources.vendors import (
     Document,
     Fields,
     Layout,
-    Vendor,
-    Webhook,
+    VendorFormat,
+    VendorWebhook,
     at,
     full_name,
     items_at,
@@ -96,10 +96,10 @@ _ORDERS = Layout(
     words={"type:shop_subscription": "", "type:shop_order_placehold": ""},
 )
 
-VENDOR = Vendor(
+VENDOR = VendorFormat(
     lambda document: "date_created_gmt" in document and ("billing" in document or "_links" in document),
     _read,
-    Webhook(
+    VendorWebhook(
         signed_in_base64("x-wc-webhook-signature"),
         is_ping=lambda body: bool(re.fullmatch(rb"webhook_id=\d{1,20}", body)),
     ),

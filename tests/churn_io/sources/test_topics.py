@@ -11,7 +11,7 @@ from churn_core.errors import REASONS
 from churn_core.events.log import EventLog
 from churn_core.times import parse_iso
 from churn_io.settings import Settings
-from churn_io.sources.messages import Dialects
+from churn_io.sources.json_messages import JsonReader
 from churn_io.sources.plain import PlainReader
 from churn_io.sources.topics import TopicReader
 
@@ -137,11 +137,11 @@ def test_a_segment_order_whose_quantities_overflow_is_a_dead_letter_and_the_next
 
 
 def test_whatever_either_reader_raises_costs_only_the_message_at_fault():
-    def read(dialects, payload, read=Dialects.read):
+    def read(dialects, payload, read=JsonReader.read):
         return {}["missing"] if payload == b"{}" else read(dialects, payload)
 
     expected = outcome([GOOD])[0]
-    with patch.object(PlainReader, "read", side_effect=SystemError), patch.object(Dialects, "read", read):
+    with patch.object(PlainReader, "read", side_effect=SystemError), patch.object(JsonReader, "read", read):
         assert outcome([b"{}", GOOD]) == (expected, [(b"{}", "bad_field")] * 2)
 
 

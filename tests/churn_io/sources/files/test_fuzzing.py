@@ -7,7 +7,7 @@ from contextlib import suppress
 from textwrap import dedent
 
 from churn_core.errors import UserError
-from tests.churn_io.sources.tables.test_table_rows import CASES
+from tests.churn_io.sources.tables.test_rows import CASES
 from tests.harness import vendor_payloads as payloads
 from tests.harness.files import printed
 

@@ -10,7 +10,7 @@ import pytest
 
 from churn_core.errors import UserError
 from churn_io.settings import Settings
-from churn_io.sources.files import limits
+from churn_io.sources.files import workbooks
 from churn_io.sources.files.customers import read_columns
 from churn_io.sources.files.reading import read_files
 
@@ -72,7 +72,7 @@ def test_a_workbook_with_a_cell_far_from_its_table_is_refused(tmp_path):
 
 
 def test_a_workbook_or_parquet_file_that_is_packed_too_tightly_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "ANY_RATIO_BELOW_BYTES", MEGABYTE)
+    monkeypatch.setattr(workbooks, "ANY_RATIO_BELOW_BYTES", MEGABYTE)
     filling = b"x" * 8 * MEGABYTE
     with zipfile.ZipFile(workbook(tmp_path / "a.xlsx"), "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("xl/worksheets/sheet2.xml", filling)

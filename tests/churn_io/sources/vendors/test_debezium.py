@@ -4,7 +4,7 @@ import pytest
 
 from churn_core.errors import BadEvent, UserError
 from churn_io.settings import Settings
-from churn_io.sources.messages import Dialects
+from churn_io.sources.json_messages import JsonReader
 from tests.harness.files import events_of
 from tests.harness.vendor_payloads import JANUARY, change, order_row
 
@@ -68,7 +68,7 @@ def test_flat_records_a_dump_and_the_changes_of_one_table_agree():
 
 
 def test_a_flat_record_on_a_topic_is_read_by_its_usual_names():
-    dialects = Dialects(Settings())
+    dialects = JsonReader(Settings())
     (message,) = dialects.read(json.dumps(PAID).encode())
     assert (message.customer_id, message.order_id, message.amount, message.status) == ("7", "1", 20, "paid")
     with pytest.raises(BadEvent, match="type:retail=order"):

@@ -12,12 +12,13 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from fastavro.read import LOGICAL_READERS
 
 from churn_core.errors import BadEvent
-from churn_io.sources.wire.avro_limits import check_schema
-from churn_io.sources.wire.errors import RegistryUnavailable
+from churn_io.sources.confluent import RegistryUnavailable
 
 TIMEOUT_SECONDS, REMEMBER_REFUSALS_SECONDS = 5, 60
 MAX_DECIMAL_BYTES = 512
 _read_decimal = LOGICAL_READERS["bytes-decimal"]
+
+MAX_DEPTH, MAX_TYPES, VALUES_PER_BYTE = 64, 20_000, 4
 
 
 def _short_decimal(data: bytes, writer_schema: Any, reader_schema: Any) -> Any:
@@ -92,3 +93,34 @@ class AvroReader:
 
 def _name(prefix: bytes) -> int | str:
     return str(uuid.UUID(bytes=prefix[1:])) if prefix[0] else int.from_bytes(prefix[1:])
+
+
+def check_schema(schema: Any) -> None:
+    """Takes a schema as fastavro has parsed it, and raises ValueError."""
+    named: dict[str, Any] = {}
+    types = 0
+
+    def surplus(schema: Any, depth: int) -> int:
+        """The most by which the values that it makes can outnumber those allowed for the bytes that it reads."""
+        nonlocal types
+        types += 1
+        if depth > MAX_DEPTH or types > MAX_TYPES:
+            raise ValueError(f"it contains itself, is nested over {MAX_DEPTH} deep, or has over {MAX_TYPES:,} types")
+        if isinstance(schema, list):
+            return max((surplus(branch, depth + 1) for branch in schema), default=0) - VALUES_PER_BYTE
+        if isinstance(schema, str):
+            schema = named.get(schema, {"type": schema})
+        kind = schema["type"]
+        if kind in ("record", "error", "fixed", "enum"):
+            named[schema["name"]] = schema
+        if kind in ("record", "error"):
+            return 1 + sum(surplus(field["type"], depth + 1) for field in schema["fields"])
+        if kind in ("array", "map"):
+            each = surplus(schema["items" if kind == "array" else "values"], depth + 1)
+            # A map's key is one more value, and at least one more byte.
+            if each + (kind == "map") * (1 - VALUES_PER_BYTE) > 0:
+                raise ValueError(f"it has an array or a map that makes over {VALUES_PER_BYTE} values from a byte")
+        takes_no_bytes = kind == "null" or (kind == "fixed" and schema["size"] <= 0)
+        return 1 if takes_no_bytes else 1 - VALUES_PER_BYTE
+
+    surplus(schema, 0)

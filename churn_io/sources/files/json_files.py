@@ -10,11 +10,11 @@ from typing import Any
 
 from churn_core.errors import BadEvent, UserError
 from churn_core.events.message import MAX_MESSAGE_BYTES, as_bad_event, decode_any
-from churn_io.sources.files.limits import MAX_COLUMNS, MAX_JSON_ARRAY_BYTES
-from churn_io.sources.files.sheets import BrokenRow, Sheet
+from churn_io.sources.files.sheets import MAX_COLUMNS, BrokenRow, Sheet
 
 Documents = Iterator[tuple[int, bytes]]
 
+MAX_JSON_ARRAY_BYTES = 2**30
 _SPACE = re.compile(r"[ \t\r\n]*")
 # It only finds where an item ends, so a number of any length may stay text.
 _scan = json.JSONDecoder(parse_int=str).raw_decode

@@ -17,8 +17,8 @@ from churn_core.times import parse_iso
 from churn_io import kafka
 from churn_io.process import with_retries
 from churn_io.settings import Settings
+from churn_io.sources.confluent import RegistryUnavailable
 from churn_io.sources.topics import TopicReader
-from churn_io.sources.wire.errors import RegistryUnavailable
 from tests.harness.schema_registry import LOGIN, schema_registry
 from trainer.history.archive import Archive
 from trainer.history.archiver import Archiver
@@ -95,7 +95,7 @@ def test_framed_json_needs_no_registry():
 def test_avro_with_no_registry_or_without_the_extra_is_a_dead_letter_that_says_what_is_needed(registry):
     message = avro(registry)
     assert "SCHEMA_REGISTRY_URL" in read(reader_of(None), message)[1][0]
-    with patch.dict(sys.modules, {"churn_io.sources.wire.avro": None}):
+    with patch.dict(sys.modules, {"churn_io.sources.avro": None}):
         assert "[avro]" in read(reader_of(registry), message)[1][0]
 
 

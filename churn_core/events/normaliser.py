@@ -26,7 +26,7 @@ from churn_core.events.rows import (
     TRAIT,
     classify,
 )
-from churn_core.events.statuses import Status, read_status
+from churn_core.events.vocabulary import Status, read_status
 from churn_core.times import FOREVER, format_iso
 
 ONLY_NOTES = -1
@@ -86,7 +86,7 @@ class Event(msgspec.Struct, gc=False):
         return message
 
 
-class EventReader:
+class Normaliser:
     def __init__(self, now: int, zone: tzinfo = UTC, currencies: Currencies | None = None) -> None:
         self._now, self._zone, self.currencies = now, zone, currencies or Currencies()
 

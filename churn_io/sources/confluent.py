@@ -1,4 +1,4 @@
-"""A value names its schema by an id or a GUID, in its first bytes or in a header."""
+"""The one failure in reading a message that waiting can cure."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -6,19 +6,26 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from churn_core.errors import BadEvent
+from churn_core.errors import BadEvent, UserError
 from churn_core.events.message import MAX_MESSAGE_BYTES
 from churn_io.settings import Settings
 
 if TYPE_CHECKING:
-    from churn_io.sources.wire.avro import AvroReader
+    from churn_io.sources.avro import AvroReader
 
 SCHEMA_HEADER = "__value_schema_id"
 PREFIX_BYTES = {b"\0": 5, b"\1": 17}
 """By the first byte: an id follows 0, and a GUID follows 1."""
 
 
-class WireReader:
+class RegistryUnavailable(UserError):
+    """No fault of the message, so it must be read again later."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"Cannot read from the schema registry ({cause}). Check it, and SCHEMA_REGISTRY_URL.")
+
+
+class ConfluentReader:
     def __init__(self, settings: Settings) -> None:
         self._url = settings.schema_registry_url
 
@@ -43,7 +50,7 @@ class WireReader:
                 "bad_json", "not JSON. It may be Avro in Confluent's format, which needs SCHEMA_REGISTRY_URL"
             )
         try:
-            from churn_io.sources.wire.avro import AvroReader
+            from churn_io.sources.avro import AvroReader
         except ImportError:
             raise BadEvent("bad_json", "not JSON. To read Avro, install the extra: pip install '.[avro]'") from None
         return AvroReader(self._url.get_secret_value())

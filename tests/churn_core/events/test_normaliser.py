@@ -4,7 +4,7 @@ import pytest
 from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.message import Message
 from churn_core.events.money import Currencies
-from churn_core.events.reading import EventReader
+from churn_core.events.normaliser import Normaliser
 from churn_core.times import format_iso
 from tests.harness.events import day
 
@@ -13,7 +13,7 @@ NOW = day(100)
 
 def read(currencies=None, **fields):
     message = msgspec.convert({"customer_id": "c", "timestamp": day(1), "amount": 20} | fields, Message)
-    return EventReader(NOW, currencies=currencies).read(message)
+    return Normaliser(NOW, currencies=currencies).read(message)
 
 
 def kinds(**fields):
@@ -106,4 +106,4 @@ def test_two_currencies_are_converted_or_refused_and_never_added():
 def test_an_event_that_is_sent_on_reads_as_it_did(fields):
     for event in read(Currencies("USD", {"JPY": 0.01}), **fields):
         sent = msgspec.json.decode(msgspec.json.encode(event.as_message()), type=Message)
-        assert EventReader(NOW).read(sent, "interaction") == [event]
+        assert Normaliser(NOW).read(sent, "interaction") == [event]

@@ -1,1 +1,0 @@
-"""Values in Confluent's wire format, as plain JSON."""
