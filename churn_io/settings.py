@@ -34,6 +34,7 @@ from churn_core import definitions
 from churn_core.errors import UserError
 from churn_core.events.message import Message
 from churn_core.events.money import Currencies
+from churn_core.events.vocabulary import Vocabulary
 from churn_core.model.card import Cell
 from churn_core.times import DAY, HOUR, SECOND, parse_duration
 
@@ -212,6 +213,9 @@ class Settings(BaseSettings):
 
     def currencies(self) -> Currencies:
         return Currencies(self.currency, self.rates)
+
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.mapping)
 
     @property
     def source_topics(self) -> tuple[str, str]:

@@ -21,7 +21,6 @@ from churn_core.alerts.alert import AlertData
 from churn_core.errors import UserError
 from churn_core.model.scoring import Model
 from churn_core.progress import unwatched
-from churn_core.times import format_iso
 from churn_io.disk import read_bundle
 from churn_io.settings import Settings, load_settings
 from churn_io.sources.files.sheets import Source
@@ -52,13 +51,12 @@ def read_events(data: Data, **options: Any) -> pd.DataFrame:
     """What some files are read as, in time order. The other functions take it as it is."""
     history = _history(data, options)
     events = event_table.counted_events(history.sources, history.settings, say=log.info)
-    rows = [
-        event_table.fields_of(event) | {"timestamp": format_iso(event.time), "milliseconds": None} for event in events
-    ]
-    used = {name for row in rows for name, value in row.items() if value is not None}
-    frame = _frame(rows, event_table.columns_for(used))
-    for name in used & {"traits", "details"}:
-        frame[name] = frame[name].map(lambda value: msgspec.json.encode(value).decode(), na_action="ignore")
+    columns = {
+        name: [value or float("nan") for value in values]
+        for name, values in event_table.columns_of(events).items()
+        if name in event_table.COLUMNS or any(values)
+    }
+    frame = pd.DataFrame(columns | {"timestamp": pd.to_datetime(columns["timestamp"], unit="ms", utc=True)})
     return frame.astype({"amount": float, "quantity": float})
 
 

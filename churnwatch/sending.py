@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 from churn_core.events.normaliser import Event
 from churn_core.events.rows import ON_ORDERS_TOPIC
 from churn_core.progress import Progress
-from churn_core.times import DAY
+from churn_core.times import DAY, format_iso
 from churn_io import kafka
 from churn_io.settings import Settings
 
@@ -35,7 +35,10 @@ class SendQueue:
         return len(self._events)
 
     def add(self, event: Event) -> None:
-        commercial, value = event.kind in ON_ORDERS_TOPIC, msgspec.json.encode(event.as_message())
+        message = event.as_message()
+        message.timestamp = format_iso(event.time)
+        commercial = event.kind in ON_ORDERS_TOPIC
+        value = msgspec.json.encode(message)
         self._events.append(Outgoing(event.time, commercial, event.customer_id.encode(), value))
 
     def in_order(self) -> list[Outgoing]:

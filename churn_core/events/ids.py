@@ -29,6 +29,13 @@ def is_email(text: object) -> bool:
     return isinstance(text, str) and "@" in text and len(text) < 512 and bool(_EMAIL.fullmatch(text.strip()))
 
 
+def id_or_email(customer: str, email: object) -> str:
+    """A customer is known by their id, and a guest by their e-mail address. Empty for someone who has neither."""
+    if customer.lower() not in NOBODY:
+        return customer
+    return str(email).strip() if is_email(email) else ""
+
+
 def usual_spelling(customer: str) -> str:
     """In Unicode's composed form, and an e-mail address in lower case."""
     return unicodedata.normalize("NFC", customer.lower() if is_email(customer) else customer)

@@ -114,7 +114,7 @@ class LogBuilder:
     """Packs messages into a log. Files and topics both come through here, so they read alike."""
 
     def __init__(self, now: int, zone: tzinfo = UTC, currencies: Currencies | None = None) -> None:
-        self._reader = Normaliser(now, zone, currencies)
+        self.normaliser = Normaliser(now, zone, currencies)
         self._customers: dict[str, int] = {}
         self._owners = array("q")
         self._rows = bytearray()
@@ -124,7 +124,7 @@ class LogBuilder:
 
     def add(self, message: Message, default_type: str = "order") -> list[Event]:
         """Add a message's events and give them, or raise BadEvent or LeftOut and add nothing."""
-        events = self._reader.read(message, default_type)
+        events = self.normaliser.read(message, default_type)
         event = events[0]
         if len(events) > 1 or event.traits is not None or event.notes or event.period or event.kind == ONLY_NOTES:
             return self._add(events)
@@ -139,7 +139,7 @@ class LogBuilder:
         events: list[Event] = []
         for message in messages:
             with suppress(LeftOut):
-                events += self._reader.read(message, default_type)
+                events += self.normaliser.read(message, default_type)
         return self._add(events)
 
     def _add(self, events: list[Event]) -> list[Event]:

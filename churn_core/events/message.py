@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from typing import Any, TypeVar
 
 import msgspec
@@ -21,6 +21,8 @@ FUTURE_TOLERANCE = DAY
 EARLIEST = parse_iso("1980-01-01")
 """Below this lie the zeros and placeholders that systems write for "no date"."""
 
+_NO_OFFSET = timedelta()
+_EPOCH = datetime.fromisoformat("1970-01-01")
 _SMALLEST_EPOCH_MILLISECONDS, _SMALLEST_EPOCH_MICROSECONDS, _SMALLEST_EPOCH_NANOSECONDS = 1e11, 1e14, 1e17
 _FINER_THAN_MICROSECONDS = re.compile(r"\.\d{7}")
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
@@ -107,18 +109,25 @@ def read_text(value: Any, field: str, most_chars: int = MAX_TEXT_CHARS) -> str:
 
 def read_flag(value: Any) -> bool | None:
     """None where it says neither yes nor no."""
-    return None if value is None else _FLAGS.get(str(value).strip().lower().removesuffix(".0"))
+    if value is None or isinstance(value, bool):
+        return value
+    return _FLAGS.get(str(value).strip().lower().removesuffix(".0"))
 
 
 def read_time(value: Any, zone: tzinfo, now: int, field: str = "timestamp") -> int:
+    """Milliseconds, from ISO 8601, an epoch number or a datetime. A time that names no zone is in `zone`."""
     if value is None or value == "":
         raise BadEvent("bad_timestamp", f"{field} is missing")
     try:
-        at = _parse_time(value.strip(), zone) if isinstance(value, str) else from_epoch(value)
+        if isinstance(value, str):
+            at = _parse_time(value.strip(), zone)
+        else:
+            at = from_datetime(value, zone) if isinstance(value, datetime) else from_epoch(value)
     except (ValueError, OverflowError, TypeError):
         raise BadEvent("bad_timestamp", f"{field} {value!r:.60} is not ISO 8601 or an epoch time") from None
     if at > now + FUTURE_TOLERANCE:
-        raise BadEvent("future_timestamp", f"{field} {value!r:.60} is in the future")
+        shown = format_iso(at) if at == value else value
+        raise BadEvent("future_timestamp", f"{field} {shown!r:.60} is in the future")
     if at < EARLIEST:
         raise BadEvent("bad_timestamp", f"{field} {value!r:.60} is before {format_iso(EARLIEST)}")
     return at
@@ -128,11 +137,19 @@ def _parse_time(text: str, zone: tzinfo) -> int:
     # Eight digits are a compact ISO date; as epoch seconds they would lie before 1974.
     if text[4:5] != "-" and len(text) != 8 and "T" not in text:
         return from_epoch(float(text))
-    # The column reader takes times from msgspec, which rounds such digits, and allows a small "z".
+    # msgspec rounds digits finer than a microsecond, where Python cuts them off. The worker decodes most times with
+    # msgspec, so such a time is rounded here too.
     if "." in text and _FINER_THAN_MICROSECONDS.search(text):
         with suppress(msgspec.ValidationError):
-            text = msgspec.convert(text, datetime).isoformat()
-    return parse_iso(text.upper(), zone)
+            return from_datetime(msgspec.convert(text, datetime), zone)
+    return from_datetime(datetime.fromisoformat(text.upper()), zone)
+
+
+def from_datetime(moment: datetime, zone: tzinfo) -> int:
+    if moment.tzinfo:
+        return round(moment.timestamp() * 1000)
+    # Subtracting the offset is several times quicker than attaching the zone.
+    return round((moment - _EPOCH - (zone.utcoffset(moment) or _NO_OFFSET)).total_seconds() * 1000)
 
 
 def from_epoch(number: float) -> int:

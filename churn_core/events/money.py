@@ -4,6 +4,15 @@ from collections.abc import Mapping
 
 from churn_core.errors import BadEvent
 
+_WITHOUT_MINOR_UNITS = "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF"
+_IN_THOUSANDTHS = "BHD IQD JOD KWD LYD OMR TND"
+_MINOR_UNITS = dict.fromkeys(_WITHOUT_MINOR_UNITS.split(), 1) | dict.fromkeys(_IN_THOUSANDTHS.split(), 1000)
+
+
+def minor_units(code: str) -> int:
+    """How many minor units, such as cents, make one whole unit of a currency, by ISO 4217."""
+    return _MINOR_UNITS.get(code, 100)
+
 
 class Currencies:
     def __init__(self, own: str | None = None, rates: Mapping[str, float] | None = None) -> None:

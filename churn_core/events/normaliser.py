@@ -1,4 +1,9 @@
-"""The one set of rules by which a message becomes events, whether it came in a file, on a topic or by webhook."""
+"""The normaliser: the one set of rules by which a message becomes events, for files, topics and webhooks alike.
+
+A vendor's file, a table's columns and a mapping only say where the fields are, and give a `Message`. This module then
+decides, in this order, whether it is a test, its type, whose it is, its time, whether money was taken, and its amount
+in the shop's currency. A reader that needs one of those answers early calls the same function for it.
+"""
 
 from datetime import UTC, tzinfo
 from functools import lru_cache
@@ -8,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from churn_core.errors import BadEvent, LeftOut
-from churn_core.events.ids import BLANKS, GUESTS, NOBODY, is_email, usual_spelling
+from churn_core.events.ids import BLANKS, GUESTS, NOBODY, id_or_email, is_email, usual_spelling
 from churn_core.events.message import MAX_NUMBER, Message, read_flag, read_number, read_text, read_time
 from churn_core.events.money import Currencies
 from churn_core.events.notes import Note, NoteKind
@@ -26,7 +31,7 @@ from churn_core.events.rows import (
     TRAIT,
     classify,
 )
-from churn_core.events.vocabulary import Status, read_status
+from churn_core.events.vocabulary import Status, meaning_of, read_status
 from churn_core.times import FOREVER, format_iso
 
 ONLY_NOTES = -1
@@ -38,7 +43,6 @@ ACTION_TYPES: dict[str, NoteKind] = {
     "churnwatch.dismissed": "dismissed",
     "churnwatch.reopened": "reopened",
 }
-NOTE_TYPES = frozenset({"alias", "details", *ACTION_TYPES})
 
 
 class Event(msgspec.Struct, gc=False):
@@ -61,10 +65,10 @@ class Event(msgspec.Struct, gc=False):
     notes: tuple[Note, ...] = ()
 
     def as_message(self) -> Message:
-        """One that reads as this event in any time zone, and with no mapping or rates."""
+        """A message that reads as this same event in any time zone, and with no mapping or rates."""
         message = Message(
             self.customer_id or None,
-            format_iso(self.time),
+            self.time,
             self.type,
             self.event_id or None,
             self.amount or None,
@@ -74,27 +78,34 @@ class Event(msgspec.Struct, gc=False):
             self.subscription_id or None,
             format_period(self.period) if self.period else None,
             self.currency or None,
+            **self.fields_of_notes(),
         )
         if self.scope == IF_PAID:
-            message.type, message.status = "order", "cancelled"
-        if self.type == "details" and self.kind == ONLY_NOTES:
-            message.details = {note.name: note.value for note in self.notes}
-        elif self.notes:
-            (note,) = self.notes
-            field = {"alias": "previous_id", "email": "email", "snoozed": "until"}.get(note.kind, "campaign")
-            message = replace(message, **{field: note.name or None}, note=note.value or None)
+            message.type = "order"
+            message.status = "cancelled"
         return message
+
+    def fields_of_notes(self) -> dict[str, Any]:
+        """The fields in which a message carries this event's notes."""
+        if self.type == "details" and self.kind == ONLY_NOTES:
+            return {"details": {note.name: note.value for note in self.notes}}
+        if not self.notes:
+            return {}
+        (note,) = self.notes
+        field = {"alias": "previous_id", "email": "email", "snoozed": "until"}.get(note.kind, "campaign")
+        return {field: note.name or None, "note": note.value or None}
 
 
 class Normaliser:
     def __init__(self, now: int, zone: tzinfo = UTC, currencies: Currencies | None = None) -> None:
-        self._now, self._zone, self.currencies = now, zone, currencies or Currencies()
+        self._now = now
+        self.zone = zone
+        self.currencies = currencies or Currencies()
 
     def read(self, message: Message, default_type: str = "order") -> list[Event]:
-        """Raises BadEvent for a message that is wrong, and LeftOut for a sound one that makes no event."""
-        flagged = not (message.livemode is message.is_test is message.test is None)
-        if flagged and (read_flag(message.livemode) is False or read_flag(message.is_test) or read_flag(message.test)):
-            raise LeftOut("test rows")
+        """Raises BadEvent for a message that is wrong, and LeftOut for a valid one that makes no event."""
+        if not (message.livemode is message.is_test is message.test is None):
+            leave_out_tests(message.livemode, message.is_test, message.test)
         kind, name = _classify(message.type or default_type, default_type)
         amount = read_number(message.amount, "amount")
         if kind == ORDER and amount < 0:
@@ -102,7 +113,7 @@ class Normaliser:
         order_id = _optional(message.order_id, "order_id") if kind <= REFUND and message.order_id is not None else ""
         event = Event(
             _customer(message, needed=not (kind == REFUND and order_id)),
-            read_time(message.timestamp, self._zone, self._now),
+            read_time(message.timestamp, self.zone, self._now),
             kind,
             name,
             read_text(message.event_id, "event_id"),
@@ -117,7 +128,7 @@ class Normaliser:
         if kind == ORDER:
             events = self._order(event, message)
         elif kind == REFUND:
-            if _status(message) != "paid":
+            if payment_status(message) != "paid":
                 raise LeftOut("refunds that were not made")
             event.scope = REST_OF_ORDER if order_id and not amount else AS_GIVEN
             events = [event]
@@ -139,7 +150,8 @@ class Normaliser:
             order.event_id = order.order_id
         if message.status is None and message.paid is None and message.cancelled_at is None:
             return [order]
-        status, cancelled = _status(message), _optional(message.cancelled_at, "cancelled_at", number=True)
+        status = payment_status(message)
+        cancelled = _optional(message.cancelled_at, "cancelled_at", number=True)
         if status == "failed":
             return [Event(order.customer_id, order.time, INTERACTION, "payment_failed", order.event_id)]
         if status == "unpaid":
@@ -148,7 +160,7 @@ class Normaliser:
             return [order]
 
         order_id = order.order_id or order.event_id
-        at = max(read_time(cancelled, self._zone, self._now, "cancelled_at"), order.time) if cancelled else order.time
+        at = max(read_time(cancelled, self.zone, self._now, "cancelled_at"), order.time) if cancelled else order.time
         was_paid = read_flag(message.paid) or (status == "paid" and bool(_optional(message.status, "status")))
         refund = Event(order.customer_id, at, REFUND, "refund", order_id=order_id, scope=IF_PAID)
         if was_paid and at > order.time:
@@ -179,13 +191,48 @@ class Normaliser:
         elif action := ACTION_TYPES.get(name):
             about = read_text(message.campaign, "campaign") if action == "contacted" else ""
             if action == "snoozed":
-                about = format_iso(read_time(message.until, self._zone, FOREVER // 1000, "until"))
+                about = format_iso(read_time(message.until, self.zone, FOREVER // 1000, "until"))
             notes = (Note(customer, action, about, at, read_text(message.note, "note", MAX_NOTE_CHARS)),)
         else:
             return event
         if event.kind == CONTACT:
             return replace(event, notes=notes)
         return Event(event.customer_id, at, ONLY_NOTES, name, notes=notes)
+
+
+def leave_out_tests(livemode: Any = None, is_test: Any = None, test: Any = None) -> None:
+    """Raises LeftOut if any of a record's flags says that it is a test."""
+    if read_flag(livemode) is False or read_flag(is_test) or read_flag(test):
+        raise LeftOut("test rows")
+
+
+def payment_status(message: Message) -> Status:
+    """Whether money was taken. An order with no status was paid, unless its `paid` flag is false."""
+    word = _optional(message.status, "status")
+    status = read_status(word) if word else "paid"
+    return "unpaid" if status == "paid" and read_flag(message.paid) is False else status
+
+
+def keep_vendors_event_id(message: Message) -> None:
+    """Restates a paid status as the `paid` flag, for a vendor whose exports and webhooks share an event id.
+
+    An order that has a status is otherwise known by its order id, which one of the two may lack.
+    """
+    if message.event_id and message.paid is not False and meaning_of(str(message.status)) == "paid":
+        message.status = None
+        message.paid = True
+
+
+@lru_cache(4096)
+def kind_of(event_type: str | None) -> int:
+    """The kind of row that a type makes. In a file, a message with no type is an order."""
+    return classify(event_type or "order")[0]
+
+
+def is_refund(message: Message) -> bool:
+    """For a table's message, whose amount is a number already. An order with a negative amount is a refund too."""
+    kind = kind_of(message.type)
+    return kind == REFUND or (kind == ORDER and isinstance(message.amount, float) and message.amount < 0)
 
 
 @lru_cache(4096)
@@ -200,24 +247,14 @@ def _optional(value: Any, field: str, *, number: bool = False) -> str:
     return "" if text.lower() in BLANKS else text
 
 
-def _status(message: Message) -> Status:
-    word = _optional(message.status, "status")
-    status = read_status(word) if word else "paid"
-    return "unpaid" if status == "paid" and read_flag(message.paid) is False else status
-
-
 def _customer(message: Message, *, needed: bool) -> str:
-    """A guest is known by their e-mail address."""
-    customer = read_text(message.customer_id, "customer_id")
-    if (lower := customer.lower()) not in NOBODY:
-        return customer
-    if is_email(message.email):
-        return read_text(message.email, "email")
-    if not needed:
-        return ""
-    if lower in GUESTS:
+    given = read_text(message.customer_id, "customer_id")
+    customer = id_or_email(given, message.email)
+    if customer or not needed:
+        return customer if customer is given else read_text(customer, "email")
+    if given.lower() in GUESTS:
         raise LeftOut("rows with no customer")
-    raise BadEvent("missing_id", f"customer_id {customer!r} names nobody" if customer else "customer_id is missing")
+    raise BadEvent("missing_id", f"customer_id {given!r} names nobody" if given else "customer_id is missing")
 
 
 def _link(customer: str, at: int, message: Message) -> Note:

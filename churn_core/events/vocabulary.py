@@ -1,10 +1,12 @@
-"""What an order's status says about its money."""
+"""What a source's own words for types and statuses mean: by the user's mapping first, and then by their usual sense."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
-from churn_core.errors import BadEvent
+from churn_core.errors import BadEvent, LeftOut
+from churn_core.events.message import Message
 
 Status = Literal["paid", "unpaid", "failed", "cancelled"]
 
@@ -41,3 +43,40 @@ def read_status(word: str) -> Status:
         f"the status {word!r:.60} does not say whether money was taken. Settle it with "
         f"--map {f'status:{word}=paid'!r:.80} (or unpaid, failed or cancelled), or under [mapping] in churnwatch.toml",
     )
+
+
+class Vocabulary:
+    """The mapping's `type:THEIRS` and `status:THEIRS` entries. Every route translates through this class, once.
+
+    A word matches in any case. If the mapping has several spellings of it, the exact one wins.
+    """
+
+    def __init__(self, mapping: Mapping[str, str], defaults: Mapping[str, str] | None = None) -> None:
+        """`defaults` are a vendor's own entries, which the user's mapping overrides."""
+        self._exact = {key: ours for key, ours in mapping.items() if ":" in key}
+        self._any_case = {key.lower(): ours for key, ours in (*(defaults or {}).items(), *self._exact.items())}
+
+    def given(self, field: Literal["type", "status"], theirs: str) -> str | None:
+        """Our word, or None if the mapping does not mention theirs."""
+        if not self._any_case:
+            return None
+        key = f"{field}:{theirs.strip()}"
+        return self._exact.get(key, self._any_case.get(key.lower()))
+
+    def type(self, theirs: str) -> str:
+        """Raises LeftOut for a type that is mapped to nothing."""
+        if (ours := self.given("type", theirs)) == "":
+            raise LeftOut("rows of a type that is dropped")
+        return ours or theirs
+
+    def status(self, theirs: Any) -> Any:
+        """A status that is a number, such as 1, is looked up by its digits."""
+        ours = None if theirs is None else self.given("status", str(theirs))
+        return theirs if ours is None else ours
+
+    def translate(self, message: Message) -> Message:
+        """Puts our words for its type and its status into the message itself."""
+        if self._any_case:
+            message.type = None if message.type is None else self.type(message.type)
+            message.status = self.status(message.status)
+        return message

@@ -5,15 +5,15 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from churn_core.errors import BadEvent, LeftOut
+from churn_core.errors import BadEvent
 from churn_core.events.message import Message, decode, decode_any, decode_with
+from churn_core.events.normaliser import keep_vendors_event_id
 from churn_core.events.vocabulary import meaning_of
 from churn_io.settings import Settings
 from churn_io.sources.tables.records import RecordReader
 from churn_io.sources.vendors import Document, VendorFormat, vendors
-from churn_io.sources.words import Words
 
-MARK = b'{"mapped":true,'
+MAPPED_MARK = b'{"mapped":true,'
 """It is in the value, and not a header, so that a dead letter that is sent again still has it."""
 
 
@@ -49,63 +49,64 @@ class Paths:
 
 
 class JsonReader:
+    """Finds the shape of a JSON message, and gives its fields in our words."""
+
     def __init__(self, settings: Settings) -> None:
-        self._settings, mapping = settings, settings.mapping
-        paths = {field: mapping.get(field, field).split(".") for field in Message.__struct_fields__}
-        self._paths = Paths(paths) if paths.keys() & mapping.keys() else None
-        self._renames = any(":" in key for key in mapping)
-        self._words, self._records = Words(mapping, {}), RecordReader(settings)
+        self._settings = settings
+        self._vocabulary = settings.vocabulary()
+        self._records = RecordReader(settings)
+        paths = {field: settings.mapping.get(field, field).split(".") for field in Message.__struct_fields__}
+        self._paths = Paths(paths) if paths.keys() & settings.mapping.keys() else None
 
     def read(self, payload: bytes | None) -> list[Message]:
-        """Raises LeftOut for a sound message that is not something a known customer did."""
+        """Raises LeftOut for a valid message that is not something that a known customer did."""
         if self._paths:
             fields = decode_with(payload, self._paths.read)
             if fields.get("customer_id") is not None:
-                # With no time at its path, it may be a table's row, of which the mapping names some columns.
+                # With no time at its path, the message may be a table's row, of which the mapping names some columns.
                 if "timestamp" not in fields and self._records.is_row(document := decode_any(payload)):
                     return self._records.read(document)
-                return [self.renamed(_checked(fields))]
+                return [self._vocabulary.translate(_checked(fields))]
         message = decode(payload)
         if message.customer_id is None or message.timestamp is None:
             document = decode_any(payload)
-            for vendor in (vendor for vendor in vendors().values() if vendor.sent(document)):
-                return self.read_as(vendor, document)
+            for vendor in vendors().values():
+                if vendor.sent(document):
+                    return self.read_as(vendor, document)
             if self._records.is_row(document):
                 return self._records.read(document)
-        return [self.renamed(message)]
+        return [self._vocabulary.translate(message)]
 
     def is_row(self, document: Document) -> bool:
-        """Whether `read` would take it as the row of a table."""
+        """Whether `read` would take the document as the row of a table."""
         fields = self._paths.read(msgspec.json.encode(document)) if self._paths else {}
         mapped = fields.get("customer_id") is not None and "timestamp" in fields
         theirs = any(vendor.sent(document) for vendor in vendors().values())
         return not (mapped or theirs) and self._records.is_row(document)
 
     def read_as(self, vendor: VendorFormat, document: Document) -> list[Message]:
+        """A vendor's file gives our own types, so only the statuses are left to translate."""
         if vendor.change:
             return self._records.read_change(vendor.change(document))
-        return [self._with_our_status(_checked(fields)) for fields in vendor.read(document, self._settings)]
+        messages = list(map(_checked, vendor.read(document, self._settings)))
+        for message in messages:
+            if message.status is not None:
+                message.status = self._vocabulary.status(message.status)
+                keep_vendors_event_id(message)
+        return messages
 
-    def renamed(self, message: Message) -> Message:
-        """With our words for the type and the status, where the mapping gives them."""
-        if (
-            self._renames
-            and (ours := self._settings.mapping.get(f"type:{message.type}")) is not None
-            and message.type is not None
-        ):
-            if not ours:
-                raise LeftOut("rows of a type that the mapping drops")
-            message.type = ours
-        if self._renames and isinstance(message.status, str) and meaning_of(message.status) == "paid":
-            # The column reader takes these too, and it matches exactly.
-            message.status = self._settings.mapping.get(f"status:{message.status}", message.status)
-            return message
-        return self._with_our_status(message)
-
-    def _with_our_status(self, message: Message) -> Message:
-        if self._renames and isinstance(message.status, str):
-            message.status = self._words.status(message.status)
+    def read_mapped(self, payload: bytes) -> Message:
+        """Reads what `encode_mapped` wrote, without translating it a second time."""
+        message = decode(payload)
+        # A status that was unknown when the message was written may have been added to the mapping since.
+        if message.status is not None and not meaning_of(str(message.status)):
+            message.status = self._vocabulary.status(message.status)
         return message
+
+
+def encode_mapped(message: Message) -> bytes:
+    """Marks a message that has been through the mapping already. The message must have at least one field."""
+    return MAPPED_MARK + msgspec.json.encode(message)[1:]
 
 
 def _checked(fields: dict[str, Any]) -> Message:
@@ -113,16 +114,3 @@ def _checked(fields: dict[str, Any]) -> Message:
         return msgspec.convert(fields, Message)
     except msgspec.ValidationError as error:
         raise BadEvent("bad_field", str(error)) from None
-
-
-def encode_mapped(message: Message) -> bytes:
-    """The message must have at least one field."""
-    return MARK + msgspec.json.encode(message)[1:]
-
-
-def decode_mapped(payload: bytes, dialects: JsonReader) -> Message:
-    message = decode(payload)
-    # A status that nobody knew when the message was written may have been settled since.
-    if isinstance(message.status, str) and not meaning_of(message.status):
-        message.status = dialects.renamed(Message(status=message.status)).status
-    return message

@@ -1,21 +1,24 @@
-"""The commonest form of event, read by the column at a fraction of the cost.
+"""Decodes a batch of the commonest messages by the column, at a fraction of the cost of one at a time.
 
-Whatever is not plainly right is handed back for `LogBuilder`, which alone defines the rules.
+It has no rules of its own about types, statuses, tests or currencies. It asks the normaliser about one message of each
+form in the batch, and hands back every message that would not simply become one row.
 """
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from itertools import compress, count
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from churn_core.arrays import Mask, Structs
+from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.ids import BLANKS, NOBODY
 from churn_core.events.log import EventLog
 from churn_core.events.message import (
@@ -24,11 +27,13 @@ from churn_core.events.message import (
     MAX_MESSAGE_BYTES,
     MAX_NUMBER,
     MAX_TEXT_CHARS,
+    Message,
     from_epoch,
 )
-from churn_core.events.normaliser import NOTE_TYPES
-from churn_core.events.rows import ORDER, ROW, TRAIT, classify, type_code
-from churn_core.events.vocabulary import meaning_of
+from churn_core.events.money import Currencies
+from churn_core.events.normaliser import Normaliser
+from churn_core.events.rows import ORDER, ROW, type_code
+from churn_core.events.vocabulary import Vocabulary
 from churn_core.times import FOREVER
 
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
@@ -37,18 +42,19 @@ _FIELDS: dict[str, tuple[Any, ...]] = {
     "customer_id": (_Text | int,),
     "timestamp": (Annotated[datetime, msgspec.Meta(tz=True)] | Annotated[int, msgspec.Meta(ge=0, le=FOREVER)],),
     "event_id": (_Text | int,),
-    "type": (_Text, ""),
+    "type": (_Text | None, None),
     "amount": (_Number, 0.0),
     "quantity": (_Number, 0.0),
     "currency": (_Text | None, None),
     "status": (_Text | None, None),
     "order_id": (_Text | int | None, None),
     **dict.fromkeys(("traits", "subscription_id", "period", "cancelled_at"), (None, None)),
-    **dict.fromkeys(("paid", "livemode"), (bool, True)),
-    **dict.fromkeys(("is_test", "test"), (bool, False)),
+    **dict.fromkeys(("paid", "livemode", "is_test", "test"), (bool | None, None)),
 }
 """Each field's type, and its default if it may be missing."""
-_EXTRAS = ("currency", "status", "order_id", "paid", "livemode", "is_test", "test")
+_FORM = ("type", "currency", "status", "paid", "livemode", "is_test", "test")
+"""Messages that agree in these fields have one form: the normaliser treats them alike."""
+_EXTRAS = (*_FORM[1:], "order_id")
 _NOT_PLAIN = {"customer_id": "", "timestamp": "1970-01-01T00:00:00Z", "event_id": ""}
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _UNUSUAL_STEP = re.compile(r'^\d+$|["\\\x00-\x1f]')
@@ -63,7 +69,6 @@ class _Shape:
         self._names: dict[str, list[str]] = {field: [] for field in paths}
         kind, self.blank = self._struct(paths)
         self._decode = msgspec.json.Decoder(kind).decode
-        self.extras = attrgetter(*(".".join(self._names[field]) for field in _EXTRAS))
 
     def _struct(self, paths: Mapping[str, list[str]]) -> tuple[Any, Any]:
         """A type, and the value that stands for a message which is not of it."""
@@ -101,21 +106,30 @@ class _Shape:
         except _UNREADABLE:
             return self.blank
 
-    def column(self, field: str, events: list[Any]) -> list[Any]:
-        return list(map(attrgetter(".".join(self._names[field])), events))
+    def column(self, events: list[Any], *fields: str) -> list[Any]:
+        """Each event's value of one field, or its tuple of several."""
+        return list(map(attrgetter(*(".".join(self._names[field]) for field in fields)), events))
+
+
+class _Outcome(NamedTuple):
+    """What the normaliser makes of the messages of one form."""
+
+    is_one_row: bool
+    kind: int = 0
+    type: str = ""
+    keeps_order_id: bool = False
+    """Whether the row records an order id that differs from the event id. If not, such a message is handed back."""
 
 
 class PlainReader:
     def __init__(self, mapping: Mapping[str, str]) -> None:
-        self._mapping = mapping
-        self._types = {name.removeprefix("type:"): ours for name, ours in mapping.items() if name.startswith("type:")}
+        self._vocabulary = Vocabulary(mapping)
+        self._outcome = lru_cache(4096)(self._ask_normaliser)
         paths = {field: mapping.get(field, field).split(".") for field in _FIELDS}
         overlapping = any(a != b and paths[b][: len(path)] == path for a, path in paths.items() for b in paths)
         unusual = any(_UNUSUAL_STEP.search(step) for path in paths.values() for step in path)
-        # Here a missing type cannot be told from an empty one, and a new name is not checked.
-        odd_types = "" in self._types or any(len(name) > MAX_TEXT_CHARS for name in self._types.values())
         bare = _FIELDS | dict.fromkeys(_EXTRAS, (None, None))
-        self._shapes = None if overlapping or unusual or odd_types else (_Shape(paths, bare), _Shape(paths, _FIELDS))
+        self._shapes = None if overlapping or unusual else (_Shape(paths, bare), _Shape(paths, _FIELDS))
 
     def read(
         self, payloads: Sequence[bytes | None], of_orders: Mask, now: int, currency: str | None = None
@@ -123,58 +137,73 @@ class PlainReader:
         """The plain events, and the positions of the others. An event with no type is an order where `of_orders`."""
         if self._shapes is None:
             return EventLog.empty(), list(range(len(payloads)))
-        # Most batches have none of the extras, which decoding them with none allowed shows at no cost.
-        (shape, with_extras), size = self._shapes, len(payloads)
-        if (events := shape.decode_all(payloads)) is None:
-            shape, events = with_extras, with_extras.decode(payloads)
-        customers, ids = (_as_text(shape.column(field, events)) for field in ("customer_id", "event_id"))
-        types, type_numbers = _numbered(shape.column("type", events))
-        texts = [self._types.get(text, text).strip() for text in types]
-        classes = [classify(text or default) for text in texts for default in ("interaction", "order")]
-        dropped = [
-            self._types.get(old) == "" or text.lower() in NOTE_TYPES for old, text in zip(types, texts, strict=True)
-        ]
-        class_numbers = 2 * type_numbers + of_orders
+        size = len(payloads)
+        shape, with_extras = self._shapes
+        # Most batches have none of the extra fields. A decoder that forbids them finds that out at no cost.
+        if (events := shape.decode_all(payloads)) is not None:
+            types, form_numbers = _numbered(shape.column(events, "type"))
+            forms = [(event_type,) for event_type in types]
+        else:
+            shape = with_extras
+            events = shape.decode(payloads)
+            forms, form_numbers = _numbered(shape.column(events, *_FORM))
+        outcomes = [self._outcome(form, default, currency) for form in forms for default in ("interaction", "order")]
+        numbers = 2 * form_numbers + of_orders
+        customers = _as_text(shape.column(events, "customer_id"))
+        ids = _as_text(shape.column(events, "event_id"))
 
         rows = np.zeros(size, ROW)
-        rows["time"] = _as_times(shape.column("timestamp", events))
+        rows["time"] = _as_times(shape.column(events, "timestamp"))
         rows["id"] = np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, size)
-        rows["kind"] = np.array([kind for kind, _ in classes], np.uint8)[class_numbers]
-        rows["name"] = np.array([type_code(name) for _, name in classes], np.uint32)[class_numbers]
+        rows["kind"] = np.array([outcome.kind for outcome in outcomes], np.uint8)[numbers]
+        rows["name"] = np.array([type_code(outcome.type) for outcome in outcomes], np.uint32)[numbers]
         for field in ("amount", "quantity"):
-            rows[field] = np.abs(np.fromiter(shape.column(field, events), np.float32, size))
+            rows[field] = np.abs(np.fromiter(shape.column(events, field), np.float32, size))
 
-        plain = (rows["time"] >= EARLIEST) & (rows["time"] <= now + FUTURE_TOLERANCE) & (rows["kind"] != TRAIT)
-        plain &= ~np.array(dropped, np.bool_)[type_numbers]
-        if shape is with_extras and set(map(shape.extras, events)) != {shape.extras(shape.blank)}:
-            plain &= self._with_extras(rows, events, ids, shape, currency)
+        plain = np.array([outcome.is_one_row for outcome in outcomes], np.bool_)[numbers]
+        plain &= (rows["time"] >= EARLIEST) & (rows["time"] <= now + FUTURE_TOLERANCE)
+        if shape is with_extras:
+            keeps = np.array([outcome.keeps_order_id for outcome in outcomes], np.bool_)[numbers]
+            plain &= _add_order_ids(rows, shape.column(events, "order_id"), ids, keeps)
         for column in (customers, ids):
             if not all(column) or max(map(len, column), default=0) > MAX_TEXT_CHARS:
                 plain &= np.array([0 < len(text) <= MAX_TEXT_CHARS for text in column], np.bool_)
         if nobody := NOBODY.intersection(map(str.lower, customers)):
             plain &= np.array([customer.lower() not in nobody for customer in customers], np.bool_)
         if not plain.all():
-            customers, rows = list(compress(customers, plain.tolist())), rows.compress(plain)
-        used = (classes[number] for number in np.flatnonzero(np.bincount(class_numbers[plain])))
-        names = {type_code(name): name for _, name in used}
+            customers = list(compress(customers, plain.tolist()))
+            rows = rows.compress(plain)
+        used = (outcomes[number].type for number in np.flatnonzero(np.bincount(numbers[plain])))
+        names = {type_code(name): name for name in used}
         return EventLog(*_numbered(customers), rows, names), np.flatnonzero(~plain).tolist()
 
-    def _with_extras(
-        self, rows: Structs, events: list[Any], ids: list[str], shape: _Shape, currency: str | None
-    ) -> Mask:
-        """Which are plain even so: paid, in the shop's currency, and not tests. Their order ids go into their rows."""
-        plain = np.zeros(len(rows), np.bool_)
-        for index, (kind, (code, status, order_id, *flags)) in enumerate(
-            zip(rows["kind"].tolist(), map(shape.extras, events), strict=True)
+    def _ask_normaliser(self, form: tuple[Any, ...], default_type: str, currency: str | None) -> _Outcome:
+        """Reads a made-up message of this form, and sees whether its id and amount come through unchanged."""
+        fields = dict(zip(_FORM, form, strict=False))
+        sample = Message("customer", EARLIEST, event_id="event", amount=1.0, order_id="order", details={}, **fields)
+        normaliser = Normaliser(EARLIEST, currencies=Currencies(currency))
+        try:
+            event, *more = normaliser.read(self._vocabulary.translate(sample), default_type)
+        except (BadEvent, LeftOut):
+            return _Outcome(is_one_row=False)
+        # The first currency that is paid becomes the shop's, and the caller must see that happen.
+        is_one_row = not (more or event.notes) and event.amount == 1.0 and normaliser.currencies.own == currency
+        return _Outcome(is_one_row, event.kind, event.type, event.kind == ORDER and event.event_id == "event")
+
+
+def _add_order_ids(rows: Structs, order_ids: list[Any], event_ids: list[str], keeps_order_id: Mask) -> Mask:
+    """Puts the order ids into the rows. Gives False for each message whose order id is for the normaliser to read."""
+    plain = np.ones(len(rows), np.bool_)
+    is_order = (rows["kind"] == ORDER).tolist()
+    for index, order_id in enumerate(order_ids):
+        if (
+            order_id is not None
+            and (text := str(order_id).strip())
+            and not (is_order[index] and text == event_ids[index])
         ):
-            paid = status is None or (meaning_of(status) == "paid" and f"status:{status}" not in self._mapping)
-            plain[index] = paid and flags == [True, True, False, False] and (code is None or code.upper() == currency)
-            if order_id is not None and (text := str(order_id).strip()) and (kind != ORDER or text != ids[index]):
-                plain[index] &= (
-                    kind == ORDER and status is None and len(text) <= MAX_TEXT_CHARS and text.lower() not in BLANKS
-                )
-                rows["order"][index] = xxh3_64_intdigest(text.encode())
-        return plain
+            plain[index] = keeps_order_id[index] and len(text) <= MAX_TEXT_CHARS and text.lower() not in BLANKS
+            rows["order"][index] = xxh3_64_intdigest(text.encode())
+    return plain
 
 
 def _as_times(values: list[Any]) -> Any:
@@ -191,7 +220,7 @@ def _as_text(values: list[Any]) -> list[str]:
         return [str(value).strip() for value in values]
 
 
-def _numbered(texts: list[str]) -> tuple[list[str], Any]:
-    """The distinct texts, and each one's place among them."""
-    places = dict(zip(dict.fromkeys(texts), count()))
-    return list(places), np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
+def _numbered(values: list[Any]) -> tuple[list[Any], Any]:
+    """The distinct values, and each value's place among them."""
+    places = dict(zip(dict.fromkeys(values), count()))
+    return list(places), np.fromiter(map(places.__getitem__, values), np.int64, len(values))

@@ -16,7 +16,7 @@ from churn_core.events.money import Currencies
 from churn_core.events.notes import Note
 from churn_io.settings import Settings
 from churn_io.sources.confluent import PREFIX_BYTES, ConfluentReader, RegistryUnavailable
-from churn_io.sources.json_messages import MARK, JsonReader, decode_mapped
+from churn_io.sources.json_messages import MAPPED_MARK, JsonReader
 from churn_io.sources.plain import PlainReader
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class TopicReader:
         payloads = list(map(attrgetter("value"), records))
         if self._settings.mapping:
             # The column reader would apply the mapping. It hands back what is empty.
-            payloads = [b"" if payload and payload.startswith(MARK) else payload for payload in payloads]
+            payloads = [b"" if payload and payload.startswith(MAPPED_MARK) else payload for payload in payloads]
         try:
             plain, others = self._plain.read(payloads, of_orders[sources], now, currencies.own)
         except Exception:
@@ -91,8 +91,8 @@ class TopicReader:
     def _messages(self, partition: Any, record: Any) -> list[Message]:
         if record.value is None:
             return [] if self._follows_a_delete(partition, record.key) else self._json.read(None)
-        if record.value.startswith(MARK):
-            return [decode_mapped(record.value, self._json)]
+        if record.value.startswith(MAPPED_MARK):
+            return [self._json.read_mapped(record.value)]
         payload = self._confluent.as_json(record.value, record.headers)
         if b'"op"' in payload:
             self._last_changed_key[partition] = record.key

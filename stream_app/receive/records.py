@@ -10,9 +10,8 @@ import msgspec
 from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import MAX_MESSAGE_BYTES, Message, as_bad_event
-from churn_core.events.normaliser import ONLY_NOTES, Event
-from churn_core.events.rows import ON_ORDERS_TOPIC, classify
-from churn_core.times import format_iso
+from churn_core.events.normaliser import ONLY_NOTES, Event, kind_of
+from churn_core.events.rows import ON_ORDERS_TOPIC
 from churn_io.settings import Settings
 from churn_io.sources.json_messages import JsonReader, encode_mapped
 from churn_io.sources.vendors import Document, VendorFormat
@@ -45,7 +44,7 @@ class RecordMaker:
     def _of_event(self, item: bytes, now: int) -> Iterator[Record]:
         for message in self._json.read(item):
             if undated := message.timestamp is None:
-                message.timestamp = format_iso(now)
+                message.timestamp = now
             with suppress(LeftOut):
                 record, events = self._checked(message, now)
                 if undated and any(event.kind != ONLY_NOTES and not event.event_id for event in events):
@@ -67,7 +66,7 @@ class RecordMaker:
             except LeftOut:
                 continue
             except Exception:
-                records.append(self._record(message, classify(message.type or "order")[0], ""))
+                records.append(self._record(message, kind_of(message.type), ""))
         return records
 
     def unreadable(self, payload: bytes, *, of_orders: bool) -> Record:

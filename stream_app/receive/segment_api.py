@@ -6,8 +6,8 @@ from http import HTTPStatus
 from typing import Any
 
 from churn_core.errors import BadEvent
-from churn_core.events.message import decode_any
-from churn_core.times import MINUTE, format_iso, parse_iso
+from churn_core.events.message import EARLIEST, decode_any
+from churn_core.times import MINUTE, parse_iso
 from churn_io.sources.vendors import Document
 from churn_io.sources.vendors.segment import CALLS
 from stream_app.receive.bodies import Refused, require_few
@@ -76,5 +76,6 @@ def _time_of(call: Document, sent_at: Any, now: int) -> Any:
             behind = now - parse_iso(sent_at)
             # An old sentAt beside a timestamp may be history that is sent again, but none is sent from the future.
             if behind < -SKEW_TOLERANCE or (behind > SKEW_TOLERANCE and not call.get("timestamp")):
-                return format_iso(parse_iso(given) + behind)
-    return given or call.get("receivedAt") or format_iso(now)
+                moved = parse_iso(given) + behind
+                return moved if moved >= EARLIEST else given
+    return given or call.get("receivedAt") or now

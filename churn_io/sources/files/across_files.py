@@ -5,8 +5,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from churn_core.events.ids import is_email, usual_spelling
 from churn_core.events.message import MAX_TEXT_CHARS, Message
+from churn_core.events.normaliser import payment_status
 from churn_core.events.vocabulary import Status
-from churn_io.sources.tables.rows import status_of
 
 Origin = TypeVar("Origin")
 _LIFE_CYCLE: tuple[Status, ...] = ("unpaid", "failed", "paid", "cancelled")
@@ -32,7 +32,7 @@ class Versions(Generic[Origin]):
 
     def add(self, origin: Origin, number: int, message: Message, at: int, updated_at: int | None) -> None:
         key = usual_spelling(str(message.customer_id)), str(message.order_id or message.event_id), at
-        self._orders.setdefault(key, []).append(Version(origin, number, message, status_of(message), updated_at))
+        self._orders.setdefault(key, []).append(Version(origin, number, message, payment_status(message), updated_at))
         self._reach[origin] = max(self._reach.get(origin, 0), at, updated_at or 0)
 
     def settled(self) -> Iterator[tuple[Version[Origin], list[Version[Origin]]]]:

@@ -10,7 +10,7 @@ from churn_io.settings import Settings
 from churn_io.sources.files.exports import TOTAL
 from churn_io.sources.files.sheets import BrokenRow, Fit, Source, best_sheet, explained, name_of, rereadable
 from churn_io.sources.tables.cells import Numbers, as_id, as_text
-from churn_io.sources.tables.columns import EMAILS, NAMES, key_of, overrides_from
+from churn_io.sources.tables.columns import EMAILS, NAMES, column_options, key_of
 
 _IDS = (*NAMES["customer_id"][:2], "id", "customer client user", EMAILS)
 _DETAILS = {
@@ -50,7 +50,7 @@ def _plain(number: Numbers, cell: str) -> str:
 
 def read_details(source: Source, settings: Settings, now: int) -> list[Message]:
     """A checked `details` message, dated `now`, for each row that names a customer. A blank cell unsets its field."""
-    named, reader, messages = overrides_from(settings), Normaliser(now), []
+    named, reader, messages = column_options(settings), Normaliser(now), []
     ranks = [[key_of(named["customer_id"])]] if named.get("customer_id") else [rank.split() for rank in _IDS]
     with explained(name_of(source), lambda: "row"):
         header, rows, _ = _read_table(source, lambda names: any(key_of(name) in chain(*ranks) for name in names))

@@ -9,27 +9,30 @@ from typing import Any
 
 from churn_core.errors import BadEvent, LeftOut, UserError
 from churn_core.events.message import Message, as_bad_event, read_number
+from churn_core.events.normaliser import is_refund, kind_of, payment_status
 from churn_core.events.rows import ORDER, REFUND
 from churn_io.settings import Settings
 from churn_io.sources.files.sheets import BrokenRow, Sheet
 from churn_io.sources.tables.cells import as_id, as_text
 from churn_io.sources.tables.columns import ORDER_TOTALS, find_columns
-from churn_io.sources.tables.rows import Row, RowReader, kind_of, status_of
+from churn_io.sources.tables.rows import STATUS_FIELDS, Row, RowReader
 from churn_io.sources.vendors import vendors
 
 MOST_LABELS = 5
 """A column with this few values, each on many rows, holds labels rather than customers."""
 TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt)\b", re.I)
+_DECIMALS = 6
+"""An order's amount is rounded to this many, so that a sum of lines has no floating-point tail."""
 _DAY_ALONE = re.compile(r"\d{4}-?\d\d-?\d\d([T ]00:00(:00(\.0+)?)?(Z|[+-][\d:]+)?)?")
-_STATE = ("status", "order_status", "paid", "captured", "cancelled", "cancelled_at")
 _OF_THE_ORDER = (
     *("customer_id", "email", "timestamp", "time_of_day", "time_zone", "order_id", "type", "currency"),
-    *("livemode", "is_test", *_STATE),
+    *("livemode", "is_test", *STATUS_FIELDS),
 )
 
 
-Entry = tuple[int, Message, Any]
-"""A line's number, its message, and when its row was last updated if it says."""
+Entry = tuple[int, Message, Any, bool]
+"""A line's number; its message; when the row was last updated, if it says; and whether the sheet is known to show this
+order nowhere else."""
 
 
 @dataclass(slots=True)
@@ -37,6 +40,7 @@ class _Order:
     number: int
     message: Message
     updated_at: Any
+    time_text: str
     amounts: list[float] = field(default_factory=list)
     quantities: dict[Any, list[float]] = field(default_factory=dict)
     """By the line's id or the hash of its row, so that a row given twice can be told from a second item."""
@@ -58,44 +62,56 @@ class Export:
         self._grouped_by = next((f for f in ("event_id", "order_id") if line_items and f in columns), None)
         self._customer_header = columns.name("customer_id")
         self._same_day = Counter[int]()
-        self.has_status = any(name in columns for name in _STATE)
-        changing = (*_STATE, "updated_at", "timestamp", "time_of_day") if self.has_status else ()
+        self.has_status = any(name in columns for name in STATUS_FIELDS)
+        changing = (*STATUS_FIELDS, "updated_at", "timestamp", "time_of_day") if self.has_status else ()
         self._changing = {columns.places[name] for name in changing if name in columns}
         self._other_states: dict[tuple[int, Any], int] = {}
         """By order and line, where a line's status is not that of its order's first."""
         self._time_header = columns.name("timestamp")
 
     def entries(self) -> Iterator[Entry]:
+        """An order with several lines is held back until the end. Any other row is handed on as it is read."""
         orders: dict[tuple[Any, ...], _Order] = {}
-        labels, types, count = set[Any](), dict[str | None, bool](), 0
+        repeated_ids = self._repeated_ids() if self._grouped_by else set()
+        first_customers = set[Any]()
+        has_amounts: dict[str | None, bool] = {}
+        count = 0
         for number, row, cells in self._rows():
             try:
-                message, *others = self.reader.messages(row)
-                entry = number, message, self.reader.time(row, "updated_at") if "updated_at" in row else None
+                messages = self.reader.messages(row)
+                message = messages[0]
+                updated_at = self.reader.time(row, "updated_at") if "updated_at" in row else None
                 count += 1
-                if len(labels) <= MOST_LABELS and message.customer_id:
-                    labels.add(message.customer_id)
-                if not types.get(message.type):
-                    types[message.type] = bool(message.amount)
+                if len(first_customers) <= MOST_LABELS and message.customer_id:
+                    first_customers.add(message.customer_id)
+                if not has_amounts.get(message.type):
+                    has_amounts[message.type] = bool(message.amount)
                 if kind_of(message.type) > REFUND:
-                    yield entry
-                elif self._grouped_by and (message.event_id or message.order_id):
-                    self._add_line(orders, entry, row, cells)
-                else:
+                    yield number, message, updated_at, False
+                elif not (name := self._grouped_by and (message.event_id or message.order_id)):
                     if not message.event_id:
-                        self._name(message)
-                    yield entry
-                for other in others:
-                    yield number, other, None
+                        self._give_id(message, row)
+                    yield number, message, updated_at, False
+                elif name in repeated_ids:
+                    self._add_line(
+                        orders, _Order(number, message, updated_at, self.reader.time_as_text(row, message)), row, cells
+                    )
+                else:
+                    message.amount = round(read_number(message.amount, "amount"), _DECIMALS)
+                    if _is_unnamed_refund(message):
+                        message.event_id = _refund_id(message, self.reader.time_as_text(row, message))
+                    yield number, message, updated_at, True
+                for other in messages[1:]:
+                    yield number, other, None, False
             except LeftOut as why:
                 self.left_out[str(why)] += 1
             except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
                 about_status = getattr(error, "reason", "") == "unknown_status"
                 hint = ". If the column is not about payment, give --column status=" * about_status
                 raise BrokenRow(number, f"{as_bad_event(error)}{hint}") from None
-        self._refuse_labels(labels, count)
-        self._refuse_unknown_types(types)
-        self._refuse_unknown_unit(labels)
+        self._refuse_labels(first_customers, count)
+        self._refuse_unknown_types(has_amounts)
+        self._refuse_unknown_unit(first_customers)
         yield from self._gathered(orders)
 
     def account(self) -> str:
@@ -109,6 +125,19 @@ class Export:
     def _cells(self, *fields: str) -> Iterator[Any]:
         indexes = [self.columns.places[name] for name in fields if name in self.columns]
         return (cells[index] for _, cells in self._sheet.rows() for index in indexes if index < len(cells))
+
+    def _repeated_ids(self) -> set[str]:
+        """The ids that the sheet has more than once. Finding them first is cheaper than holding every order."""
+        seen = set[str]()
+        repeated = set[str]()
+        for cell in self._cells("event_id", "order_id", "parent_order_id"):
+            try:
+                name = as_id(cell)
+            except BadEvent:
+                # Reading the row will report it, with its line.
+                continue
+            (repeated if name in seen else seen).add(name)
+        return repeated
 
     def _rows(self) -> Iterator[tuple[int, Row, Sequence[Any]]]:
         previous: Row = {}
@@ -143,12 +172,12 @@ class Export:
         counts.pop("", None)
         return counts.pop("0") >= max(5, 2 * max(counts.values(), default=0))
 
-    def _name(self, message: Message) -> None:
+    def _give_id(self, message: Message, row: Row) -> None:
         """Give an id to an order or a refund that would otherwise pass for another."""
         if message.order_id:
             if kind_of(message.type) == REFUND and "event_id" not in self.columns:
-                message.event_id = f"{message.order_id} refunded {message.timestamp}"
-        elif kind_of(message.type) == ORDER and _DAY_ALONE.fullmatch(when := str(message.timestamp)):
+                message.event_id = _refund_id(message, self.reader.time_as_text(row, message))
+        elif kind_of(message.type) == ORDER and _DAY_ALONE.fullmatch(when := self.reader.time_as_text(row, message)):
             day = when.replace("-", "")[:8]
             content = f"{day} {message.amount or 0} x{message.quantity or 0}"
             state = message.subscription_id, message.status, message.paid, message.is_test, message.livemode
@@ -157,11 +186,13 @@ class Export:
             if (nth := self._same_day[key]) > 1:
                 message.event_id = f"{content} #{nth}"
 
-    def _add_line(self, orders: dict[tuple[Any, ...], _Order], entry: Entry, row: Row, cells: Sequence[Any]) -> None:
-        _, message, updated_at = entry
-        name, day = message.event_id or message.order_id, str(message.timestamp)[:10]
-        key = message.customer_id, name, message.type, day, message.currency, status_of(message)
-        order = orders.setdefault(key, _Order(*entry))
+    def _add_line(self, orders: dict[tuple[Any, ...], _Order], first: _Order, row: Row, cells: Sequence[Any]) -> None:
+        """`first` is the order that this line begins, if no earlier line has begun it."""
+        message = first.message
+        updated_at = first.updated_at
+        name = message.event_id or message.order_id
+        key = message.customer_id, name, message.type, first.time_text[:10], message.currency, payment_status(message)
+        order = orders.setdefault(key, first)
         line_id, state = as_id(row.get("line_id")), 0
         if self._changing:
             state = hash((message.status, updated_at))
@@ -208,11 +239,11 @@ class Export:
         while counted:
             order = counted.pop()
             message = order.message
-            message.amount = round(sum(order.amounts if summed else order.amounts[:1]), 6)
+            message.amount = round(sum(order.amounts if summed else order.amounts[:1]), _DECIMALS)
             message.quantity = sum(sum(copies if summed else copies[:1]) for copies in order.quantities.values())
-            if not message.event_id and (message.amount < 0 or kind_of(message.type) == REFUND):
-                message.event_id = f"{message.order_id} refunded {message.timestamp}"
-            yield order.number, message, order.updated_at
+            if _is_unnamed_refund(message):
+                message.event_id = _refund_id(message, order.time_text)
+            yield order.number, message, order.updated_at, False
 
     def _refuse_labels(self, labels: set[str], rows: int) -> None:
         ours = self._customer_header == "customer_id"
@@ -246,3 +277,11 @@ class Export:
                 f"column {self.columns.name('amount')!r} has only whole numbers, and this vendor often counts in "
                 "cents. Give --amount-unit minor or --amount-unit major"
             )
+
+
+def _is_unnamed_refund(message: Message) -> bool:
+    return not message.event_id and is_refund(message)
+
+
+def _refund_id(refund: Message, time_text: str) -> str:
+    return f"{refund.order_id} refunded {time_text}"

@@ -12,7 +12,7 @@ from churn_core.events.identity import merged
 from churn_core.events.ids import is_email, is_nobody
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message, as_bad_event, decode_any
-from churn_core.events.normaliser import ONLY_NOTES, Event, Normaliser
+from churn_core.events.normaliser import ONLY_NOTES, Event, is_refund, kind_of
 from churn_core.events.rows import IF_PAID, ORDER
 from churn_core.progress import Progress, unwatched
 from churn_io.clock import wall_clock
@@ -33,9 +33,7 @@ from churn_io.sources.files.sheets import (
 )
 from churn_io.sources.json_messages import JsonReader
 from churn_io.sources.tables.amounts import codes_of
-from churn_io.sources.tables.cells import in_zone
-from churn_io.sources.tables.columns import header_fit, key_of, overrides_from
-from churn_io.sources.tables.rows import kind_of
+from churn_io.sources.tables.columns import column_options, header_fit, key_of
 
 Visitor = Callable[[Event], None]
 """Called with each event."""
@@ -74,11 +72,11 @@ class _File:
         for sheet in sheets:
             if sheet.header:
                 self.unit = sheet.unit
-                self.exports.append(export := Export(sheet, self.settings))
-                yield export, export.entries()
+                self.exports.append(Export(sheet, self.settings))
             else:
                 # If its first row is broken, this says how.
                 next(sheet.rows(), None)
+        yield from ((export, export.entries()) for export in self.exports)
 
     def _documents(self, path: Path) -> Documents:
         with open_text(path, self._watch) as text:
@@ -94,7 +92,7 @@ class _File:
     def _json(self, dialects: JsonReader, documents: Documents) -> Iterator[Entry]:
         for number, payload in documents:
             try:
-                yield from [(number, message, None) for message in dialects.read(payload)]
+                yield from [(number, message, None, False) for message in dialects.read(payload)]
             except LeftOut as why:
                 self.left_out[str(why)] += 1
             except Exception as error:
@@ -113,21 +111,18 @@ class _Reading:
     def __init__(self, settings: Settings, visit: Visitor | None) -> None:
         self._settings, self._visit, self.currencies = settings, visit, settings.currencies()
         self._builder = LogBuilder(wall_clock(), settings.timezone, self.currencies)
-        self._checker = Normaliser(wall_clock(), settings.timezone)
         self._versions, self._people = Versions[tuple[_File, Export]](), People()
         self._files: list[_File] = []
 
-    def read(self, given: Source, progress: Progress) -> None:
+    def read(self, given: Source, progress: Progress, *, only_file: bool) -> None:
         self._files.append(file := _File(given, self._settings))
-        other_zone = file.settings.timezone is not self._settings.timezone
+        self._builder.normaliser.zone = file.settings.timezone
         task = f"Reading {Path(file.name).name}"
         with explained(file.name, lambda: file.unit), rereadable(given) as source:
             for export, entries in file.parts(source):
-                for count, (number, message, updated_at) in enumerate(entries, 1):
-                    if other_zone:
-                        message.timestamp = in_zone(message.timestamp, file.settings.timezone)
-                        message.cancelled_at = in_zone(message.cancelled_at, file.settings.timezone)
-                    if export and export.has_status and _is_named_order(message):
+                only_sheet = only_file and len(file.exports) == 1
+                for count, (number, message, updated_at, only_row) in enumerate(entries, 1):
+                    if export and export.has_status and not (only_row and only_sheet) and _is_named_order(message):
                         self._hold(file, export, number, message, updated_at)
                     else:
                         self._add(file, export, number, message)
@@ -148,7 +143,7 @@ class _Reading:
         try:
             if message.type == "alias" and message.previous_id is None and is_email(message.email):
                 # Whether an address links anybody is known only at the end.
-                for note in self._checker.read(message)[0].notes:
+                for note in self._builder.normaliser.read(message)[0].notes:
                     self._people.link(note.customer, note.time, note.name, by_vendor=True)
                 return
             events = self._builder.add(message)
@@ -199,7 +194,7 @@ class _Reading:
         wanted: dict[str, list[str]] = {}
         for file in self._files:
             for export in file.exports:
-                for name in filter(None, overrides_from(file.settings).values()):
+                for name in filter(None, column_options(file.settings).values()):
                     wanted.setdefault(name, []).extend(export.columns.header)
         for name, header in wanted.items():
             if key_of(name) not in map(key_of, header):
@@ -207,8 +202,7 @@ class _Reading:
 
 
 def _is_named_order(message: Message) -> bool:
-    negative = isinstance(message.amount, float) and message.amount < 0
-    return kind_of(message.type) == ORDER and bool(message.order_id or message.event_id) and not negative
+    return kind_of(message.type) == ORDER and bool(message.order_id or message.event_id) and not is_refund(message)
 
 
 def _refuse_other_signs(signs: set[str], own: str | None) -> None:
@@ -243,7 +237,7 @@ def read_unmerged(
     """The events under the ids that the files give, and the currency of their amounts if any is named."""
     reading = _Reading(settings, visit)
     for source in paths:
-        reading.read(source, progress)
+        reading.read(source, progress, only_file=len(paths) == 1)
     log, account = reading.finish()
     if not len(log) and not log.notes:
         raise UserError(f"There are no events with a customer_id. {account}")

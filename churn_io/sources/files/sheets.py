@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
@@ -52,7 +52,7 @@ class Sheet:
 
     def rows(self) -> Rows:
         """Those below the header, each with its line or row number."""
-        return ((number, cells) for number, cells in self.source() if number > self.header_at)
+        return dropwhile(lambda row: row[0] <= self.header_at, self.source())
 
     @property
     def commas_delimit(self) -> bool:

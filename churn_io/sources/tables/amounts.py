@@ -8,6 +8,7 @@ from typing import Any
 
 from churn_core.errors import BadEvent
 from churn_core.events.message import Message, read_number
+from churn_core.events.money import minor_units
 from churn_io.settings import Settings
 from churn_io.sources.tables.cells import Numbers, as_text, plain_number
 from churn_io.sources.tables.columns import CURRENCY_CODES, Columns
@@ -40,10 +41,6 @@ _SIGNS = {
     "NT$": "TWD",
 }
 _SIGN = re.compile("|".join([r"(?<![A-Za-z])[A-Z]{3}(?![A-Za-z])", *map(re.escape, sorted(_SIGNS, key=len)[::-1])]))
-_WITHOUT_MINOR_UNITS = "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF"
-_MINOR_UNITS = dict.fromkeys(_WITHOUT_MINOR_UNITS.split(), 1) | dict.fromkeys(
-    ("BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"), 1000
-)
 
 
 class Amounts:
@@ -111,11 +108,6 @@ class Amounts:
             return known[0]
         self.open_signs.add(in_cell or self._header_sign or in_column)
         return None
-
-
-def minor_units(code: str) -> int:
-    """How many make one whole unit, by ISO 4217."""
-    return _MINOR_UNITS.get(code, 100)
 
 
 def sign_in(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import cache, cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil import parser
@@ -84,12 +84,14 @@ def zone_named(text: str) -> tzinfo:
     )
 
 
-def in_zone(when: Any, zone: tzinfo) -> Any:
-    """An ISO time that has no offset, with this zone's. Anything else is left as it is."""
-    if isinstance(when, str) and (when[4:5] == "-" or len(when) == 8 or "T" in when):
+def in_zone(when: str | datetime, zone: tzinfo) -> str | datetime:
+    """Gives this zone to a time that names none. An epoch number, or a time with an offset, is left as it is."""
+    if isinstance(when, datetime):
+        return when if when.tzinfo else when.replace(tzinfo=zone)
+    if when[4:5] == "-" or len(when) == 8 or "T" in when:
         with suppress(ValueError, OverflowError):
             if (moment := datetime.fromisoformat(when)).tzinfo is None:
-                return moment.replace(tzinfo=zone).isoformat()
+                return moment.replace(tzinfo=zone)
     return when
 
 
@@ -130,7 +132,7 @@ class Dates:
         self.remark = ""
         self._spelt = lru_cache(2**16)(self._spell)
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, text: str) -> str | datetime:
         """As ISO 8601 or an epoch number, for the event's own rules to check."""
         return text if _ISO.fullmatch(text) else self._spelt(text)
 
@@ -140,11 +142,11 @@ class Dates:
             time_of_day = str(timedelta(seconds=min(round(float(time_of_day.replace(",", ".")) * 86_400), 86_399)))
         if ":" not in time_of_day:
             return day
-        return f"{self(day)[:10] if _SERIAL.fullmatch(day) else day.removesuffix(' 00:00:00')} {time_of_day}"
+        return f"{str(self(day))[:10] if _SERIAL.fullmatch(day) else day.removesuffix(' 00:00:00')} {time_of_day}"
 
-    def _spell(self, text: str) -> str:
+    def _spell(self, text: str) -> datetime:
         if _SERIAL.fullmatch(text):
-            return (_SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))).isoformat()
+            return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
         written = text
         if match := _DAY_AND_MONTH.search(text):
             day_first = match[1] == match[3] or (self._day_first if self._column else self._settle([text]))
@@ -159,7 +161,7 @@ class Dates:
                     for default in _UNLIKE_DATES
                 }
             if len(moments) == 1 and (not match or next(iter(moments)).month == int(month)):
-                return str(moments.pop().isoformat())
+                return cast(datetime, moments.pop())
         except (ValueError, OverflowError, Warning):
             pass
         raise BadEvent("bad_timestamp", f"timestamp {written!r:.60} is not a date. Write it like 2026-03-01 09:30")

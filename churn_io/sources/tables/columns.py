@@ -119,13 +119,18 @@ def _parts_of(name: str) -> tuple[str, str]:
     return (key_of(words[: match.start()]), match[1].lower()) if match else (key_of(name), "")
 
 
-def overrides_from(settings: Settings) -> dict[str, str]:
+def column_options(settings: Settings) -> dict[str, str]:
     overrides = {}
     for field, equals, name in (pair.partition("=") for pair in settings.column):
         if not equals or field.strip() not in NAMES:
             raise UserError(f"--column takes FIELD=NAME, where FIELD is one of {', '.join(NAMES)}.")
         overrides[field.strip()] = name.strip()
     return overrides
+
+
+def named_columns(settings: Settings) -> dict[str, str]:
+    """The column that the user named for each field, by the mapping or by `--column`, which comes first."""
+    return {field: name for field, name in settings.mapping.items() if field in NAMES} | column_options(settings)
 
 
 def _layout_of(keys: set[str]) -> Layout | None:
@@ -138,7 +143,7 @@ def header_fit(header: list[str], settings: Settings) -> int:
     keys = {_parts_of(name)[0] for name in header} | set(map(key_of, header))
     if _layout_of(keys):
         return len(REQUIRED)
-    named = settings.mapping | overrides_from(settings)
+    named = named_columns(settings)
     return sum(
         any(keys & ({*" ".join(NAMES[field]).split(), key_of(named.get(field, ""))} - {""}) for field in fields)
         for fields in (["customer_id"], ["timestamp", "started_at"])
@@ -184,9 +189,7 @@ def find_columns(header: list[str], settings: Settings, kind: Kind | None = None
     """A column that the settings name and this table lacks is looked for as usual. Another table may have it."""
     keys, plain_keys = [_parts_of(name)[0] for name in header], list(map(key_of, header))
     layout, places, named = _layout_of(set(keys)), dict[str, int](), dict[str, str]()
-    mapped = {field: name for field, name in settings.mapping.items() if field in NAMES}
-    for field, name in (*mapped.items(), *overrides_from(settings).items()):
-        places.pop(field, None)
+    for field, name in named_columns(settings).items():
         if name and name in header:
             places[field] = header.index(name)
         elif key_of(name) and key_of(name) in plain_keys:
@@ -208,7 +211,7 @@ def find_columns(header: list[str], settings: Settings, kind: Kind | None = None
     _drop_unused(columns)
     for field in REQUIRED:
         if field not in places and not (field == "customer_id" and columns.kind == "refunds"):
-            if lacking := overrides_from(settings).get(field):
+            if lacking := column_options(settings).get(field):
                 raise UserError(f"there is no column {lacking!r} among {', '.join(header):.300}")
             raise UserError(f"no {field} column among {', '.join(header):.300}. Name it with --column '{field}=NAME'")
     return columns

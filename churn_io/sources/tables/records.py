@@ -5,13 +5,13 @@ from functools import lru_cache
 
 from churn_core.errors import BadEvent, LeftOut, UserError
 from churn_core.events.message import Message
+from churn_core.events.normaliser import kind_of, payment_status
 from churn_core.events.rows import ORDER
 from churn_io.settings import Settings
 from churn_io.sources.tables.cells import as_id
-from churn_io.sources.tables.columns import NAMES, REQUIRED, Kind, find_columns, header_fit, key_of
-from churn_io.sources.tables.rows import Row, RowReader, kind_of, status_of
+from churn_io.sources.tables.columns import NAMES, REQUIRED, Kind, find_columns, header_fit, key_of, named_columns
+from churn_io.sources.tables.rows import Row, RowReader
 from churn_io.sources.vendors import Change, Document, person
-from churn_io.sources.words import Words
 
 MAX_FIELDS = 1024
 _TABLES = {
@@ -28,7 +28,8 @@ _BASE64 = re.compile(r"(?!-?\d+$)([A-Za-z\d+/]{4})*[A-Za-z\d+/]{2}[A-Za-z\d+/=]{
 
 class RecordReader:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._words = settings, Words(settings.mapping, {})
+        self._settings = settings
+        self._vocabulary = settings.vocabulary()
         self._reader, self._fits = lru_cache(64)(self._new_reader), lru_cache(64)(self._header_fits)
 
     def _new_reader(self, names: tuple[str, ...], kind: Kind | None) -> RowReader:
@@ -63,10 +64,10 @@ class RecordReader:
         message = messages[0]
         if holds not in ("order", *_KINDS):
             message.type, message.event_id = message.type or holds, message.event_id or as_id(row.get("order_id"))
-        if kind_of(message.type) == ORDER and (change.after is None or status_of(message) == "cancelled"):
+        if kind_of(message.type) == ORDER and (change.after is None or payment_status(message) == "cancelled"):
             was = reader.row([(change.before or {}).get(name) for name in record])
             complete = reader.customer(was) and was["timestamp"]
-            message.paid = message.paid or (complete and status_of(reader.messages(was)[0]) == "paid") or None
+            message.paid = message.paid or (complete and payment_status(reader.messages(was)[0]) == "paid") or None
             message.status, message.cancelled_at = (
                 "cancelled",
                 reader.time(row, "cancelled_at") or (change.at or message.cancelled_at),
@@ -75,7 +76,7 @@ class RecordReader:
 
     def _holds(self, change: Change) -> str:
         """The type of a table's rows."""
-        if (holds := self._words.given("type", change.table)) is None:
+        if (holds := self._vocabulary.given("type", change.table)) is None:
             name = key_of(change.table or "orders")
             holds = next((ours for ours, words in _TABLES.items() if re.search(f"({words})s?$", name)), None)
         if holds is None and self._fits(tuple(change.after or ())):
@@ -93,8 +94,7 @@ class RecordReader:
     def _refund_by_key(self, change: Change, record: Document) -> Message:
         """By default a database gives only the key of a deleted row."""
         keys = {key_of(name): cell for name, cell in record.items()}
-        named = [pair.partition("=")[2] for pair in self._settings.column if pair.startswith("order_id=")]
-        names = [*named, self._settings.mapping.get("order_id", ""), *" ".join(NAMES["order_id"]).split()]
+        names = [named_columns(self._settings).get("order_id", ""), *" ".join(NAMES["order_id"]).split()]
         if not (order_id := next(filter(None, (as_id(keys.get(key_of(name))) for name in names)), "")):
             raise LeftOut("deleted rows")
         return Message(None, change.at, "refund", f"{order_id} deleted", order_id=order_id)

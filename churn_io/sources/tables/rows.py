@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,19 +11,19 @@ import msgspec
 from msgspec.structs import replace
 
 from churn_core.errors import BadEvent, LeftOut
-from churn_core.events.ids import NOBODY, is_email
-from churn_core.events.message import Message, read_flag, read_number, read_time
+from churn_core.events.ids import id_or_email
+from churn_core.events.message import Message, from_datetime, read_flag, read_number, read_time
+from churn_core.events.normaliser import is_refund, keep_vendors_event_id, kind_of, payment_status
 from churn_core.events.periods import read_period
-from churn_core.events.rows import INTERACTION, REFUND, classify
-from churn_core.events.vocabulary import Status, meaning_of, read_status
-from churn_core.times import FOREVER, format_iso
+from churn_core.events.rows import INTERACTION, REFUND
+from churn_core.events.vocabulary import Vocabulary, meaning_of
+from churn_core.times import DAY, FOREVER, SECOND, format_iso
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.tables.amounts import Amounts
 from churn_io.sources.tables.cells import Dates, Numbers, as_id, as_text, in_zone, zone_named
 from churn_io.sources.tables.columns import NAMES, Columns
 from churn_io.sources.vendors import cancellation_id
-from churn_io.sources.words import Words
 
 Row = dict[str, Any]
 """Cells by field."""
@@ -31,23 +31,16 @@ Cells = Callable[..., Iterable[Any]]
 """All the table's cells of some fields."""
 
 _BASIC = {"customer_id", "timestamp", "type", "event_id", "amount", "unit_price", "quantity", "currency"}
+STATUS_FIELDS = ("status", "order_status", "paid", "captured", "cancelled", "cancelled_at")
 _TIMES = ("timestamp", "cancelled_at", "updated_at", "refunded_at", "ended_at", "paid_at")
 _NEVER_BEGAN = {"incomplete", "incompleteexpired", "pending", "future", "draft", "autodraft", "trash", "test"}
 _ENDED = {"cancelled", "canceled", "expired", "ended", "churned", "terminated"}
 _NO_SALE = re.compile(r"view|cart|click|search|wish|log.?in|visit|fail|declin|begin|start|trial", re.I)
 """In the name of an event that may carry a price and yet takes no money."""
 _USUAL_TIME = re.compile(r"20\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\dZ?)?")
+_LAST_READABLE = 10**14 - 2 * DAY
+"""A time in milliseconds beyond this, in the year 5138, would be taken for one in microseconds."""
 _MODES = {"live": True, "test": False}
-
-
-@lru_cache(4096)
-def kind_of(event_type: str | None) -> int:
-    return classify(event_type or "order")[0]
-
-
-def status_of(message: Message) -> Status:
-    status = read_status(message.status) if message.status else "paid"
-    return "unpaid" if status == "paid" and message.paid is False else status
 
 
 class RowReader:
@@ -63,16 +56,19 @@ class RowReader:
         """Without `cells`, a row stands alone, and what it leaves open cannot be settled."""
         self.columns, self._settings, self._layout = columns, settings, columns.layout
         self._places, self._zero_is_guest = list(columns.places.items()), zero_is_guest
-        self.words = Words(settings.mapping, self._layout.words if self._layout else {})
+        self._vocabulary = Vocabulary(settings.mapping, self._layout.words if self._layout else {})
         self.dates = Dates(cells and partial(cells, *_TIMES), settings.dates)
         amounts = partial(cells, "amount", "unit_price", "quantity", "refund_amount") if cells else tuple
         self.numbers = Numbers(amounts, settings.decimal, commas_delimit=commas_delimit)
         self.amounts = Amounts(columns, settings, self.numbers)
         self._in_utc = {field for field in _TIMES if columns.unit(field) in ("utc", "gmt")}
+        self._zone = settings.timezone
         self._type_of = lru_cache(4096)(self._read_type)
         self._bare_times = not (self._in_utc or "time_of_day" in columns or "time_zone" in columns)
-        self._lower_case = "email" in columns.key("customer_id")
+        self._ids_are_emails = "email" in columns.key("customer_id")
         self._only_basic = columns.places.keys() <= _BASIC and columns.kind == "events" and not self._layout
+        self._has_the_rest = not columns.places.keys() <= {*_BASIC, *STATUS_FIELDS, "order_id"}
+        self._has_status = any(field in columns for field in STATUS_FIELDS)
         self.left_out = Counter[str]()
         """What was left out of rows that still gave a message."""
 
@@ -89,7 +85,8 @@ class RowReader:
         self.amounts.fill(message, row, is_refund="refund_amount" in row and kind_of(event_type) == REFUND)
         if self._only_basic:
             return [message]
-        self._add_the_rest(message, row)
+        if self._has_the_rest:
+            self._add_the_rest(message, row)
         if self.columns.kind == "subscriptions":
             messages = self._subscription(message, row)
         else:
@@ -100,7 +97,7 @@ class RowReader:
         return messages
 
     def _read_type(self, cell: str) -> str:
-        return self.words.type(as_text(cell)) or ("refund" if self.columns.kind == "refunds" else "")
+        return self._vocabulary.type(as_text(cell)) or ("refund" if self.columns.kind == "refunds" else "")
 
     @staticmethod
     def _names_an_order(row: Row, event_type: str) -> bool:
@@ -121,34 +118,56 @@ class RowReader:
         )
 
     def customer(self, row: Row) -> str:
-        """A guest is known by their e-mail address."""
-        text = row.get("customer_id")
-        text = text if type(text) is str and text.isalnum() else as_id(text)
-        if (lower := text.lower()) not in NOBODY and not (text == "0" and self._zero_means_guest()):
-            return str(lower if self._lower_case else text)
-        return email.lower() if is_email(email := as_text(row.get("email"))) else ""
+        """Empty if the row has neither an id nor a guest's e-mail address."""
+        given = as_id(row.get("customer_id"))
+        if given == "0" and self._zero_means_guest():
+            given = ""
+        customer = id_or_email(given, None) or id_or_email("", as_text(row.get("email")))
+        return customer.lower() if self._ids_are_emails or customer != given else customer
 
     def _zero_means_guest(self) -> bool:
         if self.columns.ours and not self._layout:
             return "email" in self.columns and "event_id" not in self.columns
         return "email" in self.columns or bool(self._layout) or self._zero_is_guest()
 
-    def time(self, row: Row, field: str) -> Any:
-        if self._bare_times and type(cell := row.get(field)) is str and _USUAL_TIME.fullmatch(cell):
-            return cell
-        if not (when := as_text(row.get(field))) or when.startswith(("0000-00-00", "0001-01-01", "9999-12-31")):
+    def time(self, row: Row, field: str) -> int | str | None:
+        """In milliseconds. A time that cannot be read stays text, and is refused only if its row turns out to count."""
+        cell = row.get(field)
+        if self._bare_times and type(cell) is str and _USUAL_TIME.fullmatch(cell):
+            try:
+                cell = datetime.fromisoformat(cell)
+            except ValueError:
+                return str(cell)
+        if self._bare_times and isinstance(cell, datetime) and 2000 <= cell.year < 2100:
+            return from_datetime(cell, self._zone)
+        if (when := self._spelt_time(row, field)) is None:
+            return None
+        try:
+            return read_time(when, self._zone, _LAST_READABLE)
+        except BadEvent:
+            return when if isinstance(when, str) else when.isoformat()
+
+    def time_as_text(self, row: Row, message: Message) -> str:
+        """The row's time in its own zone and precision. Stored event ids contain this text, so it cannot change."""
+        if "milliseconds" in row and as_text(row["milliseconds"]):
+            return format_iso(self.instant(message.timestamp))
+        when = self._spelt_time(row, "timestamp")
+        return when.isoformat() if isinstance(when, datetime) else str(when)
+
+    def _spelt_time(self, row: Row, field: str) -> str | datetime | None:
+        if not (text := as_text(row.get(field))) or text.startswith(("0000-00-00", "0001-01-01", "9999-12-31")):
             return None
         if field == "timestamp" and "time_of_day" in row:
-            when = self.dates.joined(when, as_text(row["time_of_day"]))
-        elif field != "timestamp" and (when == "0" or read_flag(when) is False):
+            text = self.dates.joined(text, as_text(row["time_of_day"]))
+        elif field != "timestamp" and read_flag(text) is False:
             return None
-        when = self.dates(when)
+        when = self.dates(text)
         if field in self._in_utc:
             return in_zone(when, UTC)
         return in_zone(when, zone_named(zone)) if "time_zone" in row and (zone := as_text(row["time_zone"])) else when
 
     def instant(self, when: Any, field: str = "timestamp") -> int:
-        return read_time(when, self._settings.timezone, FOREVER, field)
+        return read_time(when, self._zone, FOREVER, field)
 
     def _add_the_rest(self, message: Message, row: Row) -> None:
         for field in ("email", "campaign", "note", "until"):
@@ -158,7 +177,9 @@ class RowReader:
             if field in row:
                 setattr(message, field, as_id(row[field]) or None)
         if extra := as_text(row.get("milliseconds")):
-            message.timestamp = format_iso(self.instant(message.timestamp) + int(read_number(extra, "milliseconds")))
+            if abs(milliseconds := int(read_number(extra, "milliseconds"))) >= SECOND:
+                raise BadEvent("bad_number", f"milliseconds {extra!r:.60} is not a part of a second")
+            message.timestamp = self.instant(message.timestamp) + milliseconds
         if "livemode" in row or "is_test" in row:
             live = as_text(row.get("livemode")).lower()
             message.livemode, message.is_test = _MODES.get(live, live), as_text(row.get("is_test"))
@@ -185,17 +206,20 @@ class RowReader:
     def _sale(self, message: Message, row: Row) -> list[Message]:
         """An order or a refund, and any refund that an order's row dates."""
         own_id, parent = self._order_id(row), as_id(row.get("parent_order_id"))
-        is_refund = kind_of(message.type) == REFUND or (isinstance(message.amount, float) and message.amount < 0)
+        refunds = is_refund(message)
         message.order_id = own_id or None
-        if is_refund and parent not in ("", "0"):
+        if refunds and parent not in ("", "0"):
             message.event_id, message.order_id = message.event_id or own_id, parent
-        elif not (message.customer_id or is_refund):
+        elif not (message.customer_id or refunds):
             raise LeftOut("rows with no customer")
-        self._add_status(message, row)
-        if status_of(message) != "paid" and (not message.timestamp or self.instant(message.timestamp) > wall_clock()):
+        paid = True
+        if self._has_status:
+            self._add_status(message, row)
+            paid = payment_status(message) == "paid"
+        if not paid and (not message.timestamp or self.instant(message.timestamp) > wall_clock()):
             # It is dated by a payment that has not been made, or by when one is due.
             raise LeftOut("orders that were not paid")
-        if is_refund or not ("refunded_at" in row or "refund_amount" in row) or status_of(message) != "paid":
+        if refunds or not ("refunded_at" in row or "refund_amount" in row) or not paid:
             return [message]
         amount, when = self.amounts.read(row, "refund_amount", message.currency), self.time(row, "refunded_at")
         if amount and not when:
@@ -218,35 +242,34 @@ class RowReader:
             raise
 
     def _add_status(self, message: Message, row: Row) -> None:
-        message.status = self.words.status(as_text(row.get("status"))) or None
+        message.status = self._vocabulary.status(as_text(row.get("status"))) or None
         if "paid" in row or "captured" in row:
             paid, captured = (as_text(row.get(field)) for field in ("paid", "captured"))
             flags = read_flag(paid), read_flag(captured), False if meaning_of(paid) == "unpaid" else None
             message.paid = False if False in flags else flags[0]
         if "cancelled_at" in row:
             message.cancelled_at = self.time(row, "cancelled_at")
-        of_order = self.words.status(as_text(row.get("order_status")))
+        of_order = self._vocabulary.status(as_text(row.get("order_status")))
         if meaning_of(of_order) == "cancelled" or read_flag(row.get("cancelled")):
-            was_paid = bool(message.status or message.paid) and status_of(message) == "paid"
+            was_paid = bool(message.status or message.paid) and payment_status(message) == "paid"
             message.paid, message.status = was_paid or None, "cancelled"
         called_off = message.cancelled_at or meaning_of(message.status or "") == "cancelled"
         if called_off and message.paid is None and self._has_payment_date(row):
             message.paid = True
         if message.status is None:
             return
-        status = status_of(message)
+        status = payment_status(message)
         if status == "cancelled":
             message.cancelled_at = message.cancelled_at or self.time(row, "updated_at")
-        elif status == "paid" and self._layout and message.event_id:
-            # With a status, the core would know the order by its order id, and not as the vendor's webhooks do.
-            message.status, message.paid = None, True
+        elif self._layout:
+            keep_vendors_event_id(message)
 
     def _has_payment_date(self, row: Row) -> bool:
         dated_by_payment = self.columns.key("timestamp") in NAMES["paid_at"][0].split()
         return bool(self.time(row, "timestamp" if dated_by_payment else "paid_at"))
 
     def _subscription(self, signup: Message, row: Row) -> list[Message]:
-        status = re.sub(r"^wc-|[\W_]", "", self.words.status(as_text(row.get("status"))).lower())
+        status = re.sub(r"^wc-|[\W_]", "", self._vocabulary.status(as_text(row.get("status"))).lower())
         now = wall_clock()
         if status in _NEVER_BEGAN or (not signup.timestamp and status in _ENDED):
             raise LeftOut("subscriptions that have not begun")

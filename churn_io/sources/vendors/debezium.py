@@ -55,7 +55,7 @@ def _value(name: str, value: Any, schema: Any) -> Any:
         logical = "Date"
     if logical in _MICROSECONDS and 0 < (microseconds := value * _MICROSECONDS[logical]) < 2e17:
         # These columns have no zone, so they are read in TIMEZONE, as a dump of the table would be.
-        return (_EPOCH + timedelta(microseconds=microseconds)).isoformat()
+        return _EPOCH + timedelta(microseconds=microseconds)
     return value
 
 

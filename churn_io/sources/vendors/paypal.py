@@ -2,7 +2,8 @@
 
 from churn_core.errors import LeftOut
 from churn_core.events.message import Message
-from churn_core.events.rows import ORDER, REFUND, classify
+from churn_core.events.normaliser import kind_of
+from churn_core.events.rows import ORDER, REFUND
 from churn_io.sources.vendors import Layout, VendorFormat
 
 _SALES = (
@@ -18,7 +19,7 @@ _TRANSFERS = (
 
 
 def _amend(message: Message) -> None:
-    kind, outgoing = classify(message.type or "order")[0], isinstance(message.amount, float) and message.amount < 0
+    kind, outgoing = kind_of(message.type), isinstance(message.amount, float) and message.amount < 0
     if (kind == ORDER and outgoing) or (kind == REFUND and not outgoing):
         raise LeftOut("the shop's own purchases")
     if kind == REFUND:

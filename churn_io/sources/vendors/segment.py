@@ -8,8 +8,9 @@ from typing import Any
 from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.ids import BLANKS, is_email, is_nobody
 from churn_core.events.message import read_number
+from churn_core.events.normaliser import kind_of
 from churn_core.events.periods import format_period, read_period
-from churn_core.events.rows import CANCEL, MAX_TRAITS, ORDER, REFUND, SIGNUP, classify
+from churn_core.events.rows import CANCEL, MAX_TRAITS, ORDER, REFUND, SIGNUP
 from churn_io.settings import Settings
 from churn_io.sources.vendors import Document, Fields, VendorFormat, at, full_name, items_at, person
 
@@ -43,8 +44,8 @@ def _read(call: Document, settings: Settings) -> list[Fields]:
         "timestamp": _first(call, "timestamp", "originalTimestamp", "receivedAt", "sentAt"),
         "event_id": call.get("messageId"),
     }
-    if (mapped := settings.mapping.get(f"type:{name}")) == "":
-        raise LeftOut("rows of a type that the mapping drops")
+    vocabulary = settings.vocabulary()
+    mapped = None if vocabulary.given("type", name) is None else vocabulary.type(name)
     if kind in ("track", "page", "screen"):
         return _activity(call, fields, name, mapped, of_account=of_account)
     # What is said of a user must not describe or join accounts, nor the other way round.
@@ -96,7 +97,7 @@ def _activity(call: Document, fields: Fields, name: str, mapped: str | None, *, 
     # With no order id, nothing shows that the order had been paid, and the call stays an interaction.
     cancels_order = mapped is None and order_id is not None and bool(_ORDER_CANCELLED.fullmatch(letters))
     ours = "order" if cancels_order else mapped or _usual_type(call, name, letters, of_account=of_account)
-    kind, fields = classify(ours)[0], fields | {"type": ours}
+    kind, fields = kind_of(ours), fields | {"type": ours}
     about: list[Fields] = []
     if cancels_order:
         # Only a refund can find its customer by the order.

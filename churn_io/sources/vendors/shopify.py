@@ -4,7 +4,7 @@ from typing import Any
 
 from churn_core.errors import LeftOut
 from churn_core.events.message import read_number
-from churn_core.events.vocabulary import meaning_of
+from churn_core.events.normaliser import leave_out_tests
 from churn_io.settings import Settings
 from churn_io.sources.vendors import (
     Document,
@@ -46,8 +46,7 @@ def _read(document: Document, settings: Settings) -> list[Fields]:
 
 
 def _order(order: Document) -> list[Fields]:
-    if order.get("test"):
-        raise LeftOut("test rows")
+    leave_out_tests(test=order.get("test"))
     # The export knows an order by its own address, which need not be the account's.
     emails = [at(order, "customer", "email"), order.get("email"), order.get("contact_email")]
     name = full_name(order.get("customer")) or full_name(order.get("billing_address"))
@@ -65,9 +64,8 @@ def _order(order: Document) -> list[Fields]:
         "currency": order.get("currency"),
         "quantity": _quantity(items_at(order, "line_items")),
         "cancelled_at": order.get("cancelled_at"),
+        "status": order.get("financial_status"),
     }
-    status = order.get("financial_status")
-    fields |= {"paid": True} if meaning_of(str(status)) == "paid" else {"status": status}
     refunds = filter(None, map(_refund, items_at(order, "refunds")))
     return [fields, *(refund | {"customer_id": customer, "order_id": order.get("id")} for refund in refunds), *about]
 

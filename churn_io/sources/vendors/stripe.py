@@ -6,6 +6,8 @@ from typing import Any
 
 from churn_core.errors import LeftOut
 from churn_core.events.message import Message, from_epoch, read_number
+from churn_core.events.money import minor_units
+from churn_core.events.normaliser import leave_out_tests
 from churn_core.times import MINUTE, SECOND
 from churn_io.settings import Settings
 from churn_io.sources.vendors import (
@@ -22,15 +24,14 @@ from churn_io.sources.vendors import (
 )
 
 SIGNATURE_TOLERANCE = 5 * MINUTE
-# ISK and UGX have no minor unit, but Stripe still counts them in hundredths.
-_NO_DECIMALS = "bif clp djf gnf jpy kmf krw mga pyg rwf vnd vuv xaf xof xpf"
-_MINOR_UNITS = dict.fromkeys(_NO_DECIMALS.split(), 1) | dict.fromkeys(("bhd", "jod", "kwd", "omr", "tnd"), 1000)
+_OWN_MINOR_UNITS = {"ISK": 100, "UGX": 100, "IQD": 100, "LYD": 100, "MGA": 1}
+"""The currencies whose minor units Stripe counts differently from ISO 4217."""
 _INVOICE_CHARGES = ("Subscription creation", "Subscription update", "Payment for Invoice")
 """In the newer layout a charge does not name its invoice, and only this description tells that it has one."""
 
 
 def _minor_units(currency: Any) -> int:
-    return _MINOR_UNITS.get(str(currency).lower(), 100)
+    return _OWN_MINOR_UNITS.get(code := str(currency).upper()) or minor_units(code)
 
 
 def _money(minor: Any, currency: Any) -> Fields:
@@ -48,8 +49,7 @@ def _sent(document: Document) -> bool:
 
 
 def _read(event: Document, settings: Settings) -> list[Fields]:
-    if event.get("livemode") is False:
-        raise LeftOut("test rows")
+    leave_out_tests(livemode=event.get("livemode"))
     thing, when = event["data"]["object"], event.get("created")
     before = at(event, "data", "previous_attributes") or {}
     resource, _, action = str(event.get("type")).rpartition(".")

@@ -57,7 +57,7 @@ def _read(record: Document, settings: Settings) -> list[Fields]:
         "subscription_id": next(renewed, None),
         "quantity": sum(read_number(at(line, "quantity"), "quantity") for line in items_at(record, "line_items")),
     }
-    if meaning_of(str(record.get("status"))) == "cancelled":
+    if meaning_of(str(settings.vocabulary().status(record.get("status")))) == "cancelled":
         order |= {"cancelled_at": modified, "paid": bool(record.get("date_paid_gmt")) or None}
     # A refund has no date here. It is dated by the first change to the order that lists it.
     refund = sale | {"type": "refund", "timestamp": modified, "order_id": record.get("id")}

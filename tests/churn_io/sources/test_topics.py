@@ -20,12 +20,11 @@ GOOD = json.dumps({"customer_id": "ann", "timestamp": MOMENT, "event_id": "e"}).
 NESTED = {"customer_id": "data.customer.id", "timestamp": "created", "type": "name", "amount": "data.sum.total"}
 RENAMES = {"type:paid": "order", "type:view": "", "type:Refund": " ", "type:order": "profile"}
 PLAIN_MAPPINGS = [{}, RENAMES, NESTED, NESTED | RENAMES, {"customer_id": "é.", "event_id": "", "traits": "a.b"}]
+PLAIN_MAPPINGS += [{"type:": "refund"}, {"type:paid": "x" * 257}, {"type:VIEW": "order", "status:PAID": "failed"}]
 ODD_MAPPINGS = [
     {"amount": "lines.0.total", "quantity": "lines.1"},
     {"customer_id": 'say "id"', "amount": "a\\b.c\n"},
     {"customer_id": "id", "event_id": "id", "amount": "id.total"},
-    {"type:": "refund"},
-    {"type:paid": "x" * 257},
 ]
 
 
