@@ -3,10 +3,11 @@
 import difflib
 import json
 import os
+import pkgutil
 import re
 import tomllib
 from pathlib import Path, PurePath
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -19,6 +20,7 @@ from pydantic import (
     SecretStr,
     StringConstraints,
     ValidationError,
+    create_model,
     model_validator,
 )
 from pydantic_settings import (
@@ -104,7 +106,18 @@ def _fit_for_a_file(given: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-class Settings(BaseSettings):
+if TYPE_CHECKING:
+
+    class _VendorSecrets(BaseSettings): ...
+
+else:
+    # Each vendor's file brings the setting NAME_secret. The files are listed and not imported, as they import this one.
+    _vendors = pkgutil.iter_modules([str(Path(__file__).parent / "sources" / "vendors")])
+    _secrets = {f"{vendor.name}_secret": (SecretStr | None, None) for vendor in _vendors}
+    _VendorSecrets = create_model("VendorSecrets", __base__=BaseSettings, **_secrets)
+
+
+class Settings(_VendorSecrets, BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_ignore_empty=True, toml_file=FILE, frozen=True, validate_default=False
     )
@@ -195,9 +208,6 @@ class Settings(BaseSettings):
     daily_budget: int | None = Field(None, ge=1, description="The most raises to deliver in a day.")
     console_token: SecretStr | None = None
     receive_token: SecretStr | None = None
-    shopify_secret: SecretStr | None = None
-    stripe_secret: SecretStr | None = None
-    woocommerce_secret: SecretStr | None = None
 
     log_format: Literal["text", "json"] = Field("text", description="text or json.")
     http_host: str = Field("127.0.0.1", description="The address to listen on.")

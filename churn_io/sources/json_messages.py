@@ -71,7 +71,7 @@ class JsonReader:
         if message.customer_id is None or message.timestamp is None:
             document = decode_any(payload)
             for vendor in vendors().values():
-                if vendor.sent(document):
+                if vendor.recognises(document):
                     return self.read_as(vendor, document)
             if self._records.is_row(document):
                 return self._records.read(document)
@@ -81,7 +81,7 @@ class JsonReader:
         """Whether `read` would take the document as the row of a table."""
         fields = self._paths.read(msgspec.json.encode(document)) if self._paths else {}
         mapped = fields.get("customer_id") is not None and "timestamp" in fields
-        theirs = any(vendor.sent(document) for vendor in vendors().values())
+        theirs = any(vendor.recognises(document) for vendor in vendors().values())
         return not (mapped or theirs) and self._records.is_row(document)
 
     def read_as(self, vendor: VendorFormat, document: Document) -> list[Message]:

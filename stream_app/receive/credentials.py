@@ -19,11 +19,14 @@ class Secrets(NamedTuple):
 
 
 def secrets_of(settings: Settings) -> Secrets:
-    names = {name: f"{name}_secret" for name, vendor in vendors().items() if vendor.webhook}
+    names = {vendor: f"{vendor}_secret" for vendor in vendors()}
     given = {vendor: text for vendor, name in names.items() if (text := secret_text(getattr(settings, name)))}
+    with_webhooks = [name for name, vendor in vendors().items() if vendor.webhook]
+    if stray := [names[vendor] for vendor in given if vendor not in with_webhooks]:
+        raise UserError(f"{PREFIX}{stray[0].upper()} is set, but that vendor has no signed webhooks. Unset it.")
     secrets = Secrets(secret_text(settings.receive_token), given)
     if not (secrets.token or secrets.of_vendors):
-        choices = ", ".join(PREFIX + name.upper() for name in ("receive_token", *names.values()))
+        choices = ", ".join(PREFIX + name.upper() for name in ("receive_token", *map(names.__getitem__, with_webhooks)))
         raise UserError(f"A route with no secret is off, so there is nothing to serve. Set one of {choices}.")
     return secrets
 

@@ -54,7 +54,7 @@ class RecordMaker:
     def of_vendor(self, vendor: VendorFormat, document: Document, now: int) -> list[Record]:
         """What cannot be read goes on a topic too, and the worker makes it a dead letter."""
         try:
-            messages = self._json.read_as(vendor, document) if vendor.sent(document) else []
+            messages = self._json.read_as(vendor, document) if vendor.recognises(document) else []
         except LeftOut:
             return []
         except Exception:

@@ -64,7 +64,7 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class VendorFormat:
-    sent: Callable[[Document], bool] = lambda document: False
+    recognises: Callable[[Document], bool] = lambda document: False
     """Whether a JSON message that lacks our `customer_id` or our `timestamp` is theirs."""
     read: Callable[[Document, Settings], list[Fields]] = lambda document, settings: []
     """Raises LeftOut for one that is sound, and nothing that a known customer did."""

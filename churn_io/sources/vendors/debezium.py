@@ -18,7 +18,7 @@ def _envelope(document: Document) -> Document:
     return payload if isinstance(payload := document.get("payload"), dict) else document
 
 
-def _sent(document: Document) -> bool:
+def _recognises(document: Document) -> bool:
     envelope = _envelope(document)
     if isinstance(envelope.get("op"), str):
         return "after" in envelope or "before" in envelope or "source" in envelope
@@ -64,4 +64,4 @@ def _decimal(encoded: str, scale: Any) -> float:
     return float(Decimal(unscaled).scaleb(-int(scale)))
 
 
-VENDOR = VendorFormat(_sent, change=_change)
+VENDOR = VendorFormat(_recognises, change=_change)

@@ -25,7 +25,7 @@ _NOT_THE_CUSTOMERS_DOING = re.compile(
 _NOBODYS = "calls that are no known customer's doing"
 
 
-def _sent(call: Document) -> bool:
+def _recognises(call: Document) -> bool:
     return call.get("type") in (*CALLS, "delete") and not call.keys().isdisjoint(("userId", "anonymousId", "groupId"))
 
 
@@ -163,4 +163,4 @@ def _subscription(properties: Any) -> Fields:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-VENDOR = VendorFormat(_sent, _read)
+VENDOR = VendorFormat(_recognises, _read)

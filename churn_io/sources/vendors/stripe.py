@@ -43,7 +43,7 @@ def _id_of(value: Any) -> Any:
     return value.get("id") if isinstance(value, dict) else value
 
 
-def _sent(document: Document) -> bool:
+def _recognises(document: Document) -> bool:
     is_event = document.get("object") == "event" or str(document.get("id")).startswith("evt_")
     return is_event and isinstance(at(document, "data", "object"), dict)
 
@@ -199,7 +199,7 @@ _EXPORTS = (
 )
 
 VENDOR = VendorFormat(
-    _sent,
+    _recognises,
     _read,
     VendorWebhook(_signed),
     exports=(*map(_in_a_warehouse, _EXPORTS), *_EXPORTS),

@@ -25,8 +25,8 @@ MAPPING = {
     "amount": "sum.gross",
     "type:hit": "visit",
     "type:visit": "",
-    "status:ok": "paid",
-    "status:paid": "failed",
+    "status:ok": "shipped",
+    "status:shipped": "failed",
 }
 
 

@@ -1,18 +1,24 @@
 import json
+import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+import churn_io
 from churn_core.errors import UserError
 from churn_io.settings import Settings
 from stream_app.receive.credentials import secrets_of
 from tests.harness.installation import risks_in, wait_for
-from tests.harness.receiving import SECRETS, TOKEN, post, shopify_order, webhook
+from tests.harness.receiving import SECRETS, TOKEN, post, shopify_order, signature, webhook
 
 
 @contextmanager
@@ -32,6 +38,30 @@ def listening(port):
 def test_with_no_secret_it_refuses_to_start_and_names_the_settings():
     with pytest.raises(UserError, match=r"CHURNWATCH_RECEIVE_TOKEN.*CHURNWATCH_STRIPE_SECRET"):
         secrets_of(Settings(shopify_secret=" \n"))
+
+
+def test_a_secret_for_a_vendor_without_webhooks_is_refused():
+    with pytest.raises(UserError, match="CHURNWATCH_GA4_SECRET"):
+        secrets_of(Settings(ga4_secret="s", receive_token=TOKEN))
+
+
+def test_a_new_vendor_is_the_one_file_that_the_manual_shows(site, tmp_path):
+    source = Path(churn_io.__file__).parent
+    manual = (source.parent / "docs" / "receive.md").read_text()
+    copy = shutil.copytree(source, tmp_path / "code" / "churn_io")
+    (copy / "sources" / "vendors" / "acme.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    # The copy comes first on the path, and the other packages are the real ones.
+    path = os.pathsep.join(map(str, [copy.parent, source.parent]))
+    with patch.dict(os.environ, PYTHONPATH=path, PYTHONSAFEPATH="1"):
+        receive = site.start("receive", acme_secret="acme-1").ready()
+
+    sale = {"acme_sale": "s-1", "buyer": "ann", "at": "2025-03-01T09:30:00Z", "total": 12.5, "state": "paid"}
+    for secret, status in (("other", 401), ("acme-1", 200)):
+        (digest,) = signature("shopify", sale, secret).values()
+        assert post(receive, "/webhooks/acme", sale, {"X-Acme-Signature": digest})[0] == status
+    (record,) = site.messages(site.settings.orders_topic)
+    order = json.loads(record.value())
+    assert (order["customer_id"], order["order_id"], order["amount"]) == ("ann", "s-1", 12.5)
 
 
 def test_it_starts_without_torch():
