@@ -1,9 +1,8 @@
 """The events that some files are read as, as a table that reads back as the same events."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import compress
 from operator import attrgetter
 from typing import Any, TextIO
@@ -11,6 +10,7 @@ from typing import Any, TextIO
 import msgspec
 import numpy as np
 
+from churn_core.arrays import Ints
 from churn_core.events.identity import Identities, merged
 from churn_core.events.log import EventLog
 from churn_core.events.normaliser import ONLY_NOTES, Event
@@ -19,18 +19,20 @@ from churn_core.events.periods import format_period
 from churn_core.events.rows import AS_GIVEN, IF_PAID, ORDER, TRAIT
 from churn_core.events.window import Windows
 from churn_core.progress import Progress, unwatched
-from churn_core.times import SECOND, format_times
+from churn_core.times import SECOND
 from churn_io.settings import Settings
-from churn_io.sources.files.reading import read_unmerged
+from churn_io.sources.files.reading import collector_paused, read_unmerged
 from churn_io.sources.files.sheets import Source
 from churnwatch.score_table import as_text
 
 COLUMNS = ("event_id", "customer_id", "timestamp", "type", "amount", "quantity")
 """These columns are always there. Any other is there only if some event has a value for it."""
+_OPTIONAL = ("currency", "order_id", "subscription_id", "period", "traits")
 _OF_NOTES = ("details", "previous_id", "email", "campaign", "note", "until")
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 2000
 
 
+@collector_paused()
 def counted_events(
     sources: Sequence[Source],
     settings: Settings,
@@ -47,18 +49,24 @@ def counted_events(
 
     log = read_unmerged(sources, settings, progress, collect, say)[0]
     identities = Identities.of(log.notes)
-    counted = _settled(log, with_rows, identities, say)
+    numbers, times = _settle(log, with_rows, identities, say)
     distinct_profiles = {}
     for event in profiles:
         event.customer_id = identities.id_in_use(event.customer_id)
         distinct_profiles[event.customer_id, event.event_id or event.time, repr(event.traits)] = event
-    return _in_order([*counted, *distinct_profiles.values(), *_notes(log, identities)])
+    others = [*distinct_profiles.values(), *_notes(log, identities)]
+    numbers = np.concatenate([numbers, len(with_rows) + np.arange(len(others))])
+    times = np.concatenate([times, np.array([event.time for event in others], np.int64)])
+    return _in_order(with_rows + others, numbers, times)
 
 
-def _settled(
+def _settle(
     log: EventLog, events: list[Event], identities: Identities, say: Callable[[str], None] | None
-) -> list[Event]:
-    """The events that count by the rules of a window. `events` has one for each of the log's rows that is no trait."""
+) -> tuple[Ints, Ints]:
+    """The places in `events`, and the times, of the events that count by the rules of a window.
+
+    `events` has one for each of the log's rows that is no trait. Their merged ids and open amounts are filled in.
+    """
     places = np.flatnonzero(log.rows["kind"] != TRAIT)
     scopes = log.rows["scope"][places]
     owners = log.owners[places]
@@ -70,31 +78,29 @@ def _settled(
     placed = merged(replace(log, owners=owners[order], rows=rows), identities)
     windows = Windows.unbounded(placed)
     numbers = windows.rows["quantity"].copy().view(np.uint32)
-    counted = [events[number] for number in numbers.tolist()]
 
     place_of = {customer: place for place, customer in enumerate(placed.customers)}
     old_owners = np.array([place_of.get(customer, -1) for customer in log.customers], np.int64)[owners[numbers]]
     new_owners = windows.owners
     for index in np.flatnonzero(old_owners != new_owners).tolist():
-        counted[index].customer_id = placed.customers[new_owners[index]]
+        events[numbers[index]].customer_id = placed.customers[new_owners[index]]
     for index in np.flatnonzero(scopes[numbers] != AS_GIVEN).tolist():
-        counted[index].amount = round(float(windows.rows["amount"][index]), 2)
-        counted[index].scope = AS_GIVEN
+        events[numbers[index]].amount = round(float(windows.rows["amount"][index]), 2)
+        events[numbers[index]].scope = AS_GIVEN
 
     if say:
         unplaced = len(events) - len(placed)
         dropped = np.count_nonzero(np.delete(scopes, numbers) != IF_PAID) - unplaced
         counts = {"repeats, or events that a cancellation undoes": dropped, "refunds whose order is unknown": unplaced}
         left_out = "".join(f" Left out {count:,} {what}." for what, count in counts.items() if count)
-        say(f"{len(counted):,} events count.{left_out}")
-    return counted
+        say(f"{len(numbers):,} events count.{left_out}")
+    return numbers.astype(np.int64), windows.rows["time"].copy()
 
 
-def _in_order(events: list[Event]) -> list[Event]:
-    """Sorts by time in numpy, and leaves to Python's slower sort only the events that share their time."""
-    times = np.fromiter(map(attrgetter("time"), events), np.int64, len(events))
+def _in_order(events: list[Event], chosen: Ints, times: Ints) -> list[Event]:
+    """The chosen events, sorted by their times in numpy. Only those that share a time need Python's slower sort."""
     order = np.argsort(times, kind="stable")
-    events = [events[index] for index in order.tolist()]
+    events = [events[index] for index in chosen[order].tolist()]
     same_as_next = np.flatnonzero(np.diff(times[order]) == 0)
     tied = np.union1d(same_as_next, same_as_next + 1).tolist()
     in_order = sorted(
@@ -124,13 +130,15 @@ def columns_of(events: Sequence[Event]) -> dict[str, list[Any]]:
 
     A customer's details are shown as a profile with no traits.
     """
-    columns = {
-        name: list(map(attrgetter("time" if name == "timestamp" else name), events))
-        for name in (*COLUMNS, "currency", "order_id", "subscription_id", "period", "traits")
-    }
-    columns["order_id"] = ["" if e.kind == ORDER and e.order_id == e.event_id else e.order_id for e in events]
-    columns["period"] = [period and format_period(period) for period in columns["period"]]
-    columns["traits"] = [None if traits is None else _as_json(traits) for traits in columns["traits"]]
+    columns: dict[str, list[Any]] = {name: [] for name in (*COLUMNS, *_OPTIONAL)}
+    # A few thousand events stay in the CPU's cache while all their fields are taken.
+    for start in range(0, len(events), _ROWS_AT_ONCE):
+        part = events[start : start + _ROWS_AT_ONCE]
+        for name in (*COLUMNS, "currency", "subscription_id"):
+            columns[name] += map(attrgetter("time" if name == "timestamp" else name), part)
+        columns["order_id"] += ["" if e.kind == ORDER and e.order_id == e.event_id else e.order_id for e in part]
+        columns["period"] += [e.period and format_period(e.period) for e in part]
+        columns["traits"] += [None if e.traits is None else _as_json(e.traits) for e in part]
     columns |= {name: [None] * len(events) for name in _OF_NOTES}
     for index in compress(range(len(events)), map(attrgetter("notes"), events)):
         for name, value in events[index].fields_of_notes().items():
@@ -144,30 +152,37 @@ def _as_json(value: dict[str, Any]) -> str:
     return msgspec.json.encode(value).decode()
 
 
+@collector_paused()
 def write_events(events: Sequence[Event], out: TextIO) -> None:
     """The time is written to the second, and any remainder goes in the column `milliseconds`."""
     table = columns_of(events)
     seconds, milliseconds = np.divmod(np.array(table.pop("timestamp"), np.int64), SECOND)
-    optional = {"milliseconds": milliseconds.tolist()} | {name: table[name] for name in table if name not in COLUMNS}
-    table |= optional
-    header = [*COLUMNS, *(name for name, values in optional.items() if any(values))]
+    table = {"milliseconds": milliseconds.tolist()} | table
+    header = [*COLUMNS, *(name for name, values in table.items() if name not in COLUMNS and any(values))]
+    numbers = {name: _number_cells(table[name]) for name in ("amount", "quantity", "milliseconds") if name in header}
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(header)
     for start in range(0, len(events), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
-        times = format_times(seconds[part] * SECOND)
-        writer.writerows(
-            zip(*(times if name == "timestamp" else _cells(table[name][part]) for name in header), strict=True)
-        )
+        cells = {name: texts[part].tolist() for name, texts in numbers.items()}
+        cells["timestamp"] = np.datetime_as_string(seconds[part].astype("M8[s]"), timezone="UTC").tolist()
+        columns = [cells.get(name) or _text_cells(table[name][part]) for name in header]
+        text = "".join(map("".join, columns))
+        if any(character in text for character in ',"\r\n'):
+            writer.writerows(zip(*columns, strict=True))
+        else:
+            # Joining is several times quicker than the csv module.
+            out.write("\n".join(map(",".join, zip(*columns, strict=True))) + "\n")
 
 
-def _cells(values: list[Any]) -> Iterable[Any]:
-    """One column's values as CSV cells."""
-    if isinstance(next(filter(None, values), None), float | int):
-        return map(_number_cell, values)
-    return [as_text(value) if value else "" for value in values]
+def _text_cells(values: list[Any]) -> list[str]:
+    # Only a cell that begins with no letter or digit can pass for a formula.
+    return [(value if value[0].isalnum() else as_text(value)) if value else "" for value in values]
 
 
-@lru_cache(2**16)
-def _number_cell(number: float) -> str:
-    return np.format_float_positional(number, 15, fractional=False, trim="-") if number else ""
+def _number_cells(values: list[float]) -> Any:
+    distinct, places = np.unique(np.array(values, np.float64), return_inverse=True)
+    texts = [
+        np.format_float_positional(number, 15, fractional=False, trim="-") if number else "" for number in distinct
+    ]
+    return np.array(texts, object)[places]

@@ -128,11 +128,18 @@ class LogBuilder:
         event = events[0]
         if len(events) > 1 or event.traits is not None or event.notes or event.period or event.kind == ONLY_NOTES:
             return self._add(events)
-        # Most events are one row and nothing else.
         self._rows += _row_of(event, code := packed.type_code(event.type))
         self._owners.append(self._customers.setdefault(event.customer_id, len(self._customers)))
         self._names[code] = event.type
         return events
+
+    def add_simple(self, events: list[Event]) -> None:
+        """Adds many checked events at once. Each must be one row, with no traits, notes or billing period."""
+        customers = self._customers
+        codes = {name: packed.type_code(name) for name in {event.type for event in events}}
+        self._rows += b"".join([_row_of(event, codes[event.type]) for event in events])
+        self._names |= {code: name for name, code in codes.items()}
+        self._owners.extend([customers.setdefault(event.customer_id, len(customers)) for event in events])
 
     def add_all(self, messages: Iterable[Message], default_type: str = "order") -> list[Event]:
         """The messages that one record makes: all that are not left out, or none if any is bad."""
@@ -179,19 +186,22 @@ def _packed(event: Event) -> _Packed:
 
 
 def _row_of(event: Event, code: int) -> bytes:
-    at, kind = event.time, event.kind
-    order = row_id(event.order_id, b"") if event.order_id else 0
-    subscription = UNNAMED_SUBSCRIPTION * bool(event.period)
-    if event.subscription_id:
-        subscription = packed.subscription_code(event.subscription_id)
+    kind = event.kind
+    order = row_id(event.order_id) if event.order_id else 0
+    named_subscription = packed.subscription_code(event.subscription_id) if event.subscription_id else 0
     if event.event_id:
-        identity = row_id(event.event_id, b"")
+        identity = order if event.event_id == event.order_id else row_id(event.event_id)
     else:
-        # Stored ids depend on this hash, and in it a contact has always been an interaction.
-        content = pack_content(at, code, event.amount, event.quantity, INTERACTION if kind == CONTACT else kind)
-        identity = row_id("", content, order ^ subscription * bool(event.subscription_id))
-    links = order * (kind != ORDER or order != identity), subscription, event.period, event.scope
-    return pack_row(at, identity, code, event.amount, event.quantity, kind, *links)
+        # Stored ids depend on this hash, and the first stored format hashed a contact as an interaction.
+        hashed_kind = INTERACTION if kind == CONTACT else kind
+        content = pack_content(event.time, code, event.amount, event.quantity, hashed_kind)
+        identity = row_id("", content, order ^ named_subscription)
+    if kind == ORDER and order == identity:
+        order = 0
+    subscription = named_subscription or (UNNAMED_SUBSCRIPTION if event.period else 0)
+    return pack_row(
+        event.time, identity, code, event.amount, event.quantity, kind, order, subscription, event.period, event.scope
+    )
 
 
 def _trait_rows(at: int, event_id: str, traits: dict[str, Any]) -> _Packed:

@@ -108,7 +108,7 @@ def value_code(text: str) -> int:
     return xxh32_intdigest(text.encode()) % (2**24 - 1) + 1
 
 
-def row_id(event_id: str, content: bytes, salt: int = 0) -> int:
+def row_id(event_id: str, content: bytes = b"", salt: int = 0) -> int:
     """An event with no id is known by its content."""
     return xxh3_64_intdigest(event_id.encode() or content, salt)
 

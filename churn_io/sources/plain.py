@@ -31,7 +31,7 @@ from churn_core.events.message import (
     from_epoch,
 )
 from churn_core.events.money import Currencies
-from churn_core.events.normaliser import Normaliser
+from churn_core.events.normaliser import ONLY_NOTES, Normaliser
 from churn_core.events.rows import ORDER, ROW, type_code
 from churn_core.events.vocabulary import Vocabulary
 from churn_core.times import FOREVER
@@ -50,6 +50,8 @@ _FIELDS: dict[str, tuple[Any, ...]] = {
     "order_id": (_Text | int | None, None),
     **dict.fromkeys(("traits", "subscription_id", "period", "cancelled_at"), (None, None)),
     **dict.fromkeys(("paid", "livemode", "is_test", "test"), (bool | None, None)),
+    # A plain event needs none of these, but a message in which one cannot be decoded must be refused.
+    **dict.fromkeys(("previous_id", "email", "details", "campaign", "note", "until"), (Any, None)),
 }
 """Each field's type, and its default if it may be missing."""
 _FORM = ("type", "currency", "status", "paid", "livemode", "is_test", "test")
@@ -187,8 +189,15 @@ class PlainReader:
         except (BadEvent, LeftOut):
             return _Outcome(is_one_row=False)
         # The first currency that is paid becomes the shop's, and the caller must see that happen.
-        is_one_row = not (more or event.notes) and event.amount == 1.0 and normaliser.currencies.own == currency
-        return _Outcome(is_one_row, event.kind, event.type, event.kind == ORDER and event.event_id == "event")
+        if (
+            more
+            or event.notes
+            or event.kind == ONLY_NOTES
+            or event.amount != 1.0
+            or normaliser.currencies.own != currency
+        ):
+            return _Outcome(is_one_row=False)
+        return _Outcome(True, event.kind, event.type, keeps_order_id=event.kind == ORDER and event.event_id == "event")
 
 
 def _add_order_ids(rows: Structs, order_ids: list[Any], event_ids: list[str], keeps_order_id: Mask) -> Mask:

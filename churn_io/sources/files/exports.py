@@ -2,18 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import compress, count
+from operator import not_
 from typing import Any
 
 from churn_core.errors import BadEvent, LeftOut, UserError
+from churn_core.events.ids import BLANKS
 from churn_core.events.message import Message, as_bad_event, read_number
-from churn_core.events.normaliser import is_refund, kind_of, payment_status
+from churn_core.events.normaliser import Event, Normaliser, is_refund, kind_of, payment_status
 from churn_core.events.rows import ORDER, REFUND
+from churn_core.times import MINUTE
 from churn_io.settings import Settings
+from churn_io.sources.files.alike_rows import AlikeRows
 from churn_io.sources.files.sheets import BrokenRow, Sheet
-from churn_io.sources.tables.cells import as_id, as_text
+from churn_io.sources.tables.cells import as_id, as_ids, as_text
 from churn_io.sources.tables.columns import ORDER_TOTALS, find_columns
 from churn_io.sources.tables.rows import STATUS_FIELDS, Row, RowReader
 from churn_io.sources.vendors import vendors
@@ -30,9 +36,8 @@ _OF_THE_ORDER = (
 )
 
 
-Entry = tuple[int, Message, Any, bool]
-"""A line's number; its message; when the row was last updated, if it says; and whether the sheet is known to show this
-order nowhere else."""
+Entry = tuple[int, Message, Any]
+"""A line's number, its message, and when its row was last updated, if the row says."""
 
 
 @dataclass(slots=True)
@@ -68,51 +73,86 @@ class Export:
         self._other_states: dict[tuple[int, Any], int] = {}
         """By order and line, where a line's status is not that of its order's first."""
         self._time_header = columns.name("timestamp")
+        self._repeated_ids = set[str]()
+        self._orders: dict[tuple[Any, ...], _Order] = {}
+        """The orders that may have several lines, held back until the whole sheet has been read."""
+        self._previous_row: Row = {}
+        self._row_count = 0
+        self._first_customers = set[str]()
+        self._has_amounts: dict[str | None, bool] = {}
+        """For each type, whether any row of it has an amount."""
+        self.people: Iterable[tuple[Message, int]] = ()
+        """Once `entries` is done: what the rows that it gave as events say about their customers, and when."""
 
-    def entries(self) -> Iterator[Entry]:
-        """An order with several lines is held back until the end. Any other row is handed on as it is read."""
-        orders: dict[tuple[Any, ...], _Order] = {}
-        repeated_ids = self._repeated_ids() if self._grouped_by else set()
-        first_customers = set[Any]()
-        has_amounts: dict[str | None, bool] = {}
-        count = 0
-        for number, row, cells in self._rows():
-            try:
-                messages = self.reader.messages(row)
-                message = messages[0]
-                updated_at = self.reader.time(row, "updated_at") if "updated_at" in row else None
-                count += 1
-                if len(first_customers) <= MOST_LABELS and message.customer_id:
-                    first_customers.add(message.customer_id)
-                if not has_amounts.get(message.type):
-                    has_amounts[message.type] = bool(message.amount)
-                if kind_of(message.type) > REFUND:
-                    yield number, message, updated_at, False
-                elif not (name := self._grouped_by and (message.event_id or message.order_id)):
-                    if not message.event_id:
-                        self._give_id(message, row)
-                    yield number, message, updated_at, False
-                elif name in repeated_ids:
-                    self._add_line(
-                        orders, _Order(number, message, updated_at, self.reader.time_as_text(row, message)), row, cells
-                    )
-                else:
-                    message.amount = round(read_number(message.amount, "amount"), _DECIMALS)
-                    if _is_unnamed_refund(message):
-                        message.event_id = _refund_id(message, self.reader.time_as_text(row, message))
-                    yield number, message, updated_at, True
-                for other in messages[1:]:
-                    yield number, other, None, False
-            except LeftOut as why:
-                self.left_out[str(why)] += 1
-            except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
-                about_status = getattr(error, "reason", "") == "unknown_status"
-                hint = ". If the column is not about payment, give --column status=" * about_status
-                raise BrokenRow(number, f"{as_bad_event(error)}{hint}") from None
-        self._refuse_labels(first_customers, count)
-        self._refuse_unknown_types(has_amounts)
-        self._refuse_unknown_unit(first_customers)
-        yield from self._gathered(orders)
+    def entries(self, normaliser: Normaliser, *, only_sheet: bool) -> Iterator[Entry | list[Event]]:
+        """The rows in order: a run of ordinary rows as events, and any other row as messages.
+
+        An order that has several lines comes last. `only_sheet` says that no other sheet can give one of these orders
+        a later status.
+        """
+        by_the_column = self.columns.kind == "events" and (only_sheet or not self.has_status)
+        if self._grouped_by or (self.has_status and by_the_column):
+            self._repeated_ids = self._find_repeated_ids()
+        alike = AlikeRows(self.reader, normaliser, self._read_alone, self._may_need_an_id)
+        for numbers, rows in self._sheet.chunks():
+            events: list[Any] = alike.read(rows, self._repeated_ids) if by_the_column else [None] * len(rows)
+            start = 0
+            for end in [*compress(count(), map(not_, events)), len(rows)]:
+                if start < end:
+                    self._previous_row = {}
+                    self._row_count += end - start
+                    if len(self._first_customers) <= MOST_LABELS:
+                        self._first_customers.update(event.customer_id for event in events[start:end])
+                    yield events[start:end]
+                if end < len(rows):
+                    yield from self._entries_of(numbers[end], rows[end])
+                start = end + 1
+        self.people = alike.people()
+        self._refuse_labels()
+        self._refuse_unknown_types()
+        self._refuse_unknown_unit()
+        yield from self._gathered()
+
+    def _entries_of(self, number: int, cells: Sequence[Any]) -> list[Entry]:
+        row = self._row(cells)
+        if not self._is_data(row, cells):
+            return []
+        try:
+            message, *others = self._read_alone(row)
+            entry = number, message, self.reader.time(row, "updated_at") if "updated_at" in row else None
+            entries: list[Entry] = [(number, other, None) for other in others]
+            self._row_count += 1
+            if len(self._first_customers) <= MOST_LABELS and message.customer_id:
+                self._first_customers.add(str(message.customer_id))
+            if self._is_line(message):
+                self._add_line(_Order(*entry, self.reader.time_as_text(row, message.timestamp)), row, cells)
+                return entries
+            if kind_of(message.type) <= REFUND and not message.event_id:
+                self._give_id(message, row)
+            return [entry, *entries]
+        except LeftOut as why:
+            self.left_out[str(why)] += 1
+            return []
+        except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
+            about_status = getattr(error, "reason", "") == "unknown_status"
+            hint = ". If the column is not about payment, give --column status=" * about_status
+            raise BrokenRow(number, f"{as_bad_event(error)}{hint}") from None
+
+    def _read_alone(self, row: Row) -> list[Message]:
+        """A row's messages, before anything is known of the other rows of its order."""
+        messages = self.reader.messages(row)
+        message = messages[0]
+        self._has_amounts[message.type] = self._has_amounts.get(message.type) or bool(message.amount)
+        if self._is_named_sale(message) and not self._is_line(message):
+            message.amount = round(read_number(message.amount, "amount"), _DECIMALS)
+        return messages
+
+    def _is_named_sale(self, message: Message) -> bool:
+        """Whether a message is of an order or a refund that other rows could add lines to."""
+        return bool(self._grouped_by and (message.event_id or message.order_id)) and kind_of(message.type) <= REFUND
+
+    def _is_line(self, message: Message) -> bool:
+        return self._is_named_sale(message) and (message.event_id or message.order_id) in self._repeated_ids
 
     def account(self) -> str:
         """How the sheet was read."""
@@ -126,32 +166,34 @@ class Export:
         indexes = [self.columns.places[name] for name in fields if name in self.columns]
         return (cells[index] for _, cells in self._sheet.rows() for index in indexes if index < len(cells))
 
-    def _repeated_ids(self) -> set[str]:
-        """The ids that the sheet has more than once. Finding them first is cheaper than holding every order."""
-        seen = set[str]()
-        repeated = set[str]()
-        for cell in self._cells("event_id", "order_id", "parent_order_id"):
+    def _find_repeated_ids(self) -> set[str]:
+        """The ids that the sheet has more than once. Finding them first is cheaper than holding back every order."""
+        places = [
+            self.columns.places[name] for name in ("event_id", "order_id", "parent_order_id") if name in self.columns
+        ]
+        counts = Counter[str]()
+        for _, rows in self._sheet.chunks():
+            cells = [row[place] for place in places for row in rows]
             try:
-                name = as_id(cell)
+                counts.update(as_ids(cells))
             except BadEvent:
-                # Reading the row will report it, with its line.
-                continue
-            (repeated if name in seen else seen).add(name)
-        return repeated
+                # The bad id is reported when its row is read.
+                for cell in cells:
+                    with suppress(BadEvent):
+                        counts[as_id(cell)] += 1
+        return {name for name, times in counts.items() if times > 1 and name}
 
-    def _rows(self) -> Iterator[tuple[int, Row, Sequence[Any]]]:
-        previous: Row = {}
-        key, shared = self._grouped_by, [name for name in _OF_THE_ORDER if name in self.columns]
-        for number, cells in self._sheet.rows():
-            row = self.reader.row(cells := self._sheet.under_header(number, cells))
-            if key and row[key] and row[key] == previous.get(key):
-                # An order's later lines often leave blank what its first line said.
-                again = row["timestamp"] in (None, "", previous["timestamp"])
-                blank = (name for name in shared if row[name] in (None, ""))
-                row |= {name: previous[name] for name in blank if again or name in ("customer_id", "email")}
-            previous = row
-            if self._is_data(row, cells):
-                yield number, row, cells
+    def _row(self, cells: Sequence[Any]) -> Row:
+        row = self.reader.row(cells)
+        previous = self._previous_row
+        key = self._grouped_by
+        if key and row[key] and row[key] == previous.get(key) and str(row[key]).strip().lower() not in BLANKS:
+            # An order's later lines often leave blank what its first line said.
+            again = row["timestamp"] in (None, "", previous["timestamp"])
+            blank = (name for name in _OF_THE_ORDER if name in row and row[name] in (None, ""))
+            row |= {name: previous[name] for name in blank if again or name in ("customer_id", "email")}
+        self._previous_row = row
+        return row
 
     def _is_data(self, row: Row, cells: Sequence[Any]) -> bool:
         if row["timestamp"] and (customer := row.get("customer_id", True)):
@@ -172,12 +214,19 @@ class Export:
         counts.pop("", None)
         return counts.pop("0") >= max(5, 2 * max(counts.values(), default=0))
 
+    def _may_need_an_id(self, row: Row, at: int) -> bool:
+        """Whether a row has a date and no time of day, so that equal orders are two orders and not repeats."""
+        return at % MINUTE == 0 and bool(_DAY_ALONE.fullmatch(self.reader.time_as_text(row, at)))
+
     def _give_id(self, message: Message, row: Row) -> None:
         """Give an id to an order or a refund that would otherwise pass for another."""
         if message.order_id:
-            if kind_of(message.type) == REFUND and "event_id" not in self.columns:
-                message.event_id = _refund_id(message, self.reader.time_as_text(row, message))
-        elif kind_of(message.type) == ORDER and _DAY_ALONE.fullmatch(when := self.reader.time_as_text(row, message)):
+            typed_refund = kind_of(message.type) == REFUND and "event_id" not in self.columns
+            if typed_refund or (self._grouped_by and is_refund(message)):
+                message.event_id = _refund_id(message, self.reader.time_as_text(row, message.timestamp))
+        elif kind_of(message.type) == ORDER and _DAY_ALONE.fullmatch(
+            when := self.reader.time_as_text(row, message.timestamp)
+        ):
             day = when.replace("-", "")[:8]
             content = f"{day} {message.amount or 0} x{message.quantity or 0}"
             state = message.subscription_id, message.status, message.paid, message.is_test, message.livemode
@@ -186,13 +235,13 @@ class Export:
             if (nth := self._same_day[key]) > 1:
                 message.event_id = f"{content} #{nth}"
 
-    def _add_line(self, orders: dict[tuple[Any, ...], _Order], first: _Order, row: Row, cells: Sequence[Any]) -> None:
+    def _add_line(self, first: _Order, row: Row, cells: Sequence[Any]) -> None:
         """`first` is the order that this line begins, if no earlier line has begun it."""
         message = first.message
         updated_at = first.updated_at
         name = message.event_id or message.order_id
         key = message.customer_id, name, message.type, first.time_text[:10], message.currency, payment_status(message)
-        order = orders.setdefault(key, first)
+        order = self._orders.setdefault(key, first)
         line_id, state = as_id(row.get("line_id")), 0
         if self._changing:
             state = hash((message.status, updated_at))
@@ -209,7 +258,8 @@ class Export:
         order.amounts += [] if message.amount is None else [read_number(message.amount, "amount")]
         order.quantities.setdefault(line, []).append(read_number(message.quantity, "quantity"))
 
-    def _gathered(self, by_key: dict[tuple[Any, ...], _Order]) -> Iterator[Entry]:
+    def _gathered(self) -> Iterator[Entry]:
+        by_key = self._orders
         orders = by_key.values()
         # Either each line has its own amount, or every order's lines repeat its total.
         amount = self.columns.key("amount")
@@ -241,11 +291,13 @@ class Export:
             message = order.message
             message.amount = round(sum(order.amounts if summed else order.amounts[:1]), _DECIMALS)
             message.quantity = sum(sum(copies if summed else copies[:1]) for copies in order.quantities.values())
-            if _is_unnamed_refund(message):
+            if not message.event_id and is_refund(message):
                 message.event_id = _refund_id(message, order.time_text)
-            yield order.number, message, order.updated_at, False
+            yield order.number, message, order.updated_at
 
-    def _refuse_labels(self, labels: set[str], rows: int) -> None:
+    def _refuse_labels(self) -> None:
+        labels = self._first_customers
+        rows = self._row_count
         ours = self._customer_header == "customer_id"
         few = ours < len(labels) <= MOST_LABELS and rows >= (250 if ours else 15) * len(labels)
         if few and "customer_id" not in self.columns.named and not self.columns.layout:
@@ -255,15 +307,16 @@ class Export:
                 "Name the right one with --column 'customer_id=NAME'"
             )
 
-    def _refuse_unknown_types(self, types: dict[str | None, bool]) -> None:
-        """`types` says of each whether it came with an amount."""
+    def _refuse_unknown_types(self) -> None:
+        types = self._has_amounts
         unknown = [name for name, priced in types.items() if name and priced and self.reader.is_doubtful(name)]
         if unknown and not (self.columns.is_log and any(kind_of(name) == ORDER for name in types)):
             raise UserError(str(self.reader.doubt(unknown)))
         if unknown:
             self._remarks.append(f"{', '.join(map(repr, unknown[:20])):.300} have amounts, and are interactions")
 
-    def _refuse_unknown_unit(self, customers: set[str]) -> None:
+    def _refuse_unknown_unit(self) -> None:
+        customers = self._first_customers
         prefixes = tuple(filter(None, (vendor.customer_prefix for vendor in vendors().values())))
         settled = self.columns.layout or self.columns.ours or self._settings.amount_unit
         if settled or self.reader.amounts.in_minor_units or not any(each.startswith(prefixes) for each in customers):
@@ -277,10 +330,6 @@ class Export:
                 f"column {self.columns.name('amount')!r} has only whole numbers, and this vendor often counts in "
                 "cents. Give --amount-unit minor or --amount-unit major"
             )
-
-
-def _is_unnamed_refund(message: Message) -> bool:
-    return not message.event_id and is_refund(message)
 
 
 def _refund_id(refund: Message, time_text: str) -> str:

@@ -1,9 +1,12 @@
 """Reading whole files: every event, or else an error that names the file, the line and the cause."""
 
+import gc
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,7 +15,7 @@ from churn_core.events.identity import merged
 from churn_core.events.ids import is_email, is_nobody
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message, as_bad_event, decode_any
-from churn_core.events.normaliser import ONLY_NOTES, Event, is_refund, kind_of
+from churn_core.events.normaliser import ONLY_NOTES, Event, Normaliser, is_refund, kind_of
 from churn_core.events.rows import IF_PAID, ORDER
 from churn_core.progress import Progress, unwatched
 from churn_io.clock import wall_clock
@@ -35,6 +38,8 @@ from churn_io.sources.json_messages import JsonReader
 from churn_io.sources.tables.amounts import codes_of
 from churn_io.sources.tables.columns import column_options, header_fit, key_of
 
+_PROGRESS_SECONDS = 0.2
+
 Visitor = Callable[[Event], None]
 """Called with each event."""
 
@@ -56,15 +61,18 @@ class _File:
     def bytes_read(self) -> int:
         return self._open.tell() if self._open and not self._open.closed else 0
 
-    def parts(self, source: Source) -> Iterator[tuple[Export | None, Iterator[Entry]]]:
+    def entries(
+        self, source: Source, normaliser: Normaliser, *, only_file: bool
+    ) -> Iterator[tuple[Export | None, Entry | list[Event]]]:
+        """What the file holds, each with the sheet that it is from. JSON messages are from no sheet."""
         sheets: list[Sheet]
         if not isinstance(source, Path):
             sheets = [sheet_in_memory(source)]
         elif source.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json")):
-            dialects, documents = JsonReader(self.settings), partial(self._documents, source)
-            if not self._holds_rows(dialects, documents()):
+            reader, documents = JsonReader(self.settings), partial(self._documents, source)
+            if not self._holds_rows(reader, documents()):
                 self._kind = "JSON"
-                yield None, self._json(dialects, documents())
+                yield from zip(repeat(None), self._json(reader, documents()))
                 return
             sheets = [as_sheet(documents, self.unit)]
         else:
@@ -76,7 +84,8 @@ class _File:
             else:
                 # If its first row is broken, this says how.
                 next(sheet.rows(), None)
-        yield from ((export, export.entries()) for export in self.exports)
+        for export in self.exports:
+            yield from zip(repeat(export), export.entries(normaliser, only_sheet=only_file and len(self.exports) == 1))
 
     def _documents(self, path: Path) -> Documents:
         with open_text(path, self._watch) as text:
@@ -84,15 +93,15 @@ class _File:
             yield from documents(text)
 
     @staticmethod
-    def _holds_rows(dialects: JsonReader, documents: Documents) -> bool:
+    def _holds_rows(reader: JsonReader, documents: Documents) -> bool:
         with suppress(BadEvent, TypeError, RecursionError):
-            return dialects.is_row(decode_any(next(documents, (0, b"{}"))[1]))
+            return reader.is_row(decode_any(next(documents, (0, b"{}"))[1]))
         return False
 
-    def _json(self, dialects: JsonReader, documents: Documents) -> Iterator[Entry]:
+    def _json(self, reader: JsonReader, documents: Documents) -> Iterator[Entry]:
         for number, payload in documents:
             try:
-                yield from [(number, message, None, False) for message in dialects.read(payload)]
+                yield from [(number, message, None) for message in reader.read(payload)]
             except LeftOut as why:
                 self.left_out[str(why)] += 1
             except Exception as error:
@@ -119,15 +128,21 @@ class _Reading:
         self._builder.normaliser.zone = file.settings.timezone
         task = f"Reading {Path(file.name).name}"
         with explained(file.name, lambda: file.unit), rereadable(given) as source:
-            for export, entries in file.parts(source):
-                only_sheet = only_file and len(file.exports) == 1
-                for count, (number, message, updated_at, only_row) in enumerate(entries, 1):
-                    if export and export.has_status and not (only_row and only_sheet) and _is_named_order(message):
-                        self._hold(file, export, number, message, updated_at)
-                    else:
-                        self._add(file, export, number, message)
-                    if count % 20_000 == 0 and isinstance(source, Path):
-                        progress(task, file.bytes_read, source.stat().st_size)
+            report_at = 0.0
+            for export, entry in file.entries(source, self._builder.normaliser, only_file=only_file):
+                if isinstance(entry, list):
+                    self._builder.add_simple(entry)
+                    self._count(file, entry)
+                elif export and export.has_status and _is_named_order(entry[1]):
+                    self._hold(file, export, *entry)
+                else:
+                    self._add(file, export, *entry[:2])
+                if time.monotonic() > report_at and isinstance(source, Path):
+                    progress(task, file.bytes_read, source.stat().st_size)
+                    report_at = time.monotonic() + _PROGRESS_SECONDS
+        for export in file.exports:
+            for message, at in export.people:
+                self._people.add_row(message, at, by_vendor=bool(export.columns.layout))
         progress(task, 1, 1)
 
     def _hold(self, file: _File, export: Export, number: int, message: Message, updated_at: Any) -> None:
@@ -155,17 +170,21 @@ class _Reading:
                 raise BrokenRow(number, str(as_bad_event(error))) from None
             file.left_out["rows with no customer"] += 1
             return
-        for event in events:
-            if event.scope == IF_PAID and len(events) == 1:
-                file.left_out["cancelled orders"] += 1
-            elif event.kind != ONLY_NOTES:
-                file.events += 1
-                file.orders += event.kind == ORDER
-            if self._visit:
-                self._visit(event)
+        if len(events) == 1 and events[0].scope == IF_PAID:
+            file.left_out["cancelled orders"] += 1
+            file.events -= 1
+        self._count(file, events)
         described = export and (message.email or message.details) and events[0].kind != ONLY_NOTES
         if described and export and not is_nobody(message.customer_id):
             self._people.add_row(message, events[0].time, by_vendor=bool(export.columns.layout))
+
+    def _count(self, file: _File, events: list[Event]) -> None:
+        kinds = [event.kind for event in events]
+        file.events += len(kinds) - kinds.count(ONLY_NOTES)
+        file.orders += kinds.count(ORDER)
+        if self._visit:
+            for event in events:
+                self._visit(event)
 
     def finish(self) -> tuple[EventLog, str]:
         """The log, and the account of each file."""
@@ -216,6 +235,18 @@ def _refuse_other_signs(signs: set[str], own: str | None) -> None:
         )
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading makes no cycles, and Python's cycle collector would walk its millions of objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def read_files(
     paths: Sequence[Source],
     settings: Settings,
@@ -236,9 +267,10 @@ def read_unmerged(
 ) -> tuple[EventLog, str | None]:
     """The events under the ids that the files give, and the currency of their amounts if any is named."""
     reading = _Reading(settings, visit)
-    for source in paths:
-        reading.read(source, progress, only_file=len(paths) == 1)
-    log, account = reading.finish()
+    with collector_paused():
+        for source in paths:
+            reading.read(source, progress, only_file=len(paths) == 1)
+        log, account = reading.finish()
     if not len(log) and not log.notes:
         raise UserError(f"There are no events with a customer_id. {account}")
     if say:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 MAX_ROW_CHARS = 2**20
 MAX_COLUMNS = 2**14
+ROWS_AT_ONCE = 250
+"""Few enough to fit in memory even if each is as long as a row may be."""
 HEADER_WITHIN = 30
 """Rows. Titles and blank rows may stand above the header."""
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -53,6 +55,20 @@ class Sheet:
     def rows(self) -> Rows:
         """Those below the header, each with its line or row number."""
         return dropwhile(lambda row: row[0] <= self.header_at, self.source())
+
+    def chunks(self) -> Iterator[tuple[list[int], list[Sequence[Any]]]]:
+        """The numbers and the cells of some rows at a time. Each row has one cell for each column name."""
+        rows = self.rows()
+        width = len(self.header)
+        while True:
+            numbers = []
+            chunk = []
+            for number, cells in islice(rows, ROWS_AT_ONCE):
+                numbers.append(number)
+                chunk.append(cells if len(cells) == width else self.under_header(number, cells))
+            if not chunk:
+                return
+            yield numbers, chunk
 
     @property
     def commas_delimit(self) -> bool:

@@ -56,6 +56,7 @@ _PLAIN = re.compile(r"-?\d+(\.\d\d?|\.\d{4,})?|-?\d+(\.\d+)?[eE][+-]?\d+")
 _MONEY = re.compile(r"(?P<before>\D*?)(?P<digits>[.,]?\d[\d.,'’\s]*)(?P<after>\D*)")  # noqa: RUF001
 _DRESSING = re.compile(r"[\s()+\-−'$€£¥₹₩₽₺]*([A-Z]{3}|[A-Z]{1,2}\$|kr\.?|zł|Kč|Fr\.)?[\s()+\-−$]*")  # noqa: RUF001
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0+|\d(\.\d+)?E\+\d\d")
+_ONLY_ID_CHARACTERS = re.compile(r"[A-Za-z0-9_#-]*")
 _ERRORS = frozenset({"#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
 _GUARDED_FORMULAS = ("'=", "'+", "'-", "'@")
 
@@ -118,6 +119,14 @@ def as_id(cell: Any) -> str:
             raise BadEvent("bad_field", f"a spreadsheet has rounded the id {text}. Export that column as text")
         return match[1]
     return text
+
+
+def as_ids(cells: list[Any]) -> list[str]:
+    """`as_id` of each cell. Most columns need no change, which one look at all their text shows."""
+    with suppress(TypeError):
+        if _ONLY_ID_CHARACTERS.fullmatch("".join(cells)) and BLANKS.intersection(map(str.lower, cells)) <= {""}:
+            return cells
+    return list(map(as_id, cells))
 
 
 def plain_number(cell: Any) -> float | None:

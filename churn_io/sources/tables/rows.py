@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any
@@ -37,7 +38,7 @@ _NEVER_BEGAN = {"incomplete", "incompleteexpired", "pending", "future", "draft",
 _ENDED = {"cancelled", "canceled", "expired", "ended", "churned", "terminated"}
 _NO_SALE = re.compile(r"view|cart|click|search|wish|log.?in|visit|fail|declin|begin|start|trial", re.I)
 """In the name of an event that may carry a price and yet takes no money."""
-_USUAL_TIME = re.compile(r"20\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\dZ?)?")
+_USUAL_TIME = re.compile(r"20\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d(:\d\d)?)?)?", re.ASCII)
 _LAST_READABLE = 10**14 - 2 * DAY
 """A time in milliseconds beyond this, in the year 5138, would be taken for one in microseconds."""
 _MODES = {"live": True, "test": False}
@@ -133,11 +134,6 @@ class RowReader:
     def time(self, row: Row, field: str) -> int | str | None:
         """In milliseconds. A time that cannot be read stays text, and is refused only if its row turns out to count."""
         cell = row.get(field)
-        if self._bare_times and type(cell) is str and _USUAL_TIME.fullmatch(cell):
-            try:
-                cell = datetime.fromisoformat(cell)
-            except ValueError:
-                return str(cell)
         if self._bare_times and isinstance(cell, datetime) and 2000 <= cell.year < 2100:
             return from_datetime(cell, self._zone)
         if (when := self._spelt_time(row, field)) is None:
@@ -147,14 +143,25 @@ class RowReader:
         except BadEvent:
             return when if isinstance(when, str) else when.isoformat()
 
-    def time_as_text(self, row: Row, message: Message) -> str:
+    def times(self, columns: dict[str, list[Any]], field: str) -> Sequence[Any]:
+        """The `time` of each of many rows, from the field's column and any columns of time of day and zone."""
+        with suppress(TypeError, ValueError):
+            if self._bare_times and all(map(_USUAL_TIME.fullmatch, columns[field])):
+                return [from_datetime(moment, self._zone) for moment in map(datetime.fromisoformat, columns[field])]
+        rows = list(zip(*columns.values(), strict=True))
+        times = {cells: self.time(dict(zip(columns, cells, strict=True)), field) for cells in set(rows)}
+        return [times[cells] for cells in rows]
+
+    def time_as_text(self, row: Row, timestamp: Any) -> str:
         """The row's time in its own zone and precision. Stored event ids contain this text, so it cannot change."""
         if "milliseconds" in row and as_text(row["milliseconds"]):
-            return format_iso(self.instant(message.timestamp))
+            return format_iso(self.instant(timestamp))
         when = self._spelt_time(row, "timestamp")
         return when.isoformat() if isinstance(when, datetime) else str(when)
 
     def _spelt_time(self, row: Row, field: str) -> str | datetime | None:
+        if self._bare_times and type(cell := row.get(field)) is str and _USUAL_TIME.fullmatch(cell):
+            return cell
         if not (text := as_text(row.get(field))) or text.startswith(("0000-00-00", "0001-01-01", "9999-12-31")):
             return None
         if field == "timestamp" and "time_of_day" in row:
@@ -170,7 +177,7 @@ class RowReader:
         return read_time(when, self._zone, FOREVER, field)
 
     def _add_the_rest(self, message: Message, row: Row) -> None:
-        for field in ("email", "campaign", "note", "until"):
+        for field in ("campaign", "note", "until"):
             if field in row:
                 setattr(message, field, as_text(row[field]) or None)
         for field in ("subscription_id", "previous_id"):
@@ -188,7 +195,13 @@ class RowReader:
         message.traits, message.details = _object(row, "traits"), _object(row, "details")
         if message.details is not None and message.traits is None and message.type == "profile":
             message.type = "details"
-        elif message.details is None and ("name" in row or "last_name" in row or "first_name" in row):
+        self.add_person(message, row)
+
+    def add_person(self, message: Message, row: Row) -> None:
+        """Gives the message the row's e-mail address, and the customer's name as a detail."""
+        if "email" in row:
+            message.email = as_text(row["email"]) or None
+        if message.details is None and ("name" in row or "last_name" in row or "first_name" in row):
             parts = (as_text(row.get(part)) for part in ("first_name", "last_name"))
             message.details = {"name": as_text(row.get("name")) or " ".join(parts).strip()}
 

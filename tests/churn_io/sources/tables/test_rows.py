@@ -87,6 +87,10 @@ CASES = {
         "id,user,date,total,refunded_amount,refunded_at\n1,a,2025-01-01,9,2,2025-01-05\n2,a,2025-01-02,8,3,NULL",
         ["a 01-01 order 9", "a 01-02 order 8", "a 01-05 refund 2"],
     ),
+    "rows whose order id is NULL are not lines of one order": (
+        "order_id,user,date,total\nNULL,a,2025-01-01,5\nNULL,,2025-01-02,6",
+        ["a 01-01 order 5"],
+    ),
     "line ids": (
         "order_id,line_id,user,date,amount\n1,x,a,2025-01-01,5\n1,x,a,2025-01-01,5\n1,y,a,2025-01-01,5",
         ["a 01-01 order 10"],

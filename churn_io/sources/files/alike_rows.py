@@ -1,0 +1,167 @@
+"""Reads the ordinary rows of a large table by the column, with no rules of its own.
+
+Most rows differ from some earlier row only in who, when and which id. So the rest of a row (its type, status, flags and
+money) goes through the row reader and the normaliser once, with made-up values in place of those three. If the result
+is one event that still has the made-up values, then it is the pattern for every row with the same rest. Any other row
+is handed back, to be read by itself.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+
+from churn_core.errors import LeftOut
+from churn_core.events.message import EARLIEST, MAX_TEXT_CHARS, Message
+from churn_core.events.normaliser import Event, Normaliser, kind_of
+from churn_core.events.rows import INTERACTION, ORDER
+from churn_io.clock import wall_clock
+from churn_io.sources.tables.cells import as_ids
+from churn_io.sources.tables.rows import Row, RowReader
+
+MOST_PATTERNS = 2**17
+
+_WHO = ("customer_id", "email", "name", "first_name", "last_name")
+_WHEN = ("timestamp", "time_of_day", "time_zone")
+_IDS = ("event_id", "order_id")
+_ONLY_FOR_OTHER_ROWS = ("line_id", "updated_at", "paid_at")
+"""These matter only to an order that has several rows, or that was cancelled."""
+_MADE_UP = {"customer_id": "customer", "email": "a@example.com", "timestamp": str(EARLIEST)}
+
+
+class _Person(msgspec.Struct, gc=False):
+    """What some rows say about their customer, and the times of the first and the last of those rows."""
+
+    customer_id: str
+    message: Message
+    first_at: int = 2**62
+    last_at: int = 0
+
+
+class AlikeRows:
+    def __init__(
+        self,
+        reader: RowReader,
+        normaliser: Normaliser,
+        read_alone: Callable[[Row], list[Message]],
+        needs_own_id: Callable[[Row, int], bool],
+    ) -> None:
+        """`read_alone` gives the messages of a row that is its order's only one.
+
+        `needs_own_id` says of an order with no id, by its time, whether it must be handed back to be given one.
+        """
+        self._reader = reader
+        self._normaliser = normaliser
+        self._read_alone = read_alone
+        self._needs_own_id = needs_own_id
+        self._places = reader.columns.places
+        self._who = [field for field in _WHO if field in self._places]
+        self._when = [field for field in _WHEN if field in self._places]
+        self._rest = [field for field in self._places if field not in (*_WHO, *_WHEN, *_IDS, *_ONLY_FOR_OTHER_ROWS)]
+        self._people = _Memo(self._person)
+        self._patterns = _Memo(self._pattern)
+        self._currency = normaliser.currencies.own
+
+    def read(self, rows: list[Sequence[Any]], repeated_ids: set[str]) -> list[Event | None]:
+        """Each row's event, or None for a row that is handed back."""
+        if len(self._patterns) > MOST_PATTERNS or self._currency != self._normaliser.currencies.own:
+            self._patterns.clear()
+            self._currency = self._normaliser.currencies.own
+        try:
+            return self._read(rows, repeated_ids)
+        except (ValueError, TypeError, ArithmeticError, RecursionError):
+            # Some cell cannot be read. One row at a time, the error is reported with its line, if that row counts.
+            return [None] * len(rows)
+
+    def _read(self, rows: list[Sequence[Any]], repeated_ids: set[str]) -> list[Event | None]:
+        def column(field: str) -> list[Any]:
+            return list(map(itemgetter(self._places[field]), rows))
+
+        event_ids, order_ids = (as_ids(column(field)) if field in self._places else [""] * len(rows) for field in _IDS)
+        if max(map(len, event_ids + order_ids)) > MAX_TEXT_CHARS:
+            return [None] * len(rows)
+        when = {field: column(field) for field in self._when}
+        if "updated_at" in self._places:
+            # No event needs this column, but a cell in it that is no date must stop the file all the same.
+            self._reader.times(when | {"updated_at": column("updated_at")}, "updated_at")
+        people = list(
+            map(self._people.__getitem__, map(itemgetter(*(self._places[field] for field in self._who)), rows))
+        )
+        rests = zip(map(bool, event_ids), map(bool, order_ids), *map(column, self._rest), strict=True)
+        now = wall_clock()
+        events: list[Event | None] = []
+        for person, at, event_id, order_id, rest in zip(
+            people, self._reader.times(when, "timestamp"), event_ids, order_ids, rests, strict=True
+        ):
+            usual = person and type(at) is int and EARLIEST <= at <= now
+            pattern = usual and event_id not in repeated_ids and order_id not in repeated_ids and self._patterns[rest]
+            if not pattern or (
+                not pattern.event_id and self._needs_own_id({f: cells[len(events)] for f, cells in when.items()}, at)
+            ):
+                events.append(None)
+                continue
+            event = pattern.__copy__()
+            event.customer_id = person.customer_id
+            event.time = at
+            event.event_id = order_id if pattern.event_id == "order_id" else event_id
+            event.order_id = pattern.order_id and order_id
+            events.append(event)
+            if at < person.first_at:
+                person.first_at = at
+            if at > person.last_at:
+                person.last_at = at
+        return events
+
+    def people(self) -> Iterator[tuple[Message, int]]:
+        """What the rows that were read here say about their customers, and when each thing was first and last said."""
+        for person in self._people.values():
+            if person and person.last_at and (person.message.email or person.message.details):
+                yield person.message, person.first_at
+                yield person.message, person.last_at
+
+    def _person(self, cells: Any) -> _Person | None:
+        row = dict(zip(self._who, cells if len(self._who) > 1 else [cells], strict=True))
+        if not row["customer_id"] or row["customer_id"] == self._reader.columns.name("customer_id"):
+            # This may be a row of totals, or the header again.
+            return None
+        customer = self._reader.customer(row)
+        if not 0 < len(customer) <= MAX_TEXT_CHARS:
+            return None
+        self._reader.add_person(message := Message(customer), row)
+        return _Person(customer, message)
+
+    def _pattern(self, rest: tuple[Any, ...]) -> Event | None:
+        """`rest` begins with whether the row has an event id and an order id. A made-up id is its field's name."""
+        ids = {field: field for field, is_there in zip(_IDS, rest, strict=False) if is_there}
+        row = dict(zip(self._rest, rest[len(_IDS) :], strict=True)) | ids | _MADE_UP
+        # The made-up row must not be counted in the account of the file.
+        left_out = self._reader.left_out
+        self._reader.left_out = notices = Counter[str]()
+        try:
+            message, *more = self._read_alone(row)
+            # Until the first order has settled the shop's currency, the price of an interaction cannot be converted.
+            unsettled = message.currency and not self._currency and kind_of(message.type) != ORDER
+            if more or notices or message.details or unsettled:
+                return None
+            event, *more_events = self._normaliser.read(message)
+        except LeftOut:
+            return None
+        finally:
+            self._reader.left_out = left_out
+        simple = event.kind in (ORDER, INTERACTION) and not (more_events or event.notes or event.period)
+        kept_ids = event.event_id in (ids.get("event_id", ""), *ids) and event.order_id in ("", "order_id")
+        kept_person = event.customer_id == "customer" and (message.email or "email" not in self._places)
+        return event if simple and kept_ids and kept_person and event.time == EARLIEST else None
+
+
+class _Memo(dict[Any, Any]):
+    """A dict that works out the values that it lacks."""
+
+    def __init__(self, work_out: Callable[[Any], Any]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, key: Any) -> Any:
+        value = self[key] = self._work_out(key)
+        return value

@@ -1,0 +1,72 @@
+"""Reading a table by the column changes nothing. The tables are synthetic."""
+
+import random
+from unittest.mock import patch
+
+import pytest
+
+from churn_core.errors import UserError
+from churn_io.sources.files.alike_rows import AlikeRows
+from tests.churn_io.sources.files.test_fuzzing import damaged_table
+from tests.harness.files import printed
+
+CELLS = {
+    "order_id": lambda rng: rng.choice([f"o{rng.randrange(3000)}"] * 8 + ["", "NULL", "7.0"]),
+    "event_id": lambda rng: rng.choice([f"e{rng.randrange(3000)}"] * 8 + [""]),
+    "type": lambda rng: rng.choice(["order"] * 5 + ["", "Refund", "view", "signup", "contacted", "email_sent"]),
+    "status": lambda rng: rng.choice(["paid"] * 5 + ["", "pending", "failed", "cancelled"]),
+    "total": lambda rng: rng.choice(["5", "19.99", "1.23456789", "-2", "", "0", "€7"]),
+    "quantity": lambda rng: rng.choice(["1", "2", ""]),
+    "currency": lambda rng: rng.choice(["EUR", "usd", ""]),
+    "email": lambda rng: rng.choice([f"P{rng.randrange(60)}@x.io", ""]),
+    "customer_name": lambda rng: rng.choice(["Al", "Bo", ""]),
+    "is_test": lambda rng: rng.choice(["", "f", "f", "t"]),
+    "cancelled_at": lambda rng: rng.choice([""] * 9 + ["2025-01-15"]),
+    "refund_amount": lambda rng: rng.choice(["", "0", "0", "2"]),
+    "subscription_id": lambda rng: rng.choice(["", "s"]),
+    "timezone": lambda rng: rng.choice(["", "Tokyo"]),
+}
+
+
+def table(rng):
+    names = rng.sample(list(CELLS), rng.randint(1, 7))
+    lines = [["user_id", "date", *names]]
+    for _ in range(600):
+        customer = rng.choice([f"c{rng.randrange(40)}"] * 9 + ["", "guest", "0"])
+        time = f"2025-01-{rng.randint(10, 20)}" + rng.choice(["", " 00:00:00", " 10:30:00", "T10:30:07+01:00"])
+        lines.append([customer, time, *(CELLS[name](rng) for name in names)])
+    return "\n".join(map(",".join, lines))
+
+
+def outcome(text):
+    said = []
+    try:
+        return printed(text, say=said.append, currency="EUR", rates="USD=0.5", timezone="America/Chicago"), said
+    except UserError as error:
+        return str(error).partition("a.csv")[2], []
+
+
+def assert_reads_the_same_row_by_row(text):
+    by_the_column, said = outcome(text)
+    with patch.object(AlikeRows, "read", lambda self, rows, repeated_ids: [None] * len(rows)):
+        row_by_row, said_row_by_row = outcome(text)
+    assert by_the_column == row_by_row
+    assert [line.split("a.csv")[-1] for line in said] == [line.split("a.csv")[-1] for line in said_row_by_row]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_mixed_table_reads_the_same_and_some_of_it_by_the_column(seed):
+    events = []
+
+    def read(self, rows, repeated_ids, read=AlikeRows.read):
+        events.extend(found := read(self, rows, repeated_ids))
+        return found
+
+    with patch.object(AlikeRows, "read", read):
+        assert_reads_the_same_row_by_row(table(random.Random(seed)))
+    assert any(events)
+
+
+def test_a_damaged_table_reads_the_same_or_is_refused_alike():
+    for seed in range(150):
+        assert_reads_the_same_row_by_row(damaged_table(random.Random(seed)))
