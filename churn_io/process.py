@@ -15,7 +15,7 @@ from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
 
 from churn_core.times import format_iso
 from churn_io.kafka import KafkaUnreachable, is_refusal
-from churn_io.sources.confluent import RegistryUnavailable
+from churn_io.sources import RegistryUnavailable
 from churn_io.store.connection import is_outage
 
 log = logging.getLogger(__name__)

@@ -30,7 +30,8 @@ async def _letters(settings: Settings) -> AsyncIterator[ConsumerRecord]:
 
 
 async def review(settings: Settings, reason: str | None, *, resend: bool, export: BinaryIO | None) -> dict[str, Tally]:
-    """Only what today's settings can read is sent again, so nothing goes round in circles."""
+    """Counts the dead letters by reason. Only those that the present settings can read are sent again, so none comes
+    straight back."""
     tallies: dict[str, Tally] = {}
     seen, receipts = set(), set()
     producer, reader = kafka.new_producer(settings), TopicReader(settings)
@@ -48,11 +49,12 @@ async def review(settings: Settings, reason: str | None, *, resend: bool, export
             tally.count += 1
             tally.latest = "{}[{}]@{}: {}".format(*origin, headers.get("detail", ""))
             source = TopicPartition(origin[0], 0)
-            # Reading alone cannot tell these: they are refused for what the worker has stored.
-            stands = why == "too_many_aliases" or (why == "other_currency" and not settings.currency)
+            # These were refused because of what the worker has stored, so reading them here cannot show that they would
+            # pass.
+            still_refused = why == "too_many_aliases" or (why == "other_currency" and not settings.currency)
             if (
                 source.topic in settings.source_topics
-                and not stands
+                and not still_refused
                 and not reader.read({source: [letter]}, wall_clock())[1]
             ):
                 tally.readable_now += 1

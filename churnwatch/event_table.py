@@ -164,7 +164,7 @@ def write_events(events: Sequence[Event], out: TextIO) -> None:
     writer.writerow(header)
     for start in range(0, len(events), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
-        cells = {name: texts[part].tolist() for name, texts in numbers.items()}
+        cells: dict[str, list[str]] = {name: texts[part].tolist() for name, texts in numbers.items()}
         cells["timestamp"] = np.datetime_as_string(seconds[part].astype("M8[s]"), timezone="UTC").tolist()
         columns = [cells.get(name) or _text_cells(table[name][part]) for name in header]
         text = "".join(map("".join, columns))

@@ -20,7 +20,7 @@ MOST_IN_FLIGHT = 20_000
 class Outgoing(NamedTuple):
     at: int
     commercial: bool
-    """Orders, refunds and cancellations go to the orders topic."""
+    """True for orders, refunds and cancellations, which go to the orders topic."""
     key: bytes
     value: bytes
 

@@ -11,7 +11,7 @@ from churn_core.events.notes import LINKS, Note, Notes
 from churn_core.events.refunds import with_refunds_placed
 
 MAX_IDS = 50
-"""Of one person. Without a limit, a shared till or a test account would join everyone."""
+"""The most ids that one person may have. Without a limit, a shared till or a test account would join everyone."""
 
 
 class LinkedIds(NamedTuple):
@@ -19,7 +19,7 @@ class LinkedIds(NamedTuple):
 
     ids: list[str]
     links: list[Note]
-    """Those that could decide the id in use: the latest alias, or with none, every link by e-mail."""
+    """The links that could decide the id in use: the latest alias, or if there is none, every link by e-mail."""
     since: int
     """The time of the earliest link."""
 
@@ -33,12 +33,12 @@ def _latest(link: Note) -> tuple[int, str, str]:
 
 
 def links_among(notes: Iterable[Note]) -> list[Note]:
-    """The earliest first."""
+    """The notes that join two ids, the earliest first."""
     return sorted((note for note in notes if note.kind in LINKS), key=_latest)
 
 
 class Identities:
-    """Below MAX_IDS, the order in which links are added changes nothing."""
+    """Which ids belong together. Below MAX_IDS, the order in which links are added changes nothing."""
 
     def __init__(self, groups: Iterable[LinkedIds] = ()) -> None:
         self.groups = {customer: group for group in groups for customer in group.ids}
@@ -50,7 +50,8 @@ class Identities:
         return identities
 
     def link(self, notes: Iterable[Note]) -> list[Note]:
-        """Add the links among these, the earliest first. Gives those that would pass MAX_IDS."""
+        """Adds the links among these notes, the earliest first. Returns the links that were refused for passing
+        MAX_IDS."""
         return [link for link in links_among(notes) if not self._add(link)]
 
     def _add(self, link: Note) -> bool:
@@ -70,7 +71,7 @@ class Identities:
         return group.id_in_use if group else usual
 
     def renames(self, customers: list[str]) -> dict[str, str]:
-        """Those of these ids that are not in use, each with the one that is."""
+        """Maps each of these ids that has been merged away, or is spelt unusually, to the id in use."""
         candidates = [
             *spelt_otherwise(customers),
             *(filter(self.groups.__contains__, customers) if self.groups else ()),
@@ -79,9 +80,10 @@ class Identities:
 
 
 def merged(log: EventLog, identities: Identities | None = None) -> EventLog:
-    """The log with each person under one id, by its own links unless others are given, and each refund with its order.
+    """The log with each person under one id, and each refund under its order's customer.
 
-    A refund that names no customer, and whose order is not here, is left out.
+    The log's own links are used unless `identities` is given. A refund that names no customer is left out if its order
+    is not in the log.
     """
     placed = with_refunds_placed(log.renamed((identities or Identities.of(log.notes)).renames(log.customers)))[0]
     have_rows = np.flatnonzero(np.bincount(placed.owners))

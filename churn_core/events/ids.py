@@ -21,7 +21,7 @@ _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+")
 
 
 def is_nobody(customer: object) -> bool:
-    """Taken as ids, these would merge strangers into one loyal customer."""
+    """Whether this is a placeholder, such as `null`. Taken as an id, it would merge strangers into one customer."""
     return str(customer).strip().lower() in NOBODY
 
 
@@ -37,12 +37,12 @@ def id_or_email(customer: str, email: object) -> str:
 
 
 def usual_spelling(customer: str) -> str:
-    """In Unicode's composed form, and an e-mail address in lower case."""
+    """The id in Unicode's composed form, and in lower case if it is an e-mail address."""
     return unicodedata.normalize("NFC", customer.lower() if is_email(customer) else customer)
 
 
 def spelt_otherwise(customers: Sequence[str]) -> list[str]:
-    """Those not in their usual spelling. Most lists have none, which one look at the whole of it shows."""
+    """The ids that are not in their usual spelling. Most lists have none, which one check of all their text shows."""
     joined = "".join(customers)
     if joined.isascii() and ("@" not in joined or joined.islower()):
         return []

@@ -64,7 +64,7 @@ class EventLog:
         return replace(self.where(self.rows["time"] < at), notes=[note for note in self.notes if note.time < at])
 
     def renamed(self, new_ids: Mapping[str, str]) -> "EventLog":
-        """Customers who come to share an id become one."""
+        """The log with some ids replaced. Customers who then have the same id become one."""
         if not new_ids:
             return self
         index: dict[str, int] = {}
@@ -81,7 +81,7 @@ class EventLog:
         return replace(self, customers=customers, owners=owners[keep], rows=self.rows.compress(keep), notes=[])
 
     def in_chunks(self, size: int) -> Iterator["EventLog"]:
-        """The rows of whole customers, this many at a time, in their order."""
+        """Logs of `size` customers each, in the customers' order, with all their rows."""
         order = np.argsort(self.owners, kind="stable")
         owners = self.owners[order]
         for first in range(0, len(self.customers), size):
@@ -142,7 +142,7 @@ class LogBuilder:
         self._owners.extend([customers.setdefault(event.customer_id, len(customers)) for event in events])
 
     def add_all(self, messages: Iterable[Message], default_type: str = "order") -> list[Event]:
-        """The messages that one record makes: all that are not left out, or none if any is bad."""
+        """Adds the messages of one record, but for those that are left out. If any is bad, it raises and adds none."""
         events: list[Event] = []
         for message in messages:
             with suppress(LeftOut):
@@ -162,7 +162,7 @@ class LogBuilder:
         return events
 
     def build(self) -> EventLog:
-        """Ids are as they were spelt. `identity.merged` gives each person one."""
+        """The log has the ids as the source spelt them. `identity.merged` gives each person one id."""
         owners, rows = np.frombuffer(self._owners, np.int64), np.frombuffer(self._rows, ROW)
         return EventLog(list(self._customers), owners, rows, self._names, self._values, self._notes.all())
 
@@ -178,7 +178,7 @@ def _packed(event: Event) -> _Packed:
     if event.traits is not None:
         rows, names, values = _trait_rows(at, event.event_id, event.traits)
         return rows, names | {code: event.type}, values
-    # As a trait, the period lets a model learn that a yearly payer's silence is usual.
+    # The billing period is also stored as a trait, so that a model can learn that a yearly payer's silence is usual.
     rows, names, values = (
         _trait_rows(at, "", {PERIOD_TRAIT: format_period(event.period)}) if event.period else ([], {}, {})
     )

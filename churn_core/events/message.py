@@ -17,9 +17,9 @@ MAX_MESSAGE_BYTES = 256 * 1024
 MAX_TEXT_CHARS = 256
 MAX_NUMBER = 1e15
 FUTURE_TOLERANCE = DAY
-"""Wide enough for a local time mislabelled as UTC."""
+"""An event may be dated this far ahead, which is enough for a local time that is mislabelled as UTC."""
 EARLIEST = parse_iso("1980-01-01")
-"""Below this lie the zeros and placeholders that systems write for "no date"."""
+"""Earlier times are refused, because they are the zeros and placeholders that systems write for "no date"."""
 
 _NO_OFFSET = timedelta()
 _EPOCH = datetime.fromisoformat("1970-01-01")
@@ -29,7 +29,7 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("f
 
 
 class Message(msgspec.Struct, gc=False, omit_defaults=True):
-    """The fields of one event, not yet checked. Those of any type are checked only where they apply."""
+    """The fields of one event, not yet checked. A field typed `Any` is checked only for the types that use it."""
 
     customer_id: str | int | float | None = None
     timestamp: str | int | float | None = None
@@ -83,7 +83,7 @@ def decode_with(payload: bytes | None, decoder: Callable[[bytes], T]) -> T:
 
 
 def as_bad_event(error: Exception) -> BadEvent:
-    """Whatever reading one message raised, as the reason to refuse that message alone."""
+    """Turns any error from reading a message into a reason to refuse that one message."""
     if isinstance(error, BadEvent):
         return error
     reason = "bad_number" if isinstance(error, ArithmeticError) else "bad_field"
@@ -108,7 +108,7 @@ def read_text(value: Any, field: str, most_chars: int = MAX_TEXT_CHARS) -> str:
 
 
 def read_flag(value: Any) -> bool | None:
-    """None where it says neither yes nor no."""
+    """None for a value that means neither yes nor no."""
     if value is None or isinstance(value, bool):
         return value
     return _FLAGS.get(str(value).strip().lower().removesuffix(".0"))
@@ -153,7 +153,8 @@ def from_datetime(moment: datetime, zone: tzinfo) -> int:
 
 
 def from_epoch(number: float) -> int:
-    """Its size tells its unit, since no accepted time lies before 1980."""
+    """Milliseconds, from a number in any unit. The number's size tells its unit, since no accepted time is before
+    1980."""
     if number < _SMALLEST_EPOCH_MICROSECONDS:
         return round(number * 1000 if number < _SMALLEST_EPOCH_MILLISECONDS else number)
     return int(number // (1000 if number < _SMALLEST_EPOCH_NANOSECONDS else 1_000_000))

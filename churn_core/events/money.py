@@ -1,4 +1,4 @@
-"""Every amount is kept in the shop's one currency."""
+"""Currencies: every amount is converted to the shop's own as it is read."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,8 @@ def minor_units(code: str) -> int:
 
 class Currencies:
     def __init__(self, own: str | None = None, rates: Mapping[str, float] | None = None) -> None:
-        """`rates` gives the worth of one unit of each other currency. With no `own`, it is the first that is paid."""
+        """`rates` gives the worth of one unit of each other currency. With no `own`, the first currency in which an
+        order is paid becomes the shop's."""
         self.own, self._rates = own, rates or {}
 
     def rate(self, code: str) -> float | None:

@@ -35,7 +35,7 @@ from churn_core.events.vocabulary import Status, meaning_of, read_status
 from churn_core.times import FOREVER, format_iso
 
 ONLY_NOTES = -1
-"""The kind of an event that makes no row."""
+"""The kind of an event, such as an alias, that has notes and makes no row."""
 MAX_DETAILS, MAX_NOTE_CHARS = 64, 2000
 ACTION_TYPES: dict[str, NoteKind] = {
     "contacted": "contacted",
@@ -49,7 +49,7 @@ class Event(msgspec.Struct, gc=False):
     """A checked event. Its amount is in the shop's currency, and never negative."""
 
     customer_id: str
-    """As it was spelt. Empty for a refund that names only its order."""
+    """The id as the source spelt it. It is empty for a refund that names only its order."""
     time: int
     kind: int
     type: str
@@ -146,7 +146,8 @@ class Normaliser:
         """Only money taken is an order."""
         own_id = order.event_id
         if order.order_id and (not order.event_id or message.status is not None):
-            # Each change of status is a message of its own, about one order.
+            # Each change of an order's status comes as a message with its own id, so the order is known by its order
+            # id.
             order.event_id = order.order_id
         if message.status is None and message.paid is None and message.cancelled_at is None:
             return [order]
@@ -168,13 +169,13 @@ class Normaliser:
             return [order, replace(refund, order_id=order_id or order.event_id)]
         if not order_id:
             raise LeftOut("cancelled orders")
-        # Another message may say that it had been paid.
+        # Another message may say that this order had been paid, so keep a refund that counts only in that case.
         return [replace(refund, event_id=own_id if own_id != order_id else "")]
 
     def _convert(self, event: Event, currency: Any) -> None:
         currencies = self.currencies
         if event.kind not in (ORDER, REFUND, SIGNUP):
-            # The price of something that was only looked at is not worth a dead letter.
+            # An interaction's price in an unknown currency becomes zero. It is not worth a dead letter.
             event.amount *= (currencies.rate(str(currency).strip().upper()) or 0.0) if currencies.own else 1.0
         elif code := _optional(currency, "currency").upper():
             event.amount *= currencies.require_rate(code)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 NoteKind = Literal["alias", "email", "detail", "contacted", "snoozed", "dismissed", "reopened"]
 LINKS = ("alias", "email")
-"""Both join two ids. An `alias` is stated outright, and an `email` follows from a vendor's record."""
+"""The kinds of note that join two ids. The shop states an `alias`, and an `email` is inferred from a record."""
 ACTIONS = ("contacted", "snoozed", "dismissed", "reopened")
 
 
@@ -20,7 +20,7 @@ class Note(NamedTuple):
 
     @property
     def subject(self) -> tuple[str, str, str, int]:
-        """Of the notes with one subject, only one counts. Every action is its own."""
+        """Only one of the notes with the same subject counts. Each action has a subject of its own, so all count."""
         return self.customer, self.kind, self.name, self.time * (self.kind in ACTIONS)
 
 
@@ -34,7 +34,8 @@ class Notes:
     def add(self, notes: Iterable[Note]) -> None:
         for note in notes:
             known = self._by_subject.setdefault(subject := note.subject, note)
-            # Every order repeats its e-mail. If the latest counted, two ids that share one would take turns.
+            # The latest note counts, but for links by e-mail. Every order repeats its link, so if the latest counted,
+            # two ids that share an address would take turns as the id in use.
             self._by_subject[subject] = min(known, note) if note.kind == "email" else max(known, note)
 
     def all(self) -> list[Note]:

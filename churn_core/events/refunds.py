@@ -10,12 +10,15 @@ from churn_core.events.log import EventLog
 from churn_core.events.rows import AS_GIVEN, IF_PAID, ORDER, REFUND, order_keys
 
 NO_CUSTOMER = ""
-"""In a log, the owner of the refunds that name only their order."""
-_NOTHING = 0.005
+"""The customer id under which a log keeps the refunds that name only their order."""
+_HALF_A_CENT = 0.005
 
 
 def with_refunds_placed(log: EventLog) -> tuple[EventLog, Structs]:
-    """Give each refund with no customer that of its order. Those whose order is not in the log come apart."""
+    """Gives each refund that has no customer to the customer of its order.
+
+    Returns the new log, and separately the rows of the refunds whose order is not in the log.
+    """
     if NO_CUSTOMER not in log.customers:
         return log, log.rows[:0]
     nobody, owners = log.customers.index(NO_CUSTOMER), log.owners.copy()
@@ -30,7 +33,7 @@ def with_refunds_placed(log: EventLog) -> tuple[EventLog, Structs]:
 
 @compiled
 def settle_refunds(window: Structs) -> None:
-    """Fill in the amounts that were left open, and flag the refunds that take nothing back."""
+    """Fills in the amounts of refunds that gave none, and marks as ignored the refunds that take nothing back."""
     for i in range(len(window)):
         refund = window[i]
         if refund["kind"] != REFUND or refund["order"] == 0:
@@ -53,9 +56,9 @@ def settle_refunds(window: Structs) -> None:
         if order < 0:
             refund["ignored"] = refund["scope"] == IF_PAID
         elif refund["scope"] == IF_PAID and window[order]["time"] == refund["time"]:
-            # It was cancelled, and nobody says when. As far as can be told, it was never a sale.
+            # The order was cancelled at an unknown time, so it is treated as never having been a sale.
             refund["ignored"] = window[order]["ignored"] = True
-        elif closed or (paid > 0 and paid - refunded < _NOTHING):
+        elif closed or (paid > 0 and paid - refunded < _HALF_A_CENT):
             refund["ignored"] = True
         elif refund["scope"] != AS_GIVEN:
             refund["amount"] = max(paid - refunded, 0)

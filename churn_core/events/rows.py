@@ -33,16 +33,20 @@ ROW = np.dtype(
 )
 pack_row = struct.Struct("<qQIffBxQIhB").pack
 pack_content = struct.Struct("<q8xIffBx").pack
-"""The time, name, amount, quantity and kind. Stored ids are hashes of this."""
+"""Packs an event's time, name, amount, quantity and kind. An event with no id is stored under the hash of these
+bytes."""
 
 ON_ORDERS_TOPIC = ORDER, REFUND, CANCEL
-"""The kinds that we write there. The rest go on the interactions topic."""
+"""The kinds that we write to the orders topic. The rest go on the interactions topic."""
 
 AS_GIVEN, REST_OF_ORDER, IF_PAID, ONE_OF_SEVERAL = range(4)
-"""A row's scope. A refund with no amount is for the rest of its order, and so is the cancelling of an order, if that
-was paid. A cancellation is one of several while another subscription runs."""
+"""A row's scope says how far the event reaches.
+
+REST_OF_ORDER is a refund with no amount, which is for what is left of its order. IF_PAID is a cancelled order, which is
+such a refund if the order was paid. ONE_OF_SEVERAL is a cancellation while another subscription still runs.
+"""
 UNNAMED_SUBSCRIPTION = 1
-"""For a row with a billing period and no subscription id."""
+"""The subscription code of a row that has a billing period and no subscription id."""
 
 MAX_TRAITS = 64
 
@@ -66,7 +70,8 @@ _DONE_BY_THE_SHOP = re.compile(
 
 
 def classify(event_type: str) -> tuple[int, str]:
-    """A type's kind and its canonical name. The types with a meaning match in any case, and by their other words."""
+    """A type's kind and its canonical name. Our own types match in any case, and under vendors' usual names for
+    them."""
     lower = unicodedata.normalize("NFKC", event_type).lower().rstrip(".")
     letters = re.sub(r"[\W_]", "", lower)
     if (ours := _OUR_WORD.get(letters, lower)) in _KINDS:
@@ -80,7 +85,7 @@ def ends_all_subscriptions(rows: Structs) -> Mask:
 
 
 def order_keys(orders: Structs) -> Structs:
-    """What a refund calls each of these orders."""
+    """The hash by which a refund refers to each of these orders."""
     return np.where(orders["order"], orders["order"], orders["id"])
 
 

@@ -10,7 +10,8 @@ from churn_core.events.message import Message
 
 Status = Literal["paid", "unpaid", "failed", "cancelled"]
 
-# A word that means money taken to some vendors and not to others, such as `posted`, is left for the user to settle.
+# Some words, such as `posted`, mean money taken to one vendor and not to another. They are not listed, so the user must
+# map them.
 _WORDS: dict[Status, str] = {
     "paid": "paid fullypaid paidinfull partiallypaid succeeded success successful complete completed captured settled "
     "settling submittedforsettlement charged collected paymentreceived paymentaccepted approved confirmed processing "

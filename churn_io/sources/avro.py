@@ -12,7 +12,7 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from fastavro.read import LOGICAL_READERS
 
 from churn_core.errors import BadEvent
-from churn_io.sources.confluent import RegistryUnavailable
+from churn_io.sources import RegistryUnavailable
 
 TIMEOUT_SECONDS, REMEMBER_REFUSALS_SECONDS = 5, 60
 MAX_DECIMAL_BYTES = 512
@@ -22,7 +22,7 @@ MAX_DEPTH, MAX_TYPES, VALUES_PER_BYTE = 64, 20_000, 4
 
 
 def _short_decimal(data: bytes, writer_schema: Any, reader_schema: Any) -> Any:
-    # The time that a decimal takes grows with the square of its length.
+    # The time to decode a decimal grows with the square of its length.
     if len(data) > MAX_DECIMAL_BYTES:
         raise BadEvent("bad_number", f"a decimal is longer than {MAX_DECIMAL_BYTES} bytes")
     return _read_decimal(data, writer_schema, reader_schema)
@@ -71,21 +71,22 @@ class AvroReader:
                 return "is a JSON Schema, and the value is not a JSON object"
             if schema.schema_type not in (None, "AVRO"):
                 return f"is {schema.schema_type}, and only Avro and JSON are read"
-            # This fetches the schemas that it refers to.
+            # Parsing also fetches the schemas that this one refers to.
             check_schema(self._deserializer._get_parsed_schema(schema))
         except SchemaRegistryError as error:
             if error.http_status_code in (400, 403, 404, 422) and self._answers():
                 return f"is not given by the registry (HTTP {error.http_status_code})"
             raise RegistryUnavailable(f"HTTP {error.http_status_code}") from None
         except Exception as error:
-            # The client's own text may hold the URL, and so the password.
+            # The text of the client's error may hold the URL, and so the password.
             if type(error).__module__.startswith("httpx") or not self._answers():
                 raise RegistryUnavailable(type(error).__name__) from None
             return f"cannot be used: {error!s:.200}"
         return None
 
     def _answers(self) -> bool:
-        """A wrong address gives 404 too, and must not turn every message into a dead letter."""
+        """Whether a registry is at the URL. A wrong URL gives 404 too, and must not turn every message into a dead
+        letter."""
         with suppress(Exception):
             return "AVRO" in self._registry.get_schema_types()
         return False
@@ -96,12 +97,15 @@ def _name(prefix: bytes) -> int | str:
 
 
 def check_schema(schema: Any) -> None:
-    """Takes a schema as fastavro has parsed it, and raises ValueError."""
+    """Raises ValueError if a few bytes could stand for a vast value under this schema, as with an array of nulls.
+
+    The schema must be one that fastavro has parsed.
+    """
     named: dict[str, Any] = {}
     types = 0
 
     def surplus(schema: Any, depth: int) -> int:
-        """The most by which the values that it makes can outnumber those allowed for the bytes that it reads."""
+        """The most values that this schema can make beyond VALUES_PER_BYTE for each byte that it reads."""
         nonlocal types
         types += 1
         if depth > MAX_DEPTH or types > MAX_TYPES:

@@ -1,4 +1,4 @@
-"""The one failure in reading a message that waiting can cure."""
+"""Confluent's wire format, in which a value names its schema by an id or a GUID, in its first bytes or in a header."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from churn_core.errors import BadEvent, UserError
+from churn_core.errors import BadEvent
 from churn_core.events.message import MAX_MESSAGE_BYTES
 from churn_io.settings import Settings
 
@@ -15,14 +15,7 @@ if TYPE_CHECKING:
 
 SCHEMA_HEADER = "__value_schema_id"
 PREFIX_BYTES = {b"\0": 5, b"\1": 17}
-"""By the first byte: an id follows 0, and a GUID follows 1."""
-
-
-class RegistryUnavailable(UserError):
-    """No fault of the message, so it must be read again later."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"Cannot read from the schema registry ({cause}). Check it, and SCHEMA_REGISTRY_URL.")
+"""The length of the prefix, by its first byte: a schema id follows 0, and a GUID follows 1."""
 
 
 class ConfluentReader:
@@ -36,7 +29,7 @@ class ConfluentReader:
             if not (size := PREFIX_BYTES.get(value[:1])) or len(value) <= size:
                 return value
             prefix, value = value[:size], value[size:]
-        # The reader of JSON refuses what is too large.
+        # A value that is too large is passed on, for the reader of JSON to refuse.
         if len(value) > MAX_MESSAGE_BYTES or _is_json_object(value):
             return value
         if len(prefix) != PREFIX_BYTES.get(prefix[:1]):

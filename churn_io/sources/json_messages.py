@@ -1,4 +1,4 @@
-"""Our own messages, marked so that a reader of the topics does not put them through the mapping a second time."""
+"""JSON in any shape: our own, a known vendor's, a table's row by its usual names, or another by the mapping's paths."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
@@ -14,10 +14,13 @@ from churn_io.sources.tables.records import RecordReader
 from churn_io.sources.vendors import Document, VendorFormat, vendors
 
 MAPPED_MARK = b'{"mapped":true,'
-"""It is in the value, and not a header, so that a dead letter that is sent again still has it."""
+"""Begins a message that `receive` has mapped already. The mark is in the value and not in a header, so that a dead
+letter still has it when it is sent again."""
 
 
 class Paths:
+    """Finds the values at some paths in a JSON object, and skips the rest of the object unread."""
+
     def __init__(self, paths: Mapping[str, list[str]]) -> None:
         self._ending_here = [field for field, path in paths.items() if not path]
         self._under = {
@@ -29,7 +32,7 @@ class Paths:
         self._places = {key: int(key) for key in self._under if key.isdecimal()}
 
     def read(self, document: bytes) -> dict[str, Any]:
-        """By field. One with nothing at its path is left out."""
+        """The value at each field's path. A field with nothing at its path is left out."""
         found: dict[str, Any] = {}
         for key, value in self._decode_object(document).items():
             self._under[key]._collect(value, found)

@@ -60,7 +60,8 @@ _EXTRAS = (*_FORM[1:], "order_id")
 _NOT_PLAIN = {"customer_id": "", "timestamp": "1970-01-01T00:00:00Z", "event_id": ""}
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _UNUSUAL_STEP = re.compile(r'^\d+$|["\\\x00-\x1f]')
-"""A place in a list, or a key that msgspec does not take as a field's name."""
+"""Matches a step of a path that the decoder cannot follow: a place in a list, or a key that msgspec refuses as a
+name."""
 
 
 class _Shape:
@@ -73,7 +74,7 @@ class _Shape:
         self._decode = msgspec.json.Decoder(kind).decode
 
     def _struct(self, paths: Mapping[str, list[str]]) -> tuple[Any, Any]:
-        """A type, and the value that stands for a message which is not of it."""
+        """A struct type with these paths, and a blank value of it, which stands in for a message that does not fit."""
         fields: list[Any] = []
         blank, rename = {}, {}
         for number, key in enumerate(dict.fromkeys(path[0] for path in paths.values())):
@@ -93,7 +94,7 @@ class _Shape:
         return struct, struct(**blank)
 
     def decode_all(self, payloads: Sequence[Any]) -> list[Any] | None:
-        """None if any is not of this shape."""
+        """The decoded messages, or None if any of them does not have this shape."""
         with suppress(*_UNREADABLE, TypeError):
             if max(map(len, payloads), default=0) <= MAX_MESSAGE_BYTES:
                 return list(map(self._decode, payloads))

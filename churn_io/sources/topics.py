@@ -15,7 +15,8 @@ from churn_core.events.message import Message, as_bad_event
 from churn_core.events.money import Currencies
 from churn_core.events.notes import Note
 from churn_io.settings import Settings
-from churn_io.sources.confluent import PREFIX_BYTES, ConfluentReader, RegistryUnavailable
+from churn_io.sources import RegistryUnavailable
+from churn_io.sources.confluent import PREFIX_BYTES, ConfluentReader
 from churn_io.sources.json_messages import MAPPED_MARK, JsonReader
 from churn_io.sources.plain import PlainReader
 
@@ -33,7 +34,8 @@ Fetched = Mapping[Any, Sequence[Any]]
 
 class TopicReader:
     def __init__(self, settings: Settings, settle_currency: Callable[[str], str] = str) -> None:
-        """With no CURRENCY set, the first that is paid is offered to `settle_currency`, which gives the shop's own."""
+        """If CURRENCY is not set, the first currency that is paid is passed to `settle_currency`. It returns the
+        shop's currency, which another process may have settled first."""
         self._settings, self._json, self._plain = settings, JsonReader(settings), PlainReader(settings.mapping)
         self._currency, self._settle_currency = settings.currency, settle_currency
         self._confluent = ConfluentReader(settings)
@@ -68,7 +70,7 @@ class TopicReader:
         of_orders = np.array([partition.topic == self._settings.orders_topic for partition in partitions], np.bool_)
         payloads = list(map(attrgetter("value"), records))
         if self._settings.mapping:
-            # The column reader would apply the mapping. It hands back what is empty.
+            # The column reader would map these messages a second time. An empty payload makes it hand them back.
             payloads = [b"" if payload and payload.startswith(MAPPED_MARK) else payload for payload in payloads]
         try:
             plain, others = self._plain.read(payloads, of_orders[sources], now, currencies.own)
@@ -99,7 +101,10 @@ class TopicReader:
         return self._json.read(payload)
 
     def _follows_a_delete(self, partition: Any, key: bytes | None) -> bool:
-        """Whether a tombstone is Debezium's. Its key is a structure, unless a transform has flattened it."""
+        """Whether a tombstone is the one that Debezium sends after a delete.
+
+        Such a tombstone's key is a structure. If a transform has flattened the key, it is the key of the change before.
+        """
         if not key:
             return False
         structured = key.startswith((b'{"', b"Struct{")) or len(key) > PREFIX_BYTES.get(key[:1], len(key))

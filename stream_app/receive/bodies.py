@@ -9,14 +9,14 @@ import msgspec
 from aiohttp import web
 
 MAX_BODY_BYTES = 4 * 2**20
-"""RudderStack's largest batch. It holds for a gzip body before and after unpacking."""
+"""The size of RudderStack's largest batch. The limit applies to a gzip body both before and after unpacking."""
 MAX_ITEMS = 10_000
 MAX_ARRIVING_BYTES = 128 * 2**20
 BODY_SECONDS = 20
 
 
 class Refused(Exception):
-    """Its text goes to the sender, who may be anyone."""
+    """The error's text is sent to whoever made the request, so it must hold nothing private."""
 
     def __init__(self, status: HTTPStatus, text: str) -> None:
         super().__init__(text)
@@ -84,7 +84,7 @@ def is_array(body: bytes) -> bool:
 
 
 def items_of(array: bytes) -> list[bytes]:
-    """Each still as JSON, so that a fault can be put down to one."""
+    """The items of a JSON array, each still as JSON, so that a fault can be traced to one item."""
     require_few(items := parse(array, list[msgspec.Raw]))
     return list(map(bytes, items))
 

@@ -14,7 +14,7 @@ from stream_app.receive.bodies import Refused
 
 class Secrets(NamedTuple):
     token: str
-    """Empty if there is none."""
+    """Empty if RECEIVE_TOKEN is not set."""
     of_vendors: dict[str, str]
 
 
@@ -43,7 +43,7 @@ def token_in(authorization: str) -> str:
 
 
 def require_token(given: str, token: str) -> None:
-    # Digests have one length, so the time taken does not show the token's either.
+    # Comparing digests, which all have one length, keeps the time taken from revealing the token's length.
     if not hmac.compare_digest(_digest(given), _digest(token)):
         raise Refused(HTTPStatus.UNAUTHORIZED, "Give RECEIVE_TOKEN as the bearer token or the write key.")
 

@@ -16,7 +16,8 @@ from stream_app.receive.bodies import unavailable
 log = logging.getLogger(__name__)
 
 Forget = Callable[[str, Callable[[], None]], None]
-"""Erases a customer. It calls back once Redis has their tombstone, from which the trainer can finish the work."""
+"""Erases a customer, and calls its second argument once Redis has their tombstone. The trainer can finish from
+there."""
 
 ANSWER_SECONDS = 4.0
 THREADS, MOST_WAITING = 4, 1000
@@ -28,7 +29,8 @@ class Eraser:
         self._under_way: dict[str, Future[bool]] = {}
 
     async def erase(self, ids: Iterable[Any]) -> None:
-        """Returns once Redis has erased them all. One that takes too long goes on, and the sender's retry is quick."""
+        """Returns once Redis has erased them all. A slow erasure gets a 503 but goes on, so the sender's retry is
+        quick."""
         stored = [asyncio.wrap_future(self._begin(customer)) for customer in set(map(_as_id, ids)) - {""}]
         if stored:
             done, late = await asyncio.wait(stored, timeout=ANSWER_SECONDS)
@@ -36,7 +38,7 @@ class Eraser:
                 raise unavailable("The erasure is not stored yet.")
 
     def close(self) -> None:
-        """Those that have not begun got no success, so they will be asked for again."""
+        """Drops the erasures that have not begun. Their senders got no success, so they will ask again."""
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _begin(self, customer: str) -> Future[bool]:
@@ -65,7 +67,7 @@ class Eraser:
 
 
 def _as_id(value: Any) -> str:
-    """Empty for what no customer can be called."""
+    """Empty for a value that cannot be a customer's id."""
     try:
         return "" if is_nobody(value) else read_text(value, "id")
     except BadEvent:

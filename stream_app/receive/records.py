@@ -1,4 +1,5 @@
-"""From what was posted to records for the topics. The mapping is applied here, and currencies by the worker."""
+"""Turns what was posted into records for the topics. The mapping is applied here, and the worker converts
+currencies."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,7 +30,7 @@ class RecordMaker:
         self._settings, self._json = settings, JsonReader(settings)
 
     def of_events(self, body: bytes, now: int) -> list[Record]:
-        """All of them, or none if any is bad."""
+        """The records for all the events in a body. If any event is bad, the whole request is refused."""
         records: list[Record] = []
         for index, item in enumerate(items_of(body) if (several := is_array(body)) else [body]):
             try:
@@ -52,7 +53,7 @@ class RecordMaker:
                 yield record
 
     def of_vendor(self, vendor: VendorFormat, document: Document, now: int) -> list[Record]:
-        """What cannot be read goes on a topic too, and the worker makes it a dead letter."""
+        """A document that cannot be read also goes on a topic, where the worker makes it a dead letter."""
         try:
             messages = self._json.read_as(vendor, document) if vendor.recognises(document) else []
         except LeftOut:

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class Accepted(NamedTuple):
+    """What a request that passed its checks asks us to do."""
+
     records: list[Record]
     to_erase: Sequence[Any] = ()
 
@@ -46,7 +48,7 @@ class Endpoints:
         for name, secret in self._secrets.of_vendors.items():
             if webhook := (vendor := vendors()[name]).webhook:
                 routes[f"/webhooks/{name}"] = name, partial(self._webhook, vendor, webhook, secret)
-        # Prometheus sees no rise in a series that begins above zero.
+        # Prometheus sees no rise in a series that begins above zero, so each counter is created at zero.
         for name, _ in routes.values():
             for status in (HTTPStatus.OK, HTTPStatus.UNAUTHORIZED, HTTPStatus.SERVICE_UNAVAILABLE):
                 self._requests.labels(name, status.value)
@@ -88,7 +90,7 @@ class Endpoints:
             if call["type"] != "delete":
                 records += self._records.of_vendor(vendors()["segment"], call, now)
             elif self._settings.customer_is == "user":
-                # Of an account's users nothing is kept, and an account may have the same id as one of them.
+                # When customers are accounts, nothing is kept about users, and a user's id may equal some account's id.
                 to_erase.append(call.get("userId"))
         return Accepted(records, to_erase)
 
@@ -104,7 +106,7 @@ class Endpoints:
         try:
             document = parse(body, dict[str, Any])
         except Refused:
-            # A vendor switches off a webhook that keeps failing.
+            # Vendors switch off a webhook that keeps failing, so a signed body that is not JSON becomes a dead letter.
             return Accepted([self._records.unreadable(body, of_orders=False)] if body else [])
         if ids := webhook.erased(headers, document):
             return Accepted([], ids)

@@ -16,9 +16,9 @@ PATHS: dict[str, str | None] = {
     **{f"/v1/{name}": call for call in CALLS for name in (call, call[0])},
     **dict.fromkeys(("/v1/batch", "/v1/b", "/v1/import")),
 }
-"""Each with the type of a call that does not give its own."""
+"""Each path, with the type that it gives to a call that names none."""
 MAX_CONTEXT_BYTES = 32 * 2**20
-"""Of a batch's context, once each call has its copy."""
+"""The limit on a batch's context times its number of calls, since each call gets a copy."""
 SKEW_TOLERANCE = MINUTE
 """A smaller difference between the sender's clock and ours is only the time that the request took."""
 
@@ -26,7 +26,8 @@ SKEW_TOLERANCE = MINUTE
 def request_in(body: bytes) -> Document:
     """One call or a batch. An array is taken as a batch."""
     try:
-        # Libraries do write NaN and halves of an emoji. This parser takes them, so they cost only their call.
+        # Libraries do write NaN and halves of an emoji. Unlike msgspec, this parser takes them, so only the one call is
+        # lost.
         request = json.loads(body)
     except (ValueError, RecursionError):
         request = None
@@ -47,7 +48,7 @@ def calls_in(request: Document, path: str, now: int) -> tuple[list[Document], li
     calls, others = [], []
     for item in items:
         if isinstance(item, dict):
-            # It is our secret, and a call that cannot be read goes to Kafka whole.
+            # The write key is our secret, and must not reach Kafka inside a call that cannot be read.
             item.pop("writeKey", None)
             item["type"] = item.get("type") or PATHS[path]
             item["context"] = context | (own if isinstance(own := item.get("context"), dict) else {})
@@ -70,11 +71,13 @@ def _as_json(value: Any) -> bytes:
 
 def _time_of(call: Document, sent_at: Any, now: int) -> Any:
     given = call.get("timestamp") or call.get("originalTimestamp")
-    # Segment has corrected a call that it has received. One with no id is known by its time, which must not move.
+    # Correct for the sender's clock, unless Segment has done so already. A call with no id is known by its time, so
+    # that time must not move.
     if given and call.get("messageId") and not call.get("receivedAt"):
         with suppress(TypeError, ValueError, OverflowError):
             behind = now - parse_iso(sent_at)
-            # An old sentAt beside a timestamp may be history that is sent again, but none is sent from the future.
+            # A sentAt in the future always shows a wrong clock. An old one beside a timestamp may be history that is
+            # sent again.
             if behind < -SKEW_TOLERANCE or (behind > SKEW_TOLERANCE and not call.get("timestamp")):
                 moved = parse_iso(given) + behind
                 return moved if moved >= EARLIEST else given

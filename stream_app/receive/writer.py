@@ -16,7 +16,7 @@ from stream_app.receive.records import Record
 log = logging.getLogger(__name__)
 
 ACK_SECONDS = 3.0
-"""Shopify and WooCommerce give up on a request after five."""
+"""How long to wait for Kafka. Shopify and WooCommerce give up on a request after five seconds."""
 PROBE_SECONDS = 1.0
 
 
@@ -37,7 +37,8 @@ class TopicWriter:
         settings = self._settings
         async with kafka.Topics.open(settings) as topics:
             await topics.create_missing(settings.source_topics)
-        # A repeat counts once anyway, and one refused message would break an idempotent producer's sequence.
+        # Idempotence is off: a repeated event counts once anyway, and one refused message would break the producer's
+        # sequence.
         producer = kafka.new_producer(
             settings, enable_idempotence=False, compression_type="lz4", max_request_size=2 * MAX_BODY_BYTES
         )
@@ -51,7 +52,8 @@ class TopicWriter:
                 await asyncio.sleep(PROBE_SECONDS)
 
     async def write(self, records: list[Record]) -> None:
-        """Returns once the broker has them all. After a failure some may still arrive, which a retry repeats."""
+        """Returns once the broker has every record. After a failure some may still arrive, and a retry then repeats
+        them."""
         if (producer := self._producer) is None:
             raise unavailable("Kafka cannot be reached.")
         receipts: list[asyncio.Future[Any]] = []
@@ -64,7 +66,7 @@ class TopicWriter:
         except (TimeoutError, KafkaError) as error:
             log.warning("Kafka did not take a request's events (%r)", error)
             for receipt in receipts:
-                # Otherwise asyncio would log each one's error.
+                # Fetch each receipt's error, or asyncio would log every one.
                 receipt.add_done_callback(lambda done: done.cancelled() or done.exception())
             raise unavailable("Kafka did not take it.") from None
 

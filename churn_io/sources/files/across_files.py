@@ -1,4 +1,4 @@
-"""One order as several exports show it: the later status wins, in whichever order the files are given."""
+"""What can be settled only when all files are read: each order's latest status, and whom each e-mail address links."""
 
 from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
@@ -12,7 +12,7 @@ Origin = TypeVar("Origin")
 _LIFE_CYCLE: tuple[Status, ...] = ("unpaid", "failed", "paid", "cancelled")
 
 MOST_IDS_OF_ONE_EMAIL = 5
-"""An address with more is a till's, or a placeholder."""
+"""An address that more ids share is a till's or a placeholder, and links nobody."""
 
 
 class Version(NamedTuple, Generic[Origin]):
@@ -24,16 +24,19 @@ class Version(NamedTuple, Generic[Origin]):
 
 
 class Versions(Generic[Origin]):
-    """Rows of one order at different times are its history, or several attempts to pay. They do not compete."""
+    """The rows of each order in every export. The later status wins, in whichever order the files are given.
+
+    Rows that give one order different times are its history, or several attempts to pay, so they all count.
+    """
 
     def __init__(self) -> None:
         self._orders: dict[tuple[str, str, int], list[Version[Origin]]] = {}
-        self._reach: dict[Origin, int] = {}
+        self._latest_time: dict[Origin, int] = {}
 
     def add(self, origin: Origin, number: int, message: Message, at: int, updated_at: int | None) -> None:
         key = usual_spelling(str(message.customer_id)), str(message.order_id or message.event_id), at
         self._orders.setdefault(key, []).append(Version(origin, number, message, payment_status(message), updated_at))
-        self._reach[origin] = max(self._reach.get(origin, 0), at, updated_at or 0)
+        self._latest_time[origin] = max(self._latest_time.get(origin, 0), at, updated_at or 0)
 
     def settled(self) -> Iterator[tuple[Version[Origin], list[Version[Origin]]]]:
         """Each version that counts, with those that it replaces."""
@@ -41,8 +44,8 @@ class Versions(Generic[Origin]):
             if len(versions) > 1:
                 self._sort(versions)
             *earlier, latest = versions
-            called_off = latest.status == "cancelled" or latest.message.cancelled_at
-            if called_off and (paid := [each.message for each in earlier if each.status == "paid"]):
+            was_cancelled = latest.status == "cancelled" or latest.message.cancelled_at
+            if was_cancelled and (paid := [each.message for each in earlier if each.status == "paid"]):
                 message = latest.message
                 # The cancelled row may have had its total set to zero.
                 message.paid, message.amount = True, message.amount or paid[-1].amount
@@ -58,7 +61,7 @@ class Versions(Generic[Origin]):
         versions.sort(
             key=lambda each: (
                 each.updated_at if dated else 0,
-                self._reach[each.origin],
+                self._latest_time[each.origin],
                 _LIFE_CYCLE.index(each.status),
                 bool(each.message.cancelled_at),
                 repr(each.message),
@@ -67,10 +70,12 @@ class Versions(Generic[Origin]):
 
 
 class People:
+    """Gathers what the rows say about each customer, so that each detail and link becomes one message."""
+
     def __init__(self) -> None:
         self._details: dict[tuple[str, str], tuple[int, str]] = {}
         self._first_seen: dict[str, dict[str, int]] = {}
-        self._vouched_for: set[tuple[str, str]] = set()
+        self._linked_by_vendor: set[tuple[str, str]] = set()
 
     def describe(self, customer: str, at: int, field: str, value: str) -> None:
         if value and (at, value) > self._details.get((customer, field), (0, "")):
@@ -81,7 +86,7 @@ class People:
             ids = self._first_seen.setdefault(email, {})
             ids[customer] = min(ids.get(customer, at), at)
             if by_vendor:
-                self._vouched_for.add((email, customer))
+                self._linked_by_vendor.add((email, customer))
 
     def add_row(self, message: Message, at: int, *, by_vendor: bool) -> None:
         customer = str(message.customer_id)
@@ -97,7 +102,7 @@ class People:
         for email, ids in self._first_seen.items():
             for customer, at in ids.items() if len(ids) <= MOST_IDS_OF_ONE_EMAIL else ():
                 # In a table of unknown origin, two ids with one address may be two accounts.
-                if len(ids) == 1 or (email, customer) in self._vouched_for:
+                if len(ids) == 1 or (email, customer) in self._linked_by_vendor:
                     yield Message(customer, at, "alias", email=email)
 
     def account(self) -> str:

@@ -21,7 +21,7 @@ _DETAILS = {
 
 
 def _read_table(source: Source, fit: Fit) -> tuple[list[str], list[tuple[int, list[str]]], bool]:
-    """The header, the numbered rows as text, and whether commas may part thousands."""
+    """The header, the numbered rows as text, and whether commas separate the cells."""
     with rereadable(source) as readable:
         sheet = best_sheet(readable, fit)
         texts = ((number, ["" if c is None else str(c).strip() for c in cells]) for number, cells in sheet.rows())

@@ -1,10 +1,9 @@
-"""From the rows of a sheet to messages, with what only the whole sheet can tell: line items, guests and repeats."""
+"""Turns a sheet's rows into messages, with the checks that need the whole sheet."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import compress, count
 from operator import not_
@@ -13,22 +12,21 @@ from typing import Any
 from churn_core.errors import BadEvent, LeftOut, UserError
 from churn_core.events.ids import BLANKS
 from churn_core.events.message import Message, as_bad_event, read_number
-from churn_core.events.normaliser import Event, Normaliser, is_refund, kind_of, payment_status
+from churn_core.events.normaliser import Event, Normaliser, is_refund, kind_of
 from churn_core.events.rows import ORDER, REFUND
 from churn_core.times import MINUTE
 from churn_io.settings import Settings
 from churn_io.sources.files.alike_rows import AlikeRows
+from churn_io.sources.files.line_items import AMOUNT_DECIMALS, Entry, LineItems, refund_id
 from churn_io.sources.files.sheets import BrokenRow, Sheet
 from churn_io.sources.tables.cells import as_id, as_ids, as_text
-from churn_io.sources.tables.columns import ORDER_TOTALS, find_columns
+from churn_io.sources.tables.columns import find_columns
 from churn_io.sources.tables.rows import STATUS_FIELDS, Row, RowReader
 from churn_io.sources.vendors import vendors
 
 MOST_LABELS = 5
 """A column with this few values, each on many rows, holds labels rather than customers."""
 TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt)\b", re.I)
-_DECIMALS = 6
-"""An order's amount is rounded to this many, so that a sum of lines has no floating-point tail."""
 _DAY_ALONE = re.compile(r"\d{4}-?\d\d-?\d\d([T ]00:00(:00(\.0+)?)?(Z|[+-][\d:]+)?)?")
 _OF_THE_ORDER = (
     *("customer_id", "email", "timestamp", "time_of_day", "time_zone", "order_id", "type", "currency"),
@@ -36,22 +34,9 @@ _OF_THE_ORDER = (
 )
 
 
-Entry = tuple[int, Message, Any]
-"""A line's number, its message, and when its row was last updated, if the row says."""
-
-
-@dataclass(slots=True)
-class _Order:
-    number: int
-    message: Message
-    updated_at: Any
-    time_text: str
-    amounts: list[float] = field(default_factory=list)
-    quantities: dict[Any, list[float]] = field(default_factory=dict)
-    """By the line's id or the hash of its row, so that a row given twice can be told from a second item."""
-
-
 class Export:
+    """One sheet of a file, as it is being read."""
+
     def __init__(self, sheet: Sheet, settings: Settings) -> None:
         self._sheet, self._settings = sheet, settings
         self.columns = columns = find_columns(sheet.header, settings)
@@ -62,20 +47,16 @@ class Export:
             commas_delimit=sheet.commas_delimit,
             zero_is_guest=cache(self._zero_has_most_orders),
         )
-        self.left_out, self._remarks = self.reader.left_out, list[str]()
+        self.left_out = self.reader.left_out
+        self._types_remark = ""
         line_items = columns.layout.line_items if columns.layout else "event_id" not in columns
         self._grouped_by = next((f for f in ("event_id", "order_id") if line_items and f in columns), None)
         self._customer_header = columns.name("customer_id")
         self._same_day = Counter[int]()
-        self.has_status = any(name in columns for name in STATUS_FIELDS)
-        changing = (*STATUS_FIELDS, "updated_at", "timestamp", "time_of_day") if self.has_status else ()
-        self._changing = {columns.places[name] for name in changing if name in columns}
-        self._other_states: dict[tuple[int, Any], int] = {}
-        """By order and line, where a line's status is not that of its order's first."""
+        self.has_status = self.reader.has_status
+        self._line_items = LineItems(self.reader)
         self._time_header = columns.name("timestamp")
         self._repeated_ids = set[str]()
-        self._orders: dict[tuple[Any, ...], _Order] = {}
-        """The orders that may have several lines, held back until the whole sheet has been read."""
         self._previous_row: Row = {}
         self._row_count = 0
         self._first_customers = set[str]()
@@ -111,7 +92,7 @@ class Export:
         self._refuse_labels()
         self._refuse_unknown_types()
         self._refuse_unknown_unit()
-        yield from self._gathered()
+        yield from self._line_items.orders()
 
     def _entries_of(self, number: int, cells: Sequence[Any]) -> list[Entry]:
         row = self._row(cells)
@@ -125,7 +106,7 @@ class Export:
             if len(self._first_customers) <= MOST_LABELS and message.customer_id:
                 self._first_customers.add(str(message.customer_id))
             if self._is_line(message):
-                self._add_line(_Order(*entry, self.reader.time_as_text(row, message.timestamp)), row, cells)
+                self._line_items.add(entry, row, cells)
                 return entries
             if kind_of(message.type) <= REFUND and not message.event_id:
                 self._give_id(message, row)
@@ -144,7 +125,7 @@ class Export:
         message = messages[0]
         self._has_amounts[message.type] = self._has_amounts.get(message.type) or bool(message.amount)
         if self._is_named_sale(message) and not self._is_line(message):
-            message.amount = round(read_number(message.amount, "amount"), _DECIMALS)
+            message.amount = round(read_number(message.amount, "amount"), AMOUNT_DECIMALS)
         return messages
 
     def _is_named_sale(self, message: Message) -> bool:
@@ -158,7 +139,8 @@ class Export:
         """How the sheet was read."""
         reader, kind = self.reader, self.columns.kind
         minor = not reader.amounts.in_minor_units.isdisjoint(self.columns.places)
-        remarks = [reader.dates.remark, reader.numbers.remark, "amounts are in minor units" * minor, *self._remarks]
+        remarks = [reader.dates.remark, reader.numbers.remark, "amounts are in minor units" * minor]
+        remarks += [self._types_remark, self._line_items.remark]
         sort = f"rows are {kind}" * (kind != "events")
         return "; ".join(filter(None, [self._sheet.kind, sort, str(self.columns), *remarks]))
 
@@ -199,7 +181,7 @@ class Export:
         if row["timestamp"] and (customer := row.get("customer_id", True)):
             if customer != self._customer_header and row["timestamp"] != self._time_header:
                 return True
-            # Another export begins here, and it may overlap the last.
+            # The header is repeated, so another export begins here, and its rows may repeat those above.
             self._same_day.clear()
             return False
         filled = [str(cell) for cell in cells if str(cell if cell is not None else "").strip()]
@@ -209,7 +191,7 @@ class Export:
         return bool(filled)
 
     def _zero_has_most_orders(self) -> bool:
-        """Some shops file every guest under 0. Others simply count their customers from it."""
+        """Whether customer 0 stands for every guest, as in some shops. Others simply number their customers from 0."""
         counts = Counter(map(as_id, self._cells("customer_id")))
         counts.pop("", None)
         return counts.pop("0") >= max(5, 2 * max(counts.values(), default=0))
@@ -223,77 +205,17 @@ class Export:
         if message.order_id:
             typed_refund = kind_of(message.type) == REFUND and "event_id" not in self.columns
             if typed_refund or (self._grouped_by and is_refund(message)):
-                message.event_id = _refund_id(message, self.reader.time_as_text(row, message.timestamp))
-        elif kind_of(message.type) == ORDER and _DAY_ALONE.fullmatch(
-            when := self.reader.time_as_text(row, message.timestamp)
-        ):
+                message.event_id = refund_id(message, self.reader.time_as_text(row, message.timestamp))
+            return
+        when = self.reader.time_as_text(row, message.timestamp)
+        if kind_of(message.type) == ORDER and _DAY_ALONE.fullmatch(when):
             day = when.replace("-", "")[:8]
             content = f"{day} {message.amount or 0} x{message.quantity or 0}"
             state = message.subscription_id, message.status, message.paid, message.is_test, message.livemode
             self._same_day[key := hash((str(message.customer_id).lower(), content, state))] += 1
-            # The first is known by its content, as it is on a topic.
+            # The first of the equal orders gets no id, so it is known by its content, as it would be on a topic.
             if (nth := self._same_day[key]) > 1:
                 message.event_id = f"{content} #{nth}"
-
-    def _add_line(self, first: _Order, row: Row, cells: Sequence[Any]) -> None:
-        """`first` is the order that this line begins, if no earlier line has begun it."""
-        message = first.message
-        updated_at = first.updated_at
-        name = message.event_id or message.order_id
-        key = message.customer_id, name, message.type, first.time_text[:10], message.currency, payment_status(message)
-        order = self._orders.setdefault(key, first)
-        line_id, state = as_id(row.get("line_id")), 0
-        if self._changing:
-            state = hash((message.status, updated_at))
-            cells = [cell for place, cell in enumerate(cells) if place not in self._changing]
-            order.message.cancelled_at = order.message.cancelled_at or message.cancelled_at
-        line = line_id or hash(repr(cells))
-        first_state = hash((order.message.status, order.updated_at)) if self._changing else 0
-        if line not in order.quantities and state != first_state:
-            self._other_states[order.number, line] = state
-        # A line that is shown again as its order moves on counts once.
-        if line in order.quantities and (line_id or state != self._other_states.get((order.number, line), first_state)):
-            self.left_out["repeated lines"] += 1
-            return
-        order.amounts += [] if message.amount is None else [read_number(message.amount, "amount")]
-        order.quantities.setdefault(line, []).append(read_number(message.quantity, "quantity"))
-
-    def _gathered(self) -> Iterator[Entry]:
-        by_key = self._orders
-        orders = by_key.values()
-        # Either each line has its own amount, or every order's lines repeat its total.
-        amount = self.columns.key("amount")
-        of_lines = amount.startswith("line") or ("line_id" in self.columns and amount not in ORDER_TOTALS.split())
-        several = [order for order in orders if len(order.quantities) > 1]
-        summed = (
-            "unit_price" in self.columns
-            or any(len(set(order.amounts)) > 1 for order in orders)
-            # A few orders may have equal lines by chance.
-            or (of_lines and (amount.startswith("line") or len(several) <= MOST_LABELS))
-        )
-        if several:
-            self._remarks.append(
-                f"line items are grouped by order, {'with amounts added' if summed else 'with one total'}"
-            )
-        counted = []
-        for key, order in by_key.items():
-            paid = by_key.get((*key[:-1], "paid"), order)
-            same_time = paid.message.timestamp == order.message.timestamp
-            if summed and same_time and paid.quantities.keys().isdisjoint(order.quantities):
-                self.left_out["unpaid lines of paid orders"] += len(order.quantities)
-            else:
-                counted.append(order)
-        # Each order's lines are let go as it is handed on.
-        by_key.clear()
-        counted.reverse()
-        while counted:
-            order = counted.pop()
-            message = order.message
-            message.amount = round(sum(order.amounts if summed else order.amounts[:1]), _DECIMALS)
-            message.quantity = sum(sum(copies if summed else copies[:1]) for copies in order.quantities.values())
-            if not message.event_id and is_refund(message):
-                message.event_id = _refund_id(message, order.time_text)
-            yield order.number, message, order.updated_at
 
     def _refuse_labels(self) -> None:
         labels = self._first_customers
@@ -309,11 +231,11 @@ class Export:
 
     def _refuse_unknown_types(self) -> None:
         types = self._has_amounts
-        unknown = [name for name, priced in types.items() if name and priced and self.reader.is_doubtful(name)]
+        unknown = [name for name, priced in types.items() if name and priced and self.reader.may_be_a_sale(name)]
         if unknown and not (self.columns.is_log and any(kind_of(name) == ORDER for name in types)):
-            raise UserError(str(self.reader.doubt(unknown)))
+            raise UserError(str(self.reader.unknown_type_error(unknown)))
         if unknown:
-            self._remarks.append(f"{', '.join(map(repr, unknown[:20])):.300} have amounts, and are interactions")
+            self._types_remark = f"{', '.join(map(repr, unknown[:20])):.300} have amounts, and are interactions"
 
     def _refuse_unknown_unit(self) -> None:
         customers = self._first_customers
@@ -330,7 +252,3 @@ class Export:
                 f"column {self.columns.name('amount')!r} has only whole numbers, and this vendor often counts in "
                 "cents. Give --amount-unit minor or --amount-unit major"
             )
-
-
-def _refund_id(refund: Message, time_text: str) -> str:
-    return f"{refund.order_id} refunded {time_text}"

@@ -16,7 +16,7 @@ Documents = Iterator[tuple[int, bytes]]
 
 MAX_JSON_ARRAY_BYTES = 2**30
 _SPACE = re.compile(r"[ \t\r\n]*")
-# It only finds where an item ends, so a number of any length may stay text.
+# This decoder only finds where an item ends, so it leaves numbers as text and cannot fail on a very long one.
 _scan = json.JSONDecoder(parse_int=str).raw_decode
 
 
@@ -82,7 +82,7 @@ class _Cursor:
         self._text, self._held, self._at, self._ended = text, "", 0, False
 
     def peek(self) -> str:
-        """The next character that is not a space. Empty at the end."""
+        """The next character that is not a space, or the empty string at the end of the text."""
         while True:
             space = _SPACE.match(self._held, self._at)
             self._at = space.end() if space else self._at

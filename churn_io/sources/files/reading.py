@@ -21,8 +21,9 @@ from churn_core.progress import Progress, unwatched
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.files.across_files import People, Versions
-from churn_io.sources.files.exports import Entry, Export
+from churn_io.sources.files.exports import Export
 from churn_io.sources.files.json_files import Documents, as_sheet, holds_array, items_of, lines_of
+from churn_io.sources.files.line_items import Entry
 from churn_io.sources.files.sheets import (
     BrokenRow,
     Sheet,
@@ -41,7 +42,7 @@ from churn_io.sources.tables.columns import column_options, header_fit, key_of
 _PROGRESS_SECONDS = 0.2
 
 Visitor = Callable[[Event], None]
-"""Called with each event."""
+"""A function that is called with each event as it is read."""
 
 
 class _File:
@@ -82,7 +83,7 @@ class _File:
                 self.unit = sheet.unit
                 self.exports.append(Export(sheet, self.settings))
             else:
-                # If its first row is broken, this says how.
+                # The sheet has no header. If that is because its first row is broken, reading the row raises the error.
                 next(sheet.rows(), None)
         for export in self.exports:
             yield from zip(repeat(export), export.entries(normaliser, only_sheet=only_file and len(self.exports) == 1))
@@ -114,7 +115,7 @@ class _File:
         return f"{self.name}: {self.events:,} events, {self.orders:,} of them orders. Read as {how}{left_out}."
 
 
-class _Reading:
+class _FilesReader:
     """Several files, read as one."""
 
     def __init__(self, settings: Settings, visit: Visitor | None) -> None:
@@ -146,7 +147,7 @@ class _Reading:
         progress(task, 1, 1)
 
     def _hold(self, file: _File, export: Export, number: int, message: Message, updated_at: Any) -> None:
-        """A later export may give the order another status."""
+        """Holds an order back until the end, because a later export may give it another status."""
         try:
             at = export.reader.instant(message.timestamp)
             updated_at = export.reader.instant(updated_at, "updated_at") if updated_at else None
@@ -157,7 +158,7 @@ class _Reading:
     def _add(self, file: _File, export: Export | None, number: int, message: Message) -> None:
         try:
             if message.type == "alias" and message.previous_id is None and is_email(message.email):
-                # Whether an address links anybody is known only at the end.
+                # Whether an address links anybody depends on how many ids share it, which is known only at the end.
                 for note in self._builder.normaliser.read(message)[0].notes:
                     self._people.link(note.customer, note.time, note.name, by_vendor=True)
                 return
@@ -204,7 +205,9 @@ class _Reading:
                         self._visit(event)
         exports = [export for file in self._files for export in file.exports]
         self._refuse_missing_columns()
-        _refuse_other_signs({sign for each in exports for sign in each.reader.amounts.open_signs}, self.currencies.own)
+        _refuse_other_signs(
+            {sign for each in exports for sign in each.reader.amounts.ambiguous_signs}, self.currencies.own
+        )
         accounts = [*(file.account() for file in self._files), self._people.account()]
         return self._builder.build(), "\n".join(filter(None, accounts))
 
@@ -225,7 +228,7 @@ def _is_named_order(message: Message) -> bool:
 
 
 def _refuse_other_signs(signs: set[str], own: str | None) -> None:
-    """A sign such as `$` is taken for the shop's currency, unless it cannot be."""
+    """A sign such as `$` is taken for the shop's currency. Refuses a sign that cannot stand for that currency."""
     first = own or min(signs, default="")
     if others := sorted(sign for sign in signs if set(codes_of(sign)).isdisjoint(codes_of(first))):
         ours, theirs = codes_of(first)[0], codes_of(others[0])[0]
@@ -254,7 +257,7 @@ def read_files(
     visit: Visitor | None = None,
     say: Callable[[str], None] | None = None,
 ) -> EventLog:
-    """With each person under one id."""
+    """The events in some files, with each person under one id."""
     return merged(read_unmerged(paths, settings, progress, visit, say)[0])
 
 
@@ -266,7 +269,7 @@ def read_unmerged(
     say: Callable[[str], None] | None = None,
 ) -> tuple[EventLog, str | None]:
     """The events under the ids that the files give, and the currency of their amounts if any is named."""
-    reading = _Reading(settings, visit)
+    reading = _FilesReader(settings, visit)
     with collector_paused():
         for source in paths:
             reading.read(source, progress, only_file=len(paths) == 1)

@@ -1,4 +1,4 @@
-"""Rows of cells under a header, from CSV, a workbook or Parquet. A sheet can be read more than once."""
+"""Opens what may be given as a file, and gives its rows of cells under a header. A sheet can be read more than once."""
 
 import csv
 import gzip
@@ -27,16 +27,16 @@ if TYPE_CHECKING:
 MAX_ROW_CHARS = 2**20
 MAX_COLUMNS = 2**14
 ROWS_AT_ONCE = 250
-"""Few enough to fit in memory even if each is as long as a row may be."""
+"""A chunk of this many rows fits in memory even if each row is as long as the limit allows."""
 HEADER_WITHIN = 30
-"""Rows. Titles and blank rows may stand above the header."""
+"""The header must be within this many rows. Titles and blank rows may stand above it."""
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _SAMPLE_BYTES = 2**20
 _CODECS = {"cp1252": "cp1252", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
 Fit = Callable[[list[str]], int]
-"""How much like the wanted header a row is."""
+"""Scores how well a row of names would serve as the header."""
 
 Source: TypeAlias = "Path | pa.Table"
 """The path `-` is standard input."""
@@ -53,7 +53,7 @@ class Sheet:
     header_at: int
 
     def rows(self) -> Rows:
-        """Those below the header, each with its line or row number."""
+        """The rows below the header, each with its line or row number."""
         return dropwhile(lambda row: row[0] <= self.header_at, self.source())
 
     def chunks(self) -> Iterator[tuple[list[int], list[Sequence[Any]]]]:
@@ -123,7 +123,8 @@ def _find_header(kind: str, unit: str, source: Callable[[], Rows], fit: Fit) -> 
             if (score := (fit(names), sum(map(bool, names)))) > best[0]:
                 best = score, Sheet(kind, unit, source, names, number)
     except BrokenRow:
-        # With the wrong delimiter, quotes seem misplaced. With the right one, reading will report it.
+        # With the wrong delimiter, quotes seem misplaced. If the delimiter is right, reading the rows reports the
+        # fault.
         pass
     return best
 
@@ -188,7 +189,7 @@ def name_of(source: Source) -> str:
 
 @contextmanager
 def rereadable(source: Source) -> Iterator[Source]:
-    """A file is read more than once, so a pipe is copied to a private one, whose name says what it holds."""
+    """A file is read more than once, so a pipe is copied to a temporary file, whose suffix tells its format."""
     if not isinstance(source, Path) or not (source == STANDARD_INPUT or source.is_fifo()):
         yield source
         return

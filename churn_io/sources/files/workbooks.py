@@ -91,7 +91,7 @@ def _restore_errors(path: Path, cells: Cells) -> None:
 
 
 def _errors_in(archive: zipfile.ZipFile, part: str) -> Iterator[tuple[int, int, str]]:
-    # Parsing is slow, and most sheets have none.
+    # Parsing the XML is slow, and most sheets have no error cell, so search its bytes first.
     with archive.open(part) as xml:
         if not any(b't="e"' in block + xml.peek(8)[:8] for block in iter(lambda: xml.read(2**20), b"")):  # type: ignore[attr-defined]
             return

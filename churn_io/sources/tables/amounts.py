@@ -62,8 +62,8 @@ class Amounts:
         self._per_item = self._field == "unit_price" or per_seat
         priced_in = "currency" in columns or self._header_sign or settings.amount_currency
         self._bare = not (priced_in or self._per_item or self.in_minor_units or "refund_amount" in columns)
-        self.open_signs = set[str]()
-        """Those that were met, such as `$`, which stand for several currencies, and which no setting settles."""
+        self.ambiguous_signs = set[str]()
+        """The signs, such as `$`, that were met and stand for several currencies, where no setting says which."""
 
     def fill(self, message: Message, row: Mapping[str, Any], *, is_refund: bool) -> None:
         if self._bare and (amount := plain_number(row.get("amount"))) is not None:
@@ -97,7 +97,8 @@ class Amounts:
         in_column = as_text(row["currency"]) if "currency" in row else ""
         if not (in_cell or in_column or self._header_sign):
             return settings.amount_currency
-        # A column such as `amount_usd` has been converted from the row's currency, so its name comes first.
+        # A column such as `amount_usd` has been converted from the row's currency, so its name outranks the currency
+        # column.
         choices = [codes_of(sign) for sign in (in_cell, self._header_sign, in_column) if sign]
         codes = choices[0]
         for others in choices[1:]:
@@ -106,7 +107,7 @@ class Amounts:
             return codes[0]
         if known := [code for code in (settings.amount_currency, settings.currency, *settings.rates) if code in codes]:
             return known[0]
-        self.open_signs.add(in_cell or self._header_sign or in_column)
+        self.ambiguous_signs.add(in_cell or self._header_sign or in_column)
         return None
 
 

@@ -1,4 +1,4 @@
-"""Time zones as exports name them."""
+"""Ids, dates, time zones and numbers as exports spell them. The rest of a column settles what one cell leaves open."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ from churn_core.events.ids import BLANKS
 OFFSET_HOURS = {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2}
 _MORE_OFFSET_HOURS = {"CDT": -5, "BST": 1, "AEST": 10, "AEDT": 11, "JST": 9, "Z": 0}
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])([01]?\d):?([0-5]\d)?")
-# Rails names most zones by a city that ends an IANA name. These are the rest.
+# Rails, and so Shopify and Square, names most zones by the city that ends an IANA name. These are the exceptions.
 _RAILS = {
     "America/Los_Angeles": "Pacific Time (US & Canada)",
     "America/Denver": "Mountain Time (US & Canada)",
@@ -54,7 +54,7 @@ _UNLIKE_DATES = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("20
 
 _PLAIN = re.compile(r"-?\d+(\.\d\d?|\.\d{4,})?|-?\d+(\.\d+)?[eE][+-]?\d+")
 _MONEY = re.compile(r"(?P<before>\D*?)(?P<digits>[.,]?\d[\d.,'’\s]*)(?P<after>\D*)")  # noqa: RUF001
-_DRESSING = re.compile(r"[\s()+\-−'$€£¥₹₩₽₺]*([A-Z]{3}|[A-Z]{1,2}\$|kr\.?|zł|Kč|Fr\.)?[\s()+\-−$]*")  # noqa: RUF001
+_SIGNS_AND_CURRENCY = re.compile(r"[\s()+\-−'$€£¥₹₩₽₺]*([A-Z]{3}|[A-Z]{1,2}\$|kr\.?|zł|Kč|Fr\.)?[\s()+\-−$]*")  # noqa: RUF001
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0+|\d(\.\d+)?E\+\d\d")
 _ONLY_ID_CHARACTERS = re.compile(r"[A-Za-z0-9_#-]*")
 _ERRORS = frozenset({"#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
@@ -97,7 +97,7 @@ def in_zone(when: str | datetime, zone: tzinfo) -> str | datetime:
 
 
 def as_text(cell: Any) -> str:
-    """Empty for `NULL` and its like."""
+    """A cell's text, trimmed. It is empty for a placeholder such as `NULL`."""
     if cell is None:
         return ""
     # A fixed-width export may pad a cell with NULs.
@@ -130,19 +130,19 @@ def as_ids(cells: list[Any]) -> list[str]:
 
 
 def plain_number(cell: Any) -> float | None:
-    """None unless it is text that can be only one number, with no sign of a currency."""
+    """The cell's number, if it is text that can mean only one number and has no currency sign. Otherwise None."""
     return float(cell) if type(cell) is str and _PLAIN.fullmatch(cell) else None
 
 
 class Dates:
     def __init__(self, column: Column | None, order: str | None) -> None:
-        """With no column, each date must settle its own order."""
+        """`column` gives all the table's dates. Without it, each date must itself show whether the day comes first."""
         self._column, self._order = column, order
         self.remark = ""
         self._spelt = lru_cache(2**16)(self._spell)
 
     def __call__(self, text: str) -> str | datetime:
-        """As ISO 8601 or an epoch number, for the event's own rules to check."""
+        """A datetime, or the text itself if it is already ISO 8601 or an epoch number."""
         return text if _ISO.fullmatch(text) else self._spelt(text)
 
     def joined(self, day: str, time_of_day: str) -> str:
@@ -164,7 +164,8 @@ class Dates:
         zones = {name: hours * 3600 for name, hours in OFFSET_HOURS.items()}
         try:
             with warnings.catch_warnings(action="error"):
-                # The parser fills in what is missing from a default, so two defaults show whether anything was.
+                # The parser fills in missing parts from a default. If two defaults give two results, a part was
+                # missing.
                 moments = {
                     parser.parse(text[:100], default=default, tzinfos=zones, yearfirst=bool(match))
                     for default in _UNLIKE_DATES
@@ -209,7 +210,9 @@ class Numbers:
         if cell.strip().lower() in BLANKS:
             return None
         match = _MONEY.fullmatch(unicodedata.normalize("NFKC", cell))
-        if not (match and _DRESSING.fullmatch(match["before"]) and _DRESSING.fullmatch(match["after"])):
+        if not (
+            match and _SIGNS_AND_CURRENCY.fullmatch(match["before"]) and _SIGNS_AND_CURRENCY.fullmatch(match["after"])
+        ):
             return cell
         digits = re.sub(r"[^\d.,]", "", match["digits"])
         mark = _decimal_mark(digits)
@@ -240,7 +243,7 @@ class Numbers:
 
 
 def _decimal_mark(digits: str) -> str | None:
-    """Empty for a whole number. None where its one mark could as well part the thousands."""
+    """The number's decimal mark: empty for a whole number, and None if its one mark could also separate thousands."""
     marks = re.findall(r"[.,]", digits)
     if not marks:
         return ""

@@ -14,7 +14,7 @@ _CURRENCIES = (
     "USD EUR GBP JPY CAD AUD NZD CHF SEK NOK DKK ISK PLN CZK HUF RON INR CNY HKD SGD TWD KRW BRL MXN ZAR ILS AED"
 )
 CURRENCY_CODES = _CURRENCIES.split()
-"""Those that are looked for at the end of a column's name. In a cell, any three capitals are a code."""
+"""The codes that are looked for at the end of a column's name. In a cell, any three capitals are a code."""
 EMAILS = "email emailaddress customeremail billingemail buyeremail useremail"
 ORDER_TOTALS = "ordertotal grandtotal orderamount ordervalue totalamount totalprice ordertotalinctax totalinctax"
 
@@ -113,7 +113,7 @@ def key_of(name: str) -> str:
 
 @lru_cache(4096)
 def _parts_of(name: str) -> tuple[str, str]:
-    """A header's key and the unit at its end: `amount_cents` and `totalUsd` have one."""
+    """A header's key, and the unit at its end if it has one, as `amount_cents` and `totalUsd` do."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:256])
     match = _UNIT.search(words)
     return (key_of(words[: match.start()]), match[1].lower()) if match else (key_of(name), "")
@@ -155,7 +155,7 @@ class Columns:
     header: list[str]
     places: dict[str, int]
     named: Mapping[str, str]
-    """The fields that the user chose a column for, or none."""
+    """The column that the user named for each field. An empty name means that the field is not read."""
     layout: Layout | None
     kind: Kind
 
@@ -178,7 +178,8 @@ class Columns:
 
     @property
     def is_log(self) -> bool:
-        """In a log of events many things have a price, whereas in a ledger every row moves money."""
+        """Whether the table is a log of events, where things that are no sale may have a price. In a ledger, every
+        row moves money."""
         return self.ours or self.key("type") in ("eventname", "event")
 
     def __str__(self) -> str:
@@ -186,7 +187,8 @@ class Columns:
 
 
 def find_columns(header: list[str], settings: Settings, kind: Kind | None = None) -> Columns:
-    """A column that the settings name and this table lacks is looked for as usual. Another table may have it."""
+    """If the settings name a column that this table lacks, the field is found by its usual names, as another table
+    may have the column."""
     keys, plain_keys = [_parts_of(name)[0] for name in header], list(map(key_of, header))
     layout, places, named = _layout_of(set(keys)), dict[str, int](), dict[str, str]()
     for field, name in named_columns(settings).items():
@@ -218,7 +220,7 @@ def find_columns(header: list[str], settings: Settings, kind: Kind | None = None
 
 
 def _choose(field: str, places: list[int], header: list[str]) -> int | None:
-    # Of one value given twice, the time in UTC is the surer, and so is the amount with no unit.
+    # When two columns hold one value, prefer the time that is in UTC, or else the column whose name has no unit.
     if len(places) == 1:
         return places[0]
     for units in (("utc", "gmt"), ("",)):

@@ -21,7 +21,7 @@ _TABLES = {
     "interaction": r"event|interaction|activity|activitie",
     "": r"item|line|detail|cart|basket|quote|customer|user|account|product|addresse?|meta",
 }
-"""What a table's rows are, by the last word of its name."""
+"""The type of a table's rows, by the last word of the table's name. The empty type is for tables that are skipped."""
 _KINDS: dict[str, Kind] = {"refund": "refunds", "signup": "subscriptions"}
 _BASE64 = re.compile(r"(?!-?\d+$)([A-Za-z\d+/]{4})*[A-Za-z\d+/]{2}[A-Za-z\d+/=]{2}")
 
@@ -42,7 +42,7 @@ class RecordReader:
         return header_fit(list(names[:MAX_FIELDS]), self._settings) == len(REQUIRED)
 
     def is_row(self, document: Document) -> bool:
-        """Whether it has a table's names for the customer and the time, rather than ours."""
+        """Whether the document has a table's usual names for the customer and the time, rather than our own."""
         ours = "timestamp" in document and ("customer_id" in document or "email" in document)
         return not ours and self._fits(tuple(document))
 
@@ -51,19 +51,19 @@ class RecordReader:
         return _with_details(_messages(reader, reader.row(list(record.values())), is_log=reader.columns.is_log))
 
     def read_change(self, change: Change) -> list[Message]:
-        record, holds = change.after or change.before or {}, self._holds(change)
-        if change.after is None and holds != "order":
+        record, row_type = change.after or change.before or {}, self._type_of_rows(change)
+        if change.after is None and row_type != "order":
             raise LeftOut("deleted rows")
         if change.after is None and not self._fits(tuple(record)):
             return [self._refund_by_key(change, record)]
-        reader = self._reader(tuple(record), _KINDS.get(holds, "events"))
+        reader = self._reader(tuple(record), _KINDS.get(row_type, "events"))
         row = _checked(reader.row(list(record.values())))
         if change.after is None and not (reader.customer(row) and row["timestamp"]):
             return [self._refund_by_key(change, record)]
-        messages = _messages(reader, row, is_log=holds == "interaction")
+        messages = _messages(reader, row, is_log=row_type == "interaction")
         message = messages[0]
-        if holds not in ("order", *_KINDS):
-            message.type, message.event_id = message.type or holds, message.event_id or as_id(row.get("order_id"))
+        if row_type not in ("order", *_KINDS):
+            message.type, message.event_id = message.type or row_type, message.event_id or as_id(row.get("order_id"))
         if kind_of(message.type) == ORDER and (change.after is None or payment_status(message) == "cancelled"):
             was = reader.row([(change.before or {}).get(name) for name in record])
             complete = reader.customer(was) and was["timestamp"]
@@ -74,12 +74,12 @@ class RecordReader:
             )
         return _with_details(messages)
 
-    def _holds(self, change: Change) -> str:
+    def _type_of_rows(self, change: Change) -> str:
         """The type of a table's rows."""
-        if (holds := self._vocabulary.given("type", change.table)) is None:
+        if (row_type := self._vocabulary.given("type", change.table)) is None:
             name = key_of(change.table or "orders")
-            holds = next((ours for ours, words in _TABLES.items() if re.search(f"({words})s?$", name)), None)
-        if holds is None and self._fits(tuple(change.after or ())):
+            row_type = next((ours for ours, words in _TABLES.items() if re.search(f"({words})s?$", name)), None)
+        if row_type is None and self._fits(tuple(change.after or ())):
             columns = self._reader(tuple(change.after or ()), None).columns
             if "amount" in columns or "unit_price" in columns:
                 raise BadEvent(
@@ -87,12 +87,12 @@ class RecordReader:
                     f"the table {change.table!r:.60} may or may not hold orders. Settle it with "
                     f"--map 'type:{change.table:.60}=order' (or nothing after the =), or under [mapping]",
                 )
-        if not holds:
+        if not row_type:
             raise LeftOut("changes to other tables")
-        return holds
+        return row_type
 
     def _refund_by_key(self, change: Change, record: Document) -> Message:
-        """By default a database gives only the key of a deleted row."""
+        """The refund for a deleted order of which only the key is known, as is the default in most databases."""
         keys = {key_of(name): cell for name, cell in record.items()}
         names = [named_columns(self._settings).get("order_id", ""), *" ".join(NAMES["order_id"]).split()]
         if not (order_id := next(filter(None, (as_id(keys.get(key_of(name))) for name in names)), "")):
@@ -102,8 +102,8 @@ class RecordReader:
 
 def _messages(reader: RowReader, row: Row, *, is_log: bool) -> list[Message]:
     messages = reader.messages(row)
-    if not is_log and messages[0].amount and reader.is_doubtful(messages[0].type):
-        raise reader.doubt([str(messages[0].type)])
+    if not is_log and messages[0].amount and reader.may_be_a_sale(messages[0].type):
+        raise reader.unknown_type_error([str(messages[0].type)])
     return messages
 
 
@@ -119,7 +119,8 @@ def _checked(row: Row) -> Row:
 
 
 def _with_details(messages: list[Message]) -> list[Message]:
-    """One record cannot show whether its e-mail address is shared, so it links nobody."""
+    """Adds the customer's name and e-mail as details. The address links no ids, because one record cannot show
+    whether it is shared."""
     first = messages[0]
     if first.type in ("alias", "details") or not (first.email or first.details):
         return messages

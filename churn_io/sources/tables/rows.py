@@ -1,4 +1,4 @@
-"""From one row of a table to messages, for the core's rules to judge."""
+"""Turns one row of a table into messages, for the normaliser to judge."""
 
 import re
 from collections import Counter
@@ -27,9 +27,9 @@ from churn_io.sources.tables.columns import NAMES, Columns
 from churn_io.sources.vendors import cancellation_id
 
 Row = dict[str, Any]
-"""Cells by field."""
+"""A row's cells, keyed by field."""
 Cells = Callable[..., Iterable[Any]]
-"""All the table's cells of some fields."""
+"""Gives every cell in the table's columns for some fields."""
 
 _BASIC = {"customer_id", "timestamp", "type", "event_id", "amount", "unit_price", "quantity", "currency"}
 STATUS_FIELDS = ("status", "order_status", "paid", "captured", "cancelled", "cancelled_at")
@@ -37,7 +37,7 @@ _TIMES = ("timestamp", "cancelled_at", "updated_at", "refunded_at", "ended_at", 
 _NEVER_BEGAN = {"incomplete", "incompleteexpired", "pending", "future", "draft", "autodraft", "trash", "test"}
 _ENDED = {"cancelled", "canceled", "expired", "ended", "churned", "terminated"}
 _NO_SALE = re.compile(r"view|cart|click|search|wish|log.?in|visit|fail|declin|begin|start|trial", re.I)
-"""In the name of an event that may carry a price and yet takes no money."""
+"""Matches the name of an event that may carry a price and yet takes no money."""
 _USUAL_TIME = re.compile(r"20\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d(:\d\d)?)?)?", re.ASCII)
 _LAST_READABLE = 10**14 - 2 * DAY
 """A time in milliseconds beyond this, in the year 5138, would be taken for one in microseconds."""
@@ -54,7 +54,7 @@ class RowReader:
         commas_delimit: bool = True,
         zero_is_guest: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Without `cells`, a row stands alone, and what it leaves open cannot be settled."""
+        """Without `cells`, each row stands alone, so an ambiguous date or number cannot be settled by its column."""
         self.columns, self._settings, self._layout = columns, settings, columns.layout
         self._places, self._zero_is_guest = list(columns.places.items()), zero_is_guest
         self._vocabulary = Vocabulary(settings.mapping, self._layout.words if self._layout else {})
@@ -68,10 +68,10 @@ class RowReader:
         self._bare_times = not (self._in_utc or "time_of_day" in columns or "time_zone" in columns)
         self._ids_are_emails = "email" in columns.key("customer_id")
         self._only_basic = columns.places.keys() <= _BASIC and columns.kind == "events" and not self._layout
-        self._has_the_rest = not columns.places.keys() <= {*_BASIC, *STATUS_FIELDS, "order_id"}
-        self._has_status = any(field in columns for field in STATUS_FIELDS)
+        self._has_optional_fields = not columns.places.keys() <= {*_BASIC, *STATUS_FIELDS, "order_id"}
+        self.has_status = any(field in columns for field in STATUS_FIELDS)
         self.left_out = Counter[str]()
-        """What was left out of rows that still gave a message."""
+        """Counts of what was left out, by kind, for the account of the file."""
 
     def row(self, cells: Sequence[Any]) -> Row:
         return {field: cells[place] for field, place in self._places}
@@ -86,8 +86,8 @@ class RowReader:
         self.amounts.fill(message, row, is_refund="refund_amount" in row and kind_of(event_type) == REFUND)
         if self._only_basic:
             return [message]
-        if self._has_the_rest:
-            self._add_the_rest(message, row)
+        if self._has_optional_fields:
+            self._add_optional_fields(message, row)
         if self.columns.kind == "subscriptions":
             messages = self._subscription(message, row)
         else:
@@ -105,12 +105,12 @@ class RowReader:
         has_parent = as_id(row.get("parent_order_id")) not in ("", "0")
         return has_parent or (kind_of(event_type) == REFUND and bool(as_id(row.get("order_id"))))
 
-    def is_doubtful(self, event_type: str | None) -> bool:
+    def may_be_a_sale(self, event_type: str | None) -> bool:
         """Whether a row of this type that has an amount may be a sale under a word that we do not know."""
         settled = event_type in (*self._settings.mapping.values(), "interaction")
         return kind_of(event_type) == INTERACTION and not settled and not _NO_SALE.search(event_type or "")
 
-    def doubt(self, types: list[str]) -> BadEvent:
+    def unknown_type_error(self, types: list[str]) -> BadEvent:
         return BadEvent(
             "bad_field",
             f"column {self.columns.name('type')!r} has {', '.join(map(repr, types[:20])):.300} on rows with an amount, "
@@ -176,7 +176,7 @@ class RowReader:
     def instant(self, when: Any, field: str = "timestamp") -> int:
         return read_time(when, self._zone, FOREVER, field)
 
-    def _add_the_rest(self, message: Message, row: Row) -> None:
+    def _add_optional_fields(self, message: Message, row: Row) -> None:
         for field in ("campaign", "note", "until"):
             if field in row:
                 setattr(message, field, as_text(row[field]) or None)
@@ -212,12 +212,12 @@ class RowReader:
             try:
                 read_period(period)
             except BadEvent:
-                # In a table of sales it is as often the month of the accounts.
+                # In a table of sales, a column called `period` is as often the month of the accounts.
                 return None
         return period or None
 
     def _sale(self, message: Message, row: Row) -> list[Message]:
-        """An order or a refund, and any refund that an order's row dates."""
+        """The row's order or refund. An order is followed by its refund, if the same row dates one."""
         own_id, parent = self._order_id(row), as_id(row.get("parent_order_id"))
         refunds = is_refund(message)
         message.order_id = own_id or None
@@ -226,11 +226,11 @@ class RowReader:
         elif not (message.customer_id or refunds):
             raise LeftOut("rows with no customer")
         paid = True
-        if self._has_status:
+        if self.has_status:
             self._add_status(message, row)
             paid = payment_status(message) == "paid"
         if not paid and (not message.timestamp or self.instant(message.timestamp) > wall_clock()):
-            # It is dated by a payment that has not been made, or by when one is due.
+            # An unpaid order may have no date, or be dated when its payment is due. Neither is an error.
             raise LeftOut("orders that were not paid")
         if refunds or not ("refunded_at" in row or "refund_amount" in row) or not paid:
             return [message]
@@ -249,7 +249,7 @@ class RowReader:
         try:
             return as_id(row.get("order_id"))
         except BadEvent:
-            # A spreadsheet has rounded it, and the row has another id.
+            # A spreadsheet has rounded the order id, which does no harm if the row has an event id.
             if as_id(row.get("event_id")):
                 return ""
             raise
@@ -266,8 +266,8 @@ class RowReader:
         if meaning_of(of_order) == "cancelled" or read_flag(row.get("cancelled")):
             was_paid = bool(message.status or message.paid) and payment_status(message) == "paid"
             message.paid, message.status = was_paid or None, "cancelled"
-        called_off = message.cancelled_at or meaning_of(message.status or "") == "cancelled"
-        if called_off and message.paid is None and self._has_payment_date(row):
+        was_cancelled = message.cancelled_at or meaning_of(message.status or "") == "cancelled"
+        if was_cancelled and message.paid is None and self._has_payment_date(row):
             message.paid = True
         if message.status is None:
             return
@@ -313,6 +313,6 @@ def _object(row: Row, field: str) -> dict[str, Any] | None:
         return msgspec.json.decode(cell, type=dict) if isinstance(cell, str) else dict(cell)
     except msgspec.DecodeError:
         if field == "details":
-            # Many exports have a column of that name, with words in it.
+            # Many exports have a column called `details` that holds plain words.
             return None
         raise BadEvent("bad_field", f"{field} is not a JSON object") from None

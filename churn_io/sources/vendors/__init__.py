@@ -1,4 +1,7 @@
-"""Other products' messages, exports and webhooks. Each module here is one vendor, and defines `VENDOR`."""
+"""Other products' messages, exports and webhooks. Each module here is one vendor, and defines `VENDOR`.
+
+A vendor's file says where the fields are, and leaves the rules to the normaliser. docs/receive.md has an example.
+"""
 
 import base64
 import hmac
@@ -16,19 +19,20 @@ from churn_io.settings import Settings
 
 Document = dict[str, Any]
 Fields = dict[str, Any]
-"""Those of one of our messages."""
+"""The fields of one of our messages, by name."""
 Headers = Mapping[str, str]
-"""By names in lower case."""
+"""A request's headers, keyed by their names in lower case."""
 
 
 @dataclass(frozen=True)
 class VendorWebhook:
-    """It is served at /webhooks/MODULE, once the setting MODULE_secret is given."""
+    """A vendor's signed webhook. `receive` serves it at /webhooks/NAME once the setting NAME_secret is given, where
+    NAME is the vendor's module."""
 
     signed: Callable[[Headers, bytes, str, int], bool]
-    """Whether a body bears the signature of this secret, at this time."""
+    """Takes the headers, the body, the secret and the time now, and says whether the signature is right."""
     is_ping: Callable[[bytes], bool] = lambda body: False
-    """A request that comes unsigned, and must be answered with a success."""
+    """Whether a body is the vendor's test request, which comes unsigned and must be answered with a success."""
     erased: Callable[[Headers, Document], list[Any]] = lambda headers, document: []
     """The ids of the customer whom a request asks us to erase."""
 
@@ -38,42 +42,44 @@ class Layout:
     """One of a vendor's exports. Columns are spelt in lower case, with only letters and digits."""
 
     marks: tuple[str, ...]
-    """A table is this export if it has one of the columns in each of these."""
+    """Each item lists some column names. A table is this export if it has a column from every item."""
     columns: Mapping[str, str]
     """The columns that may hold a field, the best first. A field that is not here is found by its usual names."""
     kind: Literal["events", "subscriptions", "refunds"] = "events"
     line_items: bool = False
     """Whether an order has a row for each of its items."""
     minor_units: Callable[[str], int] | None = None
-    """Where amounts are in minor units: how many of them make one of a currency."""
+    """For an export in minor units: gives how many of them make one whole unit of a currency."""
     words: Mapping[str, str] = field(default_factory=dict)
-    """As in the setting `mapping`, which overrides it."""
+    """The vendor's own `type:` and `status:` entries. The user's mapping overrides them."""
     amend: Callable[[Message], None] = lambda message: None
     """Changes a row's message in place, or raises LeftOut."""
 
 
 class Change(NamedTuple):
-    """To one row of a database's table."""
+    """A change to one row of a database's table."""
 
     table: str
     before: Document | None
     after: Document | None
     at: Any
-    """None for a row that was only read."""
+    """When the change was made. It is None for a row that a snapshot only read."""
 
 
 @dataclass(frozen=True)
 class VendorFormat:
     recognises: Callable[[Document], bool] = lambda document: False
-    """Whether a JSON message that lacks our `customer_id` or our `timestamp` is theirs."""
+    """Whether a JSON message is this vendor's. It is asked only of messages that lack our `customer_id` or
+    `timestamp`."""
     read: Callable[[Document, Settings], list[Fields]] = lambda document, settings: []
-    """Raises LeftOut for one that is sound, and nothing that a known customer did."""
+    """Gives our messages for one of the vendor's. Raises LeftOut for one that is valid and yet no known customer's
+    doing."""
     webhook: VendorWebhook | None = None
     change: Callable[[Document], Change] | None = None
-    """In place of `read`, for a vendor whose messages carry a table's rows."""
+    """Stands in place of `read` for a vendor whose messages carry a table's rows."""
     exports: tuple[Layout, ...] = ()
     customer_prefix: str | None = None
-    """Begins the customer ids of a vendor whose tables may be in minor units without saying so."""
+    """How the vendor's customer ids begin, if its tables may be in minor units without saying so."""
 
 
 @cache
@@ -119,7 +125,8 @@ def person(customer: Any, when: Any, *, name: Any, emails: list[Any]) -> tuple[A
 
 
 def cancellation_id(subscription_id: Any, asked_at: int) -> str:
-    """To the minute, since exports may leave out the seconds that webhooks have."""
+    """The event id of a cancellation. Its time is to the minute, since exports may lack the seconds that webhooks
+    have."""
     return f"{subscription_id} cancelled {format_iso(asked_at)[:16]}"
 
 
@@ -128,7 +135,7 @@ def full_name(record: Any) -> str:
 
 
 def signed_in_base64(header: str) -> Callable[[Headers, bytes, str, int], bool]:
-    """For vendors who put the body's HMAC-SHA256 in one header."""
+    """The check of a signature that is the body's HMAC-SHA256, in base64, in this header."""
 
     def signed(headers: Headers, body: bytes, secret: str, now: int) -> bool:
         expected = base64.b64encode(hmac.digest(secret.encode(), body, "sha256"))

@@ -50,7 +50,7 @@ def _value(name: str, value: Any, schema: Any) -> Any:
         return _decimal(value, at(schema, "parameters", "scale") or 0)
     if type(value) is not int or not value:
         return value
-    # With no schema, a time's size tells its unit.
+    # With no schema, a small number in a column with a date's name is a count of days.
     if schema is None and _DATE_COLUMN.search(name) and 3650 < value < 100_000:
         logical = "Date"
     if logical in _MICROSECONDS and 0 < (microseconds := value * _MICROSECONDS[logical]) < 2e17:

@@ -23,7 +23,7 @@ def _amend(message: Message) -> None:
     if (kind == ORDER and outgoing) or (kind == REFUND and not outgoing):
         raise LeftOut("the shop's own purchases")
     if kind == REFUND:
-        # It is from the shop, to the customer.
+        # A refund goes from the shop to the customer, so the customer is the recipient.
         message.customer_id = message.email and message.email.lower()
     message.email = None
 

@@ -22,7 +22,7 @@ _NOT_THE_CUSTOMERS_DOING = re.compile(
     r"(email|sms|pushnotification)(sent|delivered|bounced)|pushnotificationreceived|experimentviewed"
     r"|audience(entered|exited)|trialended|alias|group"
 )
-_NOBODYS = "calls that are no known customer's doing"
+_NO_KNOWN_CUSTOMER = "calls that are no known customer's doing"
 
 
 def _recognises(call: Document) -> bool:
@@ -48,9 +48,9 @@ def _read(call: Document, settings: Settings) -> list[Fields]:
     mapped = None if vocabulary.given("type", name) is None else vocabulary.type(name)
     if kind in ("track", "page", "screen"):
         return _activity(call, fields, name, mapped, of_account=of_account)
-    # What is said of a user must not describe or join accounts, nor the other way round.
+    # A call about a user must not describe or join accounts, and a call about an account must not describe a user.
     if fields["customer_id"] is None or (kind == "group") != of_account:
-        raise LeftOut(_NOBODYS)
+        raise LeftOut(_NO_KNOWN_CUSTOMER)
     return [_alias(call, fields)] if kind == "alias" else _profile(call, fields)
 
 
@@ -100,7 +100,7 @@ def _activity(call: Document, fields: Fields, name: str, mapped: str | None, *, 
     kind, fields = kind_of(ours), fields | {"type": ours}
     about: list[Fields] = []
     if cancels_order:
-        # Only a refund can find its customer by the order.
+        # A call with no customer must be a refund, because only a refund can find its customer by its order.
         undone = {"type": "refund"} if fields["customer_id"] is None else {"status": "cancelled"}
         return [fields | undone | {"order_id": order_id}]
     if kind == REFUND:
@@ -122,13 +122,13 @@ def _activity(call: Document, fields: Fields, name: str, mapped: str | None, *, 
         fields["customer_id"], about = person(fields["customer_id"], fields["timestamp"], name=None, emails=emails)
     passive = at(call, "context", "active") is False and kind not in (ORDER, REFUND, SIGNUP, CANCEL)
     if fields["customer_id"] is None or passive:
-        raise LeftOut(_NOBODYS)
+        raise LeftOut(_NO_KNOWN_CUSTOMER)
     return [fields, *about]
 
 
 def _usual_type(call: Document, name: str, letters: str, *, of_account: bool) -> str:
     if _NOT_THE_CUSTOMERS_DOING.fullmatch(letters):
-        raise LeftOut(_NOBODYS)
+        raise LeftOut(_NO_KNOWN_CUSTOMER)
     if letters == "ordercreated" and _from_shopify(call):
         return "order"
     if of_account and letters in ("signedup", "signup"):
@@ -138,7 +138,7 @@ def _usual_type(call: Document, name: str, letters: str, *, of_account: bool) ->
 
 
 def _from_shopify(call: Document) -> bool:
-    """By RudderStack's source, which passes on Shopify's webhooks."""
+    """Whether the call came from RudderStack's Shopify source, which passes on Shopify's webhooks."""
     source = f"{at(call, 'context', 'integration', 'name')} {at(call, 'context', 'library', 'name')}"
     return "shopify" in source.lower() or bool(at(call, "integrations", "SHOPIFY"))
 
@@ -156,7 +156,7 @@ def _money(properties: Any, *, by_products: bool = False) -> Fields:
 def _subscription(properties: Any) -> Fields:
     fields = {"subscription_id": _first(properties, "subscription_id", "subscriptionId")}
     period = _first(properties, "billing_period", "billingPeriod", "billing_interval", "interval", "period")
-    # Segment's specification has no such property, so one that holds something else must not cost the order.
+    # Segment's specification has no billing period, so such a property may mean something else. It is then ignored.
     if isinstance(period, str):
         with suppress(BadEvent):
             fields["period"] = format_period(read_period(period))

@@ -47,7 +47,7 @@ def _read(document: Document, settings: Settings) -> list[Fields]:
 
 def _order(order: Document) -> list[Fields]:
     leave_out_tests(test=order.get("test"))
-    # The export knows an order by its own address, which need not be the account's.
+    # Shopify's export knows the buyer by the order's e-mail address, which need not be the account's.
     emails = [at(order, "customer", "email"), order.get("email"), order.get("contact_email")]
     name = full_name(order.get("customer")) or full_name(order.get("billing_address"))
     customer, about = person(at(order, "customer", "id"), order.get("created_at"), name=name, emails=emails)
@@ -57,7 +57,7 @@ def _order(order: Document) -> list[Fields]:
         "customer_id": customer,
         "timestamp": order.get("created_at"),
         "type": "order",
-        # Every version of the export has the name, so an order that comes both ways counts once.
+        # Every version of the export has the order's name, so an order that comes by export and by webhook counts once.
         "event_id": order.get("name"),
         "order_id": order.get("id"),
         "amount": order.get("total_price"),
@@ -71,7 +71,8 @@ def _order(order: Document) -> list[Fields]:
 
 
 def _refund(refund: Document) -> Fields | None:
-    """None if it only restocked. The lines leave out shipping, so the amount is that of the transactions."""
+    """None if the refund only restocked items. The amount is that of its transactions, as its lines leave out
+    shipping."""
     made = [
         each
         for each in items_at(refund, "transactions")
@@ -80,7 +81,7 @@ def _refund(refund: Document) -> Fields | None:
     amount, currency = sum(abs(read_number(each.get("amount"), "amount")) for each in made), at(made, 0, "currency")
     if not amount:
         return None
-    # A transaction is in the buyer's currency. Any price beside it gives the rate to the shop's.
+    # A transaction is in the buyer's currency. Any price that is given in both currencies shows the exchange rate.
     lines = items_at(refund, "refund_line_items")
     prices = [at(line, "subtotal_set") for line in lines]
     for price in prices + [at(each, "amount_set") for each in items_at(refund, "order_adjustments")]:
@@ -105,7 +106,7 @@ def _quantity(lines: list[Any]) -> float:
 
 
 def _erased(headers: Headers, document: Document) -> list[Any]:
-    # The topic's header is not signed, so the body must be that of a redaction too.
+    # The header that names the topic is not signed, so the body must also look like a request for erasure.
     if (
         headers.get("x-shopify-topic") != "customers/redact"
         or "shop_domain" not in document

@@ -27,7 +27,7 @@ SIGNATURE_TOLERANCE = 5 * MINUTE
 _OWN_MINOR_UNITS = {"ISK": 100, "UGX": 100, "IQD": 100, "LYD": 100, "MGA": 1}
 """The currencies whose minor units Stripe counts differently from ISO 4217."""
 _INVOICE_CHARGES = ("Subscription creation", "Subscription update", "Payment for Invoice")
-"""In the newer layout a charge does not name its invoice, and only this description tells that it has one."""
+"""Since the API of 2025-03 a charge does not name its invoice, and only these descriptions show that it has one."""
 
 
 def _minor_units(currency: Any) -> int:
@@ -39,7 +39,7 @@ def _money(minor: Any, currency: Any) -> Fields:
 
 
 def _id_of(value: Any) -> Any:
-    """An object may stand in place of its id."""
+    """Stripe gives either an id or, when it is expanded, the whole object."""
     return value.get("id") if isinstance(value, dict) else value
 
 
@@ -71,9 +71,9 @@ def _read(event: Document, settings: Settings) -> list[Fields]:
 
 def _invoice(invoice: Document, action: str, before: Document) -> Fields | None:
     if action == "payment_failed":
-        # An export knows the failure by its charge.
+        # An export has the failure under its charge's id, so the same id is used here.
         return {"type": "payment_failed"} | ({"event_id": charge} if (charge := _id_of(invoice.get("charge"))) else {})
-    # Both events come for one payment. A trial's invoice is paid too, with nothing.
+    # Stripe sends both of these events for one payment. A trial's invoice counts as paid too, with an amount of zero.
     if action not in ("paid", "payment_succeeded") or not invoice.get("amount_paid"):
         return None
     subscription = invoice.get("subscription") or at(invoice, "parent", "subscription_details", "subscription")
@@ -134,7 +134,8 @@ def _subscription(subscription: Document, action: str, before: Document) -> Fiel
     fields |= _money(total, subscription.get("currency") or at(items[0], "plan", "currency"))
     if action == "created" or before.get("status") == "incomplete":
         return fields | {"event_id": f"{name}-signup"}
-    # A cancellation that is taken back, or a change of plan, starts it afresh. A renewal changes the items too.
+    # A withdrawn cancellation or a change of plan is a new sign-up. A renewal also changes the items, so the prices are
+    # compared.
     was = [at(each, "price", "id") or at(each, "plan", "id") for each in items_at(before, "items", "data")]
     other_plan = bool(was) and was != [at(each, "price", "id") or at(each, "plan", "id") for each in items]
     return fields if before.get("canceled_at") or other_plan or "plan" in before or "quantity" in before else None
@@ -146,7 +147,7 @@ def _period(item: Any) -> str | None:
 
 
 def _signed(headers: Headers, body: bytes, secret: str, now: int) -> bool:
-    """There are several signatures while a secret is being rolled."""
+    """Any one signature may match, since Stripe sends several while a secret is being replaced."""
     parts = [part.strip().partition("=") for part in headers.get("stripe-signature", "").split(",")]
     sent_at = next((value for key, _, value in parts if key == "t"), "")
     if not (sent_at.isascii() and sent_at.isdecimal() and len(sent_at) < 20):
@@ -156,8 +157,8 @@ def _signed(headers: Headers, body: bytes, secret: str, now: int) -> bool:
     return any(matches) and abs(now - int(sent_at) * SECOND) <= SIGNATURE_TOLERANCE
 
 
-def _as_in_events(message: Message) -> None:
-    """So that an export and the webhooks count each payment and refund once."""
+def _match_webhook_ids(message: Message) -> None:
+    """Gives an export's refund the id that its webhook has, and leaves out the free invoices that webhooks skip too."""
     if message.type == "refund" and isinstance(message.amount, float):
         message.event_id = f"{message.order_id} refunded {message.amount * _minor_units(message.currency):.0f}"
     elif message.amount == 0 and message.paid:
@@ -165,7 +166,8 @@ def _as_in_events(message: Message) -> None:
 
 
 def _in_a_warehouse(export: Layout) -> Layout:
-    """These have the API's own fields, so their amounts are in minor units."""
+    """The same export as a warehouse holds it. Those tables have the API's own fields, so amounts are in minor
+    units."""
     marks = (*export.marks, "livemode fivetransynced airbyteextractedat balancetransactionid balancetransaction")
     return replace(export, marks=marks, minor_units=_minor_units)
 
@@ -184,12 +186,12 @@ _EXPORTS = (
             "type": "",
             "period": "",
         },
-        amend=_as_in_events,
+        amend=_match_webhook_ids,
     ),
     Layout(
         ("id", "amount", "amountrefunded", "captured sellermessage convertedamount statementdescriptor livemode"),
         _COLUMNS | {"event_id": "invoiceid invoice", "order_id": "id", "amount": "amount", "type": ""},
-        amend=_as_in_events,
+        amend=_match_webhook_ids,
     ),
     Layout(
         ("id", "cancelatperiodend", "canceledat"),

@@ -22,7 +22,7 @@ from churn_io.sources.vendors import (
 
 
 def _time(record: Document, name: str) -> str | None:
-    """No date has an offset, and only those named so are in UTC."""
+    """WooCommerce writes no offset on its dates, and only the fields that end in `_gmt` are in UTC."""
     return f"{text}Z" if (text := record.get(f"{name}_gmt")) else None
 
 

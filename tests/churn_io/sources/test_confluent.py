@@ -17,7 +17,7 @@ from churn_core.times import parse_iso
 from churn_io import kafka
 from churn_io.process import with_retries
 from churn_io.settings import Settings
-from churn_io.sources.confluent import RegistryUnavailable
+from churn_io.sources import RegistryUnavailable
 from churn_io.sources.topics import TopicReader
 from tests.harness.schema_registry import LOGIN, schema_registry
 from trainer.history.archive import Archive
