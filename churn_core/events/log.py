@@ -1,10 +1,12 @@
 """Many events, held as columns."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -115,7 +117,8 @@ class LogBuilder:
 
     def __init__(self, now: int, zone: tzinfo = UTC, currencies: Currencies | None = None) -> None:
         self.normaliser = Normaliser(now, zone, currencies)
-        self._customers: dict[str, int] = {}
+        self._customers: dict[str, int] = defaultdict(count().__next__)
+        """Looking up a new customer gives them the next number."""
         self._owners = array("q")
         self._rows = bytearray()
         self._names: dict[int, str] = {}
@@ -129,17 +132,16 @@ class LogBuilder:
         if len(events) > 1 or event.traits is not None or event.notes or event.period or event.kind == ONLY_NOTES:
             return self._add(events)
         self._rows += _row_of(event, code := packed.type_code(event.type))
-        self._owners.append(self._customers.setdefault(event.customer_id, len(self._customers)))
+        self._owners.append(self._customers[event.customer_id])
         self._names[code] = event.type
         return events
 
     def add_simple(self, events: list[Event]) -> None:
         """Adds many checked events at once. Each must be one row, with no traits, notes or billing period."""
-        customers = self._customers
         codes = {name: packed.type_code(name) for name in {event.type for event in events}}
         self._rows += b"".join([_row_of(event, codes[event.type]) for event in events])
         self._names |= {code: name for name, code in codes.items()}
-        self._owners.extend([customers.setdefault(event.customer_id, len(customers)) for event in events])
+        self._owners.extend(map(self._customers.__getitem__, [event.customer_id for event in events]))
 
     def add_all(self, messages: Iterable[Message], default_type: str = "order") -> list[Event]:
         """Adds the messages of one record, but for those that are left out. If any is bad, it raises and adds none."""
@@ -151,7 +153,7 @@ class LogBuilder:
 
     def _add(self, events: list[Event]) -> list[Event]:
         for event, (rows, names, values) in [(event, _packed(event)) for event in events]:
-            owner = self._customers.setdefault(event.customer_id, len(self._customers))
+            owner = self._customers[event.customer_id]
             for row in rows:
                 self._owners.append(owner)
                 self._rows += row

@@ -64,8 +64,8 @@ class AlikeRows:
         self._patterns = _Memo(self._pattern)
         self._currency = normaliser.currencies.own
 
-    def read(self, rows: list[Sequence[Any]], repeated_ids: set[str]) -> list[Event | None]:
-        """Each row's event, or None for a row that is handed back."""
+    def read(self, rows: list[Sequence[Any]], repeated_ids: set[int]) -> list[Event | None]:
+        """Each row's event, or None for a row that is handed back, as is any whose id's hash is in `repeated_ids`."""
         if len(self._patterns) > MOST_PATTERNS or self._currency != self._normaliser.currencies.own:
             self._patterns.clear()
             self._currency = self._normaliser.currencies.own
@@ -75,7 +75,7 @@ class AlikeRows:
             # Some cell cannot be read. One row at a time, the error is reported with its line, if that row counts.
             return [None] * len(rows)
 
-    def _read(self, rows: list[Sequence[Any]], repeated_ids: set[str]) -> list[Event | None]:
+    def _read(self, rows: list[Sequence[Any]], repeated_ids: set[int]) -> list[Event | None]:
         def column(field: str) -> list[Any]:
             return list(map(itemgetter(self._places[field]), rows))
 
@@ -89,14 +89,18 @@ class AlikeRows:
         people = list(
             map(self._people.__getitem__, map(itemgetter(*(self._places[field] for field in self._who)), rows))
         )
-        rests = zip(map(bool, event_ids), map(bool, order_ids), *map(column, self._rest), strict=True)
+        rests = list(zip(map(bool, event_ids), map(bool, order_ids), *map(column, self._rest), strict=True))
+        known_patterns = list(map(self._patterns.get, rests))
+        any_repeated = not repeated_ids.isdisjoint(map(hash, event_ids + order_ids))
+        times = self._reader.times(when, "timestamp")
         now = wall_clock()
         events: list[Event | None] = []
-        for person, at, event_id, order_id, rest in zip(
-            people, self._reader.times(when, "timestamp"), event_ids, order_ids, rests, strict=True
+        for person, at, event_id, order_id, known in zip(
+            people, times, event_ids, order_ids, known_patterns, strict=True
         ):
-            usual = person and type(at) is int and EARLIEST <= at <= now
-            pattern = usual and event_id not in repeated_ids and order_id not in repeated_ids and self._patterns[rest]
+            repeated = any_repeated and (hash(event_id) in repeated_ids or hash(order_id) in repeated_ids)
+            usual = person and type(at) is int and EARLIEST <= at <= now and not repeated
+            pattern = usual and (known or self._patterns[rests[len(events)]])
             if not pattern or (
                 not pattern.event_id and self._needs_own_id({f: cells[len(events)] for f, cells in when.items()}, at)
             ):

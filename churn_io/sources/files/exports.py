@@ -1,6 +1,7 @@
 """Turns a sheet's rows into messages, with the checks that need the whole sheet."""
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -8,6 +9,8 @@ from functools import cache
 from itertools import compress, count
 from operator import not_
 from typing import Any
+
+import numpy as np
 
 from churn_core.errors import BadEvent, LeftOut, UserError
 from churn_core.events.ids import BLANKS
@@ -56,7 +59,7 @@ class Export:
         self.has_status = self.reader.has_status
         self._line_items = LineItems(self.reader)
         self._time_header = columns.name("timestamp")
-        self._repeated_ids = set[str]()
+        self._repeated_ids = set[int]()
         self._previous_row: Row = {}
         self._row_count = 0
         self._first_customers = set[str]()
@@ -133,7 +136,7 @@ class Export:
         return bool(self._grouped_by and (message.event_id or message.order_id)) and kind_of(message.type) <= REFUND
 
     def _is_line(self, message: Message) -> bool:
-        return self._is_named_sale(message) and (message.event_id or message.order_id) in self._repeated_ids
+        return self._is_named_sale(message) and hash(message.event_id or message.order_id) in self._repeated_ids
 
     def account(self) -> str:
         """How the sheet was read."""
@@ -148,22 +151,25 @@ class Export:
         indexes = [self.columns.places[name] for name in fields if name in self.columns]
         return (cells[index] for _, cells in self._sheet.rows() for index in indexes if index < len(cells))
 
-    def _find_repeated_ids(self) -> set[str]:
-        """The ids that the sheet has more than once. Finding them first is cheaper than holding back every order."""
-        places = [
-            self.columns.places[name] for name in ("event_id", "order_id", "parent_order_id") if name in self.columns
-        ]
-        counts = Counter[str]()
+    def _find_repeated_ids(self) -> set[int]:
+        """The hashes of the ids that the sheet has more than once.
+
+        Finding them first is cheaper than holding back every order. If two ids share a hash, both are merely held back.
+        """
+        fields = ("event_id", "order_id", "parent_order_id")
+        places = [self.columns.places[name] for name in fields if name in self.columns]
+        hashes = array("q")
         for _, rows in self._sheet.chunks():
             cells = [row[place] for place in places for row in rows]
             try:
-                counts.update(as_ids(cells))
+                hashes.extend(map(hash, as_ids(cells)))
             except BadEvent:
                 # The bad id is reported when its row is read.
                 for cell in cells:
                     with suppress(BadEvent):
-                        counts[as_id(cell)] += 1
-        return {name for name, times in counts.items() if times > 1 and name}
+                        hashes.append(hash(as_id(cell)))
+        in_order = np.sort(np.frombuffer(hashes, np.int64))
+        return set(in_order[1:][in_order[1:] == in_order[:-1]].tolist()) - {hash("")}
 
     def _row(self, cells: Sequence[Any]) -> Row:
         row = self.reader.row(cells)

@@ -136,8 +136,8 @@ def test_a_segment_order_whose_quantities_overflow_is_a_dead_letter_and_the_next
 
 
 def test_whatever_either_reader_raises_costs_only_the_message_at_fault():
-    def read(dialects, payload, read=JsonReader.read):
-        return {}["missing"] if payload == b"{}" else read(dialects, payload)
+    def read(reader, payload, read=JsonReader.read):
+        return {}["missing"] if payload == b"{}" else read(reader, payload)
 
     expected = outcome([GOOD])[0]
     with patch.object(PlainReader, "read", side_effect=SystemError), patch.object(JsonReader, "read", read):

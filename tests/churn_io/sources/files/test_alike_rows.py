@@ -31,25 +31,26 @@ CELLS = {
 def table(rng):
     names = rng.sample(list(CELLS), rng.randint(1, 7))
     lines = [["user_id", "date", *names]]
+    hours = rng.choice([["", " 00:00:00", " 10:30:00", "T10:30:07+01:00"], ["", "T10:30:07Z", " 23:59:59"]])
     for _ in range(600):
         customer = rng.choice([f"c{rng.randrange(40)}"] * 9 + ["", "guest", "0"])
-        time = f"2025-01-{rng.randint(10, 20)}" + rng.choice(["", " 00:00:00", " 10:30:00", "T10:30:07+01:00"])
+        time = f"2025-01-{rng.randint(10, 20)}" + rng.choice(hours)
         lines.append([customer, time, *(CELLS[name](rng) for name in names)])
     return "\n".join(map(",".join, lines))
 
 
-def outcome(text):
+def outcome(text, zone):
     said = []
     try:
-        return printed(text, say=said.append, currency="EUR", rates="USD=0.5", timezone="America/Chicago"), said
+        return printed(text, say=said.append, currency="EUR", rates="USD=0.5", timezone=zone), said
     except UserError as error:
         return str(error).partition("a.csv")[2], []
 
 
-def assert_reads_the_same_row_by_row(text):
-    by_the_column, said = outcome(text)
+def assert_reads_the_same_row_by_row(text, zone="UTC"):
+    by_the_column, said = outcome(text, zone)
     with patch.object(AlikeRows, "read", lambda self, rows, repeated_ids: [None] * len(rows)):
-        row_by_row, said_row_by_row = outcome(text)
+        row_by_row, said_row_by_row = outcome(text, zone)
     assert by_the_column == row_by_row
     assert [line.split("a.csv")[-1] for line in said] == [line.split("a.csv")[-1] for line in said_row_by_row]
 
@@ -63,10 +64,15 @@ def test_a_mixed_table_reads_the_same_and_some_of_it_by_the_column(seed):
         return found
 
     with patch.object(AlikeRows, "read", read):
-        assert_reads_the_same_row_by_row(table(random.Random(seed)))
+        assert_reads_the_same_row_by_row(table(random.Random(seed)), "UTC" if seed % 2 else "America/Chicago")
     assert any(events)
 
 
 def test_a_damaged_table_reads_the_same_or_is_refused_alike():
     for seed in range(150):
         assert_reads_the_same_row_by_row(damaged_table(random.Random(seed)))
+
+
+@pytest.mark.parametrize("time", ["2025-02-30", "2025-01-01 24:00:00", "2025-01-01 10:00:60", "2025-01-01|2025-01-02"])
+def test_a_time_that_does_not_exist_is_refused_alike(time):
+    assert_reads_the_same_row_by_row(f"order_id,user_id,date\n1,a,{time}")

@@ -68,8 +68,8 @@ def test_flat_records_a_dump_and_the_changes_of_one_table_agree():
 
 
 def test_a_flat_record_on_a_topic_is_read_by_its_usual_names():
-    dialects = JsonReader(Settings())
-    (message,) = dialects.read(json.dumps(PAID).encode())
+    reader = JsonReader(Settings())
+    (message,) = reader.read(json.dumps(PAID).encode())
     assert (message.customer_id, message.order_id, message.amount, message.status) == ("7", "1", 20, "paid")
     with pytest.raises(BadEvent, match="type:retail=order"):
-        dialects.read(json.dumps(PAID | {"type": "retail"}).encode())
+        reader.read(json.dumps(PAID | {"type": "retail"}).encode())
