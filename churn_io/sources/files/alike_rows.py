@@ -119,11 +119,15 @@ class AlikeRows:
         return events
 
     def people(self) -> Iterator[tuple[Message, int]]:
-        """What the rows that were read here say about their customers, and when each thing was first and last said."""
+        """What the rows that were read here say about their customers, with the first and last time of each. Call it
+        last."""
         for person in self._people.values():
             if person and person.last_at and (person.message.email or person.message.details):
                 yield person.message, person.first_at
                 yield person.message, person.last_at
+        # The memos refer back to this object, so they would otherwise stay in memory until the cycle collector runs.
+        self._people.clear()
+        self._patterns.clear()
 
     def _person(self, cells: Any) -> _Person | None:
         row = dict(zip(self._who, cells if len(self._who) > 1 else [cells], strict=True))

@@ -240,7 +240,7 @@ def _refuse_other_signs(signs: set[str], own: str | None) -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Reading makes no cycles, and Python's cycle collector would walk its millions of objects again and again."""
+    """Reading makes few cycles, and Python's cycle collector would walk its millions of objects again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

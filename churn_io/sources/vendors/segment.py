@@ -36,7 +36,7 @@ def _read(call: Document, settings: Settings) -> list[Fields]:
             "bad_field", "only `receive` acts on a request for erasure: run `churnwatch forget` for this one"
         )
     name = call.get("event") if kind == "track" else kind
-    if not isinstance(name, str):
+    if not (isinstance(name, str) and name.strip()):
         raise BadEvent("bad_field", "a track call needs an event name")
     customer = _account(call) if of_account else call.get("userId")
     fields = {

@@ -4,12 +4,14 @@ from types import SimpleNamespace
 import pytest
 from aiokafka import TopicPartition
 
+from churn_core.errors import UserError
 from churn_core.events.identity import merged
 from churn_core.events.refunds import settle_refunds
 from churn_core.events.rows import TRAIT
 from churn_core.times import parse_iso
 from churn_io.settings import Settings
 from churn_io.sources.topics import TopicReader
+from tests.harness.files import events_of
 
 
 def call(kind, user="u", **fields):
@@ -128,3 +130,8 @@ def test_an_account_is_the_customer_by_a_setting_and_its_users_join_nothing():
         (name, "detail", *detail) for name in ("acme", "birch") for detail in (("name", name.title()), *shared.items())
     }
     assert {customer for customer, *_ in events(*calls)} == {"u"}
+
+
+def test_a_track_call_with_a_blank_name_is_refused_and_not_taken_for_an_order():
+    with pytest.raises(UserError, match="needs an event name"):
+        events_of([{"type": "track", "event": " ", "userId": "u", "timestamp": "2025-01-01"}])
