@@ -60,12 +60,11 @@ def connection(settings: Settings) -> dict[str, Any]:
         except ssl.SSLError as error:
             raise UserError(f"KAFKA_CA_FILE or KAFKA_CERT_FILE is not usable PEM: {error.reason}.") from None
     if settings.kafka_token_url or settings.kafka_aws_region:
-        options["sasl_mechanism"], options["sasl_oauth_token_provider"] = "OAUTHBEARER", tokens_for(settings)
+        options["sasl_mechanism"] = "OAUTHBEARER"
+        options["sasl_oauth_token_provider"] = tokens_for(settings)
     elif settings.kafka_password:
-        options["sasl_mechanism"], options["sasl_plain_username"] = (
-            settings.kafka_sasl_mechanism,
-            settings.kafka_username,
-        )
+        options["sasl_mechanism"] = settings.kafka_sasl_mechanism
+        options["sasl_plain_username"] = settings.kafka_username
         options["sasl_plain_password"] = settings.kafka_password.get_secret_value()
     return options | {"security_protocol": "SASL_" * ("sasl_mechanism" in options) + ("SSL" if tls else "PLAINTEXT")}
 
@@ -127,7 +126,9 @@ class Topics:
     """Creates topics, and looks up their partitions and offsets. An end offset counts open transactions too."""
 
     def __init__(self, settings: Settings, admin: AIOKafkaAdminClient, reader: AIOKafkaConsumer) -> None:
-        self._settings, self._admin, self._reader = settings, admin, reader
+        self._settings = settings
+        self._admin = admin
+        self._reader = reader
         self._known: dict[tuple[str, ...], tuple[float, dict[str, int]]] = {}
 
     @staticmethod

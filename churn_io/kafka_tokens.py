@@ -29,7 +29,9 @@ class _NoToken(Exception):
 
 class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._token, self._renew_at = settings, "", 0.0
+        self._settings = settings
+        self._token = ""
+        self._renew_at = 0.0
         self._renewing = threading.Lock()
         self.trouble = ""
         """Why the last attempt gave no token. It is kept here because the Kafka client only logs the cause."""
@@ -68,7 +70,8 @@ class ClientCredentials(Tokens):
     async def _fetch(self) -> _Grant:
         import aiohttp
 
-        settings, trusted = self._settings, ssl.create_default_context()
+        settings = self._settings
+        trusted = ssl.create_default_context()
         if settings.kafka_ca_file:
             trusted.load_verify_locations(settings.kafka_ca_file)
         secret = settings.kafka_password.get_secret_value() if settings.kafka_password else ""

@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError, KafkaTimeoutError, KafkaUnavailableError
 from churn_core.times import format_iso
 from churn_io.kafka import KafkaUnreachable
 from churn_io.missing_rights import missing_right
-from churn_io.sources.wire.errors import RegistryUnavailable
+from churn_io.sources import RegistryUnavailable
 from churn_io.store.connection import is_outage
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,9 @@ T = TypeVar("T")
 SHORTEST_BACKOFF_SECONDS = 0.1
 LONGEST_BACKOFF_SECONDS = 5.0
 _REPEAT_SECONDS = 10.0
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
 
 
 class _RateLimit(logging.Filter):
@@ -40,7 +42,8 @@ class _RateLimit(logging.Filter):
         self._last: dict[tuple[str, int], float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        place, now = (record.pathname, record.lineno), time.monotonic()
+        place = (record.pathname, record.lineno)
+        now = time.monotonic()
         if record.levelno < logging.WARNING or getattr(record, "said_once", False):
             return True
         if now - self._last.get(place, -_REPEAT_SECONDS) < _REPEAT_SECONDS:

@@ -21,10 +21,10 @@ from churn_core.alerts.alert import AlertData
 from churn_core.errors import UserError
 from churn_core.model.scoring import Model
 from churn_core.progress import unwatched
-from churn_core.times import format_iso, read_duration, read_time
+from churn_core.times import read_duration, read_time
 from churn_io.disk import read_bundle
 from churn_io.settings import Settings, load_settings
-from churn_io.sources.files.inputs import Source
+from churn_io.sources.files.sheets import Source
 from churnwatch import event_table, score_table
 from churnwatch.offline import History
 
@@ -51,13 +51,12 @@ def read_events(data: Data, **options: Any) -> pd.DataFrame:
     """What some files are read as, in time order. The other functions take it as it is."""
     history = _history(data, options)
     events = event_table.counted_events(history.sources, history.settings, say=log.info)
-    rows = [
-        event_table.fields_of(event) | {"timestamp": format_iso(event.time), "milliseconds": None} for event in events
-    ]
-    used = {name for row in rows for name, value in row.items() if value is not None}
-    frame = _frame(rows, event_table.columns_for(used))
-    for name in used & {"traits", "details"}:
-        frame[name] = frame[name].map(lambda value: msgspec.json.encode(value).decode(), na_action="ignore")
+    columns = {
+        name: [value or float("nan") for value in values]
+        for name, values in event_table.columns_of(events).items()
+        if name in event_table.COLUMNS or any(values)
+    }
+    frame = pd.DataFrame(columns | {"timestamp": pd.to_datetime(columns["timestamp"], unit="ms", utc=True)})
     return frame.astype({"amount": float, "quantity": float})
 
 
@@ -89,8 +88,10 @@ def replay(
     **options: Any,
 ) -> pd.DataFrame:
     """The alerts that a worker would have sent: each one's `id`, `type` and `time`, and the fields of its data."""
-    history, pairs = _history(data, options), [f"{key}={value}" for key, value in (policy or {}).items()]
-    start, step = _time(from_, "from_") or 0, read_duration(_option("every", every), "every")
+    history = _history(data, options)
+    pairs = [f"{key}={value}" for key, value in (policy or {}).items()]
+    start = _time(from_, "from_") or 0
+    step = read_duration(_option("every", every), "every")
     alerts = history.replay(_model(model, history), start, _time(until, "until"), step, pairs)
     rows = (
         {"id": alert.id, "type": alert.type, "time": alert.time, **msgspec.to_builtins(alert.data)} for alert in alerts

@@ -10,8 +10,8 @@ from aiokafka import ConsumerRecord, TopicPartition
 from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
+from churn_io.sources.confluent import SCHEMA_HEADER
 from churn_io.sources.topics import TopicReader
-from churn_io.sources.wire.framing import SCHEMA_HEADER
 
 
 @dataclass
@@ -30,17 +30,18 @@ async def _letters(settings: Settings) -> AsyncIterator[ConsumerRecord]:
 
 
 async def review(settings: Settings, reason: str | None, *, resend: bool, export: BinaryIO | None) -> dict[str, Tally]:
-    """Only what today's settings can read is sent again, so nothing goes round in circles."""
+    """Counts the dead letters by reason. Only those that the present settings can read are sent again, so none comes
+    straight back."""
     tallies: dict[str, Tally] = {}
-    seen, receipts = set(), set()
-    producer, reader = kafka.new_producer(settings), TopicReader(settings)
+    seen = set()
+    receipts = set()
+    producer = kafka.new_producer(settings)
+    reader = TopicReader(settings)
     async with kafka.started(producer, settings):
         async for letter in _letters(settings):
             headers = {name: (value or b"").decode(errors="replace") for name, value in letter.headers}
-            why, origin = (
-                headers.get("reason", "unknown"),
-                tuple(headers.get(n) for n in ("topic", "partition", "offset")),
-            )
+            why = headers.get("reason", "unknown")
+            origin = tuple(headers.get(n) for n in ("topic", "partition", "offset"))
             if reason not in (None, why) or origin in seen:
                 continue
             seen.add(origin)
@@ -48,11 +49,12 @@ async def review(settings: Settings, reason: str | None, *, resend: bool, export
             tally.count += 1
             tally.latest = "{}[{}]@{}: {}".format(*origin, headers.get("detail", ""))
             source = TopicPartition(origin[0], 0)
-            # Reading alone cannot tell these: they are refused for what the worker has stored.
-            stands = why == "too_many_aliases" or (why == "other_currency" and not settings.currency)
+            # These were refused because of what the worker has stored, so reading them here cannot show that they would
+            # pass.
+            still_refused = why == "too_many_aliases" or (why == "other_currency" and not settings.currency)
             if (
                 source.topic in settings.source_topics
-                and not stands
+                and not still_refused
                 and not reader.read({source: [letter]}, wall_clock())[1]
             ):
                 tally.readable_now += 1

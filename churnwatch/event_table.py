@@ -3,31 +3,36 @@
 import csv
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
+from operator import attrgetter
 from typing import Any, TextIO
 
 import msgspec
 import numpy as np
 
+from churn_core.arrays import Ints
 from churn_core.events.identity import Identities, merged
 from churn_core.events.log import EventLog
+from churn_core.events.normaliser import ONLY_NOTES, Event
 from churn_core.events.notes import ACTIONS, LINKS
-from churn_core.events.reading import ONLY_NOTES, Event
+from churn_core.events.periods import format_period
 from churn_core.events.rows import AS_GIVEN, IF_PAID, ORDER, TRAIT
 from churn_core.events.window import Windows
 from churn_core.progress import Progress, unwatched
-from churn_core.times import SECOND, format_iso
+from churn_core.times import SECOND
 from churn_io.settings import Settings
-from churn_io.sources.files.inputs import Source
-from churn_io.sources.files.reading import read_unmerged
-from churnwatch.score_table import as_cell
+from churn_io.sources.files.reading import collector_paused, read_unmerged
+from churn_io.sources.files.sheets import Source
+from churnwatch.score_table import as_text
 
 COLUMNS = ("event_id", "customer_id", "timestamp", "type", "amount", "quantity")
-_WHERE_USED = (
-    *("milliseconds", "currency", "order_id", "subscription_id", "period", "traits", "details"),
-    *("previous_id", "email", "campaign", "note", "until"),
-)
+"""These columns are always there. Any other is there only if some event has a value for it."""
+_OPTIONAL = ("currency", "order_id", "subscription_id", "period", "traits")
+_OF_NOTES = ("details", "previous_id", "email", "campaign", "note", "until")
+_ROWS_AT_ONCE = 2000
 
 
+@collector_paused()
 def counted_events(
     sources: Sequence[Source],
     settings: Settings,
@@ -35,43 +40,75 @@ def counted_events(
     say: Callable[[str], None] | None = None,
 ) -> list[Event]:
     """In time order, with no repeats, each person under one id, and each refund with its customer and amount."""
-    events: list[Event] = []
-    log = read_unmerged(sources, settings, progress, events.append, say)[0]
-    identities, with_rows = Identities.of(log.notes), [e for e in events if e.kind not in (ONLY_NOTES, TRAIT)]
-    counted, unplaced = _settled(log, with_rows, identities)
+    with_rows: list[Event] = []
+    profiles: list[Event] = []
+
+    def collect(event: Event) -> None:
+        if event.kind != ONLY_NOTES:
+            (profiles if event.kind == TRAIT else with_rows).append(event)
+
+    log = read_unmerged(sources, settings, progress, collect, say)[0]
+    identities = Identities.of(log.notes)
+    numbers, times = _settle(log, with_rows, identities, say)
+    distinct_profiles = {}
+    for event in profiles:
+        event.customer_id = identities.id_in_use(event.customer_id)
+        distinct_profiles[event.customer_id, event.event_id or event.time, repr(event.traits)] = event
+    others = [*distinct_profiles.values(), *_notes(log, identities)]
+    numbers = np.concatenate([numbers, len(with_rows) + np.arange(len(others))])
+    times = np.concatenate([times, np.array([event.time for event in others], np.int64)])
+    return _in_order(with_rows + others, numbers, times)
+
+
+def _settle(
+    log: EventLog, events: list[Event], identities: Identities, say: Callable[[str], None] | None
+) -> tuple[Ints, Ints]:
+    """The places in `events`, and the times, of the events that count by the rules of a window.
+
+    `events` has one for each of the log's rows that is no trait. Their merged ids and open amounts are filled in.
+    """
+    places = np.flatnonzero(log.rows["kind"] != TRAIT)
+    scopes = log.rows["scope"][places]
+    owners = log.owners[places]
+    # Of two copies of an event at one instant, a window keeps the first. The greater must be the one that stays.
+    order = np.lexsort((-log.rows["quantity"][places], -log.rows["amount"][places]))
+    rows = log.rows.take(places[order])
+    # A row holds only hashes of its ids, so it must carry its event's number. No rule reads the quantity's field.
+    rows["quantity"] = order.astype(np.uint32).view(np.float32)
+    placed = merged(replace(log, owners=owners[order], rows=rows), identities)
+    windows = Windows.unbounded(placed)
+    numbers = windows.rows["quantity"].copy().view(np.uint32)
+
+    place_of = {customer: place for place, customer in enumerate(placed.customers)}
+    old_owners = np.array([place_of.get(customer, -1) for customer in log.customers], np.int64)[owners[numbers]]
+    new_owners = windows.owners
+    for index in np.flatnonzero(old_owners != new_owners).tolist():
+        events[numbers[index]].customer_id = placed.customers[new_owners[index]]
+    for index in np.flatnonzero(scopes[numbers] != AS_GIVEN).tolist():
+        events[numbers[index]].amount = round(float(windows.rows["amount"][index]), 2)
+        events[numbers[index]].scope = AS_GIVEN
+
     if say:
-        kept = {id(event) for event in counted}
-        dropped = sum(id(event) not in kept and event.scope != IF_PAID for event in with_rows) - unplaced
+        unplaced = len(events) - len(placed)
+        dropped = np.count_nonzero(np.delete(scopes, numbers) != IF_PAID) - unplaced
         counts = {"repeats, or events that a cancellation undoes": dropped, "refunds whose order is unknown": unplaced}
         left_out = "".join(f" Left out {count:,} {what}." for what, count in counts.items() if count)
-        say(f"{len(counted):,} events count.{left_out}")
-    profiles = {}
-    for event in events:
-        if event.kind == TRAIT:
-            event.customer_id = identities.id_in_use(event.customer_id)
-            profiles[event.customer_id, event.event_id or event.time, repr(event.traits)] = event
-    everything = [*counted, *profiles.values(), *_notes(log, identities)]
-    return sorted(everything, key=lambda event: (event.time, event.customer_id, event.kind, event.type, event.event_id))
+        say(f"{len(numbers):,} events count.{left_out}")
+    return numbers.astype(np.int64), windows.rows["time"].copy()
 
 
-def _settled(log: EventLog, events: list[Event], identities: Identities) -> tuple[list[Event], int]:
-    """Those that the windows' rules keep, and how many refunds found no order. `events` are the log's, in its order."""
-    log = log.where(log.rows["kind"] != TRAIT)
-    # Of two copies at one instant, a window keeps the greater.
-    order = np.lexsort((-log.rows["quantity"], -log.rows["amount"]))
-    rows = log.rows.take(order)
-    # A row holds its ids as hashes, and no rule reads its quantity. So that carries the number of its event.
-    rows["quantity"] = order.astype(np.uint32).view(np.float32)
-    placed = merged(replace(log, owners=log.owners[order], rows=rows), identities)
-    windows, counted = Windows.unbounded(placed), []
-    numbers = windows.rows["quantity"].copy().view(np.uint32).tolist()
-    for number, owner, amount in zip(numbers, windows.owners.tolist(), windows.rows["amount"], strict=True):
-        event = events[number]
-        event.customer_id = placed.customers[owner]
-        if event.scope != AS_GIVEN:
-            event.amount, event.scope = round(float(amount), 2), AS_GIVEN
-        counted.append(event)
-    return counted, len(log) - len(placed)
+def _in_order(events: list[Event], chosen: Ints, times: Ints) -> list[Event]:
+    """The chosen events, sorted by their times in numpy. Only those that share a time need Python's slower sort."""
+    order = np.argsort(times, kind="stable")
+    events = [events[index] for index in chosen[order].tolist()]
+    same_as_next = np.flatnonzero(np.diff(times[order]) == 0)
+    tied = np.union1d(same_as_next, same_as_next + 1).tolist()
+    in_order = sorted(
+        (events[index] for index in tied), key=attrgetter("time", "customer_id", "kind", "type", "event_id")
+    )
+    for index, event in zip(tied, in_order, strict=True):
+        events[index] = event
+    return events
 
 
 def _notes(log: EventLog, identities: Identities) -> Iterator[Event]:
@@ -81,39 +118,71 @@ def _notes(log: EventLog, identities: Identities) -> Iterator[Event]:
         if note.kind in LINKS:
             yield Event(note.customer, note.time, ONLY_NOTES, "alias", notes=(note,))
         elif note.kind == "detail":
-            details.setdefault((customer, note.time), Event(customer, note.time, ONLY_NOTES, "details")).notes += (
-                note,
-            )
+            event = details.setdefault((customer, note.time), Event(customer, note.time, ONLY_NOTES, "details"))
+            event.notes += (note,)
         elif note.kind in ACTIONS and note.kind != "contacted":
             yield Event(customer, note.time, ONLY_NOTES, f"churnwatch.{note.kind}", notes=(note,))
     yield from details.values()
 
 
-def fields_of(event: Event) -> dict[str, Any]:
-    """By column. The time is to the second, and a customer's details are a profile with no traits."""
-    fields: dict[str, Any] = msgspec.to_builtins(event.as_message())
-    if milliseconds := event.time % SECOND:
-        fields |= {"timestamp": format_iso(event.time - milliseconds), "milliseconds": milliseconds}
-    if event.kind == ORDER and event.order_id == event.event_id:
-        fields.pop("order_id", None)
-    return fields | {"type": "profile"} if "details" in fields else fields
+def columns_of(events: Sequence[Event]) -> dict[str, list[Any]]:
+    """Each column's values, with times in milliseconds. A value that is missing is empty, zero or None.
+
+    A customer's details are shown as a profile with no traits.
+    """
+    columns: dict[str, list[Any]] = {name: [] for name in (*COLUMNS, *_OPTIONAL)}
+    # A few thousand events stay in the CPU's cache while all their fields are taken.
+    for start in range(0, len(events), _ROWS_AT_ONCE):
+        part = events[start : start + _ROWS_AT_ONCE]
+        for name in (*COLUMNS, "currency", "subscription_id"):
+            columns[name] += map(attrgetter("time" if name == "timestamp" else name), part)
+        columns["order_id"] += ["" if e.kind == ORDER and e.order_id == e.event_id else e.order_id for e in part]
+        columns["period"] += [e.period and format_period(e.period) for e in part]
+        columns["traits"] += [None if e.traits is None else _as_json(e.traits) for e in part]
+    columns |= {name: [None] * len(events) for name in _OF_NOTES}
+    for index in compress(range(len(events)), map(attrgetter("notes"), events)):
+        for name, value in events[index].fields_of_notes().items():
+            columns[name][index] = _as_json(value) if name == "details" else value
+            if name == "details":
+                columns["type"][index] = "profile"
+    return columns
 
 
-def columns_for(used: set[str]) -> list[str]:
-    return [*COLUMNS, *(name for name in _WHERE_USED if name in used)]
+def _as_json(value: dict[str, Any]) -> str:
+    return msgspec.json.encode(value).decode()
 
 
+@collector_paused()
 def write_events(events: Sequence[Event], out: TextIO) -> None:
-    used = {name for event in events for name in fields_of(event)}
-    columns = columns_for(used)
+    """The time is written to the second, and any remainder goes in the column `milliseconds`."""
+    table = columns_of(events)
+    seconds, milliseconds = np.divmod(np.array(table.pop("timestamp"), np.int64), SECOND)
+    table = {"milliseconds": milliseconds.tolist()} | table
+    header = [*COLUMNS, *(name for name, values in table.items() if name not in COLUMNS and any(values))]
+    numbers = {name: _number_cells(table[name]) for name in ("amount", "quantity", "milliseconds") if name in header}
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows(map(_cell, map(fields.get, columns)) for fields in map(fields_of, events))
+    writer.writerow(header)
+    for start in range(0, len(events), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        cells: dict[str, list[str]] = {name: texts[part].tolist() for name, texts in numbers.items()}
+        cells["timestamp"] = np.datetime_as_string(seconds[part].astype("M8[s]"), timezone="UTC").tolist()
+        columns = [cells.get(name) or _text_cells(table[name][part]) for name in header]
+        text = "".join(map("".join, columns))
+        if any(character in text for character in ',"\r\n'):
+            writer.writerows(zip(*columns, strict=True))
+        else:
+            # Joining is several times quicker than the csv module.
+            out.write("\n".join(map(",".join, zip(*columns, strict=True))) + "\n")
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return np.format_float_positional(value, 15, fractional=False, trim="-")
-    if isinstance(value, dict):
-        return msgspec.json.encode(value).decode()
-    return as_cell(value)
+def _text_cells(values: list[Any]) -> list[str]:
+    # Only a cell that begins with no letter or digit can pass for a formula.
+    return [(value if value[0].isalnum() else as_text(value)) if value else "" for value in values]
+
+
+def _number_cells(values: list[float]) -> Any:
+    distinct, places = np.unique(np.array(values, np.float64), return_inverse=True)
+    texts = [
+        np.format_float_positional(number, 15, fractional=False, trim="-") if number else "" for number in distinct
+    ]
+    return np.array(texts, object)[places]

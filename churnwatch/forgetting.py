@@ -21,7 +21,8 @@ KAFKA_SECONDS = 15
 
 
 def forget_everywhere(settings: Settings, customer: str, say: Callable[[str], None]) -> None:
-    store, archive = open_store(settings), Archive(settings)
+    store = open_store(settings)
+    archive = Archive(settings)
     ids = erasure.all_ids_of(store, [customer])
     # The archive may know of an alias that no worker has read yet.
     groups = archive.identities().groups if archive.folder.is_dir() else {}

@@ -22,8 +22,8 @@ from churn_io.clock import wall_clock
 from churn_io.disk import write_bundle
 from churn_io.settings import Settings
 from churn_io.sources.files.customers import read_columns
-from churn_io.sources.files.inputs import Source, name_of
 from churn_io.sources.files.reading import read_files
+from churn_io.sources.files.sheets import Source, name_of
 from churn_io.store.control import StoredPolicy
 from churnwatch.policy import read_changes
 from churnwatch.score_table import file_scores
@@ -62,7 +62,8 @@ class History:
         """`policy` holds KEY=VALUE pairs."""
         settings = self.settings
         given = [f"{name}={value}" for name in ("threshold", "holdout_share") if (value := getattr(settings, name))]
-        choices, log = StoredPolicy(**read_changes(given + policy)).choices, self._read()
+        choices = StoredPolicy(**read_changes(given + policy)).choices
+        log = self._read()
         if (end := until or self._end(log, type(model.definition))) <= start:
             raise UserError(f"--from must be before the replay's end, which is {format_iso(end)}.")
         alerts = replay(log, Context(settings.group, model, choices), start, end, step)

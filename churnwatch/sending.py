@@ -7,10 +7,10 @@ from typing import NamedTuple
 import msgspec
 from aiokafka import AIOKafkaProducer
 
-from churn_core.events.reading import Event
+from churn_core.events.normaliser import Event
 from churn_core.events.rows import ON_ORDERS_TOPIC
 from churn_core.progress import Progress
-from churn_core.times import DAY
+from churn_core.times import DAY, format_iso
 from churn_io import kafka
 from churn_io.settings import Settings
 
@@ -20,7 +20,7 @@ MOST_IN_FLIGHT = 20_000
 class Outgoing(NamedTuple):
     at: int
     commercial: bool
-    """Orders, refunds and cancellations go to the orders topic."""
+    """True for orders, refunds and cancellations, which go to the orders topic."""
     key: bytes
     value: bytes
 
@@ -35,7 +35,10 @@ class SendQueue:
         return len(self._events)
 
     def add(self, event: Event) -> None:
-        commercial, value = event.kind in ON_ORDERS_TOPIC, msgspec.json.encode(event.as_message())
+        message = event.as_message()
+        message.timestamp = format_iso(event.time)
+        commercial = event.kind in ON_ORDERS_TOPIC
+        value = msgspec.json.encode(message)
         self._events.append(Outgoing(event.time, commercial, event.customer_id.encode(), value))
 
     def in_order(self) -> list[Outgoing]:
@@ -53,7 +56,8 @@ async def produce(producer: AIOKafkaProducer, events: Sequence[Outgoing], settin
     for event in events:
         if event.at // DAY != day:
             await asyncio.gather(*receipts)
-            receipts, day = set(), event.at // DAY
+            receipts = set()
+            day = event.at // DAY
         topic = settings.orders_topic if event.commercial else settings.interactions_topic
         receipts.add(await producer.send(topic, event.value, event.key))
     await asyncio.gather(*receipts)

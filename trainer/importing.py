@@ -63,7 +63,9 @@ def import_details(messages: list[Message], settings: Settings) -> tuple[int, li
 
     A row whose id is not known goes by its e-mail, if that is.
     """
-    (store, archive), builder, unknown = _open(settings), LogBuilder(wall_clock()), []
+    (store, archive) = _open(settings)
+    builder = LogBuilder(wall_clock())
+    unknown = []
     for start in range(0, len(messages), PAGE):
         page = messages[start : start + PAGE]
         names = [(str(each.customer_id), each.details.get("email") or "") for each in page]
@@ -82,7 +84,8 @@ def import_details(messages: list[Message], settings: Settings) -> tuple[int, li
 
 
 def _open(settings: Settings) -> tuple[Store, Archive]:
-    store, archive = open_store(settings), Archive(settings)
+    store = open_store(settings)
+    archive = Archive(settings)
     Checkpoints(settings.data_dir).require_state(store)
     store.control.create()
     archive.check(thorough=True)

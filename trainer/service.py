@@ -48,7 +48,8 @@ class _Stopping(Exception):
 class Metrics(Instruments):
     def __init__(self) -> None:
         super().__init__("churnwatch_trainer")
-        counter, gauge = self.counter, self.gauge
+        counter = self.counter
+        gauge = self.gauge
         self.archived = counter("archived_records_total", "Records read from the topics into the archive.")
         self.archived_at = gauge("archived_timestamp_seconds", "When the archive last reached the topics' ends.")
         self.gaps = gauge("archive_gaps", "Losses from the archive that Kafka could not make good.")
@@ -70,11 +71,16 @@ class Metrics(Instruments):
 
 class Trainer:
     def __init__(self, settings: Settings, store: Store, topics: kafka.Topics) -> None:
-        self._settings, self._store, self._topics = settings, store, topics
-        self._archive, self._checkpoints = Archive(settings), Checkpoints(settings.data_dir)
+        self._settings = settings
+        self._store = store
+        self._topics = topics
+        self._archive = Archive(settings)
+        self._checkpoints = Checkpoints(settings.data_dir)
         self._archiver = Archiver(self._archive, topics, settings)
-        self._caught_up, self._stopping = asyncio.Event(), threading.Event()
-        self._forgot_at, self._expired_on = -1, 0
+        self._caught_up = asyncio.Event()
+        self._stopping = threading.Event()
+        self._forgot_at = -1
+        self._expired_on = 0
         self._judge_at = 0.0
         self._shared: dict[str, Tombstone] | None = None
         self.metrics = Metrics()
@@ -117,11 +123,13 @@ class Trainer:
         if (ours := self._archive.tombstones().entries) != self._shared:
             await sync_tombstones(self._archive, self._topics, self._settings)
             # The topic may have brought some that Redis has lost.
-            self._shared, self._forgot_at = ours, -1
+            self._shared = ours
+            self._forgot_at = -1
 
     def _checkpoint(self) -> None:
         self._checkpoints.update(self._store)
-        control, keep = self._store.control.read(), self._settings.archive_keep
+        control = self._store.control.read()
+        keep = self._settings.archive_keep
         # `forget` may have been run on a machine that cannot reach this archive.
         if control.metadata.forgot_at != self._forgot_at:
             self._archive.erase(tombstones_in(self._store))
@@ -159,7 +167,8 @@ class Trainer:
 
     def _asks_for_another_definition(self) -> bool:
         """If so, the first refresh comes at once, so that whoever changed the setting hears what came of it."""
-        settings, live = self._settings, self._store.registry.live_card()
+        settings = self._settings
+        live = self._store.registry.live_card()
         return not live or settings.churn not in (None, live.churn) or settings.horizon not in (None, live.horizon)
 
     async def _attempt(self) -> None:

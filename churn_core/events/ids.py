@@ -21,7 +21,7 @@ _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+")
 
 
 def is_nobody(customer: object) -> bool:
-    """Taken as ids, these would merge strangers into one loyal customer."""
+    """Whether this is a placeholder, such as `null`. Taken as an id, it would merge strangers into one customer."""
     return str(customer).strip().lower() in NOBODY
 
 
@@ -29,13 +29,20 @@ def is_email(text: object) -> bool:
     return isinstance(text, str) and "@" in text and len(text) < 512 and bool(_EMAIL.fullmatch(text.strip()))
 
 
+def id_or_email(customer: str, email: object) -> str:
+    """A customer is known by their id, and a guest by their e-mail address. Empty for someone who has neither."""
+    if customer.lower() not in NOBODY:
+        return customer
+    return str(email).strip() if is_email(email) else ""
+
+
 def usual_spelling(customer: str) -> str:
-    """In Unicode's composed form, and an e-mail address in lower case."""
+    """The id in Unicode's composed form, and in lower case if it is an e-mail address."""
     return unicodedata.normalize("NFC", customer.lower() if is_email(customer) else customer)
 
 
 def spelt_otherwise(customers: Sequence[str]) -> list[str]:
-    """Those not in their usual spelling. Most lists have none, which one look at the whole of it shows."""
+    """The ids that are not in their usual spelling. Most lists have none, which one check of all their text shows."""
     joined = "".join(customers)
     if joined.isascii() and ("@" not in joined or joined.islower()):
         return []

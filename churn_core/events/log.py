@@ -1,10 +1,12 @@
 """Many events, held as columns."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,9 @@ from churn_core.errors import BadEvent, LeftOut
 from churn_core.events import rows as packed
 from churn_core.events.message import Message, read_text
 from churn_core.events.money import Currencies
+from churn_core.events.normaliser import ONLY_NOTES, Event, Normaliser
 from churn_core.events.notes import Note, Notes
 from churn_core.events.periods import format_period
-from churn_core.events.reading import ONLY_NOTES, Event, EventReader
 from churn_core.events.rows import (
     CONTACT,
     INTERACTION,
@@ -64,7 +66,7 @@ class EventLog:
         return replace(self.where(self.rows["time"] < at), notes=[note for note in self.notes if note.time < at])
 
     def renamed(self, new_ids: Mapping[str, str]) -> "EventLog":
-        """Customers who come to share an id become one."""
+        """The log with some ids replaced. Customers who then have the same id become one."""
         if not new_ids:
             return self
         index: dict[str, int] = {}
@@ -81,7 +83,7 @@ class EventLog:
         return replace(self, customers=customers, owners=owners[keep], rows=self.rows.compress(keep), notes=[])
 
     def in_chunks(self, size: int) -> Iterator["EventLog"]:
-        """The rows of whole customers, this many at a time, in their order."""
+        """Logs of `size` customers each, in the customers' order, with all their rows."""
         order = np.argsort(self.owners, kind="stable")
         owners = self.owners[order]
         for first in range(0, len(self.customers), size):
@@ -98,8 +100,11 @@ class EventLog:
     @staticmethod
     def join(logs: Iterable["EventLog"]) -> "EventLog":
         index: dict[str, int] = {}
-        owners, rows = [np.zeros(0, np.int64)], [np.zeros(0, ROW)]
-        names, values, notes = {}, {}, []
+        owners = [np.zeros(0, np.int64)]
+        rows = [np.zeros(0, ROW)]
+        names = {}
+        values = {}
+        notes = []
         for log in logs:
             renumbered = [index.setdefault(customer, len(index)) for customer in log.customers]
             owners.append(np.array(renumbered, np.int64)[log.owners])
@@ -114,8 +119,9 @@ class LogBuilder:
     """Packs messages into a log. Files and topics both come through here, so they read alike."""
 
     def __init__(self, now: int, zone: tzinfo = UTC, currencies: Currencies | None = None) -> None:
-        self._reader = EventReader(now, zone, currencies)
-        self._customers: dict[str, int] = {}
+        self.normaliser = Normaliser(now, zone, currencies)
+        self._customers: dict[str, int] = defaultdict(count().__next__)
+        """Looking up a new customer gives them the next number."""
         self._owners = array("q")
         self._rows = bytearray()
         self._names: dict[int, str] = {}
@@ -124,27 +130,33 @@ class LogBuilder:
 
     def add(self, message: Message, default_type: str = "order") -> list[Event]:
         """Add a message's events and give them, or raise BadEvent or LeftOut and add nothing."""
-        events = self._reader.read(message, default_type)
+        events = self.normaliser.read(message, default_type)
         event = events[0]
         if len(events) > 1 or event.traits is not None or event.notes or event.period or event.kind == ONLY_NOTES:
             return self._add(events)
-        # Most events are one row and nothing else.
         self._rows += _row_of(event, code := packed.type_code(event.type))
-        self._owners.append(self._customers.setdefault(event.customer_id, len(self._customers)))
+        self._owners.append(self._customers[event.customer_id])
         self._names[code] = event.type
         return events
 
+    def add_simple(self, events: list[Event]) -> None:
+        """Adds many checked events at once. Each must be one row, with no traits, notes or billing period."""
+        codes = {name: packed.type_code(name) for name in {event.type for event in events}}
+        self._rows += b"".join([_row_of(event, codes[event.type]) for event in events])
+        self._names |= {code: name for name, code in codes.items()}
+        self._owners.extend(map(self._customers.__getitem__, [event.customer_id for event in events]))
+
     def add_all(self, messages: Iterable[Message], default_type: str = "order") -> list[Event]:
-        """The messages that one record makes: all that are not left out, or none if any is bad."""
+        """Adds the messages of one record, but for those that are left out. If any is bad, it raises and adds none."""
         events: list[Event] = []
         for message in messages:
             with suppress(LeftOut):
-                events += self._reader.read(message, default_type)
+                events += self.normaliser.read(message, default_type)
         return self._add(events)
 
     def _add(self, events: list[Event]) -> list[Event]:
         for event, (rows, names, values) in [(event, _packed(event)) for event in events]:
-            owner = self._customers.setdefault(event.customer_id, len(self._customers))
+            owner = self._customers[event.customer_id]
             for row in rows:
                 self._owners.append(owner)
                 self._rows += row
@@ -155,8 +167,9 @@ class LogBuilder:
         return events
 
     def build(self) -> EventLog:
-        """Ids are as they were spelt. `identity.merged` gives each person one."""
-        owners, rows = np.frombuffer(self._owners, np.int64), np.frombuffer(self._rows, ROW)
+        """The log has the ids as the source spelt them. `identity.merged` gives each person one id."""
+        owners = np.frombuffer(self._owners, np.int64)
+        rows = np.frombuffer(self._rows, ROW)
         return EventLog(list(self._customers), owners, rows, self._names, self._values, self._notes.all())
 
 
@@ -167,11 +180,12 @@ _Packed = tuple[list[bytes], dict[int, str], dict[tuple[int, int], str]]
 def _packed(event: Event) -> _Packed:
     if event.kind == ONLY_NOTES:
         return [], {}, {}
-    at, code = event.time, packed.type_code(event.type)
+    at = event.time
+    code = packed.type_code(event.type)
     if event.traits is not None:
         rows, names, values = _trait_rows(at, event.event_id, event.traits)
         return rows, names | {code: event.type}, values
-    # As a trait, the period lets a model learn that a yearly payer's silence is usual.
+    # The billing period is also stored as a trait, so that a model can learn that a yearly payer's silence is usual.
     rows, names, values = (
         _trait_rows(at, "", {PERIOD_TRAIT: format_period(event.period)}) if event.period else ([], {}, {})
     )
@@ -179,25 +193,30 @@ def _packed(event: Event) -> _Packed:
 
 
 def _row_of(event: Event, code: int) -> bytes:
-    at, kind = event.time, event.kind
-    order = row_id(event.order_id, b"") if event.order_id else 0
-    subscription = UNNAMED_SUBSCRIPTION * bool(event.period)
-    if event.subscription_id:
-        subscription = packed.subscription_code(event.subscription_id)
+    kind = event.kind
+    order = row_id(event.order_id) if event.order_id else 0
+    named_subscription = packed.subscription_code(event.subscription_id) if event.subscription_id else 0
     if event.event_id:
-        identity = row_id(event.event_id, b"")
+        identity = order if event.event_id == event.order_id else row_id(event.event_id)
     else:
-        # Stored ids depend on this hash, and in it a contact has always been an interaction.
-        content = pack_content(at, code, event.amount, event.quantity, INTERACTION if kind == CONTACT else kind)
-        identity = row_id("", content, order ^ subscription * bool(event.subscription_id))
-    links = order * (kind != ORDER or order != identity), subscription, event.period, event.scope
-    return pack_row(at, identity, code, event.amount, event.quantity, kind, *links)
+        # Stored ids depend on this hash, and the first stored format hashed a contact as an interaction.
+        hashed_kind = INTERACTION if kind == CONTACT else kind
+        content = pack_content(event.time, code, event.amount, event.quantity, hashed_kind)
+        identity = row_id("", content, order ^ named_subscription)
+    if kind == ORDER and order == identity:
+        order = 0
+    subscription = named_subscription or (UNNAMED_SUBSCRIPTION if event.period else 0)
+    return pack_row(
+        event.time, identity, code, event.amount, event.quantity, kind, order, subscription, event.period, event.scope
+    )
 
 
 def _trait_rows(at: int, event_id: str, traits: dict[str, Any]) -> _Packed:
     if len(traits) > MAX_TRAITS:
         raise BadEvent("oversized", f"a profile event has at most {MAX_TRAITS} traits")
-    rows, names, values = [], {}, {}
+    rows = []
+    names = {}
+    values = {}
     for trait, value in traits.items():
         if isinstance(value, dict | list):
             continue

@@ -1,14 +1,25 @@
-"""Every amount is kept in the shop's one currency."""
+"""Currencies: every amount is converted to the shop's own as it is read."""
 
 from collections.abc import Mapping
 
 from churn_core.errors import BadEvent
 
+_WITHOUT_MINOR_UNITS = "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF"
+_IN_THOUSANDTHS = "BHD IQD JOD KWD LYD OMR TND"
+_MINOR_UNITS = dict.fromkeys(_WITHOUT_MINOR_UNITS.split(), 1) | dict.fromkeys(_IN_THOUSANDTHS.split(), 1000)
+
+
+def minor_units(code: str) -> int:
+    """How many minor units, such as cents, make one whole unit of a currency, by ISO 4217."""
+    return _MINOR_UNITS.get(code, 100)
+
 
 class Currencies:
     def __init__(self, own: str | None = None, rates: Mapping[str, float] | None = None) -> None:
-        """`rates` gives the worth of one unit of each other currency. With no `own`, it is the first that is paid."""
-        self.own, self._rates = own, rates or {}
+        """`rates` gives the worth of one unit of each other currency. With no `own`, the first currency in which an
+        order is paid becomes the shop's."""
+        self.own = own
+        self._rates = rates or {}
 
     def rate(self, code: str) -> float | None:
         return 1.0 if not code or code == self.own else self._rates.get(code)

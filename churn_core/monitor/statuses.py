@@ -29,7 +29,8 @@ class SentAlerts:
         self.sequences: dict[str, int] = {}
         self._raises: dict[str, _Raise] = {}
         for alert in alerts:
-            data, customer = alert.data, alert.subject
+            data = alert.data
+            customer = alert.subject
             self.sequences[customer] = max(data.sequence, self.sequences.get(customer, 0))
             if alert.type == RAISED and data.sequence > self._raises.get(customer, (0,))[0]:
                 last_order = parse_iso(data.last_order_at) if data.last_order_at else NEVER
@@ -44,16 +45,21 @@ class SentAlerts:
         for index, customer in enumerate(customers.ids):
             if (sequence := self.sequences.get(customer, 0)) <= known[index]:
                 continue
-            status, tracking, raised = customers.status[index], customers.tracking[index], self._raises.get(customer)
+            status = customers.status[index]
+            tracking = customers.tracking[index]
+            raised = self._raises.get(customer)
             status["at_risk"] = status["unsent"] = 0
             if raised and raised.sequence > known[index] and raised.raised_at >= tracking["erased_before"]:
                 for name, value in raised._asdict().items():
                     status[name] = value
-                status["at_risk"], status["ever_at_risk"] = raised.sequence == sequence, True
-            status["sequence"], customers.changed[index] = sequence, True
+                status["at_risk"] = raised.sequence == sequence
+                status["ever_at_risk"] = True
+            status["sequence"] = sequence
+            customers.changed[index] = True
             if customers.facts["last_row"][index] != NEVER:
                 # The model or the policy may have changed since, so the next check begins by adapting to them.
-                tracking["generation"], tracking["due"] = UNKNOWN_GENERATION, NEVER
+                tracking["generation"] = UNKNOWN_GENERATION
+                tracking["due"] = NEVER
 
 
 def withdraw(customers: Customers, chosen: Ints, new_ids: Mapping[str, str], context: Context) -> None:
@@ -65,8 +71,10 @@ def withdraw(customers: Customers, chosen: Ints, new_ids: Mapping[str, str], con
     if context.model and len(raised := chosen[has_open_alert(status)[chosen]]):
         status["sequence"][raised] += 1
         status["at_risk"][raised] = False
-        ids, now = [customers.ids[index] for index in raised], np.maximum(status["raised_at"][raised], context.clock)
-        risk, facts = customers.snapshot(context.model, raised, now).risk(now), customers.facts.take(raised)
+        ids = [customers.ids[index] for index in raised]
+        now = np.maximum(status["raised_at"][raised], context.clock)
+        risk = customers.snapshot(context.model, raised, now).risk(now)
+        facts = customers.facts.take(raised)
         stages = context.policy.stages(status.take(raised), facts, risk, now)
         alerts = make_alerts(
             context.group, context.policy, context.model.card.version, ids, ["merged"] * len(ids),

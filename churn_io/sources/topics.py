@@ -15,11 +15,10 @@ from churn_core.events.message import Message, as_bad_event
 from churn_core.events.money import Currencies
 from churn_core.events.notes import Note
 from churn_io.settings import Settings
-from churn_io.sources.mapped import MARK, decode_mapped
-from churn_io.sources.messages import Dialects
+from churn_io.sources import RegistryUnavailable
+from churn_io.sources.confluent import PREFIX_BYTES, ConfluentReader
+from churn_io.sources.json_messages import MAPPED_MARK, JsonReader
 from churn_io.sources.plain import PlainReader
-from churn_io.sources.wire.errors import RegistryUnavailable
-from churn_io.sources.wire.framing import PREFIX_BYTES, WireReader
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +34,14 @@ Fetched = Mapping[Any, Sequence[Any]]
 
 class TopicReader:
     def __init__(self, settings: Settings, settle_currency: Callable[[str], str] = str) -> None:
-        """With no CURRENCY set, the first that is paid is offered to `settle_currency`, which gives the shop's own."""
-        self._settings, self._dialects, self._plain = settings, Dialects(settings), PlainReader(settings.mapping)
-        self._currency, self._settle_currency = settings.currency, settle_currency
-        self._wire = WireReader(settings)
+        """If CURRENCY is not set, the first currency that is paid is passed to `settle_currency`. It returns the
+        shop's currency, which another process may have settled first."""
+        self._settings = settings
+        self._json = JsonReader(settings)
+        self._plain = PlainReader(settings.mapping)
+        self._currency = settings.currency
+        self._settle_currency = settle_currency
+        self._confluent = ConfluentReader(settings)
         self._last_changed_key: dict[Any, bytes | None] = {}
 
     def read(self, fetched: Fetched, now: int) -> tuple[EventLog, list[Rejected]]:
@@ -65,19 +68,22 @@ class TopicReader:
         ]
 
     def _read(self, fetched: Fetched, now: int, currencies: Currencies) -> tuple[EventLog, list[Rejected]]:
-        partitions, records = list(fetched), list(chain.from_iterable(fetched.values()))
+        partitions = list(fetched)
+        records = list(chain.from_iterable(fetched.values()))
         sources = np.arange(len(partitions)).repeat([len(theirs) for theirs in fetched.values()])
         of_orders = np.array([partition.topic == self._settings.orders_topic for partition in partitions], np.bool_)
         payloads = list(map(attrgetter("value"), records))
         if self._settings.mapping:
-            # The column reader would apply the mapping. It hands back what is empty.
-            payloads = [b"" if payload and payload.startswith(MARK) else payload for payload in payloads]
+            # The column reader would map these messages a second time. An empty payload makes it hand them back.
+            payloads = [b"" if payload and payload.startswith(MAPPED_MARK) else payload for payload in payloads]
         try:
             plain, others = self._plain.read(payloads, of_orders[sources], now, currencies.own)
         except Exception:
             log.exception("Reading a batch by the column failed; reading its messages one at a time")
-            plain, others = EventLog.empty(), list(range(len(records)))
-        builder, rejected = LogBuilder(now, self._settings.timezone, currencies), []
+            plain = EventLog.empty()
+            others = list(range(len(records)))
+        builder = LogBuilder(now, self._settings.timezone, currencies)
+        rejected = []
         for index in others:
             try:
                 messages = self._messages(partitions[sources[index]], records[index])
@@ -92,16 +98,19 @@ class TopicReader:
 
     def _messages(self, partition: Any, record: Any) -> list[Message]:
         if record.value is None:
-            return [] if self._follows_a_delete(partition, record.key) else self._dialects.read(None)
-        if record.value.startswith(MARK):
-            return [decode_mapped(record.value, self._dialects)]
-        payload = self._wire.as_json(record.value, record.headers)
+            return [] if self._follows_a_delete(partition, record.key) else self._json.read(None)
+        if record.value.startswith(MAPPED_MARK):
+            return [self._json.read_mapped(record.value)]
+        payload = self._confluent.as_json(record.value, record.headers)
         if b'"op"' in payload:
             self._last_changed_key[partition] = record.key
-        return self._dialects.read(payload)
+        return self._json.read(payload)
 
     def _follows_a_delete(self, partition: Any, key: bytes | None) -> bool:
-        """Whether a tombstone is Debezium's. Its key is a structure, unless a transform has flattened it."""
+        """Whether a tombstone is the one that Debezium sends after a delete.
+
+        Such a tombstone's key is a structure. If a transform has flattened the key, it is the key of the change before.
+        """
         if not key:
             return False
         structured = key.startswith((b'{"', b"Struct{")) or len(key) > PREFIX_BYTES.get(key[:1], len(key))

@@ -66,7 +66,8 @@ def is_cross_site(request: Request) -> bool:
 
 class Guard:
     def __init__(self, token: str | None, refuse: Refuse) -> None:
-        self._token, self._refuse = token, refuse
+        self._token = token
+        self._refuse = refuse
         # A token may hold characters that a cookie cannot.
         self._cookie = hashlib.sha256(f"cookie:{token}".encode()).hexdigest()
 

@@ -33,7 +33,9 @@ React = Callable[[list[Alert]], list[Outgoing]]
 
 class Refresh:
     def __init__(self, settings: Settings, stack: ExitStack, folder: Path) -> None:
-        self._settings, self._stack, self._folder = settings, stack, folder
+        self._settings = settings
+        self._stack = stack
+        self._folder = folder
         self._trainer: Child | None = None
         self._reported = False
 
@@ -41,7 +43,8 @@ class Refresh:
         if self._trainer is None:
             if share_streamed >= STARTS_AT:
                 show("-- The trainer archives the topics and fits a new model, while the stream goes on.")
-                command, env = churnwatch_command("trainer", "--once"), environment_for(self._settings)
+                command = churnwatch_command("trainer", "--once")
+                env = environment_for(self._settings)
                 self._trainer = self._stack.enter_context(running(command, self._folder / "trainer.log", env))
         elif not self._reported and (code := self._trainer.process.poll()) is not None:
             if code:
@@ -54,7 +57,10 @@ class Refresh:
 
 class Stream:
     def __init__(self, settings: Settings, children: list[Child], refresh: Refresh | None, react: React | None) -> None:
-        self._settings, self._children, self._refresh, self._react = settings, children, refresh, react
+        self._settings = settings
+        self._children = children
+        self._refresh = refresh
+        self._react = react
         self._store = open_store(settings)
         self.alerts: dict[str, Alert] = {}
 
@@ -67,7 +73,9 @@ class Stream:
             await stack.enter_async_context(kafka.started(reader, settings))
             reader.assign(await topics.partitions(settings.alert_topics))
             await self._until(lambda: self._store.control.read().time.caught_up)
-            archiver, sent, archived = Archiver(Archive(settings), topics, settings), 0, 0
+            archiver = Archiver(Archive(settings), topics, settings)
+            sent = 0
+            archived = 0
             # With longer strides the clock would jump, and alerts would come later than in real use.
             for _, grouped in itertools.groupby(events, lambda event: event.at // DAY):
                 batch = list(grouped)
@@ -86,7 +94,8 @@ class Stream:
             await self._until(partial(self._settled, await topics.ends(settings.source_topics)))
 
     def _settled(self, ends: kafka.Offsets) -> bool:
-        applied, control = self._store.offsets.read(), self._store.control.read()
+        applied = self._store.offsets.read()
+        control = self._store.control.read()
         if applied.lag(ends) or control.time.clock <= applied.feed:
             return False
         census = self._store.customers.census(control.time.clock)

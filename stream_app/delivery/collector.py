@@ -38,7 +38,10 @@ class AlertCollector:
     def __init__(
         self, settings: Settings, queues: Mapping[Queue, Destination], erasures: Erasures, metrics: DeliveryMetrics
     ) -> None:
-        self._settings, self._queues, self._erasures, self._metrics = settings, queues, erasures, metrics
+        self._settings = settings
+        self._queues = queues
+        self._erasures = erasures
+        self._metrics = metrics
         self._backfill_until = {queue: queue.started_at(wall_clock()) - BACKFILL_AGE for queue in queues}
         self._group = f"{settings.group}-deliver"
         self._bookmarks: dict[TopicPartition, Bookmark] = {}
@@ -84,9 +87,11 @@ class AlertCollector:
             commits = await admin.list_consumer_group_offsets(self._group, partitions=partitions)
         starts = await consumer.beginning_offsets(partitions)
         rows_lack_offsets = any(row.offset is None for queue in self._queues for row in queue.unfinished())
-        rewound, missing = [], set[tuple[TopicPartition, int]]()
+        rewound = []
+        missing = set[tuple[TopicPartition, int]]()
         for partition in consumer.assignment() & set(partitions):
-            offset, bookmark = max(commits[partition].offset, 0), Bookmark.decode(commits[partition])
+            offset = max(commits[partition].offset, 0)
+            bookmark = Bookmark.decode(commits[partition])
             if bookmark is None and rows_lack_offsets:
                 # Version 0.1 did not note its rows' offsets, so the partition is read again to find them.
                 consumer.seek(partition, starts[partition])
@@ -154,7 +159,8 @@ class AlertCollector:
 
 class TombstoneCollector:
     def __init__(self, settings: Settings, erasures: Erasures) -> None:
-        self._settings, self._erasures = settings, erasures
+        self._settings = settings
+        self._erasures = erasures
         self.caught_up = asyncio.Event()
 
     async def run(self) -> None:

@@ -96,7 +96,8 @@ class Erasures:
     """Keeps forgotten customers' alerts out of the queue, and out of its files."""
 
     def __init__(self, database: sqlite3.Connection, group: str) -> None:
-        self._database, self._group = database, group
+        self._database = database
+        self._group = group
 
     def is_erased(self, alert: Alert) -> bool:
         """True for an alert from before its customer was forgotten. A customer who comes back gets new alerts."""

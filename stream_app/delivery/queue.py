@@ -57,7 +57,10 @@ class Queue:
     def __init__(
         self, database: sqlite3.Connection, sink: str, *, budget: int | None, needs_profile: bool = False
     ) -> None:
-        self._database, self.sink, self._budget, self._needs_profile = database, sink, budget, needs_profile
+        self._database = database
+        self.sink = sink
+        self._budget = budget
+        self._needs_profile = needs_profile
 
     def started_at(self, now: int) -> int:
         """Gives the time at which this destination was first turned on, which is `now` on the first call."""
@@ -71,7 +74,8 @@ class Queue:
         with self._database as database:
             for arrival in arrivals:
                 alert = arrival.alert
-                data, fingerprint = alert.data, fingerprint_of(alert)
+                data = alert.data
+                fingerprint = fingerprint_of(alert)
                 query = "SELECT fingerprint FROM deliveries WHERE sink = ? AND id = ?"
                 if known := database.execute(query, (self.sink, alert.id)).fetchone():
                     reused += [alert.id] if known[0] not in (None, fingerprint) else []
@@ -98,7 +102,8 @@ class Queue:
 
     def _admit(self, arrival: Arrival) -> tuple[str, str | None]:
         """Gives an alert's first state and its profile. A clear takes both from its raise, even if routes changed."""
-        state, profile = "unrouted" if arrival.unrouted else "waiting", arrival.profile
+        state = "unrouted" if arrival.unrouted else "waiting"
+        profile = arrival.profile
         if raise_id := arrival.alert.data.alert_id:
             query = "SELECT state, profile FROM deliveries WHERE sink = ? AND id = ?"
             if found := self._database.execute(query, (self.sink, raise_id)).fetchone():

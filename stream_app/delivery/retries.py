@@ -81,8 +81,12 @@ class Retries:
     """Chooses each round's alerts for one destination, and records its answers."""
 
     def __init__(self, queue: Queue, round_size: int, *, digest: bool) -> None:
-        self._queue, self._round_size, self._digest = queue, round_size, digest
-        self._failed_rounds, self._paused_until, self._pause_is_for_all = 0, NEVER, False
+        self._queue = queue
+        self._round_size = round_size
+        self._digest = digest
+        self._failed_rounds = 0
+        self._paused_until = NEVER
+        self._pause_is_for_all = False
         self._suspects = set[str]()
         """The ids of the alerts that have failed since the destination last accepted one."""
         self._blamed = set[str]()
@@ -113,7 +117,8 @@ class Retries:
     def record(self, answers: Sequence[Answer], now: int) -> None:
         failures = []
         for answer in answers:
-            items, outcome = answer.items, answer.outcome
+            items = answer.items
+            outcome = answer.outcome
             if outcome is Outcome.SENT:
                 self._queue.sent(items, now)
             elif outcome is Outcome.UNMATCHED:
@@ -133,13 +138,16 @@ class Retries:
         asked = max((answer.retry_after for answer in failures), default=0)
         if any(answer.outcome in (Outcome.SENT, Outcome.UNMATCHED) for answer in answers):
             self._blamed |= self._suspects
-            self._suspects, self._failed_rounds, self.failing_since = set(), 0, NEVER
+            self._suspects = set()
+            self._failed_rounds = 0
+            self.failing_since = NEVER
             limited = any(answer.outcome is Outcome.LIMITED for answer in failures)
             self._paused_until = now + max(asked, SECOND * limited)
         elif failures:
             self._paused_until = now + max(asked, back_off(self._failed_rounds, LONGEST_PAUSE))
             self._pause_is_for_all = asked > 0 or any(answer.outcome is not Outcome.FAILED for answer in failures)
-            self._failed_rounds, self.failing_since = self._failed_rounds + 1, self.failing_since or now
+            self._failed_rounds = self._failed_rounds + 1
+            self.failing_since = self.failing_since or now
 
     def _is_alerts_fault(self, items: Sequence[Waiting]) -> bool:
         # In an outage, an alert that has been refused before is tried only when there is nothing else to send.

@@ -35,9 +35,14 @@ class DeliveryMetrics(Instruments):
 
 class Sender:
     def __init__(self, sink: Sink, queue: Queue, session: aiohttp.ClientSession, metrics: DeliveryMetrics) -> None:
-        self._sink, self._queue, self._session, self._metrics = sink, queue, session, metrics
+        self._sink = sink
+        self._queue = queue
+        self._session = session
+        self._metrics = metrics
         self._retries = Retries(queue, sink.round_size, digest=sink.digest_every > 0)
-        self._stopped, self._setup_failed, self._unmatched = False, False, 0
+        self._stopped = False
+        self._setup_failed = False
+        self._unmatched = 0
         self.blocked_reason: str | None = None
         metrics.stopped.labels(sink.name).set_function(lambda: self._stopped)
         metrics.failing.labels(sink.name).set_function(self._failing_seconds)
@@ -85,11 +90,16 @@ class Sender:
             if (reply := await self._sink.prepare(self._paced_call)) is None:
                 if self._setup_failed:
                     self._retries.record([Answer([], Outcome.SENT)], wall_clock())
-                self._setup_failed, self.blocked_reason = False, None
+                self._setup_failed = False
+                self.blocked_reason = None
                 return
-            temporary, wait, cause = reply.status == 429 or reply.status >= 500, reply.retry_after, str(reply.status)
+            temporary = reply.status == 429 or reply.status >= 500
+            wait = reply.retry_after
+            cause = str(reply.status)
         except (aiohttp.ClientError, TimeoutError) as error:
-            temporary, wait, cause = True, 0, type(error).__name__
+            temporary = True
+            wait = 0
+            cause = type(error).__name__
         self._setup_failed = True
         if temporary:
             log.warning("Could not set %s up (%s); trying again", self._sink.name, cause)

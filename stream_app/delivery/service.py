@@ -23,7 +23,8 @@ class Delivery:
     def __init__(
         self, settings: Settings, destinations: list[Destination], database: Connection, session: aiohttp.ClientSession
     ) -> None:
-        self.metrics, erasures = DeliveryMetrics(), Erasures(database, settings.group)
+        self.metrics = DeliveryMetrics()
+        erasures = Erasures(database, settings.group)
         queues = {
             Queue(database, each.sink.name, budget=settings.daily_budget, needs_profile=each.sink.needs_profile): each
             for each in destinations

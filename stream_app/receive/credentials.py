@@ -9,21 +9,24 @@ from typing import NamedTuple
 from churn_core.errors import UserError
 from churn_io.settings import PREFIX, Settings, secret_text
 from churn_io.sources.vendors import vendors
-from stream_app.receive.errors import Refused
+from stream_app.receive.bodies import Refused
 
 
 class Secrets(NamedTuple):
     token: str
-    """Empty if there is none."""
+    """Empty if RECEIVE_TOKEN is not set."""
     of_vendors: dict[str, str]
 
 
 def secrets_of(settings: Settings) -> Secrets:
-    names = {name: f"{name}_secret" for name, vendor in vendors().items() if vendor.webhook}
+    names = {vendor: f"{vendor}_secret" for vendor in vendors()}
     given = {vendor: text for vendor, name in names.items() if (text := secret_text(getattr(settings, name)))}
+    with_webhooks = [name for name, vendor in vendors().items() if vendor.webhook]
+    if stray := [names[vendor] for vendor in given if vendor not in with_webhooks]:
+        raise UserError(f"{PREFIX}{stray[0].upper()} is set, but that vendor has no signed webhooks. Unset it.")
     secrets = Secrets(secret_text(settings.receive_token), given)
     if not (secrets.token or secrets.of_vendors):
-        choices = ", ".join(PREFIX + name.upper() for name in ("receive_token", *names.values()))
+        choices = ", ".join(PREFIX + name.upper() for name in ("receive_token", *map(names.__getitem__, with_webhooks)))
         raise UserError(f"A route with no secret is off, so there is nothing to serve. Set one of {choices}.")
     return secrets
 
@@ -40,7 +43,7 @@ def token_in(authorization: str) -> str:
 
 
 def require_token(given: str, token: str) -> None:
-    # Digests have one length, so the time taken does not show the token's either.
+    # Comparing digests, which all have one length, keeps the time taken from revealing the token's length.
     if not hmac.compare_digest(_digest(given), _digest(token)):
         raise Refused(HTTPStatus.UNAUTHORIZED, "Give RECEIVE_TOKEN as the bearer token or the write key.")
 

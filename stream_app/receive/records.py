@@ -1,4 +1,5 @@
-"""From what was posted to records for the topics. The mapping is applied here, and currencies by the worker."""
+"""Turns what was posted into records for the topics. The mapping is applied here, and the worker converts
+currencies."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,15 +11,12 @@ import msgspec
 from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import MAX_MESSAGE_BYTES, Message, as_bad_event
-from churn_core.events.reading import ONLY_NOTES, Event
-from churn_core.events.rows import ON_ORDERS_TOPIC, classify
-from churn_core.times import format_iso
+from churn_core.events.normaliser import ONLY_NOTES, Event, kind_of
+from churn_core.events.rows import ON_ORDERS_TOPIC
 from churn_io.settings import Settings
-from churn_io.sources.mapped import encode_mapped
-from churn_io.sources.messages import Dialects
-from churn_io.sources.vendors import Document, Vendor
-from stream_app.receive.bodies import is_array, items_of
-from stream_app.receive.errors import Refused
+from churn_io.sources.json_messages import JsonReader, encode_mapped
+from churn_io.sources.vendors import Document, VendorFormat
+from stream_app.receive.bodies import Refused, is_array, items_of
 
 
 class Record(NamedTuple):
@@ -29,10 +27,11 @@ class Record(NamedTuple):
 
 class RecordMaker:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._dialects = settings, Dialects(settings)
+        self._settings = settings
+        self._json = JsonReader(settings)
 
     def of_events(self, body: bytes, now: int) -> list[Record]:
-        """All of them, or none if any is bad."""
+        """The records for all the events in a body. If any event is bad, the whole request is refused."""
         records: list[Record] = []
         for index, item in enumerate(items_of(body) if (several := is_array(body)) else [body]):
             try:
@@ -40,24 +39,25 @@ class RecordMaker:
             except LeftOut:
                 continue
             except Exception as error:
-                bad, place = as_bad_event(error), f"The event at index {index}" if several else "The event"
+                bad = as_bad_event(error)
+                place = f"The event at index {index}" if several else "The event"
                 raise Refused(HTTPStatus.BAD_REQUEST, f"{place} is {bad.reason}: {bad}. Nothing was taken.") from None
         return records
 
     def _of_event(self, item: bytes, now: int) -> Iterator[Record]:
-        for message in self._dialects.read(item):
+        for message in self._json.read(item):
             if undated := message.timestamp is None:
-                message.timestamp = format_iso(now)
+                message.timestamp = now
             with suppress(LeftOut):
                 record, events = self._checked(message, now)
                 if undated and any(event.kind != ONLY_NOTES and not event.event_id for event in events):
                     raise BadEvent("bad_timestamp", "give a timestamp or an event_id, or a retry would count twice")
                 yield record
 
-    def of_vendor(self, vendor: Vendor, document: Document, now: int) -> list[Record]:
-        """What cannot be read goes on a topic too, and the worker makes it a dead letter."""
+    def of_vendor(self, vendor: VendorFormat, document: Document, now: int) -> list[Record]:
+        """A document that cannot be read also goes on a topic, where the worker makes it a dead letter."""
         try:
-            messages = self._dialects.read_as(vendor, document) if vendor.sent(document) else []
+            messages = self._json.read_as(vendor, document) if vendor.recognises(document) else []
         except LeftOut:
             return []
         except Exception:
@@ -69,7 +69,7 @@ class RecordMaker:
             except LeftOut:
                 continue
             except Exception:
-                records.append(self._record(message, classify(message.type or "order")[0], ""))
+                records.append(self._record(message, kind_of(message.type), ""))
         return records
 
     def unreadable(self, payload: bytes, *, of_orders: bool) -> Record:

@@ -12,30 +12,35 @@ from aiohttp import web
 from churn_io.clock import wall_clock
 from churn_io.probes import Instruments
 from churn_io.settings import Settings
-from churn_io.sources.vendors import Vendor, Webhook, vendors
+from churn_io.sources.vendors import VendorFormat, VendorWebhook, vendors
 from stream_app.receive import segment_api
-from stream_app.receive.bodies import BodyReader, parse
+from stream_app.receive.bodies import BodyReader, Refused, parse
 from stream_app.receive.credentials import Secrets, require_token, token_in
 from stream_app.receive.erasing import Eraser
-from stream_app.receive.errors import Refused
 from stream_app.receive.records import Record, RecordMaker
 from stream_app.receive.writer import TopicWriter
 
 log = logging.getLogger(__name__)
 
 
-class Work(NamedTuple):
+class Accepted(NamedTuple):
+    """What a request that passed its checks asks us to do."""
+
     records: list[Record]
     to_erase: Sequence[Any] = ()
 
 
-Read = Callable[[web.Request], Awaitable[Work]]
+Read = Callable[[web.Request], Awaitable[Accepted]]
 
 
-class Routes:
+class Endpoints:
     def __init__(self, settings: Settings, secrets: Secrets, writer: TopicWriter, eraser: Eraser) -> None:
-        self._settings, self._secrets, self._writer, self._eraser = settings, secrets, writer, eraser
-        self._bodies, self._records = BodyReader(), RecordMaker(settings)
+        self._settings = settings
+        self._secrets = secrets
+        self._writer = writer
+        self._eraser = eraser
+        self._bodies = BodyReader()
+        self._records = RecordMaker(settings)
         self.metrics = Instruments("churnwatch_receive")
         self._requests = self.metrics.counter("requests_total", "Requests, by how they ended.", "route", "status")
 
@@ -47,14 +52,16 @@ class Routes:
         for name, secret in self._secrets.of_vendors.items():
             if webhook := (vendor := vendors()[name]).webhook:
                 routes[f"/webhooks/{name}"] = name, partial(self._webhook, vendor, webhook, secret)
-        # Prometheus sees no rise in a series that begins above zero.
+        # Prometheus sees no rise in a series that begins above zero, so each counter is created at zero.
         for name, _ in routes.values():
             for status in (HTTPStatus.OK, HTTPStatus.UNAUTHORIZED, HTTPStatus.SERVICE_UNAVAILABLE):
                 self._requests.labels(name, status.value)
         return [web.post(path, partial(self._answer, name, read)) for path, (name, read) in routes.items()]
 
     async def _answer(self, route: str, read: Read, request: web.Request) -> web.Response:
-        status, body, headers = HTTPStatus.OK, b'{"success":true}', None
+        status = HTTPStatus.OK
+        body = b'{"success":true}'
+        headers = None
         try:
             work = await read(request)
             if work.records:
@@ -72,39 +79,44 @@ class Routes:
         self._requests.labels(route, status.value).inc()
         return web.Response(status=status, body=body, content_type="application/json", headers=headers)
 
-    async def _events(self, request: web.Request) -> Work:
+    async def _events(self, request: web.Request) -> Accepted:
         require_token(token_in(request.headers.get("Authorization", "")), self._secrets.token)
-        return Work(self._records.of_events(await self._bodies.read(request), wall_clock()))
+        return Accepted(self._records.of_events(await self._bodies.read(request), wall_clock()))
 
-    async def _segment(self, request: web.Request) -> Work:
+    async def _segment(self, request: web.Request) -> Accepted:
         if authorization := request.headers.get("Authorization"):
             require_token(token_in(authorization), self._secrets.token)
-        posted, now = segment_api.request_in(await self._bodies.read(request)), wall_clock()
+        posted = segment_api.request_in(await self._bodies.read(request))
+        now = wall_clock()
         if not authorization:
             require_token(str(posted.get("writeKey", "")), self._secrets.token)
         calls, others = segment_api.calls_in(posted, request.path, now)
         # A library drops the whole of a batch that is refused, so a bad call becomes a dead letter instead.
-        records, to_erase = [self._records.unreadable(item, of_orders=False) for item in others], []
+        records = [self._records.unreadable(item, of_orders=False) for item in others]
+        to_erase = []
         for call in calls:
             if call["type"] != "delete":
                 records += self._records.of_vendor(vendors()["segment"], call, now)
             elif self._settings.customer_is == "user":
-                # Of an account's users nothing is kept, and an account may have the same id as one of them.
+                # When customers are accounts, nothing is kept about users, and a user's id may equal some account's id.
                 to_erase.append(call.get("userId"))
-        return Work(records, to_erase)
+        return Accepted(records, to_erase)
 
-    async def _webhook(self, vendor: Vendor, webhook: Webhook, secret: str, request: web.Request) -> Work:
-        body, now = await self._bodies.read(request), wall_clock()
+    async def _webhook(
+        self, vendor: VendorFormat, webhook: VendorWebhook, secret: str, request: web.Request
+    ) -> Accepted:
+        body = await self._bodies.read(request)
+        now = wall_clock()
         if webhook.is_ping(body):
-            return Work([])
+            return Accepted([])
         headers = {name.lower(): value for name, value in request.headers.items()}
         if not webhook.signed(headers, body, secret, now):
             raise Refused(HTTPStatus.UNAUTHORIZED, "The signature is missing, wrong or too old.")
         try:
             document = parse(body, dict[str, Any])
         except Refused:
-            # A vendor switches off a webhook that keeps failing.
-            return Work([self._records.unreadable(body, of_orders=False)] if body else [])
+            # Vendors switch off a webhook that keeps failing, so a signed body that is not JSON becomes a dead letter.
+            return Accepted([self._records.unreadable(body, of_orders=False)] if body else [])
         if ids := webhook.erased(headers, document):
-            return Work([], ids)
-        return Work(self._records.of_vendor(vendor, document, now))
+            return Accepted([], ids)
+        return Accepted(self._records.of_vendor(vendor, document, now))

@@ -12,7 +12,7 @@ from churn_io.process import run_until_stopped
 from churn_io.settings import Settings
 from stream_app.receive.credentials import Secrets
 from stream_app.receive.erasing import Eraser, Forget
-from stream_app.receive.routes import Routes
+from stream_app.receive.routes import Endpoints
 from stream_app.receive.writer import TopicWriter
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ async def _keep_writing(writer: TopicWriter) -> None:
 async def serve(settings: Settings, secrets: Secrets, forget: Forget) -> None:
     writer = TopicWriter(settings)
     eraser = Eraser(forget)
-    routes = Routes(settings, secrets, writer, eraser)
+    routes = Endpoints(settings, secrets, writer, eraser)
     probes = Probes(routes.metrics.registry, lambda: None if writer.connected else "no Kafka")
     listener = listen(settings, DEFAULT_PORT)
     runner = await start_server(

@@ -85,7 +85,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
         self._records: dict[TopicPartition, list[ConsumerRecord]] = {}
         self._spans: Spans = {}
         self._reading: asyncio.Task[None] | None = None
-        self._arrived, self._taken = asyncio.Event(), asyncio.Event()
+        self._arrived = asyncio.Event()
+        self._taken = asyncio.Event()
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         return kafka.new_consumer(
@@ -106,16 +107,20 @@ class _Thread(driver.AIOKafkaConsumerThread):
             async with asyncio.timeout(REPORT_SECONDS):
                 await self._arrived.wait()
         if self._reading.done():
-            failed, self._reading = self._reading, None
+            failed = self._reading
+            self._reading = None
             failed.result()
-        fetched, self._records, self._spans = (self._records, self._spans), {}, {}
+        fetched = (self._records, self._spans)
+        self._records = {}
+        self._spans = {}
         self._arrived.clear()
         self._taken.set()
         return fetched
 
     async def _keep_reading(self) -> None:
         """Gather the next batch while the agent works on the last."""
-        consumer, loop = self._ensure_consumer(), asyncio.get_running_loop()
+        consumer = self._ensure_consumer()
+        loop = asyncio.get_running_loop()
         records: dict[TopicPartition, list[ConsumerRecord]] = {}
         while True:
             if (space := MOST_RECORDS - sum(map(len, self._records.values()))) <= 0:
@@ -162,7 +167,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def stop_reading(self) -> None:
         if self._reading is not None:
-            reading, self._reading = self._reading, None
+            reading = self._reading
+            self._reading = None
             reading.cancel()
             await asyncio.wait([reading])
 

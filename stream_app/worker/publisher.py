@@ -15,8 +15,8 @@ from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.process import with_retries
 from churn_io.settings import Settings
+from churn_io.sources.confluent import SCHEMA_HEADER
 from churn_io.sources.topics import Rejected
-from churn_io.sources.wire.framing import SCHEMA_HEADER
 from churn_io.store.alerts import Outbox, OutboxEntry, OutboxMessage
 from churn_io.store.keys import SHARDS
 
@@ -28,13 +28,15 @@ TRUNCATED_BYTES = 16 * 1024
 
 class Publisher:
     def __init__(self, outbox: Outbox, producer: AIOKafkaProducer, settings: Settings) -> None:
-        self._outbox, self._producer = outbox, producer
+        self._outbox = outbox
+        self._producer = producer
         self._topics = {
             "alerts": settings.alerts_topic,
             "holdout": settings.holdout_topic,
             "scores": settings.scores_topic,
         }
-        self._wanted, self._shards = asyncio.Event(), set[int]()
+        self._wanted = asyncio.Event()
+        self._shards = set[int]()
 
     def wake(self, shards: set[int]) -> None:
         if shards:
@@ -45,7 +47,8 @@ class Publisher:
         polled_at = -POLL_SECONDS
         while True:
             if time.monotonic() - polled_at >= POLL_SECONDS:
-                self._shards, polled_at = set(range(SHARDS)), time.monotonic()
+                self._shards = set(range(SHARDS))
+                polled_at = time.monotonic()
             await self.drain()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
@@ -72,7 +75,8 @@ class Publisher:
     async def _send_in_order(self, route: str, partition: int, messages: list[tuple[bytes, bytes | None]]) -> None:
         """Whole batches cost a fraction of what `send` does for each message."""
         headers = [] if route == "scores" else [("content-type", CONTENT_TYPE)]
-        waiting, now = deque(messages), wall_clock()
+        waiting = deque(messages)
+        now = wall_clock()
         while waiting:
             batch = self._producer.create_batch()
             while waiting and batch.append(timestamp=now, key=waiting[0][0], value=waiting[0][1], headers=headers):
@@ -92,7 +96,8 @@ def new_dead_letter_producer(settings: Settings) -> AIOKafkaProducer:
 
 class DeadLetters:
     def __init__(self, producer: AIOKafkaProducer, settings: Settings) -> None:
-        self._producer, self._topic = producer, settings.dead_letter_topic
+        self._producer = producer
+        self._topic = settings.dead_letter_topic
 
     async def send(self, rejected: list[Rejected]) -> None:
         """Returns once the broker has them all."""

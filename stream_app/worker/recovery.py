@@ -22,7 +22,11 @@ _COMPARED = "compared"
 
 class Recovery:
     def __init__(self, live: LiveModel, engine: Engine, topics: kafka.Topics, settings: Settings) -> None:
-        self._live, self._store, self._engine, self._topics, self._settings = live, live.store, engine, topics, settings
+        self._live = live
+        self._store = live.store
+        self._engine = engine
+        self._topics = topics
+        self._settings = settings
         self._unfinished: kafka.Offsets = {}
         """Where an attempt that failed part of the way began to read. The next attempt begins no later."""
 

@@ -34,14 +34,14 @@ from trainer.history.tombstones import Tombstones
 
 class Archive:
     def __init__(self, settings: Settings) -> None:
-        self.folder, self._group = settings.data_dir / "archive", settings.group
-        self.event_files, self.alert_files = (
-            ParquetStore(self.folder / "events", upgraded_events),
-            ParquetStore(self.folder / "alerts"),
-        )
+        self.folder = settings.data_dir / "archive"
+        self._group = settings.group
+        self.event_files = ParquetStore(self.folder / "events", upgraded_events)
+        self.alert_files = ParquetStore(self.folder / "alerts")
         self.note_files = ParquetStore(self.folder / "notes")
         self.stores = self.event_files, self.note_files, self.alert_files
-        self.offsets_file, self.gaps = self.folder / "offsets.json", Gaps(self.folder)
+        self.offsets_file = self.folder / "offsets.json"
+        self.gaps = Gaps(self.folder)
 
     def tombstones(self) -> Tombstones:
         return Tombstones(self.folder / "forgotten.json", self._group)
@@ -49,7 +49,8 @@ class Archive:
     def add_events(self, log: EventLog, origin: Origin = None, *, only_new: bool = False) -> int:
         """Gives the number of rows added. `only_new` leaves out rows that are here already, by a full scan."""
         with locked(self.folder / ".erasing"):
-            log, added = self.tombstones().allowed(log), 0
+            log = self.tombstones().allowed(log)
+            added = 0
             for start in range(0, len(log), FILE_ROWS):
                 part = slice(start, start + FILE_ROWS)
                 rows = EventLog(log.customers, log.owners[part], log.rows[part], log.names, log.values)

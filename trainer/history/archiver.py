@@ -46,15 +46,19 @@ class Archiver:
     """
 
     def __init__(self, archive: Archive, topics: kafka.Topics, settings: Settings) -> None:
-        self._archive, self._topics, self._settings = archive, topics, settings
-        self._reader, self._checked_thoroughly = TopicReader(settings, self._settle_currency), False
+        self._archive = archive
+        self._topics = topics
+        self._settings = settings
+        self._reader = TopicReader(settings, self._settle_currency)
+        self._checked_thoroughly = False
 
     def _settle_currency(self, offered: str) -> str:
         return self._archive.settle_currency(offered, lambda code: Store(self._settings).control.settle_currency(code))
 
     async def catch_up(self) -> int:
         """Archive all that the topics hold now, and say how many new records that was."""
-        settings, archive = self._settings, self._archive
+        settings = self._settings
+        archive = self._archive
         partitions = await self._topics.partitions([*settings.source_topics, *settings.alert_topics])
         consumer = kafka.new_consumer(settings, group_id=f"{settings.group}-trainer", fetch_max_wait_ms=100)
         with contextlib.ExitStack() as stack:
@@ -120,7 +124,8 @@ class Archiver:
 
     async def _resume(self, starts: kafka.Offsets, ends: kafka.Offsets) -> ArchivedOffsets:
         """Gives the offsets to go on from. Whatever the topics lost before it was archived is recorded as a gap."""
-        archive, archived = self._archive, ArchivedOffsets.read(self._archive.offsets_file)
+        archive = self._archive
+        archived = ArchivedOffsets.read(self._archive.offsets_file)
         gaps = []
         for topic in sorted(await self._recreated_topics(archived, starts, ends)):
             gaps.append(
@@ -181,7 +186,9 @@ class Archiver:
         def origin(topics: Collection[str]) -> Origin:
             return origin_of({p: first for p, first in chunk.first_offsets.items() if p[0] in topics})
 
-        archive, settings, events = self._archive, self._settings, EventLog.join(chunk.events)
+        archive = self._archive
+        settings = self._settings
+        events = EventLog.join(chunk.events)
         return (
             archive.add_events(events, origin(settings.source_topics), only_new=only_new),
             archive.add_notes(events, origin(settings.source_topics), only_new=only_new),
@@ -191,7 +198,8 @@ class Archiver:
 
 async def sync_tombstones(archive: Archive, topics: kafka.Topics, settings: Settings) -> None:
     """Copies tombstones between the archive and the erasures topic, since `forget` may have reached only one."""
-    ours, published = archive.tombstones().entries, {}
+    ours = archive.tombstones().entries
+    published = {}
     try:
         published = await read_tombstones(settings, topics)
         await publish_tombstones(settings, topics, newer(ours, published))

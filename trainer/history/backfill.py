@@ -38,7 +38,8 @@ def backfill(
 
     live.store.control.remember_names(log.names)
     live.store.rates.add_orders(feed_rows(log, live.feed_kinds()), until)
-    intake, done = Intake(live), 0
+    intake = Intake(live)
+    done = 0
     for part in log.in_chunks(CUSTOMERS_AT_ONCE):
         intake.apply(part, change_for=lambda events: partial(change, events))
         progress("Loading Redis", done := done + len(part), len(log))

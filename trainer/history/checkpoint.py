@@ -38,7 +38,9 @@ class Checkpoint(msgspec.Struct):
 
 class Checkpoints:
     def __init__(self, data_dir: Path) -> None:
-        self._models, self._file, self._lock = data_dir / "models", data_dir / "checkpoint.json", data_dir / ".mirror"
+        self._models = data_dir / "models"
+        self._file = data_dir / "checkpoint.json"
+        self._lock = data_dir / ".mirror"
 
     def read(self) -> Checkpoint:
         if not self._file.exists():
@@ -76,7 +78,8 @@ class Checkpoints:
             if not store.customers.census(NEVER).outbox:
                 # A customer's timer may fire up to a day after they meet the policy.
                 settled = max(settled, min(control.time.clock, store.timers.first_due()) - DAY)
-            versions, history = store.registry.cards(), store.registry.history()
+            versions = store.registry.cards()
+            history = store.registry.history()
             # Redis may have been emptied while we read.
             emptied = self.require_state(store).metadata.format != control.metadata.format
             if emptied or control.model.live not in {"", *versions}:

@@ -67,7 +67,8 @@ class Gaps:
     """A text file with a line for each gap. People read it, and remove it once they have filled the gaps."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._file = folder, folder / "gaps.txt"
+        self._folder = folder
+        self._file = folder / "gaps.txt"
 
     def lines(self) -> list[str]:
         """A line that begins with the name of a lost file is left out once that file has been restored."""

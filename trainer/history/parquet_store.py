@@ -109,9 +109,11 @@ class ParquetStore:
 
     def __init__(self, folder: Path, upgrade: Callable[[pa.Table], pa.Table] = lambda table: table) -> None:
         """`upgrade` adds today's columns to a table that was written in an older format."""
-        self.folder, self._upgrade = folder, upgrade
+        self.folder = folder
+        self._upgrade = upgrade
         # The manifest lies outside the folder, so that it survives the loss of the whole folder.
-        self._lock, self._manifest_file = folder / ".lock", folder.with_suffix(".manifest.json")
+        self._lock = folder / ".lock"
+        self._manifest_file = folder.with_suffix(".manifest.json")
 
     @contextmanager
     def manifest(self) -> Iterator[Manifest]:
@@ -152,7 +154,8 @@ class ParquetStore:
         Only a thorough check finds damage that leaves a file's size as it was.
         """
         with self.manifest() as manifest:
-            present, adopted = {path.name: path for path in self._files()}, False
+            present = {path.name: path for path in self._files()}
+            adopted = False
             if missing := sorted(manifest.files.keys() - present.keys()):
                 log.error("Archive files are missing from %s: %s", self.folder, ", ".join(missing))
                 manifest.lost |= {name: manifest.files.pop(name) for name in missing}
@@ -161,7 +164,8 @@ class ParquetStore:
                 if entry and _matches(path, entry, thorough=thorough):
                     continue
                 if (table := self._read_or_set_aside(manifest, path)) is not None:
-                    manifest.files[name], adopted = _entry(table, path.read_bytes(), None), True
+                    manifest.files[name] = _entry(table, path.read_bytes(), None)
+                    adopted = True
                     manifest.lost.pop(name, None)
             return adopted
 
@@ -214,7 +218,8 @@ class ParquetStore:
         return sorted(self.folder.glob("*.parquet"))
 
     def _read_or_set_aside(self, manifest: Manifest, path: Path) -> pa.Table | None:
-        rows, entry = _rows(path), manifest.files.get(path.name)
+        rows = _rows(path)
+        entry = manifest.files.get(path.name)
         try:
             return self._upgrade(_parse(path, path.read_bytes(), entry))
         except DamagedFile as error:
@@ -226,7 +231,8 @@ class ParquetStore:
         return None
 
     def _write(self, manifest: Manifest, table: pa.Table, origin: Origin) -> None:
-        name, buffer = f"{secrets.token_hex(8)}-{len(table)}.parquet", io.BytesIO()
+        name = f"{secrets.token_hex(8)}-{len(table)}.parquet"
+        buffer = io.BytesIO()
         pq.write_table(table.replace_schema_metadata({_FORMAT_KEY: str(ARCHIVE_FORMAT)}), buffer, compression="zstd")
         write_whole(self.folder / name, content := buffer.getvalue())
         manifest.files[name] = _entry(table, content, origin)
@@ -244,9 +250,11 @@ class LostFiles:
     """The files that one folder had lost when this was made, while the archiver reads their rows from Kafka again."""
 
     def __init__(self, files: ParquetStore) -> None:
-        self._files, self.rows_refilled = files, 0
+        self._files = files
+        self.rows_refilled = 0
         with files.manifest() as manifest:
-            self._lost, self._unverified = dict(manifest.lost), manifest.unverified
+            self._lost = dict(manifest.lost)
+            self._unverified = manifest.unverified
 
     @property
     def need_refill(self) -> bool:

@@ -30,7 +30,9 @@ ROWS_PER_PASS = 10_000_000
 
 def rebuild(settings: Settings, progress: Progress) -> str | None:
     """Gives a description of what the archive is known to lack, or None if it is whole."""
-    store, archive, checkpoints = open_store(settings), Archive(settings), Checkpoints(settings.data_dir)
+    store = open_store(settings)
+    archive = Archive(settings)
+    checkpoints = Checkpoints(settings.data_dir)
     progress("Archiving the topics", 0, 1)
     archive_now(archive, settings)
     progress("Archiving the topics", 1, 1)
@@ -40,7 +42,8 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
         advice = archive.gaps.summary() or "Check CHURNWATCH_DATA_DIR."
         raise UserError(f"The archive in {settings.data_dir} and the topics are empty. {advice}")
 
-    checkpoint, live = checkpoints.read(), LiveModel(store, settings)
+    checkpoint = checkpoints.read()
+    live = LiveModel(store, settings)
     try:
         lost = not checkpoints.require_state(store).metadata.format
     except StateLost:

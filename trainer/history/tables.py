@@ -63,7 +63,8 @@ def table_of_events(log: EventLog) -> pa.Table:
 
 def events_in(table: pa.Table) -> EventLog:
     rows = np.zeros(len(table), ROW)
-    rows["time"], rows["name"] = table["timestamp"].cast(pa.int64()).to_numpy(), table["name_code"].to_numpy()
+    rows["time"] = table["timestamp"].cast(pa.int64()).to_numpy()
+    rows["name"] = table["name_code"].to_numpy()
     for field in _PLAIN:
         rows[field] = table[field].to_numpy()
     customers = table["customer_id"].combine_chunks().dictionary_encode()
@@ -129,9 +130,12 @@ def with_format_1_ids(log: EventLog, archived: Iterable[pa.Table]) -> EventLog:
     stored = EventLog.join(events_in(table) for table in tables if len(table))
     if not len(stored):
         return log
-    old, new, rows = _by_content(stored, log), _by_content(log, stored), log.rows.copy()
+    old = _by_content(stored, log)
+    new = _by_content(log, stored)
+    rows = log.rows.copy()
     for content in old.keys() & new.keys():
-        old_ids, new_ids = set(stored.rows["id"][old[content]].tolist()), set(rows["id"][new[content]].tolist())
+        old_ids = set(stored.rows["id"][old[content]].tolist())
+        new_ids = set(rows["id"][new[content]].tolist())
         for new_id, old_id in zip(sorted(new_ids - old_ids), sorted(old_ids - new_ids), strict=False):
             places = [place for place in new[content] if rows["id"][place] == new_id]
             if rows["kind"][places[0]] == ORDER:
@@ -142,7 +146,9 @@ def with_format_1_ids(log: EventLog, archived: Iterable[pa.Table]) -> EventLog:
 
 def _by_content(log: EventLog, other: EventLog) -> dict[tuple[object, ...], list[int]]:
     """Indexes the orders and refunds of `log` by customer, time, kind and amount, if `other` has a row at that time."""
-    rows, found, customers = log.rows, defaultdict(list), list(map(usual_spelling, log.customers))
+    rows = log.rows
+    found = defaultdict(list)
+    customers = list(map(usual_spelling, log.customers))
     chosen = np.flatnonzero(np.isin(rows["kind"], (ORDER, REFUND)) & np.isin(rows["time"], other.rows["time"]))
     contents = rows[["time", "kind", "amount"]][chosen].tolist()
     for place, owner, content in zip(chosen.tolist(), log.owners[chosen].tolist(), contents, strict=True):

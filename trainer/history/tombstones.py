@@ -22,7 +22,8 @@ from trainer.history.tables import table_of_notes
 
 class Tombstones:
     def __init__(self, file: Path, group: str) -> None:
-        self._file, self._group = file, group
+        self._file = file
+        self._group = group
         try:
             self.entries = msgspec.json.decode(file.read_bytes(), type=dict[str, Tombstone]) if file.exists() else {}
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -5,13 +5,12 @@ from itertools import chain
 from churn_core.errors import BadEvent, UserError
 from churn_core.events.ids import is_email, is_nobody
 from churn_core.events.message import Message
-from churn_core.events.reading import EventReader
+from churn_core.events.normaliser import Normaliser
 from churn_io.settings import Settings
 from churn_io.sources.files.exports import TOTAL
-from churn_io.sources.files.inputs import Source, best_sheet, explained, name_of, rereadable
-from churn_io.sources.files.sheets import BrokenRow, Fit
-from churn_io.sources.tables.columns import EMAILS, NAMES, key_of, overrides_from
-from churn_io.sources.tables.spellings import Numbers, as_id, as_text
+from churn_io.sources.files.sheets import BrokenRow, Fit, Source, best_sheet, explained, name_of, rereadable
+from churn_io.sources.tables.cells import Numbers, as_id, as_text
+from churn_io.sources.tables.columns import EMAILS, NAMES, column_options, key_of
 
 _IDS = (*NAMES["customer_id"][:2], "id", "customer client user", EMAILS)
 _DETAILS = {
@@ -22,7 +21,7 @@ _DETAILS = {
 
 
 def _read_table(source: Source, fit: Fit) -> tuple[list[str], list[tuple[int, list[str]]], bool]:
-    """The header, the numbered rows as text, and whether commas may part thousands."""
+    """The header, the numbered rows as text, and whether commas separate the cells."""
     with rereadable(source) as readable:
         sheet = best_sheet(readable, fit)
         texts = ((number, ["" if c is None else str(c).strip() for c in cells]) for number, cells in sheet.rows())
@@ -51,7 +50,9 @@ def _plain(number: Numbers, cell: str) -> str:
 
 def read_details(source: Source, settings: Settings, now: int) -> list[Message]:
     """A checked `details` message, dated `now`, for each row that names a customer. A blank cell unsets its field."""
-    named, reader, messages = overrides_from(settings), EventReader(now), []
+    named = column_options(settings)
+    reader = Normaliser(now)
+    messages = []
     ranks = [[key_of(named["customer_id"])]] if named.get("customer_id") else [rank.split() for rank in _IDS]
     with explained(name_of(source), lambda: "row"):
         header, rows, _ = _read_table(source, lambda names: any(key_of(name) in chain(*ranks) for name in names))

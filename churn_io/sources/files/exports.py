@@ -1,50 +1,48 @@
-"""From the rows of a sheet to messages, with what only the whole sheet can tell: line items, guests and repeats."""
+"""Turns a sheet's rows into messages, with the checks that need the whole sheet."""
 
 import re
+from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
+from itertools import compress, count
+from operator import not_
 from typing import Any
 
+import numpy as np
+
 from churn_core.errors import BadEvent, LeftOut, UserError
+from churn_core.events.ids import BLANKS
 from churn_core.events.message import Message, as_bad_event, read_number
+from churn_core.events.normaliser import Event, Normaliser, is_refund, kind_of
 from churn_core.events.rows import ORDER, REFUND
+from churn_core.times import MINUTE
 from churn_io.settings import Settings
+from churn_io.sources.files.alike_rows import AlikeRows
+from churn_io.sources.files.line_items import AMOUNT_DECIMALS, Entry, LineItems, refund_id
 from churn_io.sources.files.sheets import BrokenRow, Sheet
-from churn_io.sources.tables.columns import ORDER_TOTALS, find_columns
-from churn_io.sources.tables.rows import Row, RowReader, kind_of, status_of
-from churn_io.sources.tables.spellings import as_id, as_text
+from churn_io.sources.tables.cells import as_id, as_ids, as_text
+from churn_io.sources.tables.columns import find_columns
+from churn_io.sources.tables.rows import STATUS_FIELDS, Row, RowReader
 from churn_io.sources.vendors import vendors
 
 MOST_LABELS = 5
 """A column with this few values, each on many rows, holds labels rather than customers."""
 TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt)\b", re.I)
 _DAY_ALONE = re.compile(r"\d{4}-?\d\d-?\d\d([T ]00:00(:00(\.0+)?)?(Z|[+-][\d:]+)?)?")
-_STATE = ("status", "order_status", "paid", "captured", "cancelled", "cancelled_at")
 _OF_THE_ORDER = (
     *("customer_id", "email", "timestamp", "time_of_day", "time_zone", "order_id", "type", "currency"),
-    *("livemode", "is_test", *_STATE),
+    *("livemode", "is_test", *STATUS_FIELDS),
 )
 
 
-Entry = tuple[int, Message, Any]
-"""A line's number, its message, and when its row was last updated if it says."""
-
-
-@dataclass(slots=True)
-class _Order:
-    number: int
-    message: Message
-    updated_at: Any
-    amounts: list[float] = field(default_factory=list)
-    quantities: dict[Any, list[float]] = field(default_factory=dict)
-    """By the line's id or the hash of its row, so that a row given twice can be told from a second item."""
-
-
 class Export:
+    """One sheet of a file, as it is being read."""
+
     def __init__(self, sheet: Sheet, settings: Settings) -> None:
-        self._sheet, self._settings = sheet, settings
+        self._sheet = sheet
+        self._settings = settings
         self.columns = columns = find_columns(sheet.header, settings)
         self.reader = RowReader(
             columns,
@@ -53,56 +51,101 @@ class Export:
             commas_delimit=sheet.commas_delimit,
             zero_is_guest=cache(self._zero_has_most_orders),
         )
-        self.left_out, self._remarks = self.reader.left_out, list[str]()
+        self.left_out = self.reader.left_out
+        self._types_remark = ""
         line_items = columns.layout.line_items if columns.layout else "event_id" not in columns
         self._grouped_by = next((f for f in ("event_id", "order_id") if line_items and f in columns), None)
         self._customer_header = columns.name("customer_id")
         self._same_day = Counter[int]()
-        self.has_status = any(name in columns for name in _STATE)
-        changing = (*_STATE, "updated_at", "timestamp", "time_of_day") if self.has_status else ()
-        self._changing = {columns.places[name] for name in changing if name in columns}
-        self._other_states: dict[tuple[int, Any], int] = {}
-        """By order and line, where a line's status is not that of its order's first."""
+        self.has_status = self.reader.has_status
+        self._line_items = LineItems(self.reader)
         self._time_header = columns.name("timestamp")
+        self._repeated_ids = set[int]()
+        self._previous_row: Row = {}
+        self._row_count = 0
+        self._first_customers = set[str]()
+        self._has_amounts: dict[str | None, bool] = {}
+        """For each type, whether any row of it has an amount."""
+        self.people: Iterable[tuple[Message, int]] = ()
+        """Once `entries` is done: what the rows that it gave as events say about their customers, and when."""
 
-    def entries(self) -> Iterator[Entry]:
-        orders: dict[tuple[Any, ...], _Order] = {}
-        labels, types, count = set[Any](), dict[str | None, bool](), 0
-        for number, row, cells in self._rows():
-            try:
-                message, *others = self.reader.messages(row)
-                entry = number, message, self.reader.time(row, "updated_at") if "updated_at" in row else None
-                count += 1
-                if len(labels) <= MOST_LABELS and message.customer_id:
-                    labels.add(message.customer_id)
-                if not types.get(message.type):
-                    types[message.type] = bool(message.amount)
-                if kind_of(message.type) > REFUND:
-                    yield entry
-                elif self._grouped_by and (message.event_id or message.order_id):
-                    self._add_line(orders, entry, row, cells)
-                else:
-                    if not message.event_id:
-                        self._name(message)
-                    yield entry
-                for other in others:
-                    yield number, other, None
-            except LeftOut as why:
-                self.left_out[str(why)] += 1
-            except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
-                about_status = getattr(error, "reason", "") == "unknown_status"
-                hint = ". If the column is not about payment, give --column status=" * about_status
-                raise BrokenRow(number, f"{as_bad_event(error)}{hint}") from None
-        self._refuse_labels(labels, count)
-        self._refuse_unknown_types(types)
-        self._refuse_unknown_unit(labels)
-        yield from self._gathered(orders)
+    def entries(self, normaliser: Normaliser, *, only_sheet: bool) -> Iterator[Entry | list[Event]]:
+        """The rows in order: a run of ordinary rows as events, and any other row as messages.
+
+        An order that has several lines comes last. `only_sheet` says that no other sheet can give one of these orders
+        a later status.
+        """
+        by_the_column = self.columns.kind == "events" and (only_sheet or not self.has_status)
+        if self._grouped_by or (self.has_status and by_the_column):
+            self._repeated_ids = self._find_repeated_ids()
+        alike = AlikeRows(self.reader, normaliser, self._read_alone, self._may_need_an_id)
+        for numbers, rows in self._sheet.chunks():
+            events: list[Any] = alike.read(rows, self._repeated_ids) if by_the_column else [None] * len(rows)
+            start = 0
+            for end in [*compress(count(), map(not_, events)), len(rows)]:
+                if start < end:
+                    self._previous_row = {}
+                    self._row_count += end - start
+                    if len(self._first_customers) <= MOST_LABELS:
+                        self._first_customers.update(event.customer_id for event in events[start:end])
+                    yield events[start:end]
+                if end < len(rows):
+                    yield from self._entries_of(numbers[end], rows[end])
+                start = end + 1
+        self.people = alike.people()
+        self._refuse_labels()
+        self._refuse_unknown_types()
+        self._refuse_unknown_unit()
+        yield from self._line_items.orders()
+
+    def _entries_of(self, number: int, cells: Sequence[Any]) -> list[Entry]:
+        row = self._row(cells)
+        if not self._is_data(row, cells):
+            return []
+        try:
+            message, *others = self._read_alone(row)
+            entry = number, message, self.reader.time(row, "updated_at") if "updated_at" in row else None
+            entries: list[Entry] = [(number, other, None) for other in others]
+            self._row_count += 1
+            if len(self._first_customers) <= MOST_LABELS and message.customer_id:
+                self._first_customers.add(str(message.customer_id))
+            if self._is_line(message):
+                self._line_items.add(entry, row, cells)
+                return entries
+            if kind_of(message.type) <= REFUND and not message.event_id:
+                self._give_id(message, row)
+            return [entry, *entries]
+        except LeftOut as why:
+            self.left_out[str(why)] += 1
+            return []
+        except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
+            about_status = getattr(error, "reason", "") == "unknown_status"
+            hint = ". If the column is not about payment, give --column status=" * about_status
+            raise BrokenRow(number, f"{as_bad_event(error)}{hint}") from None
+
+    def _read_alone(self, row: Row) -> list[Message]:
+        """A row's messages, before anything is known of the other rows of its order."""
+        messages = self.reader.messages(row)
+        message = messages[0]
+        self._has_amounts[message.type] = self._has_amounts.get(message.type) or bool(message.amount)
+        if self._is_named_sale(message) and not self._is_line(message):
+            message.amount = round(read_number(message.amount, "amount"), AMOUNT_DECIMALS)
+        return messages
+
+    def _is_named_sale(self, message: Message) -> bool:
+        """Whether a message is of an order or a refund that other rows could add lines to."""
+        return bool(self._grouped_by and (message.event_id or message.order_id)) and kind_of(message.type) <= REFUND
+
+    def _is_line(self, message: Message) -> bool:
+        return self._is_named_sale(message) and hash(message.event_id or message.order_id) in self._repeated_ids
 
     def account(self) -> str:
         """How the sheet was read."""
-        reader, kind = self.reader, self.columns.kind
+        reader = self.reader
+        kind = self.columns.kind
         minor = not reader.amounts.in_minor_units.isdisjoint(self.columns.places)
-        remarks = [reader.dates.remark, reader.numbers.remark, "amounts are in minor units" * minor, *self._remarks]
+        remarks = [reader.dates.remark, reader.numbers.remark, "amounts are in minor units" * minor]
+        remarks += [self._types_remark, self._line_items.remark]
         sort = f"rows are {kind}" * (kind != "events")
         return "; ".join(filter(None, [self._sheet.kind, sort, str(self.columns), *remarks]))
 
@@ -110,25 +153,43 @@ class Export:
         indexes = [self.columns.places[name] for name in fields if name in self.columns]
         return (cells[index] for _, cells in self._sheet.rows() for index in indexes if index < len(cells))
 
-    def _rows(self) -> Iterator[tuple[int, Row, Sequence[Any]]]:
-        previous: Row = {}
-        key, shared = self._grouped_by, [name for name in _OF_THE_ORDER if name in self.columns]
-        for number, cells in self._sheet.rows():
-            row = self.reader.row(cells := self._sheet.under_header(number, cells))
-            if key and row[key] and row[key] == previous.get(key):
-                # An order's later lines often leave blank what its first line said.
-                again = row["timestamp"] in (None, "", previous["timestamp"])
-                blank = (name for name in shared if row[name] in (None, ""))
-                row |= {name: previous[name] for name in blank if again or name in ("customer_id", "email")}
-            previous = row
-            if self._is_data(row, cells):
-                yield number, row, cells
+    def _find_repeated_ids(self) -> set[int]:
+        """The hashes of the ids that the sheet has more than once.
+
+        Finding them first is cheaper than holding back every order. If two ids share a hash, both are merely held back.
+        """
+        fields = ("event_id", "order_id", "parent_order_id")
+        places = [self.columns.places[name] for name in fields if name in self.columns]
+        hashes = array("q")
+        for _, rows in self._sheet.chunks():
+            cells = [row[place] for place in places for row in rows]
+            try:
+                hashes.extend(map(hash, as_ids(cells)))
+            except BadEvent:
+                # The bad id is reported when its row is read.
+                for cell in cells:
+                    with suppress(BadEvent):
+                        hashes.append(hash(as_id(cell)))
+        in_order = np.sort(np.frombuffer(hashes, np.int64))
+        return set(in_order[1:][in_order[1:] == in_order[:-1]].tolist()) - {hash("")}
+
+    def _row(self, cells: Sequence[Any]) -> Row:
+        row = self.reader.row(cells)
+        previous = self._previous_row
+        key = self._grouped_by
+        if key and row[key] and row[key] == previous.get(key) and str(row[key]).strip().lower() not in BLANKS:
+            # An order's later lines often leave blank what its first line said.
+            again = row["timestamp"] in (None, "", previous["timestamp"])
+            blank = (name for name in _OF_THE_ORDER if name in row and row[name] in (None, ""))
+            row |= {name: previous[name] for name in blank if again or name in ("customer_id", "email")}
+        self._previous_row = row
+        return row
 
     def _is_data(self, row: Row, cells: Sequence[Any]) -> bool:
         if row["timestamp"] and (customer := row.get("customer_id", True)):
             if customer != self._customer_header and row["timestamp"] != self._time_header:
                 return True
-            # Another export begins here, and it may overlap the last.
+            # The header is repeated, so another export begins here, and its rows may repeat those above.
             self._same_day.clear()
             return False
         filled = [str(cell) for cell in cells if str(cell if cell is not None else "").strip()]
@@ -138,83 +199,35 @@ class Export:
         return bool(filled)
 
     def _zero_has_most_orders(self) -> bool:
-        """Some shops file every guest under 0. Others simply count their customers from it."""
+        """Whether customer 0 stands for every guest, as in some shops. Others simply number their customers from 0."""
         counts = Counter(map(as_id, self._cells("customer_id")))
         counts.pop("", None)
         return counts.pop("0") >= max(5, 2 * max(counts.values(), default=0))
 
-    def _name(self, message: Message) -> None:
+    def _may_need_an_id(self, row: Row, at: int) -> bool:
+        """Whether a row has a date and no time of day, so that equal orders are two orders and not repeats."""
+        return at % MINUTE == 0 and bool(_DAY_ALONE.fullmatch(self.reader.time_as_text(row, at)))
+
+    def _give_id(self, message: Message, row: Row) -> None:
         """Give an id to an order or a refund that would otherwise pass for another."""
         if message.order_id:
-            if kind_of(message.type) == REFUND and "event_id" not in self.columns:
-                message.event_id = f"{message.order_id} refunded {message.timestamp}"
-        elif kind_of(message.type) == ORDER and _DAY_ALONE.fullmatch(when := str(message.timestamp)):
+            typed_refund = kind_of(message.type) == REFUND and "event_id" not in self.columns
+            if typed_refund or (self._grouped_by and is_refund(message)):
+                message.event_id = refund_id(message, self.reader.time_as_text(row, message.timestamp))
+            return
+        when = self.reader.time_as_text(row, message.timestamp)
+        if kind_of(message.type) == ORDER and _DAY_ALONE.fullmatch(when):
             day = when.replace("-", "")[:8]
             content = f"{day} {message.amount or 0} x{message.quantity or 0}"
             state = message.subscription_id, message.status, message.paid, message.is_test, message.livemode
             self._same_day[key := hash((str(message.customer_id).lower(), content, state))] += 1
-            # The first is known by its content, as it is on a topic.
+            # The first of the equal orders gets no id, so it is known by its content, as it would be on a topic.
             if (nth := self._same_day[key]) > 1:
                 message.event_id = f"{content} #{nth}"
 
-    def _add_line(self, orders: dict[tuple[Any, ...], _Order], entry: Entry, row: Row, cells: Sequence[Any]) -> None:
-        _, message, updated_at = entry
-        name, day = message.event_id or message.order_id, str(message.timestamp)[:10]
-        key = message.customer_id, name, message.type, day, message.currency, status_of(message)
-        order = orders.setdefault(key, _Order(*entry))
-        line_id, state = as_id(row.get("line_id")), 0
-        if self._changing:
-            state = hash((message.status, updated_at))
-            cells = [cell for place, cell in enumerate(cells) if place not in self._changing]
-            order.message.cancelled_at = order.message.cancelled_at or message.cancelled_at
-        line = line_id or hash(repr(cells))
-        first_state = hash((order.message.status, order.updated_at)) if self._changing else 0
-        if line not in order.quantities and state != first_state:
-            self._other_states[order.number, line] = state
-        # A line that is shown again as its order moves on counts once.
-        if line in order.quantities and (line_id or state != self._other_states.get((order.number, line), first_state)):
-            self.left_out["repeated lines"] += 1
-            return
-        order.amounts += [] if message.amount is None else [read_number(message.amount, "amount")]
-        order.quantities.setdefault(line, []).append(read_number(message.quantity, "quantity"))
-
-    def _gathered(self, by_key: dict[tuple[Any, ...], _Order]) -> Iterator[Entry]:
-        orders = by_key.values()
-        # Either each line has its own amount, or every order's lines repeat its total.
-        amount = self.columns.key("amount")
-        of_lines = amount.startswith("line") or ("line_id" in self.columns and amount not in ORDER_TOTALS.split())
-        several = [order for order in orders if len(order.quantities) > 1]
-        summed = (
-            "unit_price" in self.columns
-            or any(len(set(order.amounts)) > 1 for order in orders)
-            # A few orders may have equal lines by chance.
-            or (of_lines and (amount.startswith("line") or len(several) <= MOST_LABELS))
-        )
-        if several:
-            self._remarks.append(
-                f"line items are grouped by order, {'with amounts added' if summed else 'with one total'}"
-            )
-        counted = []
-        for key, order in by_key.items():
-            paid = by_key.get((*key[:-1], "paid"), order)
-            same_time = paid.message.timestamp == order.message.timestamp
-            if summed and same_time and paid.quantities.keys().isdisjoint(order.quantities):
-                self.left_out["unpaid lines of paid orders"] += len(order.quantities)
-            else:
-                counted.append(order)
-        # Each order's lines are let go as it is handed on.
-        by_key.clear()
-        counted.reverse()
-        while counted:
-            order = counted.pop()
-            message = order.message
-            message.amount = round(sum(order.amounts if summed else order.amounts[:1]), 6)
-            message.quantity = sum(sum(copies if summed else copies[:1]) for copies in order.quantities.values())
-            if not message.event_id and (message.amount < 0 or kind_of(message.type) == REFUND):
-                message.event_id = f"{message.order_id} refunded {message.timestamp}"
-            yield order.number, message, order.updated_at
-
-    def _refuse_labels(self, labels: set[str], rows: int) -> None:
+    def _refuse_labels(self) -> None:
+        labels = self._first_customers
+        rows = self._row_count
         ours = self._customer_header == "customer_id"
         few = ours < len(labels) <= MOST_LABELS and rows >= (250 if ours else 15) * len(labels)
         if few and "customer_id" not in self.columns.named and not self.columns.layout:
@@ -224,15 +237,16 @@ class Export:
                 "Name the right one with --column 'customer_id=NAME'"
             )
 
-    def _refuse_unknown_types(self, types: dict[str | None, bool]) -> None:
-        """`types` says of each whether it came with an amount."""
-        unknown = [name for name, priced in types.items() if name and priced and self.reader.is_doubtful(name)]
+    def _refuse_unknown_types(self) -> None:
+        types = self._has_amounts
+        unknown = [name for name, priced in types.items() if name and priced and self.reader.may_be_a_sale(name)]
         if unknown and not (self.columns.is_log and any(kind_of(name) == ORDER for name in types)):
-            raise UserError(str(self.reader.missing_orders(unknown)))
+            raise UserError(str(self.reader.unknown_type_error(unknown)))
         if unknown:
-            self._remarks.append(f"{', '.join(map(repr, unknown[:20])):.300} have amounts, and are interactions")
+            self._types_remark = f"{', '.join(map(repr, unknown[:20])):.300} have amounts, and are interactions"
 
-    def _refuse_unknown_unit(self, customers: set[str]) -> None:
+    def _refuse_unknown_unit(self) -> None:
+        customers = self._first_customers
         prefixes = tuple(filter(None, (vendor.customer_prefix for vendor in vendors().values())))
         settled = self.columns.layout or self.columns.ours or self._settings.amount_unit
         if settled or self.reader.amounts.in_minor_units or not any(each.startswith(prefixes) for each in customers):

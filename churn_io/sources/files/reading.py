@@ -1,9 +1,12 @@
 """Reading whole files: every event, or else an error that names the file, the line and the cause."""
 
+import gc
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,34 +15,46 @@ from churn_core.events.identity import merged
 from churn_core.events.ids import is_email, is_nobody
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message, as_bad_event, decode_any
-from churn_core.events.reading import ONLY_NOTES, Event, EventReader
+from churn_core.events.normaliser import ONLY_NOTES, Event, Normaliser, is_refund, kind_of
 from churn_core.events.rows import IF_PAID, ORDER
 from churn_core.progress import Progress, unwatched
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
-from churn_io.sources.files.documents import Documents, as_sheet, holds_array, items_of, lines_of
-from churn_io.sources.files.exports import Entry, Export
-from churn_io.sources.files.inputs import Source, explained, name_of, rereadable
-from churn_io.sources.files.people import People
-from churn_io.sources.files.sheets import BrokenRow, Sheet, open_text, sheet_in_memory, sheets_of
-from churn_io.sources.files.versions import Versions
-from churn_io.sources.messages import Dialects
-from churn_io.sources.tables.columns import header_fit, key_of, overrides_from
-from churn_io.sources.tables.currencies import codes_of
-from churn_io.sources.tables.rows import kind_of
-from churn_io.sources.tables.zones import in_zone
+from churn_io.sources.files.across_files import People, Versions
+from churn_io.sources.files.exports import Export
+from churn_io.sources.files.json_files import Documents, as_sheet, holds_array, items_of, lines_of
+from churn_io.sources.files.line_items import Entry
+from churn_io.sources.files.sheets import (
+    BrokenRow,
+    Sheet,
+    Source,
+    explained,
+    name_of,
+    open_text,
+    rereadable,
+    sheet_in_memory,
+    sheets_of,
+)
+from churn_io.sources.json_messages import JsonReader
+from churn_io.sources.tables.amounts import codes_of
+from churn_io.sources.tables.columns import column_options, header_fit, key_of
+
+_PROGRESS_SECONDS = 0.2
 
 Visitor = Callable[[Event], None]
-"""Called with each event."""
+"""A function that is called with each event as it is read."""
 
 
 class _File:
     """One file's messages, and the account of how it was read."""
 
     def __init__(self, source: Source, settings: Settings) -> None:
-        self.name, self.settings = name_of(source), settings.for_file(source) if isinstance(source, Path) else settings
+        self.name = name_of(source)
+        self.settings = settings.for_file(source) if isinstance(source, Path) else settings
         self._open: IO[bytes] | None = None
-        self.unit, self.exports, self.left_out = "line", list[Export](), Counter[str]()
+        self.unit = "line"
+        self.exports = list[Export]()
+        self.left_out = Counter[str]()
         self.events = self.orders = 0
         self._kind = "empty"
 
@@ -50,15 +65,19 @@ class _File:
     def bytes_read(self) -> int:
         return self._open.tell() if self._open and not self._open.closed else 0
 
-    def parts(self, source: Source) -> Iterator[tuple[Export | None, Iterator[Entry]]]:
+    def entries(
+        self, source: Source, normaliser: Normaliser, *, only_file: bool
+    ) -> Iterator[tuple[Export | None, Entry | list[Event]]]:
+        """What the file holds, each with the sheet that it is from. JSON messages are from no sheet."""
         sheets: list[Sheet]
         if not isinstance(source, Path):
             sheets = [sheet_in_memory(source)]
         elif source.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json")):
-            dialects, documents = Dialects(self.settings), partial(self._documents, source)
-            if not self._holds_rows(dialects, documents()):
+            reader = JsonReader(self.settings)
+            documents = partial(self._documents, source)
+            if not self._holds_rows(reader, documents()):
                 self._kind = "JSON"
-                yield None, self._json(dialects, documents())
+                yield from zip(repeat(None), self._json(reader, documents()))
                 return
             sheets = [as_sheet(documents, self.unit)]
         else:
@@ -66,11 +85,12 @@ class _File:
         for sheet in sheets:
             if sheet.header:
                 self.unit = sheet.unit
-                self.exports.append(export := Export(sheet, self.settings))
-                yield export, export.entries()
+                self.exports.append(Export(sheet, self.settings))
             else:
-                # If its first row is broken, this says how.
+                # The sheet has no header. If that is because its first row is broken, reading the row raises the error.
                 next(sheet.rows(), None)
+        for export in self.exports:
+            yield from zip(repeat(export), export.entries(normaliser, only_sheet=only_file and len(self.exports) == 1))
 
     def _documents(self, path: Path) -> Documents:
         with open_text(path, self._watch) as text:
@@ -78,15 +98,15 @@ class _File:
             yield from documents(text)
 
     @staticmethod
-    def _holds_rows(dialects: Dialects, documents: Documents) -> bool:
+    def _holds_rows(reader: JsonReader, documents: Documents) -> bool:
         with suppress(BadEvent, TypeError, RecursionError):
-            return dialects.is_row(decode_any(next(documents, (0, b"{}"))[1]))
+            return reader.is_row(decode_any(next(documents, (0, b"{}"))[1]))
         return False
 
-    def _json(self, dialects: Dialects, documents: Documents) -> Iterator[Entry]:
+    def _json(self, reader: JsonReader, documents: Documents) -> Iterator[Entry]:
         for number, payload in documents:
             try:
-                yield from [(number, message, None) for message in dialects.read(payload)]
+                yield from [(number, message, None) for message in reader.read(payload)]
             except LeftOut as why:
                 self.left_out[str(why)] += 1
             except Exception as error:
@@ -99,36 +119,42 @@ class _File:
         return f"{self.name}: {self.events:,} events, {self.orders:,} of them orders. Read as {how}{left_out}."
 
 
-class _Reading:
+class _FilesReader:
     """Several files, read as one."""
 
     def __init__(self, settings: Settings, visit: Visitor | None) -> None:
-        self._settings, self._visit, self.currencies = settings, visit, settings.currencies()
+        self._settings = settings
+        self._visit = visit
+        self.currencies = settings.currencies()
         self._builder = LogBuilder(wall_clock(), settings.timezone, self.currencies)
-        self._checker = EventReader(wall_clock(), settings.timezone)
-        self._versions, self._people = Versions[tuple[_File, Export]](), People()
+        self._versions = Versions[tuple[_File, Export]]()
+        self._people = People()
         self._files: list[_File] = []
 
-    def read(self, given: Source, progress: Progress) -> None:
+    def read(self, given: Source, progress: Progress, *, only_file: bool) -> None:
         self._files.append(file := _File(given, self._settings))
-        other_zone = file.settings.timezone is not self._settings.timezone
+        self._builder.normaliser.zone = file.settings.timezone
         task = f"Reading {Path(file.name).name}"
         with explained(file.name, lambda: file.unit), rereadable(given) as source:
-            for export, entries in file.parts(source):
-                for count, (number, message, updated_at) in enumerate(entries, 1):
-                    if other_zone:
-                        message.timestamp = in_zone(message.timestamp, file.settings.timezone)
-                        message.cancelled_at = in_zone(message.cancelled_at, file.settings.timezone)
-                    if export and export.has_status and _is_named_order(message):
-                        self._hold(file, export, number, message, updated_at)
-                    else:
-                        self._add(file, export, number, message)
-                    if count % 20_000 == 0 and isinstance(source, Path):
-                        progress(task, file.bytes_read, source.stat().st_size)
+            report_at = 0.0
+            for export, entry in file.entries(source, self._builder.normaliser, only_file=only_file):
+                if isinstance(entry, list):
+                    self._builder.add_simple(entry)
+                    self._count(file, entry)
+                elif export and export.has_status and _is_named_order(entry[1]):
+                    self._hold(file, export, *entry)
+                else:
+                    self._add(file, export, *entry[:2])
+                if time.monotonic() > report_at and isinstance(source, Path):
+                    progress(task, file.bytes_read, source.stat().st_size)
+                    report_at = time.monotonic() + _PROGRESS_SECONDS
+        for export in file.exports:
+            for message, at in export.people:
+                self._people.add_row(message, at, by_vendor=bool(export.columns.layout))
         progress(task, 1, 1)
 
     def _hold(self, file: _File, export: Export, number: int, message: Message, updated_at: Any) -> None:
-        """A later export may give the order another status."""
+        """Holds an order back until the end, because a later export may give it another status."""
         try:
             at = export.reader.instant(message.timestamp)
             updated_at = export.reader.instant(updated_at, "updated_at") if updated_at else None
@@ -139,8 +165,8 @@ class _Reading:
     def _add(self, file: _File, export: Export | None, number: int, message: Message) -> None:
         try:
             if message.type == "alias" and message.previous_id is None and is_email(message.email):
-                # Whether an address links anybody is known only at the end.
-                for note in self._checker.read(message)[0].notes:
+                # Whether an address links anybody depends on how many ids share it, which is known only at the end.
+                for note in self._builder.normaliser.read(message)[0].notes:
                     self._people.link(note.customer, note.time, note.name, by_vendor=True)
                 return
             events = self._builder.add(message)
@@ -152,17 +178,21 @@ class _Reading:
                 raise BrokenRow(number, str(as_bad_event(error))) from None
             file.left_out["rows with no customer"] += 1
             return
-        for event in events:
-            if event.scope == IF_PAID and len(events) == 1:
-                file.left_out["cancelled orders"] += 1
-            elif event.kind != ONLY_NOTES:
-                file.events += 1
-                file.orders += event.kind == ORDER
-            if self._visit:
-                self._visit(event)
+        if len(events) == 1 and events[0].scope == IF_PAID:
+            file.left_out["cancelled orders"] += 1
+            file.events -= 1
+        self._count(file, events)
         described = export and (message.email or message.details) and events[0].kind != ONLY_NOTES
         if described and export and not is_nobody(message.customer_id):
             self._people.add_row(message, events[0].time, by_vendor=bool(export.columns.layout))
+
+    def _count(self, file: _File, events: list[Event]) -> None:
+        kinds = [event.kind for event in events]
+        file.events += len(kinds) - kinds.count(ONLY_NOTES)
+        file.orders += kinds.count(ORDER)
+        if self._visit:
+            for event in events:
+                self._visit(event)
 
     def finish(self) -> tuple[EventLog, str]:
         """The log, and the account of each file."""
@@ -182,7 +212,9 @@ class _Reading:
                         self._visit(event)
         exports = [export for file in self._files for export in file.exports]
         self._refuse_missing_columns()
-        _refuse_other_signs({sign for each in exports for sign in each.reader.amounts.open_signs}, self.currencies.own)
+        _refuse_other_signs(
+            {sign for each in exports for sign in each.reader.amounts.ambiguous_signs}, self.currencies.own
+        )
         accounts = [*(file.account() for file in self._files), self._people.account()]
         return self._builder.build(), "\n".join(filter(None, accounts))
 
@@ -191,7 +223,7 @@ class _Reading:
         wanted: dict[str, list[str]] = {}
         for file in self._files:
             for export in file.exports:
-                for name in filter(None, overrides_from(file.settings).values()):
+                for name in filter(None, column_options(file.settings).values()):
                     wanted.setdefault(name, []).extend(export.columns.header)
         for name, header in wanted.items():
             if key_of(name) not in map(key_of, header):
@@ -199,19 +231,31 @@ class _Reading:
 
 
 def _is_named_order(message: Message) -> bool:
-    negative = isinstance(message.amount, float) and message.amount < 0
-    return kind_of(message.type) == ORDER and bool(message.order_id or message.event_id) and not negative
+    return kind_of(message.type) == ORDER and bool(message.order_id or message.event_id) and not is_refund(message)
 
 
 def _refuse_other_signs(signs: set[str], own: str | None) -> None:
-    """A sign such as `$` is taken for the shop's currency, unless it cannot be."""
+    """A sign such as `$` is taken for the shop's currency. Refuses a sign that cannot stand for that currency."""
     first = own or min(signs, default="")
     if others := sorted(sign for sign in signs if set(codes_of(sign)).isdisjoint(codes_of(first))):
-        ours, theirs = codes_of(first)[0], codes_of(others[0])[0]
+        ours = codes_of(first)[0]
+        theirs = codes_of(others[0])[0]
         raise UserError(
             f"Amounts in {others[0]} (such as {theirs}) cannot be added to those in {first}. Set CURRENCY to the "
             f"shop's own, and RATES to the worth of each other, as in --currency {ours} --rates {theirs}=RATE."
         )
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading makes few cycles, and Python's cycle collector would walk its millions of objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def read_files(
@@ -221,7 +265,7 @@ def read_files(
     visit: Visitor | None = None,
     say: Callable[[str], None] | None = None,
 ) -> EventLog:
-    """With each person under one id."""
+    """The events in some files, with each person under one id."""
     return merged(read_unmerged(paths, settings, progress, visit, say)[0])
 
 
@@ -233,10 +277,11 @@ def read_unmerged(
     say: Callable[[str], None] | None = None,
 ) -> tuple[EventLog, str | None]:
     """The events under the ids that the files give, and the currency of their amounts if any is named."""
-    reading = _Reading(settings, visit)
-    for source in paths:
-        reading.read(source, progress)
-    log, account = reading.finish()
+    reading = _FilesReader(settings, visit)
+    with collector_paused():
+        for source in paths:
+            reading.read(source, progress, only_file=len(paths) == 1)
+        log, account = reading.finish()
     if not len(log) and not log.notes:
         raise UserError(f"There are no events with a customer_id. {account}")
     if say:

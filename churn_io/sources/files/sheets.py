@@ -1,34 +1,47 @@
-"""Rows of cells under a header, from CSV, a workbook or Parquet. A sheet can be read more than once."""
+"""Opens what may be given as a file, and gives its rows of cells under a header. A sheet can be read more than once."""
 
 import csv
 import gzip
 import io
+import re
+import shutil
+import sys
+import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from bs4.dammit import UnicodeDammit
 
 from churn_core.errors import UserError
-from churn_io.sources.files.limits import MAX_COLUMNS, MAX_ROW_CHARS, refuse_overpacked
-from churn_io.sources.files.workbooks import read_workbook
+from churn_io.sources.files.workbooks import read_workbook, refuse_overpacked
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+MAX_ROW_CHARS = 2**20
+MAX_COLUMNS = 2**14
+ROWS_AT_ONCE = 250
+"""A chunk of this many rows fits in memory even if each row is as long as the limit allows."""
 HEADER_WITHIN = 30
-"""Rows. Titles and blank rows may stand above the header."""
+"""The header must be within this many rows. Titles and blank rows may stand above it."""
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _SAMPLE_BYTES = 2**20
 _CODECS = {"cp1252": "cp1252", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
 Fit = Callable[[list[str]], int]
-"""How much like the wanted header a row is."""
+"""Scores how well a row of names would serve as the header."""
+
+Source: TypeAlias = "Path | pa.Table"
+"""The path `-` is standard input."""
+STANDARD_INPUT = Path("-")
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[{\]])')
 
 
 @dataclass
@@ -40,8 +53,22 @@ class Sheet:
     header_at: int
 
     def rows(self) -> Rows:
-        """Those below the header, each with its line or row number."""
-        return ((number, cells) for number, cells in self.source() if number > self.header_at)
+        """The rows below the header, each with its line or row number."""
+        return dropwhile(lambda row: row[0] <= self.header_at, self.source())
+
+    def chunks(self) -> Iterator[tuple[list[int], list[Sequence[Any]]]]:
+        """The numbers and the cells of some rows at a time. Each row has one cell for each column name."""
+        rows = self.rows()
+        width = len(self.header)
+        while True:
+            numbers = []
+            chunk = []
+            for number, cells in islice(rows, ROWS_AT_ONCE):
+                numbers.append(number)
+                chunk.append(cells if len(cells) == width else self.under_header(number, cells))
+            if not chunk:
+                return
+            yield numbers, chunk
 
     @property
     def commas_delimit(self) -> bool:
@@ -96,7 +123,8 @@ def _find_header(kind: str, unit: str, source: Callable[[], Rows], fit: Fit) -> 
             if (score := (fit(names), sum(map(bool, names)))) > best[0]:
                 best = score, Sheet(kind, unit, source, names, number)
     except BrokenRow:
-        # With the wrong delimiter, quotes seem misplaced. With the right one, reading will report it.
+        # With the wrong delimiter, quotes seem misplaced. If the delimiter is right, reading the rows reports the
+        # fault.
         pass
     return best
 
@@ -108,7 +136,8 @@ class BrokenRow(Exception):
 
 
 def _csv(path: Path, delimiter: str, watch: Callable[[IO[bytes]], None] | None) -> Rows:
-    number, row_chars = 1, 0
+    number = 1
+    row_chars = 0
 
     def lines(text: IO[str]) -> Iterator[str]:
         nonlocal row_chars
@@ -123,7 +152,8 @@ def _csv(path: Path, delimiter: str, watch: Callable[[IO[bytes]], None] | None) 
         try:
             for cells in reader:
                 yield number, cells
-                number, row_chars = reader.line_num + 1, 0
+                number = reader.line_num + 1
+                row_chars = 0
         except csv.Error as error:
             raise BrokenRow(number, f"{error}; look for a stray quote") from None
 
@@ -151,3 +181,50 @@ def _parquet(path: Path) -> Rows:
             yield from _arrow_rows(source.iter_batches())
     except pa.ArrowException as error:
         raise OSError(str(error)) from None
+
+
+def name_of(source: Source) -> str:
+    if not isinstance(source, Path):
+        return "the table"
+    return "standard input" if source == STANDARD_INPUT else str(source)
+
+
+@contextmanager
+def rereadable(source: Source) -> Iterator[Source]:
+    """A file is read more than once, so a pipe is copied to a temporary file, whose suffix tells its format."""
+    if not isinstance(source, Path) or not (source == STANDARD_INPUT or source.is_fifo()):
+        yield source
+        return
+    with tempfile.TemporaryDirectory(prefix="churnwatch-") as folder:
+        pipe = nullcontext(sys.stdin.buffer) if source == STANDARD_INPUT else source.open("rb")
+        with pipe as stream, (copy := Path(folder, "input")).open("wb") as file:
+            shutil.copyfileobj(stream, file)
+        yield copy.rename(copy.with_name(f"input{_suffixes(copy)}"))
+
+
+def _suffixes(path: Path) -> str:
+    with path.open("rb") as file:
+        opening = file.read(4096)
+    if packed := opening.startswith(b"\x1f\x8b"):
+        with gzip.open(path) as unpacked:
+            opening = unpacked.read(4096)
+    binary = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}.get(opening[:4])
+    return (binary or (".json" if _JSON.match(opening) else ".csv")) + ".gz" * packed
+
+
+def best_sheet(source: Source, fit: Fit) -> Sheet:
+    return sheets_of(source, fit)[0] if isinstance(source, Path) else sheet_in_memory(source)
+
+
+@contextmanager
+def explained(name: str, unit: Callable[[], str]) -> Iterator[None]:
+    try:
+        yield
+    except BrokenRow as error:
+        raise UserError(f"{name}, {unit()} {error.number}: {error}.") from None
+    except UserError as error:
+        raise UserError(f"{name}: {str(error).rstrip('.')}.") from None
+    except UnicodeError:
+        raise UserError(f"{name} is not text in one known encoding. Save it as CSV UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}") from None

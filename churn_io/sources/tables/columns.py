@@ -8,9 +8,13 @@ from typing import Literal
 
 from churn_core.errors import UserError
 from churn_io.settings import Settings
-from churn_io.sources.tables.currencies import CODES
 from churn_io.sources.vendors import Layout, vendors
 
+_CURRENCIES = (
+    "USD EUR GBP JPY CAD AUD NZD CHF SEK NOK DKK ISK PLN CZK HUF RON INR CNY HKD SGD TWD KRW BRL MXN ZAR ILS AED"
+)
+CURRENCY_CODES = _CURRENCIES.split()
+"""The codes that are looked for at the end of a column's name. In a cell, any three capitals are a code."""
 EMAILS = "email emailaddress customeremail billingemail buyeremail useremail"
 ORDER_TOTALS = "ordertotal grandtotal orderamount ordervalue totalamount totalprice ordertotalinctax totalinctax"
 
@@ -96,7 +100,8 @@ NAMES = {
 REQUIRED = ("customer_id", "timestamp")
 _NEVER_GUESSED = (*REQUIRED, "amount", "order_id", "status", "currency", "time_zone")
 _PLANS = frozenset({"plan", "planid", "planname", "mrr", "currentperiodend", "nextchargedate", "nextbillingat"})
-_UNIT = re.compile(rf"(?:[\W_]+in)?[\W_]+(utc|gmt|cents|pence|minor(?:[\W_]?units)?|{'|'.join(CODES)})\W*$", re.I)
+_UNITS = ("utc", "gmt", "cents", "pence", r"minor(?:[\W_]?units)?", *CURRENCY_CODES)
+_UNIT = re.compile(rf"(?:[\W_]+in)?[\W_]+({'|'.join(_UNITS)})\W*$", re.I)
 
 Kind = Literal["events", "subscriptions", "refunds"]
 
@@ -108,19 +113,24 @@ def key_of(name: str) -> str:
 
 @lru_cache(4096)
 def _parts_of(name: str) -> tuple[str, str]:
-    """A header's key and the unit at its end: `amount_cents` and `totalUsd` have one."""
+    """A header's key, and the unit at its end if it has one, as `amount_cents` and `totalUsd` do."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:256])
     match = _UNIT.search(words)
     return (key_of(words[: match.start()]), match[1].lower()) if match else (key_of(name), "")
 
 
-def overrides_from(settings: Settings) -> dict[str, str]:
+def column_options(settings: Settings) -> dict[str, str]:
     overrides = {}
     for field, equals, name in (pair.partition("=") for pair in settings.column):
         if not equals or field.strip() not in NAMES:
             raise UserError(f"--column takes FIELD=NAME, where FIELD is one of {', '.join(NAMES)}.")
         overrides[field.strip()] = name.strip()
     return overrides
+
+
+def named_columns(settings: Settings) -> dict[str, str]:
+    """The column that the user named for each field, by the mapping or by `--column`, which comes first."""
+    return {field: name for field, name in settings.mapping.items() if field in NAMES} | column_options(settings)
 
 
 def _layout_of(keys: set[str]) -> Layout | None:
@@ -133,7 +143,7 @@ def header_fit(header: list[str], settings: Settings) -> int:
     keys = {_parts_of(name)[0] for name in header} | set(map(key_of, header))
     if _layout_of(keys):
         return len(REQUIRED)
-    named = settings.mapping | overrides_from(settings)
+    named = named_columns(settings)
     return sum(
         any(keys & ({*" ".join(NAMES[field]).split(), key_of(named.get(field, ""))} - {""}) for field in fields)
         for fields in (["customer_id"], ["timestamp", "started_at"])
@@ -145,7 +155,7 @@ class Columns:
     header: list[str]
     places: dict[str, int]
     named: Mapping[str, str]
-    """The fields that the user chose a column for, or none."""
+    """The column that the user named for each field. An empty name means that the field is not read."""
     layout: Layout | None
     kind: Kind
 
@@ -168,7 +178,8 @@ class Columns:
 
     @property
     def is_log(self) -> bool:
-        """In a log of events many things have a price, whereas in a ledger every row moves money."""
+        """Whether the table is a log of events, where things that are no sale may have a price. In a ledger, every
+        row moves money."""
         return self.ours or self.key("type") in ("eventname", "event")
 
     def __str__(self) -> str:
@@ -176,12 +187,14 @@ class Columns:
 
 
 def find_columns(header: list[str], settings: Settings, kind: Kind | None = None) -> Columns:
-    """A column that the settings name and this table lacks is looked for as usual. Another table may have it."""
-    keys, plain_keys = [_parts_of(name)[0] for name in header], list(map(key_of, header))
-    layout, places, named = _layout_of(set(keys)), dict[str, int](), dict[str, str]()
-    mapped = {field: name for field, name in settings.mapping.items() if field in NAMES}
-    for field, name in (*mapped.items(), *overrides_from(settings).items()):
-        places.pop(field, None)
+    """If the settings name a column that this table lacks, the field is found by its usual names, as another table
+    may have the column."""
+    keys = [_parts_of(name)[0] for name in header]
+    plain_keys = list(map(key_of, header))
+    layout = _layout_of(set(keys))
+    places = dict[str, int]()
+    named = dict[str, str]()
+    for field, name in named_columns(settings).items():
         if name and name in header:
             places[field] = header.index(name)
         elif key_of(name) and key_of(name) in plain_keys:
@@ -203,14 +216,14 @@ def find_columns(header: list[str], settings: Settings, kind: Kind | None = None
     _drop_unused(columns)
     for field in REQUIRED:
         if field not in places and not (field == "customer_id" and columns.kind == "refunds"):
-            if lacking := overrides_from(settings).get(field):
+            if lacking := column_options(settings).get(field):
                 raise UserError(f"there is no column {lacking!r} among {', '.join(header):.300}")
             raise UserError(f"no {field} column among {', '.join(header):.300}. Name it with --column '{field}=NAME'")
     return columns
 
 
 def _choose(field: str, places: list[int], header: list[str]) -> int | None:
-    # Of one value given twice, the time in UTC is the surer, and so is the amount with no unit.
+    # When two columns hold one value, prefer the time that is in UTC, or else the column whose name has no unit.
     if len(places) == 1:
         return places[0]
     for units in (("utc", "gmt"), ("",)):
@@ -241,7 +254,8 @@ def _kind_of(columns: Columns, keys: list[str]) -> Kind:
 
 
 def _drop_unused(columns: Columns) -> None:
-    places, unused = columns.places, ["unit_price"] if "amount" in columns else []
+    places = columns.places
+    unused = ["unit_price"] if "amount" in columns else []
     if columns.kind == "subscriptions":
         moves = {"started_at": "timestamp"} | ({} if "subscription_id" in columns else {"order_id": "subscription_id"})
         unused += ["type", "event_id", "order_id", "line_id", "refunded_at", "refund_amount", "paid", "order_status"]

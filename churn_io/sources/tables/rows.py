@@ -1,9 +1,10 @@
-"""From one row of a table to messages, for the core's rules to judge."""
+"""Turns one row of a table into messages, for the normaliser to judge."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,44 +12,36 @@ import msgspec
 from msgspec.structs import replace
 
 from churn_core.errors import BadEvent, LeftOut
-from churn_core.events.ids import NOBODY, is_email
-from churn_core.events.message import Message, read_flag, read_number, read_time
+from churn_core.events.ids import id_or_email
+from churn_core.events.message import Message, from_datetime, read_flag, read_number, read_time
+from churn_core.events.normaliser import is_refund, keep_vendors_event_id, kind_of, payment_status
 from churn_core.events.periods import read_period
-from churn_core.events.rows import INTERACTION, REFUND, classify
-from churn_core.events.statuses import Status, meaning_of, read_status
-from churn_core.times import FOREVER, format_iso
+from churn_core.events.rows import INTERACTION, REFUND
+from churn_core.events.vocabulary import Vocabulary, meaning_of
+from churn_core.times import DAY, FOREVER, SECOND, format_iso
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.tables.amounts import Amounts
+from churn_io.sources.tables.cells import Dates, Numbers, as_id, as_text, in_zone, zone_named
 from churn_io.sources.tables.columns import NAMES, Columns
-from churn_io.sources.tables.spellings import Dates, Numbers, as_id, as_text
-from churn_io.sources.tables.zones import in_zone, zone_named
 from churn_io.sources.vendors import cancellation_id
-from churn_io.sources.words import Words
 
 Row = dict[str, Any]
-"""Cells by field."""
+"""A row's cells, keyed by field."""
 Cells = Callable[..., Iterable[Any]]
-"""All the table's cells of some fields."""
+"""Gives every cell in the table's columns for some fields."""
 
 _BASIC = {"customer_id", "timestamp", "type", "event_id", "amount", "unit_price", "quantity", "currency"}
+STATUS_FIELDS = ("status", "order_status", "paid", "captured", "cancelled", "cancelled_at")
 _TIMES = ("timestamp", "cancelled_at", "updated_at", "refunded_at", "ended_at", "paid_at")
 _NEVER_BEGAN = {"incomplete", "incompleteexpired", "pending", "future", "draft", "autodraft", "trash", "test"}
 _ENDED = {"cancelled", "canceled", "expired", "ended", "churned", "terminated"}
 _NO_SALE = re.compile(r"view|cart|click|search|wish|log.?in|visit|fail|declin|begin|start|trial", re.I)
-"""In the name of an event that may carry a price and yet takes no money."""
-_USUAL_TIME = re.compile(r"20\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\dZ?)?")
+"""Matches the name of an event that may carry a price and yet takes no money."""
+_USUAL_TIME = re.compile(r"20\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d(:\d\d)?)?)?", re.ASCII)
+_LAST_READABLE = 10**14 - 2 * DAY
+"""A time in milliseconds beyond this, in the year 5138, would be taken for one in microseconds."""
 _MODES = {"live": True, "test": False}
-
-
-@lru_cache(4096)
-def kind_of(event_type: str | None) -> int:
-    return classify(event_type or "order")[0]
-
-
-def status_of(message: Message) -> Status:
-    status = read_status(message.status) if message.status else "paid"
-    return "unpaid" if status == "paid" and message.paid is False else status
 
 
 class RowReader:
@@ -61,21 +54,27 @@ class RowReader:
         commas_delimit: bool = True,
         zero_is_guest: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Without `cells`, a row stands alone, and what it leaves open cannot be settled."""
-        self.columns, self._settings, self._layout = columns, settings, columns.layout
-        self._places, self._zero_is_guest = list(columns.places.items()), zero_is_guest
-        self.words = Words(settings.mapping, self._layout.words if self._layout else {})
+        """Without `cells`, each row stands alone, so an ambiguous date or number cannot be settled by its column."""
+        self.columns = columns
+        self._settings = settings
+        self._layout = columns.layout
+        self._places = list(columns.places.items())
+        self._zero_is_guest = zero_is_guest
+        self._vocabulary = Vocabulary(settings.mapping, self._layout.words if self._layout else {})
         self.dates = Dates(cells and partial(cells, *_TIMES), settings.dates)
         amounts = partial(cells, "amount", "unit_price", "quantity", "refund_amount") if cells else tuple
         self.numbers = Numbers(amounts, settings.decimal, commas_delimit=commas_delimit)
         self.amounts = Amounts(columns, settings, self.numbers)
         self._in_utc = {field for field in _TIMES if columns.unit(field) in ("utc", "gmt")}
+        self._zone = settings.timezone
         self._type_of = lru_cache(4096)(self._read_type)
         self._bare_times = not (self._in_utc or "time_of_day" in columns or "time_zone" in columns)
-        self._lower_case = "email" in columns.key("customer_id")
+        self._ids_are_emails = "email" in columns.key("customer_id")
         self._only_basic = columns.places.keys() <= _BASIC and columns.kind == "events" and not self._layout
+        self._has_optional_fields = not columns.places.keys() <= {*_BASIC, *STATUS_FIELDS, "order_id"}
+        self.has_status = any(field in columns for field in STATUS_FIELDS)
         self.left_out = Counter[str]()
-        """What was left out of rows that still gave a message."""
+        """Counts of what was left out, by kind, for the account of the file."""
 
     def row(self, cells: Sequence[Any]) -> Row:
         return {field: cells[place] for field, place in self._places}
@@ -83,14 +82,16 @@ class RowReader:
     def messages(self, row: Row) -> list[Message]:
         """The row's own message comes first. Raises LeftOut if it makes none."""
         cell = row.get("type")
-        customer, event_type = self.customer(row), self._type_of(cell if type(cell) is str else as_text(cell))
+        customer = self.customer(row)
+        event_type = self._type_of(cell if type(cell) is str else as_text(cell))
         if not customer and not self._names_an_order(row, event_type):
             raise LeftOut("rows with no customer")
         message = Message(customer, self.time(row, "timestamp"), event_type, as_id(row.get("event_id")))
         self.amounts.fill(message, row, is_refund="refund_amount" in row and kind_of(event_type) == REFUND)
         if self._only_basic:
             return [message]
-        self._add_the_rest(message, row)
+        if self._has_optional_fields:
+            self._add_optional_fields(message, row)
         if self.columns.kind == "subscriptions":
             messages = self._subscription(message, row)
         else:
@@ -101,19 +102,19 @@ class RowReader:
         return messages
 
     def _read_type(self, cell: str) -> str:
-        return self.words.type(as_text(cell)) or ("refund" if self.columns.kind == "refunds" else "")
+        return self._vocabulary.type(as_text(cell)) or ("refund" if self.columns.kind == "refunds" else "")
 
     @staticmethod
     def _names_an_order(row: Row, event_type: str) -> bool:
         has_parent = as_id(row.get("parent_order_id")) not in ("", "0")
         return has_parent or (kind_of(event_type) == REFUND and bool(as_id(row.get("order_id"))))
 
-    def is_doubtful(self, event_type: str | None) -> bool:
+    def may_be_a_sale(self, event_type: str | None) -> bool:
         """Whether a row of this type that has an amount may be a sale under a word that we do not know."""
         settled = event_type in (*self._settings.mapping.values(), "interaction")
         return kind_of(event_type) == INTERACTION and not settled and not _NO_SALE.search(event_type or "")
 
-    def missing_orders(self, types: list[str]) -> BadEvent:
+    def unknown_type_error(self, types: list[str]) -> BadEvent:
         return BadEvent(
             "bad_field",
             f"column {self.columns.name('type')!r} has {', '.join(map(repr, types[:20])):.300} on rows with an amount, "
@@ -122,53 +123,91 @@ class RowReader:
         )
 
     def customer(self, row: Row) -> str:
-        """A guest is known by their e-mail address."""
-        text = row.get("customer_id")
-        text = text if type(text) is str and text.isalnum() else as_id(text)
-        if (lower := text.lower()) not in NOBODY and not (text == "0" and self._zero_means_guest()):
-            return str(lower if self._lower_case else text)
-        return email.lower() if is_email(email := as_text(row.get("email"))) else ""
+        """Empty if the row has neither an id nor a guest's e-mail address."""
+        given = as_id(row.get("customer_id"))
+        if given == "0" and self._zero_means_guest():
+            given = ""
+        customer = id_or_email(given, None) or id_or_email("", as_text(row.get("email")))
+        return customer.lower() if self._ids_are_emails or customer != given else customer
 
     def _zero_means_guest(self) -> bool:
         if self.columns.ours and not self._layout:
             return "email" in self.columns and "event_id" not in self.columns
         return "email" in self.columns or bool(self._layout) or self._zero_is_guest()
 
-    def time(self, row: Row, field: str) -> Any:
+    def time(self, row: Row, field: str) -> int | str | None:
+        """In milliseconds. A time that cannot be read stays text, and is refused only if its row turns out to count."""
+        cell = row.get(field)
+        if self._bare_times and isinstance(cell, datetime) and 2000 <= cell.year < 2100:
+            return from_datetime(cell, self._zone)
+        if (when := self._spelt_time(row, field)) is None:
+            return None
+        try:
+            return read_time(when, self._zone, _LAST_READABLE)
+        except BadEvent:
+            return when if isinstance(when, str) else when.isoformat()
+
+    def times(self, columns: dict[str, list[Any]], field: str) -> Sequence[Any]:
+        """The `time` of each of many rows, from the field's column and any columns of time of day and zone."""
+        with suppress(TypeError, ValueError):
+            if self._bare_times and all(map(_USUAL_TIME.fullmatch, columns[field])):
+                return [from_datetime(moment, self._zone) for moment in map(datetime.fromisoformat, columns[field])]
+        rows = list(zip(*columns.values(), strict=True))
+        times = {cells: self.time(dict(zip(columns, cells, strict=True)), field) for cells in set(rows)}
+        return [times[cells] for cells in rows]
+
+    def time_as_text(self, row: Row, timestamp: Any) -> str:
+        """The row's time in its own zone and precision. Stored event ids contain this text, so it cannot change."""
+        if "milliseconds" in row and as_text(row["milliseconds"]):
+            return format_iso(self.instant(timestamp))
+        when = self._spelt_time(row, "timestamp")
+        return when.isoformat() if isinstance(when, datetime) else str(when)
+
+    def _spelt_time(self, row: Row, field: str) -> str | datetime | None:
         if self._bare_times and type(cell := row.get(field)) is str and _USUAL_TIME.fullmatch(cell):
             return cell
-        if not (when := as_text(row.get(field))) or when.startswith(("0000-00-00", "0001-01-01", "9999-12-31")):
+        if not (text := as_text(row.get(field))) or text.startswith(("0000-00-00", "0001-01-01", "9999-12-31")):
             return None
         if field == "timestamp" and "time_of_day" in row:
-            when = self.dates.joined(when, as_text(row["time_of_day"]))
-        elif field != "timestamp" and (when == "0" or read_flag(when) is False):
+            text = self.dates.joined(text, as_text(row["time_of_day"]))
+        elif field != "timestamp" and read_flag(text) is False:
             return None
-        when = self.dates(when)
+        when = self.dates(text)
         if field in self._in_utc:
             return in_zone(when, UTC)
         return in_zone(when, zone_named(zone)) if "time_zone" in row and (zone := as_text(row["time_zone"])) else when
 
     def instant(self, when: Any, field: str = "timestamp") -> int:
-        return read_time(when, self._settings.timezone, FOREVER, field)
+        return read_time(when, self._zone, FOREVER, field)
 
-    def _add_the_rest(self, message: Message, row: Row) -> None:
-        for field in ("email", "campaign", "note", "until"):
+    def _add_optional_fields(self, message: Message, row: Row) -> None:
+        for field in ("campaign", "note", "until"):
             if field in row:
                 setattr(message, field, as_text(row[field]) or None)
         for field in ("subscription_id", "previous_id"):
             if field in row:
                 setattr(message, field, as_id(row[field]) or None)
         if extra := as_text(row.get("milliseconds")):
-            message.timestamp = format_iso(self.instant(message.timestamp) + int(read_number(extra, "milliseconds")))
+            if abs(milliseconds := int(read_number(extra, "milliseconds"))) >= SECOND:
+                raise BadEvent("bad_number", f"milliseconds {extra!r:.60} is not a part of a second")
+            message.timestamp = self.instant(message.timestamp) + milliseconds
         if "livemode" in row or "is_test" in row:
             live = as_text(row.get("livemode")).lower()
-            message.livemode, message.is_test = _MODES.get(live, live), as_text(row.get("is_test"))
+            message.livemode = _MODES.get(live, live)
+            message.is_test = as_text(row.get("is_test"))
         if "period" in row:
             message.period = self._period(row)
-        message.traits, message.details = _object(row, "traits"), _object(row, "details")
+        message.traits = _object(row, "traits")
+        message.details = _object(row, "details")
         if message.details is not None and message.traits is None and message.type == "profile":
             message.type = "details"
-        elif message.details is None and ("name" in row or "last_name" in row or "first_name" in row):
+        self.add_person(message, row)
+
+    def add_person(self, message: Message, row: Row) -> None:
+        """Gives the message the row's e-mail address, and the customer's name as a detail."""
+        if "email" in row:
+            message.email = as_text(row["email"]) or None
+        if message.details is None and ("name" in row or "last_name" in row or "first_name" in row):
             parts = (as_text(row.get(part)) for part in ("first_name", "last_name"))
             message.details = {"name": as_text(row.get("name")) or " ".join(parts).strip()}
 
@@ -179,26 +218,32 @@ class RowReader:
             try:
                 read_period(period)
             except BadEvent:
-                # In a table of sales it is as often the month of the accounts.
+                # In a table of sales, a column called `period` is as often the month of the accounts.
                 return None
         return period or None
 
     def _sale(self, message: Message, row: Row) -> list[Message]:
-        """An order or a refund, and any refund that an order's row dates."""
-        own_id, parent = self._order_id(row), as_id(row.get("parent_order_id"))
-        is_refund = kind_of(message.type) == REFUND or (isinstance(message.amount, float) and message.amount < 0)
+        """The row's order or refund. An order is followed by its refund, if the same row dates one."""
+        own_id = self._order_id(row)
+        parent = as_id(row.get("parent_order_id"))
+        refunds = is_refund(message)
         message.order_id = own_id or None
-        if is_refund and parent not in ("", "0"):
-            message.event_id, message.order_id = message.event_id or own_id, parent
-        elif not (message.customer_id or is_refund):
+        if refunds and parent not in ("", "0"):
+            message.event_id = message.event_id or own_id
+            message.order_id = parent
+        elif not (message.customer_id or refunds):
             raise LeftOut("rows with no customer")
-        self._add_status(message, row)
-        if status_of(message) != "paid" and (not message.timestamp or self.instant(message.timestamp) > wall_clock()):
-            # It is dated by a payment that has not been made, or by when one is due.
+        paid = True
+        if self.has_status:
+            self._add_status(message, row)
+            paid = payment_status(message) == "paid"
+        if not paid and (not message.timestamp or self.instant(message.timestamp) > wall_clock()):
+            # An unpaid order may have no date, or be dated when its payment is due. Neither is an error.
             raise LeftOut("orders that were not paid")
-        if is_refund or not ("refunded_at" in row or "refund_amount" in row) or status_of(message) != "paid":
+        if refunds or not ("refunded_at" in row or "refund_amount" in row) or not paid:
             return [message]
-        amount, when = self.amounts.read(row, "refund_amount", message.currency), self.time(row, "refunded_at")
+        amount = self.amounts.read(row, "refund_amount", message.currency)
+        when = self.time(row, "refunded_at")
         if amount and not when:
             self.left_out["refunds with no date"] += 1
         if not when or amount == 0:
@@ -213,48 +258,50 @@ class RowReader:
         try:
             return as_id(row.get("order_id"))
         except BadEvent:
-            # A spreadsheet has rounded it, and the row has another id.
+            # A spreadsheet has rounded the order id, which does no harm if the row has an event id.
             if as_id(row.get("event_id")):
                 return ""
             raise
 
     def _add_status(self, message: Message, row: Row) -> None:
-        message.status = self.words.status(as_text(row.get("status"))) or None
+        message.status = self._vocabulary.status(as_text(row.get("status"))) or None
         if "paid" in row or "captured" in row:
             paid, captured = (as_text(row.get(field)) for field in ("paid", "captured"))
             flags = read_flag(paid), read_flag(captured), False if meaning_of(paid) == "unpaid" else None
             message.paid = False if False in flags else flags[0]
         if "cancelled_at" in row:
             message.cancelled_at = self.time(row, "cancelled_at")
-        of_order = self.words.status(as_text(row.get("order_status")))
+        of_order = self._vocabulary.status(as_text(row.get("order_status")))
         if meaning_of(of_order) == "cancelled" or read_flag(row.get("cancelled")):
-            was_paid = bool(message.status or message.paid) and status_of(message) == "paid"
-            message.paid, message.status = was_paid or None, "cancelled"
-        called_off = message.cancelled_at or meaning_of(message.status or "") == "cancelled"
-        if called_off and message.paid is None and self._has_payment_date(row):
+            was_paid = bool(message.status or message.paid) and payment_status(message) == "paid"
+            message.paid = was_paid or None
+            message.status = "cancelled"
+        was_cancelled = message.cancelled_at or meaning_of(message.status or "") == "cancelled"
+        if was_cancelled and message.paid is None and self._has_payment_date(row):
             message.paid = True
         if message.status is None:
             return
-        status = status_of(message)
+        status = payment_status(message)
         if status == "cancelled":
             message.cancelled_at = message.cancelled_at or self.time(row, "updated_at")
-        elif status == "paid" and self._layout and message.event_id:
-            # With a status, the core would know the order by its order id, and not as the vendor's webhooks do.
-            message.status, message.paid = None, True
+        elif self._layout:
+            keep_vendors_event_id(message)
 
     def _has_payment_date(self, row: Row) -> bool:
         dated_by_payment = self.columns.key("timestamp") in NAMES["paid_at"][0].split()
         return bool(self.time(row, "timestamp" if dated_by_payment else "paid_at"))
 
     def _subscription(self, signup: Message, row: Row) -> list[Message]:
-        status = re.sub(r"^wc-|[\W_]", "", self.words.status(as_text(row.get("status"))).lower())
+        status = re.sub(r"^wc-|[\W_]", "", self._vocabulary.status(as_text(row.get("status"))).lower())
         now = wall_clock()
         if status in _NEVER_BEGAN or (not signup.timestamp and status in _ENDED):
             raise LeftOut("subscriptions that have not begun")
         if (start := self.instant(signup.timestamp)) > now:
             raise LeftOut("subscriptions that have not begun")
         name = signup.subscription_id or f"{format_iso(start)} {signup.amount or 0}"
-        signup.type, signup.event_id, signup.subscription_id = "signup", f"{name}-signup", name
+        signup.type = "signup"
+        signup.event_id = f"{name}-signup"
+        signup.subscription_id = name
         when = self.time(row, "cancelled_at")
         if not when and status not in ("active", "trialing"):
             when = self.time(row, "ended_at")
@@ -278,6 +325,6 @@ def _object(row: Row, field: str) -> dict[str, Any] | None:
         return msgspec.json.decode(cell, type=dict) if isinstance(cell, str) else dict(cell)
     except msgspec.DecodeError:
         if field == "details":
-            # Many exports have a column of that name, with words in it.
+            # Many exports have a column called `details` that holds plain words.
             return None
         raise BadEvent("bad_field", f"{field} is not a JSON object") from None

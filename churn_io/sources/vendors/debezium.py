@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from churn_core.errors import LeftOut
-from churn_io.sources.vendors import Change, Document, Vendor, at, items_at
+from churn_io.sources.vendors import Change, Document, VendorFormat, at, items_at
 
 _EPOCH = datetime.fromisoformat("1970-01-01")
 _MICROSECONDS = {"Date": 86_400e6, "Timestamp": 1000, "MicroTimestamp": 1, "NanoTimestamp": 0.001}
@@ -18,7 +18,7 @@ def _envelope(document: Document) -> Document:
     return payload if isinstance(payload := document.get("payload"), dict) else document
 
 
-def _sent(document: Document) -> bool:
+def _recognises(document: Document) -> bool:
     envelope = _envelope(document)
     if isinstance(envelope.get("op"), str):
         return "after" in envelope or "before" in envelope or "source" in envelope
@@ -50,12 +50,12 @@ def _value(name: str, value: Any, schema: Any) -> Any:
         return _decimal(value, at(schema, "parameters", "scale") or 0)
     if type(value) is not int or not value:
         return value
-    # With no schema, a time's size tells its unit.
+    # With no schema, a small number in a column with a date's name is a count of days.
     if schema is None and _DATE_COLUMN.search(name) and 3650 < value < 100_000:
         logical = "Date"
     if logical in _MICROSECONDS and 0 < (microseconds := value * _MICROSECONDS[logical]) < 2e17:
         # These columns have no zone, so they are read in TIMEZONE, as a dump of the table would be.
-        return (_EPOCH + timedelta(microseconds=microseconds)).isoformat()
+        return _EPOCH + timedelta(microseconds=microseconds)
     return value
 
 
@@ -64,4 +64,4 @@ def _decimal(encoded: str, scale: Any) -> float:
     return float(Decimal(unscaled).scaleb(-int(scale)))
 
 
-VENDOR = Vendor(_sent, change=_change)
+VENDOR = VendorFormat(_recognises, change=_change)

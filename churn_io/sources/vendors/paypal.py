@@ -2,8 +2,9 @@
 
 from churn_core.errors import LeftOut
 from churn_core.events.message import Message
-from churn_core.events.rows import ORDER, REFUND, classify
-from churn_io.sources.vendors import Layout, Vendor
+from churn_core.events.normaliser import kind_of
+from churn_core.events.rows import ORDER, REFUND
+from churn_io.sources.vendors import Layout, VendorFormat
 
 _SALES = (
     "express checkout payment,website payment,general payment,mobile payment,ebay auction payment,donation payment,"
@@ -18,11 +19,12 @@ _TRANSFERS = (
 
 
 def _amend(message: Message) -> None:
-    kind, outgoing = classify(message.type or "order")[0], isinstance(message.amount, float) and message.amount < 0
+    kind = kind_of(message.type)
+    outgoing = isinstance(message.amount, float) and message.amount < 0
     if (kind == ORDER and outgoing) or (kind == REFUND and not outgoing):
         raise LeftOut("the shop's own purchases")
     if kind == REFUND:
-        # It is from the shop, to the customer.
+        # A refund goes from the shop to the customer, so the customer is the recipient.
         message.customer_id = message.email and message.email.lower()
     message.email = None
 
@@ -44,4 +46,4 @@ _ACTIVITY = Layout(
     amend=_amend,
 )
 
-VENDOR = Vendor(exports=(_ACTIVITY,))
+VENDOR = VendorFormat(exports=(_ACTIVITY,))

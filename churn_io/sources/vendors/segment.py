@@ -8,10 +8,11 @@ from typing import Any
 from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.ids import BLANKS, is_email, is_nobody
 from churn_core.events.message import read_number
+from churn_core.events.normaliser import kind_of
 from churn_core.events.periods import format_period, read_period
-from churn_core.events.rows import CANCEL, MAX_TRAITS, ORDER, REFUND, SIGNUP, classify
+from churn_core.events.rows import CANCEL, MAX_TRAITS, ORDER, REFUND, SIGNUP
 from churn_io.settings import Settings
-from churn_io.sources.vendors import Document, Fields, Vendor, at, full_name, items_at, person
+from churn_io.sources.vendors import Document, Fields, VendorFormat, at, full_name, items_at, person
 
 CALLS = ("track", "identify", "alias", "page", "screen", "group")
 # Names match by their letters alone, as in Segment's libraries. `classify` knows those of orders and refunds.
@@ -21,21 +22,22 @@ _NOT_THE_CUSTOMERS_DOING = re.compile(
     r"(email|sms|pushnotification)(sent|delivered|bounced)|pushnotificationreceived|experimentviewed"
     r"|audience(entered|exited)|trialended|alias|group"
 )
-_NOBODYS = "calls that are no known customer's doing"
+_NO_KNOWN_CUSTOMER = "calls that are no known customer's doing"
 
 
-def _sent(call: Document) -> bool:
+def _recognises(call: Document) -> bool:
     return call.get("type") in (*CALLS, "delete") and not call.keys().isdisjoint(("userId", "anonymousId", "groupId"))
 
 
 def _read(call: Document, settings: Settings) -> list[Fields]:
-    kind, of_account = call["type"], settings.customer_is == "account"
+    kind = call["type"]
+    of_account = settings.customer_is == "account"
     if kind == "delete":
         raise BadEvent(
             "bad_field", "only `receive` acts on a request for erasure: run `churnwatch forget` for this one"
         )
     name = call.get("event") if kind == "track" else kind
-    if not isinstance(name, str):
+    if not (isinstance(name, str) and name.strip()):
         raise BadEvent("bad_field", "a track call needs an event name")
     customer = _account(call) if of_account else call.get("userId")
     fields = {
@@ -43,13 +45,13 @@ def _read(call: Document, settings: Settings) -> list[Fields]:
         "timestamp": _first(call, "timestamp", "originalTimestamp", "receivedAt", "sentAt"),
         "event_id": call.get("messageId"),
     }
-    if (mapped := settings.mapping.get(f"type:{name}")) == "":
-        raise LeftOut("rows of a type that the mapping drops")
+    vocabulary = settings.vocabulary()
+    mapped = None if vocabulary.given("type", name) is None else vocabulary.type(name)
     if kind in ("track", "page", "screen"):
         return _activity(call, fields, name, mapped, of_account=of_account)
-    # What is said of a user must not describe or join accounts, nor the other way round.
+    # A call about a user must not describe or join accounts, and a call about an account must not describe a user.
     if fields["customer_id"] is None or (kind == "group") != of_account:
-        raise LeftOut(_NOBODYS)
+        raise LeftOut(_NO_KNOWN_CUSTOMER)
     return [_alias(call, fields)] if kind == "alias" else _profile(call, fields)
 
 
@@ -91,15 +93,17 @@ def _profile(call: Document, fields: Fields) -> list[Fields]:
 
 
 def _activity(call: Document, fields: Fields, name: str, mapped: str | None, *, of_account: bool) -> list[Fields]:
-    letters, properties = re.sub(r"[\W_]", "", name.lower()), call.get("properties")
+    letters = re.sub(r"[\W_]", "", name.lower())
+    properties = call.get("properties")
     order_id = _first(properties, "order_id", "orderId") or None
     # With no order id, nothing shows that the order had been paid, and the call stays an interaction.
     cancels_order = mapped is None and order_id is not None and bool(_ORDER_CANCELLED.fullmatch(letters))
     ours = "order" if cancels_order else mapped or _usual_type(call, name, letters, of_account=of_account)
-    kind, fields = classify(ours)[0], fields | {"type": ours}
+    kind = kind_of(ours)
+    fields = fields | {"type": ours}
     about: list[Fields] = []
     if cancels_order:
-        # Only a refund can find its customer by the order.
+        # A call with no customer must be a refund, because only a refund can find its customer by its order.
         undone = {"type": "refund"} if fields["customer_id"] is None else {"status": "cancelled"}
         return [fields | undone | {"order_id": order_id}]
     if kind == REFUND:
@@ -121,13 +125,13 @@ def _activity(call: Document, fields: Fields, name: str, mapped: str | None, *, 
         fields["customer_id"], about = person(fields["customer_id"], fields["timestamp"], name=None, emails=emails)
     passive = at(call, "context", "active") is False and kind not in (ORDER, REFUND, SIGNUP, CANCEL)
     if fields["customer_id"] is None or passive:
-        raise LeftOut(_NOBODYS)
+        raise LeftOut(_NO_KNOWN_CUSTOMER)
     return [fields, *about]
 
 
 def _usual_type(call: Document, name: str, letters: str, *, of_account: bool) -> str:
     if _NOT_THE_CUSTOMERS_DOING.fullmatch(letters):
-        raise LeftOut(_NOBODYS)
+        raise LeftOut(_NO_KNOWN_CUSTOMER)
     if letters == "ordercreated" and _from_shopify(call):
         return "order"
     if of_account and letters in ("signedup", "signup"):
@@ -137,14 +141,15 @@ def _usual_type(call: Document, name: str, letters: str, *, of_account: bool) ->
 
 
 def _from_shopify(call: Document) -> bool:
-    """By RudderStack's source, which passes on Shopify's webhooks."""
+    """Whether the call came from RudderStack's Shopify source, which passes on Shopify's webhooks."""
     source = f"{at(call, 'context', 'integration', 'name')} {at(call, 'context', 'library', 'name')}"
     return "shopify" in source.lower() or bool(at(call, "integrations", "SHOPIFY"))
 
 
 def _money(properties: Any, *, by_products: bool = False) -> Fields:
     """`by_products` is for a partial refund, which may list only what came back."""
-    products, amount = items_at(properties, "products"), _first(properties, "total", "revenue", "value")
+    products = items_at(properties, "products")
+    amount = _first(properties, "total", "revenue", "value")
     counts = [count if isinstance(count := at(product, "quantity"), int | float) else 1 for product in products]
     if amount is None and by_products:
         prices = (read_number(at(product, "price"), "price") for product in products)
@@ -155,11 +160,11 @@ def _money(properties: Any, *, by_products: bool = False) -> Fields:
 def _subscription(properties: Any) -> Fields:
     fields = {"subscription_id": _first(properties, "subscription_id", "subscriptionId")}
     period = _first(properties, "billing_period", "billingPeriod", "billing_interval", "interval", "period")
-    # Segment's specification has no such property, so one that holds something else must not cost the order.
+    # Segment's specification has no billing period, so such a property may mean something else. It is then ignored.
     if isinstance(period, str):
         with suppress(BadEvent):
             fields["period"] = format_period(read_period(period))
     return {name: value for name, value in fields.items() if value is not None}
 
 
-VENDOR = Vendor(_sent, _read)
+VENDOR = VendorFormat(_recognises, _read)

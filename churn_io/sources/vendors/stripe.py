@@ -6,6 +6,8 @@ from typing import Any
 
 from churn_core.errors import LeftOut
 from churn_core.events.message import Message, from_epoch, read_number
+from churn_core.events.money import minor_units
+from churn_core.events.normaliser import leave_out_tests
 from churn_core.times import MINUTE, SECOND
 from churn_io.settings import Settings
 from churn_io.sources.vendors import (
@@ -13,8 +15,8 @@ from churn_io.sources.vendors import (
     Fields,
     Headers,
     Layout,
-    Vendor,
-    Webhook,
+    VendorFormat,
+    VendorWebhook,
     at,
     cancellation_id,
     items_at,
@@ -22,15 +24,14 @@ from churn_io.sources.vendors import (
 )
 
 SIGNATURE_TOLERANCE = 5 * MINUTE
-# ISK and UGX have no minor unit, but Stripe still counts them in hundredths.
-_NO_DECIMALS = "bif clp djf gnf jpy kmf krw mga pyg rwf vnd vuv xaf xof xpf"
-_MINOR_UNITS = dict.fromkeys(_NO_DECIMALS.split(), 1) | dict.fromkeys(("bhd", "jod", "kwd", "omr", "tnd"), 1000)
+_OWN_MINOR_UNITS = {"ISK": 100, "UGX": 100, "IQD": 100, "LYD": 100, "MGA": 1}
+"""The currencies whose minor units Stripe counts differently from ISO 4217."""
 _INVOICE_CHARGES = ("Subscription creation", "Subscription update", "Payment for Invoice")
-"""In the newer layout a charge does not name its invoice, and only this description tells that it has one."""
+"""Since the API of 2025-03 a charge does not name its invoice, and only these descriptions show that it has one."""
 
 
 def _minor_units(currency: Any) -> int:
-    return _MINOR_UNITS.get(str(currency).lower(), 100)
+    return _OWN_MINOR_UNITS.get(code := str(currency).upper()) or minor_units(code)
 
 
 def _money(minor: Any, currency: Any) -> Fields:
@@ -38,19 +39,19 @@ def _money(minor: Any, currency: Any) -> Fields:
 
 
 def _id_of(value: Any) -> Any:
-    """An object may stand in place of its id."""
+    """Stripe gives either an id or, when it is expanded, the whole object."""
     return value.get("id") if isinstance(value, dict) else value
 
 
-def _sent(document: Document) -> bool:
+def _recognises(document: Document) -> bool:
     is_event = document.get("object") == "event" or str(document.get("id")).startswith("evt_")
     return is_event and isinstance(at(document, "data", "object"), dict)
 
 
 def _read(event: Document, settings: Settings) -> list[Fields]:
-    if event.get("livemode") is False:
-        raise LeftOut("test rows")
-    thing, when = event["data"]["object"], event.get("created")
+    leave_out_tests(livemode=event.get("livemode"))
+    thing = event["data"]["object"]
+    when = event.get("created")
     before = at(event, "data", "previous_attributes") or {}
     resource, _, action = str(event.get("type")).rpartition(".")
     if resource == "customer" and action in ("created", "updated"):
@@ -71,9 +72,9 @@ def _read(event: Document, settings: Settings) -> list[Fields]:
 
 def _invoice(invoice: Document, action: str, before: Document) -> Fields | None:
     if action == "payment_failed":
-        # An export knows the failure by its charge.
+        # An export has the failure under its charge's id, so the same id is used here.
         return {"type": "payment_failed"} | ({"event_id": charge} if (charge := _id_of(invoice.get("charge"))) else {})
-    # Both events come for one payment. A trial's invoice is paid too, with nothing.
+    # Stripe sends both of these events for one payment. A trial's invoice counts as paid too, with an amount of zero.
     if action not in ("paid", "payment_succeeded") or not invoice.get("amount_paid"):
         return None
     subscription = invoice.get("subscription") or at(invoice, "parent", "subscription_details", "subscription")
@@ -112,7 +113,8 @@ def _charge(charge: Document, action: str, before: Document) -> Fields | None:
 
 
 def _subscription(subscription: Document, action: str, before: Document) -> Fields | None:
-    name, status = subscription.get("id"), subscription.get("status")
+    name = subscription.get("id")
+    status = subscription.get("status")
     if status in ("incomplete", "incomplete_expired") or action not in ("created", "updated", "deleted"):
         return None
     # `canceled_at` is when it was asked for, even if the subscription runs on to the end of its period.
@@ -134,7 +136,8 @@ def _subscription(subscription: Document, action: str, before: Document) -> Fiel
     fields |= _money(total, subscription.get("currency") or at(items[0], "plan", "currency"))
     if action == "created" or before.get("status") == "incomplete":
         return fields | {"event_id": f"{name}-signup"}
-    # A cancellation that is taken back, or a change of plan, starts it afresh. A renewal changes the items too.
+    # A withdrawn cancellation or a change of plan is a new sign-up. A renewal also changes the items, so the prices are
+    # compared.
     was = [at(each, "price", "id") or at(each, "plan", "id") for each in items_at(before, "items", "data")]
     other_plan = bool(was) and was != [at(each, "price", "id") or at(each, "plan", "id") for each in items]
     return fields if before.get("canceled_at") or other_plan or "plan" in before or "quantity" in before else None
@@ -146,7 +149,7 @@ def _period(item: Any) -> str | None:
 
 
 def _signed(headers: Headers, body: bytes, secret: str, now: int) -> bool:
-    """There are several signatures while a secret is being rolled."""
+    """Any one signature may match, since Stripe sends several while a secret is being replaced."""
     parts = [part.strip().partition("=") for part in headers.get("stripe-signature", "").split(",")]
     sent_at = next((value for key, _, value in parts if key == "t"), "")
     if not (sent_at.isascii() and sent_at.isdecimal() and len(sent_at) < 20):
@@ -156,8 +159,8 @@ def _signed(headers: Headers, body: bytes, secret: str, now: int) -> bool:
     return any(matches) and abs(now - int(sent_at) * SECOND) <= SIGNATURE_TOLERANCE
 
 
-def _as_in_events(message: Message) -> None:
-    """So that an export and the webhooks count each payment and refund once."""
+def _match_webhook_ids(message: Message) -> None:
+    """Gives an export's refund the id that its webhook has, and leaves out the free invoices that webhooks skip too."""
     if message.type == "refund" and isinstance(message.amount, float):
         message.event_id = f"{message.order_id} refunded {message.amount * _minor_units(message.currency):.0f}"
     elif message.amount == 0 and message.paid:
@@ -165,7 +168,8 @@ def _as_in_events(message: Message) -> None:
 
 
 def _in_a_warehouse(export: Layout) -> Layout:
-    """These have the API's own fields, so their amounts are in minor units."""
+    """The same export as a warehouse holds it. Those tables have the API's own fields, so amounts are in minor
+    units."""
     marks = (*export.marks, "livemode fivetransynced airbyteextractedat balancetransactionid balancetransaction")
     return replace(export, marks=marks, minor_units=_minor_units)
 
@@ -184,12 +188,12 @@ _EXPORTS = (
             "type": "",
             "period": "",
         },
-        amend=_as_in_events,
+        amend=_match_webhook_ids,
     ),
     Layout(
         ("id", "amount", "amountrefunded", "captured sellermessage convertedamount statementdescriptor livemode"),
         _COLUMNS | {"event_id": "invoiceid invoice", "order_id": "id", "amount": "amount", "type": ""},
-        amend=_as_in_events,
+        amend=_match_webhook_ids,
     ),
     Layout(
         ("id", "cancelatperiodend", "canceledat"),
@@ -198,10 +202,10 @@ _EXPORTS = (
     ),
 )
 
-VENDOR = Vendor(
-    _sent,
+VENDOR = VendorFormat(
+    _recognises,
     _read,
-    Webhook(_signed),
+    VendorWebhook(_signed),
     exports=(*map(_in_a_warehouse, _EXPORTS), *_EXPORTS),
     customer_prefix="cus_",
 )

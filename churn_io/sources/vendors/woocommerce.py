@@ -5,14 +5,14 @@ from typing import Any
 
 from churn_core.errors import LeftOut
 from churn_core.events.message import read_number
-from churn_core.events.statuses import meaning_of
+from churn_core.events.vocabulary import meaning_of
 from churn_io.settings import Settings
 from churn_io.sources.vendors import (
     Document,
     Fields,
     Layout,
-    Vendor,
-    Webhook,
+    VendorFormat,
+    VendorWebhook,
     at,
     full_name,
     items_at,
@@ -22,12 +22,13 @@ from churn_io.sources.vendors import (
 
 
 def _time(record: Document, name: str) -> str | None:
-    """No date has an offset, and only those named so are in UTC."""
+    """WooCommerce writes no offset on its dates, and only the fields that end in `_gmt` are in UTC."""
     return f"{text}Z" if (text := record.get(f"{name}_gmt")) else None
 
 
 def _read(record: Document, settings: Settings) -> list[Fields]:
-    created, modified = _time(record, "date_created"), _time(record, "date_modified") or _time(record, "date_created")
+    created = _time(record, "date_created")
+    modified = _time(record, "date_modified") or _time(record, "date_created")
     if "username" in record:
         return person(record.get("id"), modified, name=full_name(record), emails=[record.get("email")])[1]
     if "line_items" not in record or "customer_id" not in record:
@@ -57,7 +58,7 @@ def _read(record: Document, settings: Settings) -> list[Fields]:
         "subscription_id": next(renewed, None),
         "quantity": sum(read_number(at(line, "quantity"), "quantity") for line in items_at(record, "line_items")),
     }
-    if meaning_of(str(record.get("status"))) == "cancelled":
+    if meaning_of(str(settings.vocabulary().status(record.get("status")))) == "cancelled":
         order |= {"cancelled_at": modified, "paid": bool(record.get("date_paid_gmt")) or None}
     # A refund has no date here. It is dated by the first change to the order that lists it.
     refund = sale | {"type": "refund", "timestamp": modified, "order_id": record.get("id")}
@@ -68,7 +69,8 @@ def _read(record: Document, settings: Settings) -> list[Fields]:
 
 
 def _subscription(record: Document, sale: Fields, modified: str | None) -> list[Fields]:
-    name, status = record.get("id"), record.get("status")
+    name = record.get("id")
+    status = record.get("status")
     if status in ("pending", "auto-draft", "trash"):
         return []
     signup = sale | {
@@ -96,10 +98,10 @@ _ORDERS = Layout(
     words={"type:shop_subscription": "", "type:shop_order_placehold": ""},
 )
 
-VENDOR = Vendor(
+VENDOR = VendorFormat(
     lambda document: "date_created_gmt" in document and ("billing" in document or "_links" in document),
     _read,
-    Webhook(
+    VendorWebhook(
         signed_in_base64("x-wc-webhook-signature"),
         is_ping=lambda body: bool(re.fullmatch(rb"webhook_id=\d{1,20}", body)),
     ),

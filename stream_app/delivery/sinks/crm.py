@@ -105,7 +105,8 @@ def event_properties(alert: Alert) -> dict[str, Any]:
 
 def profile_properties(alert: Alert) -> dict[str, Any]:
     """Where the person stands now. A clear overwrites every property that its raise wrote."""
-    data, raised = alert.data, alert.type == RAISED
+    data = alert.data
+    raised = alert.type == RAISED
     return {
         "churnwatch_status": "at_risk" if raised else data.trigger,
         "churnwatch_risk": data.risk,

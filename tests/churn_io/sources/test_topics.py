@@ -11,7 +11,7 @@ from churn_core.errors import REASONS
 from churn_core.events.log import EventLog
 from churn_core.times import parse_iso
 from churn_io.settings import Settings
-from churn_io.sources.messages import Dialects
+from churn_io.sources.json_messages import JsonReader
 from churn_io.sources.plain import PlainReader
 from churn_io.sources.topics import TopicReader
 
@@ -20,12 +20,11 @@ GOOD = json.dumps({"customer_id": "ann", "timestamp": MOMENT, "event_id": "e"}).
 NESTED = {"customer_id": "data.customer.id", "timestamp": "created", "type": "name", "amount": "data.sum.total"}
 RENAMES = {"type:paid": "order", "type:view": "", "type:Refund": " ", "type:order": "profile"}
 PLAIN_MAPPINGS = [{}, RENAMES, NESTED, NESTED | RENAMES, {"customer_id": "é.", "event_id": "", "traits": "a.b"}]
+PLAIN_MAPPINGS += [{"type:": "refund"}, {"type:paid": "x" * 257}, {"type:VIEW": "order", "status:PAID": "failed"}]
 ODD_MAPPINGS = [
     {"amount": "lines.0.total", "quantity": "lines.1"},
     {"customer_id": 'say "id"', "amount": "a\\b.c\n"},
     {"customer_id": "id", "event_id": "id", "amount": "id.total"},
-    {"type:": "refund"},
-    {"type:paid": "x" * 257},
 ]
 
 
@@ -137,11 +136,11 @@ def test_a_segment_order_whose_quantities_overflow_is_a_dead_letter_and_the_next
 
 
 def test_whatever_either_reader_raises_costs_only_the_message_at_fault():
-    def read(dialects, payload, read=Dialects.read):
-        return {}["missing"] if payload == b"{}" else read(dialects, payload)
+    def read(reader, payload, read=JsonReader.read):
+        return {}["missing"] if payload == b"{}" else read(reader, payload)
 
     expected = outcome([GOOD])[0]
-    with patch.object(PlainReader, "read", side_effect=SystemError), patch.object(Dialects, "read", read):
+    with patch.object(PlainReader, "read", side_effect=SystemError), patch.object(JsonReader, "read", read):
         assert outcome([b"{}", GOOD]) == (expected, [(b"{}", "bad_field")] * 2)
 
 

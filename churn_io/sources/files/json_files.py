@@ -10,13 +10,13 @@ from typing import Any
 
 from churn_core.errors import BadEvent, UserError
 from churn_core.events.message import MAX_MESSAGE_BYTES, as_bad_event, decode_any
-from churn_io.sources.files.limits import MAX_COLUMNS, MAX_JSON_ARRAY_BYTES
-from churn_io.sources.files.sheets import BrokenRow, Sheet
+from churn_io.sources.files.sheets import MAX_COLUMNS, BrokenRow, Sheet
 
 Documents = Iterator[tuple[int, bytes]]
 
+MAX_JSON_ARRAY_BYTES = 2**30
 _SPACE = re.compile(r"[ \t\r\n]*")
-# It only finds where an item ends, so a number of any length may stay text.
+# This decoder only finds where an item ends, so it leaves numbers as text and cannot fail on a very long one.
 _scan = json.JSONDecoder(parse_int=str).raw_decode
 
 
@@ -79,17 +79,22 @@ class _Cursor:
     """A place in a text, with at least one message's worth of what follows it in memory."""
 
     def __init__(self, text: TextIOWrapper) -> None:
-        self._text, self._held, self._at, self._ended = text, "", 0, False
+        self._text = text
+        self._held = ""
+        self._at = 0
+        self._ended = False
 
     def peek(self) -> str:
-        """The next character that is not a space. Empty at the end."""
+        """The next character that is not a space, or the empty string at the end of the text."""
         while True:
             space = _SPACE.match(self._held, self._at)
             self._at = space.end() if space else self._at
             if self._ended or len(self._held) - self._at > MAX_MESSAGE_BYTES:
                 return self._held[self._at : self._at + 1]
             more = self._text.read(4 * MAX_MESSAGE_BYTES)
-            self._held, self._at, self._ended = self._held[self._at :] + more, 0, not more
+            self._held = self._held[self._at :] + more
+            self._at = 0
+            self._ended = not more
 
     def take(self, character: str) -> bool:
         found = self.peek() == character
@@ -98,5 +103,6 @@ class _Cursor:
 
     def item(self) -> str:
         self.peek()
-        start, self._at = self._at, _scan(self._held, self._at)[1]
+        start = self._at
+        self._at = _scan(self._held, self._at)[1]
         return self._held[start : self._at]

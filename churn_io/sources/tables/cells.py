@@ -1,18 +1,47 @@
-"""Ids, dates and numbers as spreadsheets write them. What one cell leaves open, the rest of its column settles."""
+"""Ids, dates, time zones and numbers as exports spell them. The rest of a column settles what one cell leaves open."""
 
 import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
-from functools import cached_property, lru_cache
-from typing import Any
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone, tzinfo
+from functools import cache, cached_property, lru_cache
+from typing import Any, cast
+from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil import parser
 
 from churn_core.errors import BadEvent
 from churn_core.events.ids import BLANKS
-from churn_io.sources.tables.zones import OFFSET_HOURS
+
+OFFSET_HOURS = {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2}
+_MORE_OFFSET_HOURS = {"CDT": -5, "BST": 1, "AEST": 10, "AEDT": 11, "JST": 9, "Z": 0}
+_OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])([01]?\d):?([0-5]\d)?")
+# Rails, and so Shopify and Square, names most zones by the city that ends an IANA name. These are the exceptions.
+_RAILS = {
+    "America/Los_Angeles": "Pacific Time (US & Canada)",
+    "America/Denver": "Mountain Time (US & Canada)",
+    "America/Chicago": "Central Time (US & Canada)",
+    "America/New_York": "Eastern Time (US & Canada)",
+    "America/Halifax": "Atlantic Time (Canada)",
+    "America/Indiana/Indianapolis": "Indiana (East)",
+    "America/Guatemala": "Central America",
+    "America/Mexico_City": "Guadalajara",
+    "America/Sao_Paulo": "Brasilia",
+    "America/Lima": "Quito",
+    "Europe/London": "Edinburgh",
+    "Europe/Zurich": "Bern",
+    "Europe/Moscow": "St. Petersburg",
+    "Africa/Johannesburg": "Pretoria",
+    "Asia/Muscat": "Abu Dhabi",
+    "Asia/Karachi": "Islamabad",
+    "Asia/Kolkata": "Chennai,Mumbai,New Delhi",
+    "Asia/Bangkok": "Hanoi",
+    "Asia/Shanghai": "Beijing",
+    "Asia/Tokyo": "Osaka,Sapporo",
+    "Pacific/Auckland": "Wellington",
+}
 
 Column = Callable[[], Iterable[Any]]
 
@@ -25,14 +54,50 @@ _UNLIKE_DATES = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("20
 
 _PLAIN = re.compile(r"-?\d+(\.\d\d?|\.\d{4,})?|-?\d+(\.\d+)?[eE][+-]?\d+")
 _MONEY = re.compile(r"(?P<before>\D*?)(?P<digits>[.,]?\d[\d.,'’\s]*)(?P<after>\D*)")  # noqa: RUF001
-_DRESSING = re.compile(r"[\s()+\-−'$€£¥₹₩₽₺]*([A-Z]{3}|[A-Z]{1,2}\$|kr\.?|zł|Kč|Fr\.)?[\s()+\-−$]*")  # noqa: RUF001
+_SIGNS_AND_CURRENCY = re.compile(r"[\s()+\-−'$€£¥₹₩₽₺]*([A-Z]{3}|[A-Z]{1,2}\$|kr\.?|zł|Kč|Fr\.)?[\s()+\-−$]*")  # noqa: RUF001
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0+|\d(\.\d+)?E\+\d\d")
+_ONLY_ID_CHARACTERS = re.compile(r"[A-Za-z0-9_#-]*")
 _ERRORS = frozenset({"#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
 _GUARDED_FORMULAS = ("'=", "'+", "'-", "'@")
 
 
+@cache
+def _iana_names() -> dict[str, str]:
+    names = sorted(available_timezones())
+    cities = {name.rpartition("/")[2].replace("_", " "): name for name in names if not name.startswith("Etc/")}
+    rails = {theirs: name for name, each in _RAILS.items() for theirs in each.split(",")}
+    return {theirs.lower(): name for theirs, name in (cities | rails | {name: name for name in names}).items()}
+
+
+@lru_cache(1024)
+def zone_named(text: str) -> tzinfo:
+    name = re.sub(r"^\((GMT|UTC)[^)]*\) *(?=.)", "", text.replace("&amp;", "&"))
+    if (hours := (OFFSET_HOURS | _MORE_OFFSET_HOURS).get(name.upper())) is not None:
+        return timezone(timedelta(hours=hours))
+    if match := _OFFSET.fullmatch(name):
+        return timezone(timedelta(hours=int(match[2]), minutes=int(match[3] or 0)) * int(f"{match[1]}1"))
+    if iana := _iana_names().get(name.lower()):
+        return ZoneInfo(iana)
+    raise BadEvent(
+        "bad_timestamp",
+        f"{text!r:.60} does not name one time zone. Give --column time_zone= and a zone such as "
+        "--timezone America/Chicago",
+    )
+
+
+def in_zone(when: str | datetime, zone: tzinfo) -> str | datetime:
+    """Gives this zone to a time that names none. An epoch number, or a time with an offset, is left as it is."""
+    if isinstance(when, datetime):
+        return when if when.tzinfo else when.replace(tzinfo=zone)
+    if when[4:5] == "-" or len(when) == 8 or "T" in when:
+        with suppress(ValueError, OverflowError):
+            if (moment := datetime.fromisoformat(when)).tzinfo is None:
+                return moment.replace(tzinfo=zone)
+    return when
+
+
 def as_text(cell: Any) -> str:
-    """Empty for `NULL` and its like."""
+    """A cell's text, trimmed. It is empty for a placeholder such as `NULL`."""
     if cell is None:
         return ""
     # A fixed-width export may pad a cell with NULs.
@@ -56,20 +121,29 @@ def as_id(cell: Any) -> str:
     return text
 
 
+def as_ids(cells: list[Any]) -> list[str]:
+    """`as_id` of each cell. Most columns need no change, which one look at all their text shows."""
+    with suppress(TypeError):
+        if _ONLY_ID_CHARACTERS.fullmatch("".join(cells)) and BLANKS.intersection(map(str.lower, cells)) <= {""}:
+            return cells
+    return list(map(as_id, cells))
+
+
 def plain_number(cell: Any) -> float | None:
-    """None unless it is text that can be only one number, with no sign of a currency."""
+    """The cell's number, if it is text that can mean only one number and has no currency sign. Otherwise None."""
     return float(cell) if type(cell) is str and _PLAIN.fullmatch(cell) else None
 
 
 class Dates:
     def __init__(self, column: Column | None, order: str | None) -> None:
-        """With no column, each date must settle its own order."""
-        self._column, self._order = column, order
+        """`column` gives all the table's dates. Without it, each date must itself show whether the day comes first."""
+        self._column = column
+        self._order = order
         self.remark = ""
         self._spelt = lru_cache(2**16)(self._spell)
 
-    def __call__(self, text: str) -> str:
-        """As ISO 8601 or an epoch number, for the event's own rules to check."""
+    def __call__(self, text: str) -> str | datetime:
+        """A datetime, or the text itself if it is already ISO 8601 or an epoch number."""
         return text if _ISO.fullmatch(text) else self._spelt(text)
 
     def joined(self, day: str, time_of_day: str) -> str:
@@ -78,11 +152,11 @@ class Dates:
             time_of_day = str(timedelta(seconds=min(round(float(time_of_day.replace(",", ".")) * 86_400), 86_399)))
         if ":" not in time_of_day:
             return day
-        return f"{self(day)[:10] if _SERIAL.fullmatch(day) else day.removesuffix(' 00:00:00')} {time_of_day}"
+        return f"{str(self(day))[:10] if _SERIAL.fullmatch(day) else day.removesuffix(' 00:00:00')} {time_of_day}"
 
-    def _spell(self, text: str) -> str:
+    def _spell(self, text: str) -> datetime:
         if _SERIAL.fullmatch(text):
-            return (_SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))).isoformat()
+            return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
         written = text
         if match := _DAY_AND_MONTH.search(text):
             day_first = match[1] == match[3] or (self._day_first if self._column else self._settle([text]))
@@ -91,13 +165,14 @@ class Dates:
         zones = {name: hours * 3600 for name, hours in OFFSET_HOURS.items()}
         try:
             with warnings.catch_warnings(action="error"):
-                # The parser fills in what is missing from a default, so two defaults show whether anything was.
+                # The parser fills in missing parts from a default. If two defaults give two results, a part was
+                # missing.
                 moments = {
                     parser.parse(text[:100], default=default, tzinfos=zones, yearfirst=bool(match))
                     for default in _UNLIKE_DATES
                 }
             if len(moments) == 1 and (not match or next(iter(moments)).month == int(month)):
-                return str(moments.pop().isoformat())
+                return cast(datetime, moments.pop())
         except (ValueError, OverflowError, Warning):
             pass
         raise BadEvent("bad_timestamp", f"timestamp {written!r:.60} is not a date. Write it like 2026-03-01 09:30")
@@ -110,7 +185,8 @@ class Dates:
         order = self._order
         if order is None:
             pairs = {(int(m[1]), int(m[3])) for cell in cells if (m := _DAY_AND_MONTH.search(str(cell)))}
-            day_first, month_first = any(a > 12 for a, _ in pairs), any(b > 12 for _, b in pairs)
+            day_first = any(a > 12 for a, _ in pairs)
+            month_first = any(b > 12 for _, b in pairs)
             if day_first == month_first:
                 trouble = (
                     "some dates have the day first and some the month"
@@ -125,7 +201,9 @@ class Dates:
 
 class Numbers:
     def __init__(self, column: Column, decimal: str | None, *, commas_delimit: bool) -> None:
-        self._column, self._decimal, self._commas_delimit = column, decimal, commas_delimit
+        self._column = column
+        self._decimal = decimal
+        self._commas_delimit = commas_delimit
         self.remark = ""
 
     def __call__(self, cell: Any) -> Any:
@@ -136,7 +214,9 @@ class Numbers:
         if cell.strip().lower() in BLANKS:
             return None
         match = _MONEY.fullmatch(unicodedata.normalize("NFKC", cell))
-        if not (match and _DRESSING.fullmatch(match["before"]) and _DRESSING.fullmatch(match["after"])):
+        if not (
+            match and _SIGNS_AND_CURRENCY.fullmatch(match["before"]) and _SIGNS_AND_CURRENCY.fullmatch(match["after"])
+        ):
             return cell
         digits = re.sub(r"[^\d.,]", "", match["digits"])
         mark = _decimal_mark(digits)
@@ -167,7 +247,7 @@ class Numbers:
 
 
 def _decimal_mark(digits: str) -> str | None:
-    """Empty for a whole number. None where its one mark could as well part the thousands."""
+    """The number's decimal mark: empty for a whole number, and None if its one mark could also separate thousands."""
     marks = re.findall(r"[.,]", digits)
     if not marks:
         return ""

@@ -1,4 +1,4 @@
-"""A value names its schema by an id or a GUID, in its first bytes or in a header."""
+"""Confluent's wire format, in which a value names its schema by an id or a GUID, in its first bytes or in a header."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -11,14 +11,14 @@ from churn_core.events.message import MAX_MESSAGE_BYTES
 from churn_io.settings import Settings
 
 if TYPE_CHECKING:
-    from churn_io.sources.wire.avro import AvroReader
+    from churn_io.sources.avro import AvroReader
 
 SCHEMA_HEADER = "__value_schema_id"
 PREFIX_BYTES = {b"\0": 5, b"\1": 17}
-"""By the first byte: an id follows 0, and a GUID follows 1."""
+"""The length of the prefix, by its first byte: a schema id follows 0, and a GUID follows 1."""
 
 
-class WireReader:
+class ConfluentReader:
     def __init__(self, settings: Settings) -> None:
         self._url = settings.schema_registry_url
 
@@ -28,8 +28,9 @@ class WireReader:
         if not prefix:
             if not (size := PREFIX_BYTES.get(value[:1])) or len(value) <= size:
                 return value
-            prefix, value = value[:size], value[size:]
-        # The reader of JSON refuses what is too large.
+            prefix = value[:size]
+            value = value[size:]
+        # A value that is too large is passed on, for the reader of JSON to refuse.
         if len(value) > MAX_MESSAGE_BYTES or _is_json_object(value):
             return value
         if len(prefix) != PREFIX_BYTES.get(prefix[:1]):
@@ -43,7 +44,7 @@ class WireReader:
                 "bad_json", "not JSON. It may be Avro in Confluent's format, which needs SCHEMA_REGISTRY_URL"
             )
         try:
-            from churn_io.sources.wire.avro import AvroReader
+            from churn_io.sources.avro import AvroReader
         except ImportError:
             raise BadEvent("bad_json", "not JSON. To read Avro, install the extra: pip install '.[avro]'") from None
         return AvroReader(self._url.get_secret_value())

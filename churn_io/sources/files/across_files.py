@@ -1,0 +1,113 @@
+"""What can be settled only when all files are read: each order's latest status, and whom each e-mail address links."""
+
+from collections.abc import Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+from churn_core.events.ids import is_email, usual_spelling
+from churn_core.events.message import MAX_TEXT_CHARS, Message
+from churn_core.events.normaliser import payment_status
+from churn_core.events.vocabulary import Status
+
+Origin = TypeVar("Origin")
+_LIFE_CYCLE: tuple[Status, ...] = ("unpaid", "failed", "paid", "cancelled")
+
+MOST_IDS_OF_ONE_EMAIL = 5
+"""An address that more ids share is a till's or a placeholder, and links nobody."""
+
+
+class Version(NamedTuple, Generic[Origin]):
+    origin: Origin
+    number: int
+    message: Message
+    status: Status
+    updated_at: int | None
+
+
+class Versions(Generic[Origin]):
+    """The rows of each order in every export. The later status wins, in whichever order the files are given.
+
+    Rows that give one order different times are its history, or several attempts to pay, so they all count.
+    """
+
+    def __init__(self) -> None:
+        self._orders: dict[tuple[str, str, int], list[Version[Origin]]] = {}
+        self._latest_time: dict[Origin, int] = {}
+
+    def add(self, origin: Origin, number: int, message: Message, at: int, updated_at: int | None) -> None:
+        key = usual_spelling(str(message.customer_id)), str(message.order_id or message.event_id), at
+        self._orders.setdefault(key, []).append(Version(origin, number, message, payment_status(message), updated_at))
+        self._latest_time[origin] = max(self._latest_time.get(origin, 0), at, updated_at or 0)
+
+    def settled(self) -> Iterator[tuple[Version[Origin], list[Version[Origin]]]]:
+        """Each version that counts, with those that it replaces."""
+        for versions in self._orders.values():
+            if len(versions) > 1:
+                self._sort(versions)
+            *earlier, latest = versions
+            was_cancelled = latest.status == "cancelled" or latest.message.cancelled_at
+            if was_cancelled and (paid := [each.message for each in earlier if each.status == "paid"]):
+                message = latest.message
+                # The cancelled row may have had its total set to zero.
+                message.paid = True
+                message.amount = message.amount or paid[-1].amount
+                if message.cancelled_at and paid[-1].status is None:
+                    message.status = None
+                    message.event_id = paid[-1].event_id
+            # Within one export, a failure beside a payment is an attempt of its own.
+            attempts = [each for each in earlier if each.status == "failed" and each.origin == latest.origin]
+            yield from ((attempt, []) for attempt in attempts)
+            yield latest, [each for each in earlier if each not in attempts]
+
+    def _sort(self, versions: list[Version[Origin]]) -> None:
+        dated = all(version.updated_at for version in versions)
+        versions.sort(
+            key=lambda each: (
+                each.updated_at if dated else 0,
+                self._latest_time[each.origin],
+                _LIFE_CYCLE.index(each.status),
+                bool(each.message.cancelled_at),
+                repr(each.message),
+            )
+        )
+
+
+class People:
+    """Gathers what the rows say about each customer, so that each detail and link becomes one message."""
+
+    def __init__(self) -> None:
+        self._details: dict[tuple[str, str], tuple[int, str]] = {}
+        self._first_seen: dict[str, dict[str, int]] = {}
+        self._linked_by_vendor: set[tuple[str, str]] = set()
+
+    def describe(self, customer: str, at: int, field: str, value: str) -> None:
+        if value and (at, value) > self._details.get((customer, field), (0, "")):
+            self._details[customer, field] = at, value[:MAX_TEXT_CHARS]
+
+    def link(self, customer: str, at: int, email: str, *, by_vendor: bool) -> None:
+        if email != customer.lower():
+            ids = self._first_seen.setdefault(email, {})
+            ids[customer] = min(ids.get(customer, at), at)
+            if by_vendor:
+                self._linked_by_vendor.add((email, customer))
+
+    def add_row(self, message: Message, at: int, *, by_vendor: bool) -> None:
+        customer = str(message.customer_id)
+        if is_email(message.email) and len(message.email) <= MAX_TEXT_CHARS:
+            self.describe(customer, at, "email", email := message.email.lower())
+            self.link(customer, at, email, by_vendor=by_vendor)
+        if message.details and isinstance(name := message.details.get("name"), str):
+            self.describe(customer, at, "name", name)
+
+    def messages(self) -> Iterator[Message]:
+        for (customer, field), (at, value) in self._details.items():
+            yield Message(customer, at, "details", details={field: value})
+        for email, ids in self._first_seen.items():
+            for customer, at in ids.items() if len(ids) <= MOST_IDS_OF_ONE_EMAIL else ():
+                # In a table of unknown origin, two ids with one address may be two accounts.
+                if len(ids) == 1 or (email, customer) in self._linked_by_vendor:
+                    yield Message(customer, at, "alias", email=email)
+
+    def account(self) -> str:
+        shared = sorted(email for email, ids in self._first_seen.items() if len(ids) > MOST_IDS_OF_ONE_EMAIL)
+        text = f"{len(shared):,} e-mail addresses each have over {MOST_IDS_OF_ONE_EMAIL} ids, so they link nobody"
+        return f"{text}: {', '.join(shared[:3])}." if shared else ""

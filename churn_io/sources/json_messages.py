@@ -1,0 +1,119 @@
+"""JSON in any shape: our own, a known vendor's, a table's row by its usual names, or another by the mapping's paths."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
+
+import msgspec
+
+from churn_core.errors import BadEvent
+from churn_core.events.message import Message, decode, decode_any, decode_with
+from churn_core.events.normaliser import keep_vendors_event_id
+from churn_core.events.vocabulary import meaning_of
+from churn_io.settings import Settings
+from churn_io.sources.tables.records import RecordReader
+from churn_io.sources.vendors import Document, VendorFormat, vendors
+
+MAPPED_MARK = b'{"mapped":true,'
+"""Begins a message that `receive` has mapped already. The mark is in the value and not in a header, so that a dead
+letter still has it when it is sent again."""
+
+
+class Paths:
+    """Finds the values at some paths in a JSON object, and skips the rest of the object unread."""
+
+    def __init__(self, paths: Mapping[str, list[str]]) -> None:
+        self._ending_here = [field for field, path in paths.items() if not path]
+        self._under = {
+            key: Paths({field: path[1:] for field, path in paths.items() if path[:1] == [key]})
+            for key in {path[0] for path in paths.values() if path}
+        }
+        members: Any = TypedDict("members", dict.fromkeys(self._under, msgspec.Raw), total=False)  # type: ignore[misc]
+        self._decode_object: Callable[[bytes], Any] = msgspec.json.Decoder(members).decode
+        self._places = {key: int(key) for key in self._under if key.isdecimal()}
+
+    def read(self, document: bytes) -> dict[str, Any]:
+        """The value at each field's path. A field with nothing at its path is left out."""
+        found: dict[str, Any] = {}
+        for key, value in self._decode_object(document).items():
+            self._under[key]._collect(value, found)
+        return found
+
+    def _collect(self, value: msgspec.Raw, found: dict[str, Any]) -> None:
+        for field in self._ending_here:
+            found[field] = msgspec.json.decode(value)
+        opening = memoryview(value)[0] if self._under else None
+        if opening == ord("{"):
+            found |= self.read(value)
+        elif opening == ord("[") and self._places:
+            items = msgspec.json.decode(value, type=list[msgspec.Raw])
+            for key, place in self._places.items():
+                if place < len(items):
+                    self._under[key]._collect(items[place], found)
+
+
+class JsonReader:
+    """Finds the shape of a JSON message, and gives its fields in our words."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._vocabulary = settings.vocabulary()
+        self._records = RecordReader(settings)
+        paths = {field: settings.mapping.get(field, field).split(".") for field in Message.__struct_fields__}
+        self._paths = Paths(paths) if paths.keys() & settings.mapping.keys() else None
+
+    def read(self, payload: bytes | None) -> list[Message]:
+        """Raises LeftOut for a valid message that is not something that a known customer did."""
+        if self._paths:
+            fields = decode_with(payload, self._paths.read)
+            if fields.get("customer_id") is not None:
+                # With no time at its path, the message may be a table's row, of which the mapping names some columns.
+                if "timestamp" not in fields and self._records.is_row(document := decode_any(payload)):
+                    return self._records.read(document)
+                return [self._vocabulary.translate(_checked(fields))]
+        message = decode(payload)
+        if message.customer_id is None or message.timestamp is None:
+            document = decode_any(payload)
+            for vendor in vendors().values():
+                if vendor.recognises(document):
+                    return self.read_as(vendor, document)
+            if self._records.is_row(document):
+                return self._records.read(document)
+        return [self._vocabulary.translate(message)]
+
+    def is_row(self, document: Document) -> bool:
+        """Whether `read` would take the document as the row of a table."""
+        fields = self._paths.read(msgspec.json.encode(document)) if self._paths else {}
+        mapped = fields.get("customer_id") is not None and "timestamp" in fields
+        theirs = any(vendor.recognises(document) for vendor in vendors().values())
+        return not (mapped or theirs) and self._records.is_row(document)
+
+    def read_as(self, vendor: VendorFormat, document: Document) -> list[Message]:
+        """A vendor's file gives our own types, so only the statuses are left to translate."""
+        if vendor.change:
+            return self._records.read_change(vendor.change(document))
+        messages = list(map(_checked, vendor.read(document, self._settings)))
+        for message in messages:
+            if message.status is not None:
+                message.status = self._vocabulary.status(message.status)
+                keep_vendors_event_id(message)
+        return messages
+
+    def read_mapped(self, payload: bytes) -> Message:
+        """Reads what `encode_mapped` wrote, without translating it a second time."""
+        message = decode(payload)
+        # A status that was unknown when the message was written may have been added to the mapping since.
+        if message.status is not None and not meaning_of(str(message.status)):
+            message.status = self._vocabulary.status(message.status)
+        return message
+
+
+def encode_mapped(message: Message) -> bytes:
+    """Marks a message that has been through the mapping already. The message must have at least one field."""
+    return MAPPED_MARK + msgspec.json.encode(message)[1:]
+
+
+def _checked(fields: dict[str, Any]) -> Message:
+    try:
+        return msgspec.convert(fields, Message)
+    except msgspec.ValidationError as error:
+        raise BadEvent("bad_field", str(error)) from None
