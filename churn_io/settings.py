@@ -36,7 +36,7 @@ from churn_core import definitions
 from churn_core.errors import UserError
 from churn_core.events.message import Message
 from churn_core.events.money import Currencies
-from churn_core.events.vocabulary import Vocabulary
+from churn_core.events.vocabulary import Translation
 from churn_core.model.card import Cell
 from churn_core.times import DAY, HOUR, SECOND, parse_duration
 
@@ -224,8 +224,8 @@ class Settings(_VendorSecrets, BaseSettings):
     def currencies(self) -> Currencies:
         return Currencies(self.currency, self.rates)
 
-    def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.mapping)
+    def vocabulary(self) -> Translation:
+        return Translation(self.mapping)
 
     @property
     def source_topics(self) -> tuple[str, str]:

@@ -45,7 +45,7 @@ class _Stopping(Exception):
     """Ends a fit from within, as its thread cannot be cancelled."""
 
 
-class Metrics(Instruments):
+class TrainerMetrics(Instruments):
     def __init__(self) -> None:
         super().__init__("churnwatch_trainer")
         counter = self.counter
@@ -83,7 +83,7 @@ class Trainer:
         self._expired_on = 0
         self._judge_at = 0.0
         self._shared: dict[str, Tombstone] | None = None
-        self.metrics = Metrics()
+        self.metrics = TrainerMetrics()
 
     def blocked_reason(self) -> str | None:
         return None if self._caught_up.is_set() else "archiving the topics"

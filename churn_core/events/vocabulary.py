@@ -46,7 +46,7 @@ def read_status(word: str) -> Status:
     )
 
 
-class Vocabulary:
+class Translation:
     """The mapping's `type:THEIRS` and `status:THEIRS` entries. Every route translates through this class, once.
 
     A word matches in any case. If the mapping has several spellings of it, the exact one wins.

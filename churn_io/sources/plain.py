@@ -33,7 +33,7 @@ from churn_core.events.message import (
 from churn_core.events.money import Currencies
 from churn_core.events.normaliser import ONLY_NOTES, Normaliser
 from churn_core.events.rows import ORDER, ROW, type_code
-from churn_core.events.vocabulary import Vocabulary
+from churn_core.events.vocabulary import Translation
 from churn_core.times import FOREVER
 
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
@@ -128,7 +128,7 @@ class _Outcome(NamedTuple):
 
 class PlainReader:
     def __init__(self, mapping: Mapping[str, str]) -> None:
-        self._vocabulary = Vocabulary(mapping)
+        self._vocabulary = Translation(mapping)
         self._outcome = lru_cache(4096)(self._ask_normaliser)
         paths = {field: mapping.get(field, field).split(".") for field in _FIELDS}
         overlapping = any(a != b and paths[b][: len(path)] == path for a, path in paths.items() for b in paths)

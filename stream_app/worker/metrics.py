@@ -49,7 +49,7 @@ def drift(risks: Floats, percentiles: list[float]) -> float:
     return float(((now - then) * np.log(now / then)).sum())
 
 
-class Metrics(Instruments):
+class WorkerMetrics(Instruments):
     def __init__(self) -> None:
         super().__init__("churnwatch")
         counter = self.counter

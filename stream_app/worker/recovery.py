@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from churn_core.alerts.alert import alerts_among
 from churn_io import kafka
+from churn_io.customers.recovery import StatusRecovery
 from churn_io.customers.transaction import LiveModel
-from churn_io.recovery import StatusRecovery
 from churn_io.settings import Settings
 from churn_io.store.connection import StateLost, WritesLost
 from churn_io.store.offsets import fields_by_partition, offset_field

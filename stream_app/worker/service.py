@@ -20,7 +20,7 @@ from stream_app.worker.clock import Clock
 from stream_app.worker.engine import Engine
 from stream_app.worker.fetches import Fetch, FetchingApp, WholeFetch
 from stream_app.worker.gaps import GapWatch
-from stream_app.worker.metrics import Metrics, sample_risks
+from stream_app.worker.metrics import WorkerMetrics, sample_risks
 from stream_app.worker.publisher import DeadLetters, Publisher, new_dead_letter_producer
 from stream_app.worker.recovery import Recovery
 from stream_app.worker.scheduler import Scheduler
@@ -50,7 +50,7 @@ class Worker:
         self._store = store
         self._publisher = publisher
         self._rejects = rejects
-        self.metrics = Metrics()
+        self.metrics = WorkerMetrics()
         live = LiveModel(store, settings)
         self._clock = Clock(store, topics, settings)
         self._engine = Engine(live, self._clock, settings)

@@ -2,7 +2,7 @@ from msgspec.structs import replace
 
 from churn_core.alerts.alert import source_of
 from churn_core.times import WEEK
-from churn_io.recovery import StatusRecovery
+from churn_io.customers.recovery import StatusRecovery
 from tests.harness.events import an_alert, day, event
 from tests.harness.monitor import Monitor
 

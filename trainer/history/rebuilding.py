@@ -14,8 +14,8 @@ from churn_io.customers.erasure import restore_tombstones, tombstones_in
 from churn_io.customers.opening import open_store
 from churn_io.customers.people import link
 from churn_io.customers.records import Records
+from churn_io.customers.recovery import StatusRecovery
 from churn_io.customers.transaction import LiveModel
-from churn_io.recovery import StatusRecovery
 from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.connection import StateLost

@@ -17,7 +17,7 @@ from churn_core.events.message import Message, from_datetime, read_flag, read_nu
 from churn_core.events.normaliser import is_refund, keep_vendors_event_id, kind_of, payment_status
 from churn_core.events.periods import read_period
 from churn_core.events.rows import INTERACTION, REFUND
-from churn_core.events.vocabulary import Vocabulary, meaning_of
+from churn_core.events.vocabulary import Translation, meaning_of
 from churn_core.times import DAY, FOREVER, SECOND, format_iso
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
@@ -60,7 +60,7 @@ class RowReader:
         self._layout = columns.layout
         self._places = list(columns.places.items())
         self._zero_is_guest = zero_is_guest
-        self._vocabulary = Vocabulary(settings.mapping, self._layout.words if self._layout else {})
+        self._vocabulary = Translation(settings.mapping, self._layout.words if self._layout else {})
         self.dates = Dates(cells and partial(cells, *_TIMES), settings.dates)
         amounts = partial(cells, "amount", "unit_price", "quantity", "refund_amount") if cells else tuple
         self.numbers = Numbers(amounts, settings.decimal, commas_delimit=commas_delimit)
