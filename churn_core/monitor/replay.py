@@ -7,7 +7,7 @@ import numpy as np
 
 from churn_core.alerts.alert import Alert
 from churn_core.alerts.capacity import Allowance
-from churn_core.alerts.policy import QUEUED
+from churn_core.alerts.policy import NO_MISSING_ORDERS, QUEUED
 from churn_core.arrays import Ints, put
 from churn_core.events.feed import feed_rows
 from churn_core.events.log import EventLog
@@ -48,12 +48,16 @@ def replay(
     later = log.where((log.rows["time"] >= start) & (log.rows["time"] < end))
     order = np.argsort(later.rows["time"], kind="stable")
     steps = later.rows["time"][order] // step
-    context = replace(context, clock=start, since=start, capacity=FOREVER)
+    missing = context.missing_orders
+    context = replace(context, clock=start, since=start, capacity=FOREVER, missing_orders=NO_MISSING_ORDERS)
     limit = context.choices.alerts_per_week
     allowance = Allowance(limit, np.zeros(0, np.int64), last_turn=start) if limit else None
     for rows in np.split(order, np.flatnonzero(np.diff(steps)) + 1) if len(order) else ():
         chosen, owners = np.unique(later.owners[rows], return_inverse=True)
         until = int(later.rows["time"][rows[-1]]) + 1
+        if until > missing.began:
+            # Orders that went missing hold back only the alerts from then on.
+            context = replace(context, missing_orders=missing)
         alerts = memory.advance(chosen, EventLog([], owners, later.rows.take(rows)), context, until)
         context = replace(context, clock=max(context.clock, int(feed[: feed.searchsorted(until)][-1:].sum()) + 1))
         while len(due := np.flatnonzero(memory.everyone.tracking["due"] <= context.clock)):

@@ -1,6 +1,7 @@
 import pytest
 
 from churn_core.alerts.alert import CLEARED, RAISED
+from churn_core.alerts.policy import MissingOrders
 from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, HOUR, parse_iso
@@ -29,6 +30,15 @@ def test_on_a_whole_shop_every_raise_keeps_the_rules_of_lapse(model, alerts):
         assert data.usual_gap_days is not None
         assert parse_iso(data.last_order_at) + DAY <= sent < parse_iso(data.lapses_at)
         assert data.trigger == "event" or sent >= parse_iso(data.last_order_at) + (data.usual_gap_days - 0.5) * DAY
+
+
+def test_orders_that_went_missing_change_no_earlier_alert(model, log, alerts):
+    """`policy set --preview` replays the last weeks of a shop that may since have been closed for a holiday."""
+    context = Context(model=model, missing_orders=MissingOrders(day(190), day(193)))
+    with_gap = list(replay(log, context, day(140), day(200)))
+    earlier, earlier_with_gap = ([a for a in each if parse_iso(a.time) < day(189)] for each in (alerts, with_gap))
+    assert earlier == earlier_with_gap
+    assert len(with_gap) < len(alerts)
 
 
 def test_alerts_come_in_time_order_and_each_clear_follows_its_raise(alerts):
