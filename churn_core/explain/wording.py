@@ -41,8 +41,11 @@ def _silence(missing: str, days: int, usual_gap: float, gap_total: int, order_da
 def spend_sentences(definition: Definition, facts: Structs) -> list[str]:
     """What each customer used to spend. The sentence is empty where there are no amounts."""
     monthly_values, periods, _ = definition.billing(facts)
-    by_month = definition.usual_spend(facts) * (MONTH_DAYS * DAY / definition.horizon)
-    regular = (facts["order_days"] >= FEWEST_FOR_A_RATE) & (facts["usual_gap"] <= MONTH_DAYS)
+    # Each order day stands for one mean gap, including the last.
+    days = facts["last_order"] // DAY - facts["first_order_day"]
+    days = days * facts["order_days"] / np.maximum(facts["order_days"] - 1, 1)
+    by_month = facts["net_spend"] * MONTH_DAYS / np.maximum(days, 1)
+    regular = (facts["order_days"] >= FEWEST_FOR_A_RATE) & (facts["usual_gap"] <= MONTH_DAYS) & (days >= MONTH_DAYS)
     columns = monthly_values * (periods != 0), by_month * regular, facts["net_spend"], facts["orders"]
     return [_spend(*each) for each in zip(*(column.tolist() for column in columns), strict=True)]
 

@@ -36,26 +36,26 @@ def test_the_sentence_about_a_silence_is_true_as_it_is_rounded(days, silence, se
 @pytest.mark.parametrize(
     ("events", "rest"),
     [
-        (regular("ann", 100), "usually every 5. Used to spend about 24 a month."),
+        (regular("ann", 100), "usually every 5. Used to spend about 30 a month."),
         (
             [*regular("ann", 100), event("ann", 103, "refund", amount=0.1)],
-            "usually every 5. Used to spend about 24 a month.",
+            "usually every 5. Used to spend about 30 a month.",
         ),
         (orders(10, 55, 100), "usually every 45. Spent 60.00 on 3 orders."),
         (orders(*range(45, 101, 5), amount=0), "usually every 5."),
         (
             orders(*range(34, 65, 5), 76, 88, 100),
-            "usually every 5. Orders got rarer: the last 3 gaps averaged 12 days, up from 5. Used to spend about 71 a "
+            "usually every 5. Orders got rarer: the last 3 gaps averaged 12 days, up from 5. Used to spend about 83 a "
             "month.",
         ),
         (
             orders(*range(45, 86, 5), amount=50) + orders(90, 95, 100, amount=10),
             "usually every 5. Orders got smaller: the last 3 averaged 10.00, down from 50.00. "
-            "Used to spend about 190 a month.",
+            "Used to spend about 240 a month.",
         ),
         (
             [*orders(*range(45, 101, 5)), event("ann", 103, "refund", amount=15)],
-            "usually every 5. A refund for 15.00, 12 days ago. Used to spend about 91 a month.",
+            "usually every 5. A refund for 15.00, 12 days ago. Used to spend about 110 a month.",
         ),
     ],
 )
