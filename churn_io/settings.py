@@ -101,7 +101,7 @@ class FileSettings(BaseModel, extra="forbid", frozen=True):
 
 
 def _fit_for_a_file(given: dict[str, Any]) -> dict[str, Any]:
-    """Kept as given, so that they can be passed on as JSON."""
+    """Check one file's settings, but keep them as they were given, so that they can be passed on as JSON."""
     FileSettings.model_validate(given)
     return given
 
@@ -133,7 +133,9 @@ class Settings(_VendorSecrets, BaseSettings):
     kafka_aws_region: str | None = None
     """Turns OAUTHBEARER on, with tokens signed for Amazon MSK."""
     kafka_tls: bool | None = None
-    """By default on wherever there is a login or a certificate, so that no password travels bare."""
+    """Whether to use TLS. By default it is on wherever there is a login or a certificate, so that no password is sent
+    in clear.
+    """
     kafka_ca_file: FilePath | None = None
     kafka_cert_file: FilePath | None = None
     """A client certificate and its key, in one PEM file."""
@@ -158,7 +160,7 @@ class Settings(_VendorSecrets, BaseSettings):
         {}, description="FIELD=PATH, type:THEIRS=OURS or status:THEIRS=OURS. May be repeated."
     )
     files: dict[str, Annotated[dict[str, Any], AfterValidator(_fit_for_a_file)]] = {}
-    """FileSettings, by a file's name, or a pattern for it."""
+    """The `FileSettings` of particular files, keyed by a file's name or by a pattern for it."""
     currency: Currency | None = Field(None, description="The shop's own currency, such as EUR.")
     rates: Annotated[dict[Currency, Rate], NoDecode, BeforeValidator(_rates)] = Field(
         {}, description="What one unit of each other currency is worth in the shop's own, as in USD=0.92,GBP=1.17."
@@ -237,7 +239,7 @@ class Settings(_VendorSecrets, BaseSettings):
 
     @property
     def erasures_topic(self) -> str:
-        """It is made when first needed, and no process fails for the lack of it."""
+        """The topic of tombstones. It is created when first needed, and no process fails for the lack of it."""
         return f"{self.alerts_topic}-erasures"
 
     @property
@@ -281,7 +283,7 @@ class Settings(_VendorSecrets, BaseSettings):
 
 
 def secret_text(secret: SecretStr | None) -> str:
-    """Empty if it is not set. A secret that is read from a file often ends in a newline."""
+    """A secret's text, or empty if it is not set. It is stripped, as one read from a file often ends in a newline."""
     return secret.get_secret_value().strip() if secret else ""
 
 
@@ -290,7 +292,7 @@ def names_file(pattern: str, path: PurePath) -> bool:
 
 
 def split_by_file(flags: dict[str, Any]) -> dict[str, Any]:
-    """Flags as settings. Those of FileSettings are lists, in which `FILE:VALUE` is for that file alone."""
+    """Turn flags into settings. A flag of `FileSettings` may be given as `FILE:VALUE`, for that file alone."""
     settings = {name: value for name, value in flags.items() if name not in FileSettings.model_fields}
     for name in flags.keys() - settings.keys():
         for text in flags[name] or ():
@@ -308,7 +310,7 @@ def split_by_file(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_settings(**flags: Any) -> Settings:
-    """Messages never repeat a value, since it may be a secret."""
+    """Read and check the settings. An error message never repeats a value, since it may be a secret."""
     for variable in os.environ:
         name = variable.upper().removeprefix(PREFIX).lower()
         if variable.upper().startswith(PREFIX) and name not in Settings.model_fields:

@@ -46,10 +46,10 @@ class SendQueue:
 
 
 async def produce(producer: AIOKafkaProducer, events: Sequence[Outgoing], settings: Settings) -> None:
-    """Returns once the broker has them all.
+    """Produce events that are in time order, and return once the broker has them all.
 
-    Each day is delivered before the next is begun. Otherwise one partition could run months ahead of
-    orders still in our buffer, and take the clock with it.
+    Each day is delivered before the next is begun. Otherwise one partition could run months ahead of orders that are
+    still in our buffer, and take the clock with it.
     """
     receipts: set[asyncio.Future[object]] = set()
     day = 0

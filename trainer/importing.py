@@ -30,7 +30,7 @@ from trainer.history.tables import with_format_1_ids
 def import_history(
     log: EventLog, settings: Settings, progress: Progress, say: Callable[[str], None], currency: str | None = None
 ) -> None:
-    """`log` has the ids that its files gave, and amounts in `currency`."""
+    """Load a history into the archive and Redis. `log` has the ids that its files gave, and amounts in `currency`."""
     store, archive = _open(settings)
     if not store.control.read().time.caught_up:
         store.control.adopt_settings(settings.threshold, settings.holdout_share)
@@ -44,7 +44,7 @@ def import_history(
     archive.add_events(log)
     if refused := link(store, log.notes):
         say(f"Left out {len(refused):,} aliases that would give one customer over {MAX_IDS} ids.")
-    # With the model first, each customer is checked in the commit that loads them.
+    # The model is trained first, so that each customer can be checked in the same commit that loads them.
     if len(log) and not store.registry.has_own_model():
         from trainer.refresh import refresh
 
@@ -59,9 +59,9 @@ def import_history(
 
 
 def import_details(messages: list[Message], settings: Settings) -> tuple[int, list[str]]:
-    """Gives how many were loaded, and those of them who are not known yet.
+    """Load customers' details. Gives how many were loaded, and the ids among them that have no events yet.
 
-    A row whose id is not known goes by its e-mail, if that is.
+    If a row's id is unknown but its e-mail address is known, the row is loaded under that address.
     """
     (store, archive) = _open(settings)
     builder = LogBuilder(wall_clock())
@@ -94,7 +94,10 @@ def _open(settings: Settings) -> tuple[Store, Archive]:
 
 
 def _by_person(log: EventLog, store: Store) -> EventLog:
-    """So that each person is loaded, and checked, in one commit. Refunds whose order is not here come last."""
+    """The log with each person's events under one id, so that they are loaded and checked in one commit.
+
+    Refunds whose order is not in the log come last, under no customer.
+    """
     new_ids: dict[str, str] = {}
     for start in range(0, len(log.customers), PAGE):
         ids = log.customers[start : start + PAGE]

@@ -39,7 +39,7 @@ class Report:
 
 
 def refresh(store: Store, archive: Archive, settings: Settings, progress: Progress) -> Report:
-    """The lease only saves work. What keeps two trainers from both publishing is the epoch."""
+    """Run one refresh. The lease only saves work: it is the model's epoch that stops two trainers both publishing."""
     owner = secrets.token_hex(8)
     renewed_at = time.monotonic()
     if not store.control.lease("refresh", owner, LEASE_SECONDS):
@@ -76,7 +76,7 @@ def _refresh(store: Store, archive: Archive, settings: Settings, control: ModelS
         raise TooLittleHistory("Too little history: there are no orders yet, and a model needs some repeat orders.")
     remarks = [] if live and live.churn == choice.kind.name() else [str(choice)]
     if live and (live.churn != choice.kind.name() or settings.horizon not in (None, live.horizon)):
-        # It answers another question than the one asked, so from here on it counts for nothing.
+        # The live model predicts something other than what the settings ask for, so it is ignored from here on.
         live = None
     earlier = [cards[version] for version in store.registry.lineage() if version in cards]
     if live and live.horizon_state is None:
@@ -92,7 +92,7 @@ def _refresh(store: Store, archive: Archive, settings: Settings, control: ModelS
     verdict = judge(candidate, selection.trial, models, selection.period)
     candidate.card = msgspec.structs.replace(candidate.card, metrics=candidate.card.metrics | verdict.figures)
     if candidate.card.starting:
-        # The gate gives its figures, but cannot refuse it, since the shop would then have nothing.
+        # The gate measures the starting model but cannot refuse it, since the shop would then have no model.
         report = Report("waiting", candidate.card.serving)
     else:
         why = " ".join([f"{verdict.why}.", *remarks])

@@ -42,7 +42,7 @@ OUTCOMES = ("published", "refused", "waiting", "skipped", "failed")
 
 
 class _Stopping(Exception):
-    """Ends a fit from within, as its thread cannot be cancelled."""
+    """Raised inside a fit to end it, since its thread cannot be cancelled from outside."""
 
 
 class TrainerMetrics(Instruments):
@@ -102,7 +102,7 @@ class Trainer:
             self._stopping.set()
 
     async def _keep_archiving(self) -> None:
-        """This needs no Redis, so an outage there costs no events."""
+        """Archive the topics. This needs no Redis, so no events are lost while Redis is down."""
         while True:
             self.metrics.archived.inc(await with_retries(self._archiver.catch_up))
             self.metrics.archived_at.set_to_current_time()
@@ -122,7 +122,7 @@ class Trainer:
     async def _share_tombstones(self) -> None:
         if (ours := self._archive.tombstones().entries) != self._shared:
             await sync_tombstones(self._archive, self._topics, self._settings)
-            # The topic may have brought some that Redis has lost.
+            # The erasures topic may have brought tombstones that Redis has lost.
             self._shared = ours
             self._forgot_at = -1
 
@@ -133,7 +133,7 @@ class Trainer:
         # `forget` may have been run on a machine that cannot reach this archive.
         if control.metadata.forgot_at != self._forgot_at:
             self._archive.erase(tombstones_in(self._store))
-            # Or Redis may have gone back to before a `forget`.
+            # Redis may also have gone back to a state from before a `forget`.
             restore_tombstones(LiveModel(self._store, self._settings), self._archive.tombstones().entries)
             self._forgot_at = control.metadata.forgot_at
         if keep and control.time.clock // DAY > self._expired_on:
@@ -166,7 +166,10 @@ class Trainer:
             self._judge_at = time.monotonic() + FAILURE_RETRY / SECOND
 
     def _asks_for_another_definition(self) -> bool:
-        """If so, the first refresh comes at once, so that whoever changed the setting hears what came of it."""
+        """Whether the settings differ from the live model.
+
+        The first refresh then comes at once, and not on schedule.
+        """
         settings = self._settings
         live = self._store.registry.live_card()
         return not live or settings.churn not in (None, live.churn) or settings.horizon not in (None, live.horizon)

@@ -56,7 +56,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_cross_site(request: Request) -> bool:
-    """Browsers say where a request comes from. One with neither header comes from a program, which no page drives."""
+    """Whether a browser says that another site's page made this request. A program sends neither header."""
     if site := request.headers.get("sec-fetch-site"):
         return site != "same-origin"
     origin = request.headers.get("origin")
@@ -85,7 +85,8 @@ class Guard:
             # A web page could point its own name at 127.0.0.1, and read the list through a visitor's browser.
             local = is_loopback(request.url.hostname or "")
             return None if local else self._refuse(request, 403, "Open the console as localhost, or give it a token.")
-        # Pasted into an address, a token keeps its plus signs. A form or a library writes a space that way.
+        # A token that is pasted into an address keeps its plus signs, but a form writes a space as a plus. Try both
+        # readings.
         pasted = re.search(r"(?:^|&)token=(.*)", request.url.query)
         if pasted and any(_same(each, self._token) for each in (unquote(pasted[1]), request.query_params["token"])):
             response = RedirectResponse("/", 303)
@@ -148,7 +149,7 @@ def serve(settings: Settings, *, new_token: bool) -> None:
     app = make_app(views := Views(settings), token or made)
     views.start()
     tune_memory_for_batches()
-    # A page makes many calls to Redis. After each it would wait this long for a view that is being renewed.
+    # After each of a page's many calls to Redis, its thread may wait this long for one that is renewing a cached view.
     sys.setswitchinterval(0.0005)
     listener = listen(settings, DEFAULT_PORT)
     host = settings.http_host

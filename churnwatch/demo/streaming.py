@@ -22,7 +22,7 @@ from trainer.history.archive import Archive
 from trainer.history.archiver import Archiver
 
 STARTS_AT, ENDS_BY = 0.25, 0.8
-"""Shares of the stream. If the fit has not ended by the second, the stream waits for it."""
+"""The refresh starts at the first share of the stream. If it has not ended by the second, the stream waits for it."""
 
 MOST_UNREAD = 10_000
 """The built-in broker keeps only 5 MB a partition, and drops the rest unread."""

@@ -73,7 +73,7 @@ class Publisher:
         await asyncio.gather(*(self._send_in_order(*place, theirs) for place, theirs in by_partition.items()))
 
     async def _send_in_order(self, route: str, partition: int, messages: list[tuple[bytes, bytes | None]]) -> None:
-        """Whole batches cost a fraction of what `send` does for each message."""
+        """Send one partition's messages as whole batches, which costs a fraction of sending them one by one."""
         headers = [] if route == "scores" else [("content-type", CONTENT_TYPE)]
         waiting = deque(messages)
         now = wall_clock()
@@ -100,7 +100,7 @@ class DeadLetters:
         self._topic = settings.dead_letter_topic
 
     async def send(self, rejected: list[Rejected]) -> None:
-        """Returns once the broker has them all."""
+        """Send a dead letter for each rejected record, and return once the broker has them all."""
         await asyncio.gather(*(with_retries(partial(self._send, letter)) for letter in rejected))
 
     async def _send(self, letter: Rejected) -> None:
@@ -119,6 +119,6 @@ class DeadLetters:
         try:
             await self._producer.send_and_wait(self._topic, record.value, key, headers=headers)
         except MessageSizeTooLargeError:
-            # The headers still say where the whole of it lies.
+            # The letter is cut short, but its headers still give the topic and offset of the whole message.
             value = (record.value or b"")[:TRUNCATED_BYTES]
             await self._producer.send_and_wait(self._topic, value, headers=[*headers, ("truncated", b"true")])
