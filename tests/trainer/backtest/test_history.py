@@ -81,7 +81,7 @@ def test_the_replayed_model_is_chosen_and_fitted_before_the_alerts_that_judge_it
 def test_a_method_that_cannot_be_fitted_says_why_and_the_rest_go_on():
     plan = Plan(methods=["bg_nbd", "own_gap", "logistic", "cox"], folds=2)
     result = backtest(log_of(subscribers(3000).events), day(360), Cancel, Settings(), plan, unwatched)
-    assert result.predictions.failures == dict.fromkeys(["bg_nbd", "own_gap"], "it predicts orders, not cancellations")
+    assert result.predictions.failures == dict.fromkeys(["bg_nbd", "own_gap"], "it predicts only orders")
     assert [split.cutoff for split in result.period.splits] == [day(330), day(315)]
     assert result.figures["active"]["logistic"].auc > 0.6
 
