@@ -24,6 +24,8 @@ def _read_table(source: Source, fit: Fit) -> tuple[list[str], list[tuple[int, li
     """The header, the numbered rows as text, and whether commas separate the cells."""
     with rereadable(source) as readable:
         sheet = best_sheet(readable, fit)
+        if not any(sheet.header):
+            raise UserError("the file is empty")
         texts = ((number, ["" if c is None else str(c).strip() for c in cells]) for number, cells in sheet.rows())
         rows = [(number, cells) for number, cells in texts if any(cells) and cells != sheet.header]
     if rows and TOTAL.fullmatch(next(filter(None, rows[-1][1])).rstrip(":")):

@@ -61,3 +61,10 @@ def test_a_table_of_details_gives_a_message_for_each_customer(tmp_path):
     (message,) = read_details(path, Settings(), 1735689600000)
     assert (message.customer_id, message.type) == ("7", "details")
     assert message.details == {"name": "Al", "email": "al@x.io", "owner": "Sam", "Tier": ""}
+
+
+@pytest.mark.parametrize("content", ["", "\n\n"])
+def test_an_empty_file_of_details_is_called_empty(tmp_path, content):
+    (path := tmp_path / "details.csv").write_text(content)
+    with pytest.raises(UserError, match=r"details\.csv: the file is empty"):
+        read_details(path, Settings(), 1735689600000)
