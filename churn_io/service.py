@@ -17,8 +17,10 @@ from churn_core.errors import UserError
 from churn_io.missing_rights import MissingRights, missing_right
 from churn_io.probes import refusals, serving_probes
 from churn_io.settings import Settings
-from churn_io.store.connection import Connection, Script
+from churn_io.store.connection import Connection, Script, is_outage
 from churn_io.store.keys import Keys
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -37,7 +39,8 @@ def run_until_granted(
 ) -> T:
     """Run `work`, and start it afresh whenever it is refused a right. Meanwhile the process is alive but not ready.
 
-    Ending the process would help nobody, because its supervisor would only start it again.
+    A Redis that is down at the start is waited for too. Ending the process would help nobody, because its supervisor
+    would only start it again.
     """
     with ExitStack() as stack:
         waiting = False
@@ -48,6 +51,11 @@ def run_until_granted(
                     require_redis_commands(settings)
                 return asyncio.run(work())
             except Exception as error:
+                if is_outage(error):
+                    # After a reboot, Redis may still be starting or loading its data.
+                    log.warning("Redis is unavailable (%s); trying again", error)
+                    time.sleep(refusals.RETRY_SECONDS)
+                    continue
                 # Only the message is kept, because the error's traceback holds all the failed attempt's objects.
                 if not (message := str(missing_right(error, settings.group) or "")):
                     raise

@@ -49,6 +49,17 @@ def test_lost_writes_are_read_again_and_an_evicting_redis_stops_the_worker(broke
         site.assert_risks_match_score(events, model_dir)
 
 
+def test_a_worker_that_starts_before_its_redis_waits_for_it(broker, tmp_path):
+    port = free_port()
+    with ExitStack() as stack:
+        with private_redis(tmp_path, port):
+            site = stack.enter_context(Installation(broker, f"redis://127.0.0.1:{port}", tmp_path))
+        worker = site.start("worker")
+        wait_for(lambda: "Redis is unavailable" in worker.log, lambda: worker.log)
+        stack.enter_context(private_redis(tmp_path, port))
+        worker.ready()
+
+
 def test_end_to_end_on_a_cluster_of_three(broker, model_dir, tmp_path):
     ports = [free_port() for _ in range(3)]
     with ExitStack() as stack:
