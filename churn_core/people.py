@@ -1,17 +1,20 @@
 """A customer as the team knows them: their details, and what has been done about them."""
 
 from collections.abc import Iterable
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import msgspec
 
 from churn_core.events.ids import is_email
+from churn_core.events.message import read_flag
 from churn_core.events.normaliser import MAX_DETAILS
 from churn_core.events.notes import ACTIONS, Note, Notes
 from churn_core.times import DAY, NEVER, format_iso, parse_iso
 
 MAX_ACTIONS = 100
-OWN_FIELDS = ("name", "email", "owner")
+OWN_FIELDS = ("name", "email", "owner", "phone", "marketing_consent", "last_bought")
+CHECKOUT_EMAIL = "checkout_email"
+"""The detail that holds the address last typed on an order. It is shown only if the account has no address."""
 REPLAY_LAG = 30 * DAY
 """If the clock is this far behind the wall clock, the stream is taken to be a replay of the past."""
 
@@ -22,8 +25,12 @@ class Details(msgspec.Struct, kw_only=True, gc=False):
     name: str | None = None
     email: str | None = None
     owner: str | None = None
+    phone: str | None = None
+    marketing_consent: Literal["yes", "no"] | None = None
+    """Whether the customer has agreed to marketing. It is null where the shop's records do not say."""
+    last_bought: str | None = None
     segments: dict[str, str] = {}
-    """Every field other than the name, the email address and the owner."""
+    """Every field other than those above."""
 
 
 class TeamAction(msgspec.Struct):
@@ -43,13 +50,11 @@ def kept_notes(notes: Iterable[Note]) -> list[Note]:
 
 def details_of(customer: str, notes: Iterable[Note]) -> Details:
     fields = {note.name: note.value for note in notes if note.kind == "detail" and note.value}
-    name, email, owner = (fields.pop(field, None) for field in OWN_FIELDS)
-    return Details(
-        name=name,
-        email=email or (customer if is_email(customer) else None),
-        owner=owner,
-        segments=dict(sorted(fields.items())),
-    )
+    own: dict[str, Any] = {field: fields.pop(field, None) for field in OWN_FIELDS}
+    typed = fields.pop(CHECKOUT_EMAIL, None)
+    own["email"] = own["email"] or (customer if is_email(customer) else typed)
+    own["marketing_consent"] = {True: "yes", False: "no", None: None}[read_flag(own["marketing_consent"])]
+    return Details(**own, segments=dict(sorted(fields.items())))
 
 
 def actions_in(notes: Iterable[Note]) -> list[TeamAction]:

@@ -13,6 +13,7 @@ from churn_core.alerts.policy import Action, Policy
 from churn_core.alerts.scores import STAGE_NAMES, Stage
 from churn_core.arrays import Floats, Ints, Structs
 from churn_core.definitions.base import Definition
+from churn_core.people import Details
 from churn_core.times import DAY, FOREVER, NEVER, format_times
 
 Kind = Literal["churnwatch.risk.raised", "churnwatch.risk.cleared"]
@@ -53,12 +54,8 @@ class Attended(msgspec.Struct, gc=False):
     weight: float
 
 
-class AlertData(msgspec.Struct, kw_only=True, gc=False):
+class AlertData(Details, msgspec.Struct, kw_only=True, gc=False):
     customer_id: str
-    name: str | None = None
-    email: str | None = None
-    owner: str | None = None
-    segments: dict[str, str] = {}
     sequence: int
     risk: float
     threshold: float
@@ -92,7 +89,10 @@ class AlertData(msgspec.Struct, kw_only=True, gc=False):
     alert_id: str | msgspec.UnsetType = msgspec.UNSET
     """On a clear: the id of the raise that it closes."""
     merged_into: str | msgspec.UnsetType = msgspec.UNSET
-    """On a clear whose trigger is `merged`: the id that the customer has now."""
+    """On a clear: the id that the customer has now, if it has changed since the raise.
+
+    A clear always has the `subject` and the `customer_id` of the raise that it closes.
+    """
 
 
 class Alert(msgspec.Struct, kw_only=True, gc=False):

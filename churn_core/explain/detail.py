@@ -12,7 +12,7 @@ from churn_core.events.rows import TRAIT
 from churn_core.events.window import Windows
 from churn_core.explain.reasons import explain
 from churn_core.model.scoring import Model, Snapshot
-from churn_core.people import TeamAction, WorkState
+from churn_core.people import Details, TeamAction, WorkState
 from churn_core.times import DAY, format_date, format_iso
 
 CURVE_POINTS = 33
@@ -28,7 +28,7 @@ class PastEvent(msgspec.Struct):
     attention: float
 
 
-class CustomerDetail(msgspec.Struct, kw_only=True):
+class CustomerDetail(Details, msgspec.Struct, kw_only=True):
     customer_id: str
     at: str
     model_version: str
@@ -64,10 +64,6 @@ class CustomerDetail(msgspec.Struct, kw_only=True):
     standing: str = ""
     """Why they have been alerted, or have not."""
     days_left: int | None = None
-    name: str | None = None
-    email: str | None = None
-    owner: str | None = None
-    segments: dict[str, str] = {}
     other_ids: list[str] = []
     work: WorkState = "open"
     actions: list[TeamAction] = []

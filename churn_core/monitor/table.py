@@ -14,11 +14,11 @@ from churn_core.events.notes import Note
 from churn_core.explain.reasons import explain
 from churn_core.explain.wording import silence_sentences, spend_sentences
 from churn_core.monitor.customers import Context, Customers
-from churn_core.people import TeamAction, WorkState, actions_in, details_of, work_state
+from churn_core.people import Details, TeamAction, WorkState, actions_in, details_of, work_state
 from churn_core.times import DAY, NEVER, format_times
 
 
-class Row(msgspec.Struct, kw_only=True, gc=False):
+class Row(Details, msgspec.Struct, kw_only=True, gc=False):
     customer_id: str
     risk: float
     value_at_risk: float
@@ -39,12 +39,8 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     """The value at risk, times the share of the time to act that is left."""
     days_left: int | None = None
     """The days before the customer lapses, or before a subscriber renews."""
-    name: str | None = None
-    email: str | None = None
-    owner: str | None = None
     work: WorkState = "open"
     last_action: TeamAction | None = None
-    segments: dict[str, str] = {}
 
 
 def latest_moments(facts: Structs, clock: int) -> Ints:
@@ -110,11 +106,8 @@ def add_people(
     last_orders = dict(zip(customers.ids, customers.facts["last_order"].tolist(), strict=True))
     for row in (row for row in rows if row.customer_id in notes or "@" in row.customer_id):
         theirs = notes.get(row.customer_id, [])
-        details = details_of(row.customer_id, theirs)
-        row.name = details.name
-        row.email = details.email
-        row.owner = details.owner
-        row.segments = details.segments
+        for field, value in msgspec.structs.asdict(details_of(row.customer_id, theirs)).items():
+            setattr(row, field, value)
         if actions := actions_in(theirs):
             row.work = work_state(theirs, context.policy.definition.case_starts(last_orders[row.customer_id], now), now)
             row.last_action = actions[-1]

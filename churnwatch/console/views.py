@@ -18,7 +18,7 @@ from churn_core.explain.detail import CustomerDetail
 from churn_core.model.card import Card
 from churn_core.monitor.table import Row
 from churn_core.monitor.trends import Trends
-from churn_core.people import WorkState
+from churn_core.people import OWN_FIELDS, WorkState
 from churn_core.times import format_iso
 from churn_io.customers.lookup import look_up
 from churn_io.customers.opening import open_store
@@ -37,7 +37,8 @@ T = TypeVar("T")
 LEAST_PAUSE_SECONDS = 10
 PAUSE_PER_SECOND_OF_WORK = 9
 
-_FIELDS = [field for field in Row.__struct_fields__ if field not in ("last_action", "segments")]
+_FIELDS = [field for field in Row.__struct_fields__ if field not in (*OWN_FIELDS, "work", "last_action", "segments")]
+_FIELDS += [*OWN_FIELDS, "work"]
 _ACTION_COLUMNS = {"last_action_at": "time", "campaign": "campaign", "snoozed_until": "until", "note": "note"}
 
 PAGE_ROWS = 50
