@@ -194,15 +194,20 @@ class Settings(_VendorSecrets, BaseSettings):
     webhook_content_type: Literal["application/json", "application/cloudevents+json"] = Field(
         "application/json", description="application/json, or application/cloudevents+json."
     )
+    webhook_notices: bool = True
+    """Whether webhooks are told when churnwatch is not watching, besides being sent alerts."""
     slack_url: SecretStr | None = None
     klaviyo_key: SecretStr | None = None
     klaviyo_url: str | None = None
     klaviyo_external_ids: bool = False
     """Whether Klaviyo's profiles have our customer ids as their external ids."""
+    klaviyo_create_profiles: bool = False
+    """Whether an alert about someone whom Klaviyo does not know may create their profile."""
     hubspot_key: SecretStr | None = None
     hubspot_url: str | None = None
     segment_key: SecretStr | None = None
     segment_url: str | None = None
+    segment_check_key: bool = True
     destinations: dict[str, dict[str, Any]] = Field({}, repr=False)
     """Further webhooks, Slack channels and CRMs, by name. `deliver` checks these and the routes."""
     routes: list[dict[str, Any]] = []

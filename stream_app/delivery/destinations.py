@@ -56,6 +56,12 @@ def destinations_of(settings: Settings) -> list[Destination]:
     return [Destination(sink, Routes(routes, sink.name)) for sink in chosen]
 
 
+def channels_of(settings: Settings) -> list[Sink]:
+    """The webhooks and Slack channels alone, which are the destinations that can be sent a notice."""
+    addresses = _addresses(settings, known_crms())
+    return [_sink_at(name, address, Routes([], name), settings) for name, address in addresses.items()]
+
+
 def _addresses(settings: Settings, crms: dict[str, type[CrmSink]]) -> dict[str, Address]:
     addresses = {}
     if secret_text(settings.webhook_url):
@@ -88,6 +94,7 @@ def _sink_at(name: str, address: Address, routes: Routes, settings: Settings) ->
         secret=address.webhook_secret,
         auth_header=address.webhook_auth_header.strip(),
         content_type=settings.webhook_content_type,
+        notices=settings.webhook_notices,
     )
 
 
@@ -95,7 +102,7 @@ def _crm_sink(name: str, crm: type[CrmSink], settings: Settings) -> Sink:
     """A CRM's options come from `destinations.NAME`, or else from settings such as KLAVIYO_KEY, if it has those."""
     given = {}
     for option in crm.Options.__struct_fields__:
-        if value := getattr(settings, f"{name}_{option}", None):
+        if (value := getattr(settings, f"{name}_{option}", None)) not in (None, ""):
             given[option] = secret_text(value) if isinstance(value, SecretStr) else value
     options = _read_options(name, given | settings.destinations.get(name, {}), crm.Options)
     return crm(name, options, settings, _setting_names(name, settings, f"{PREFIX}{name.upper()}_"))

@@ -115,15 +115,17 @@ class Sender:
         async with self._session.request(
             request.method, request.url, data=request.body, headers=request.headers, allow_redirects=False
         ) as response:
-            body = await response.read() if response.status == 400 else b""
+            body = await response.read() if response.status == 400 or request.method == "GET" else b""
             return Reply(response.status, body, retry_after(response.headers.get("Retry-After"), wall_clock()))
 
     async def _post(self, post: Post) -> Answer:
         if post.request is None:
             return Answer(post.items, Outcome.SENT)
         try:
-            reply = await self._call(post.request)
-            answer = Answer(post.items, self._sink.outcome_of(reply), reply.retry_after, str(reply.status))
+            if reply := await self._sink.send(post.request, post.items, self._call):
+                answer = Answer(post.items, self._sink.outcome_of(reply), reply.retry_after, str(reply.status))
+            else:
+                answer = Answer(post.items, Outcome.UNMATCHED, cause="no such profile")
         except (aiohttp.ClientError, TimeoutError) as error:
             unreached = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             # The error's own text may hold the URL, which is a secret.

@@ -31,8 +31,25 @@ class Post(NamedTuple):
 class Reply(NamedTuple):
     status: int
     body: bytes = b""
-    """The body is read only if the status is 400. It may repeat an address or a key, so it is never logged."""
+    """The body is read only after a GET, or if the status is 400. It may hold a secret, so it is never logged."""
     retry_after: int = 0
+
+
+class Notice(NamedTuple):
+    """A change in what keeps churnwatch from watching. It is about the installation, and names no customer."""
+
+    source: str
+    problems: list[str]
+    """Every problem that stands, each with what to do about it."""
+    over: list[str]
+    """The headlines of the problems that have ended since the last notice."""
+
+    @property
+    def text(self) -> str:
+        heading = "churnwatch needs attention:" if self.problems else "churnwatch is watching again."
+        return "\n".join(
+            [heading, *(f"• {each}" for each in self.problems), *(f"• Over: {each}" for each in self.over)]
+        )
 
 
 Call = Callable[[Request], Awaitable[Reply]]
@@ -68,6 +85,14 @@ class Sink:
 
     def posts(self, items: Sequence[Waiting], now: int) -> list[Post]:
         raise NotImplementedError
+
+    async def send(self, request: Request, items: Sequence[Waiting], call: Call) -> Reply | None:
+        """Make the request of one post. Gives None if the destination turns out not to know the customer."""
+        return await call(request)
+
+    def notice(self, notice: Notice, now: int) -> Request | None:
+        """The request that tells the destination whether churnwatch is watching. None if it takes no such notices."""
+        return None
 
     def outcome_of(self, reply: Reply) -> Outcome:
         return Outcome.of(reply.status)

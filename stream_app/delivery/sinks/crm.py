@@ -24,6 +24,9 @@ MOST_SEGMENTS = 100
 MOST_BYTES = 24_000
 """These limits are the smallest among the CRMs'. Segment takes 32 KB a call, envelope included."""
 
+UNKNOWN_CONSENT = "unknown"
+"""Consent is always sent, so that a filter on it sees every alert and an earlier `yes` is overwritten."""
+
 _NOT_FLAT = "segments", "reasons", "attention", "held_out", "alert_id"
 
 
@@ -57,8 +60,10 @@ class CrmSink(Sink):
         posts = []
         for item in items:
             alert = decode_alert(item.body)
-            # When an id is merged away, its clear must not overwrite a profile that is at risk under the other id.
-            skipped = alert.data.trigger == "merged" and item.profile_has_other_raise
+            # The clear of a former id must not overwrite a profile that is at risk under another id. That other raise
+            # may be older, if two ids were joined, or newer, if it has overtaken this clear.
+            id_has_changed = alert.data.trigger == "merged" or bool(alert.data.merged_into)
+            skipped = id_has_changed and item.profile_has_other_raise
             posts.append(Post([item], None if skipped else self.request(alert, item)))
         return posts
 
@@ -88,6 +93,7 @@ def event_properties(alert: Alert) -> dict[str, Any]:
     data = alert.data
     fields = {name: value for name, value in msgspec.to_builtins(data).items() if name not in _NOT_FLAT}
     fields |= {"alert_id": alert.id, "closes_alert_id": data.alert_id or None}
+    fields["marketing_consent"] = data.marketing_consent or UNKNOWN_CONSENT
     fields["reason"] = data.reasons[0].fact if data.reasons else None
     flat = {
         name: value[:LONGEST_TEXT] if isinstance(value, str) else value
@@ -113,4 +119,7 @@ def profile_properties(alert: Alert) -> dict[str, Any]:
         "churnwatch_value_at_risk": data.value_at_risk if raised else 0,
         "churnwatch_summary": data.summary[:LONGEST_TEXT],
         "churnwatch_changed_at": alert.time,
+        "churnwatch_marketing_consent": data.marketing_consent or UNKNOWN_CONSENT,
+        "churnwatch_phone": (data.phone or "")[:LONGEST_TEXT],
+        "churnwatch_last_bought": (data.last_bought or "")[:LONGEST_TEXT],
     }

@@ -11,6 +11,7 @@ from stream_app.delivery.retries import Outcome
 from stream_app.delivery.sinks import Call, Reply, Request
 from stream_app.delivery.sinks.crm import ProfileSink, profile_properties
 
+VERSION = "2026-09"
 STATUSES = {
     "at_risk": "At risk",
     "order": "Ordered again",
@@ -24,6 +25,9 @@ PROPERTIES = {
     "churnwatch_value_at_risk": ("Churn value at risk", "number", "number"),
     "churnwatch_summary": ("Churn summary", "string", "text"),
     "churnwatch_changed_at": ("Churn status changed at", "datetime", "date"),
+    "churnwatch_marketing_consent": ("Shop marketing consent", "string", "text"),
+    "churnwatch_phone": ("Shop phone", "string", "text"),
+    "churnwatch_last_bought": ("Last bought", "string", "text"),
 }
 GROUP = "contactinformation"
 """Our properties go in this group, which every HubSpot account has."""
@@ -32,7 +36,7 @@ GROUP = "contactinformation"
 class HubSpotSink(ProfileSink):
     default_url = "https://api.hubapi.com"
     key_needs = (
-        "a private app's token with the scopes crm.objects.contacts.write, crm.schemas.contacts.read and "
+        "a service key with the scopes crm.objects.contacts.write, crm.schemas.contacts.read and "
         f"crm.schemas.contacts.write, in an account with room for {len(PROPERTIES)} more contact properties"
     )
     round_size = 4
@@ -44,7 +48,7 @@ class HubSpotSink(ProfileSink):
         return {"authorization": f"Bearer {self.options.key}", "content-type": "application/json"}
 
     async def prepare(self, call: Call) -> Reply | None:
-        url = f"{self.url}/crm/v3/properties/contacts"
+        url = f"{self.url}/crm/properties/{VERSION}/contacts"
         for name in PROPERTIES:
             reply = await call(Request(f"{url}/{name}", self._headers, method="GET"))
             if reply.status == 404:
@@ -56,7 +60,7 @@ class HubSpotSink(ProfileSink):
 
     def request(self, alert: Alert, item: Waiting) -> Request:
         """An update never creates a contact, which HubSpot might charge for. Repeating an update changes nothing."""
-        url = f"{self.url}/crm/v3/objects/contacts/{quote(item.profile, safe='')}?idProperty=email"
+        url = f"{self.url}/crm/objects/{VERSION}/contacts/{quote(item.profile, safe='')}?idProperty=email"
         properties = {
             name: f"{value:f}" if isinstance(value, float) else str(value)
             for name, value in profile_properties(alert).items()

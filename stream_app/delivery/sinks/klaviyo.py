@@ -1,56 +1,100 @@
 """Klaviyo: an event for flows to start from, which also sets properties on the profile."""
 
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote
+
 import msgspec
 
-from churn_core.alerts.alert import Alert
+from churn_core.alerts.alert import Alert, decode_alert
 from churn_core.events.ids import is_email
+from churn_io.settings import Settings
 from stream_app.delivery.queue import Waiting
 from stream_app.delivery.retries import Outcome
-from stream_app.delivery.sinks import Reply, Request
+from stream_app.delivery.sinks import Call, Reply, Request, SettingName
 from stream_app.delivery.sinks.crm import EVENT_NAMES, ProfileSink, email_of, event_properties, profile_properties
 
 REVISION = "2026-10-15"
+
+
+class _Profile(msgspec.Struct):
+    id: str
+
+
+class _Found(msgspec.Struct):
+    data: list[_Profile]
 
 
 class KlaviyoSink(ProfileSink):
     class Options(ProfileSink.Options):
         external_ids: bool = False
         """True if Klaviyo's profiles have our customer ids as their external ids."""
+        create_profiles: bool = False
+        """True if an alert may create a profile, which Klaviyo bills, and which a flow can mail without consent."""
 
     default_url = "https://a.klaviyo.com"
-    key_needs = "a private API key with the scope events:write"
-    per_second = 50  # Klaviyo allows 3,500 requests a minute.
+    key_needs = "a private API key with the scopes events:write and profiles:read"
     takes_backfill = True
 
+    def __init__(self, name: str, options: Options, settings: Settings, setting_name: SettingName) -> None:
+        super().__init__(name, options, settings, setting_name)
+        # Klaviyo allows 3,500 events a minute, but only 750 look-ups.
+        self.per_second = 50 if options.create_profiles else 10
+        self._headers = {
+            "authorization": f"Klaviyo-API-Key {options.key}",
+            "revision": REVISION,
+            "content-type": "application/vnd.api+json",
+            "accept": "application/vnd.api+json",
+        }
+
     def profile_of(self, alert: Alert) -> str | None:
-        # Given an id that it does not know, Klaviyo creates a profile that has no address and so is of no use.
         return email_of(alert) or (alert.subject if self.options.external_ids else None)
 
-    def request(self, alert: Alert, item: Waiting) -> Request:
-        identifier = "email" if is_email(item.profile) else "external_id"
-        person = {identifier: item.profile, "properties": profile_properties(alert)}
+    def request(self, alert: Alert, item: Waiting, profile_id: str | None = None) -> Request:
+        """An event that names its profile by Klaviyo's own id, and by nothing else, cannot create a profile."""
+        person: dict[str, Any] = {"type": "profile", "attributes": {"properties": profile_properties(alert)}}
+        if profile_id:
+            person["id"] = profile_id
+        else:
+            person["attributes"][_identifier(item)] = item.profile
         attributes = {
             "metric": {"data": {"type": "metric", "attributes": {"name": EVENT_NAMES[alert.type]}}},
-            "profile": {"data": {"type": "profile", "attributes": person}},
+            "profile": {"data": person},
             "properties": event_properties(alert),
             "time": alert.time,
             "unique_id": alert.id,
             "backfill": item.backfill,
         }
         event = {"data": {"type": "event", "attributes": attributes}}
-        headers = {
-            "authorization": f"Klaviyo-API-Key {self.options.key}",
-            "revision": REVISION,
-            "content-type": "application/vnd.api+json",
-            "accept": "application/vnd.api+json",
-        }
-        return Request(f"{self.url}/api/events", headers, msgspec.json.encode(event))
+        return Request(f"{self.url}/api/events", self._headers, msgspec.json.encode(event))
+
+    async def send(self, request: Request, items: Sequence[Waiting], call: Call) -> Reply | None:
+        if self.options.create_profiles:
+            return await call(request)
+        (item,) = items
+        wanted = f"equals({_identifier(item)},{msgspec.json.encode(item.profile).decode()})"
+        reply = await call(
+            Request(f"{self.url}/api/profiles?filter={quote(wanted, safe='')}", self._headers, method="GET")
+        )
+        if reply.status != 200:
+            return reply
+        try:
+            found = msgspec.json.decode(reply.body, type=_Found).data
+        except msgspec.DecodeError:
+            # Something other than Klaviyo has answered, such as a proxy's own page.
+            return Reply(HTTPStatus.BAD_GATEWAY)
+        return await call(self.request(decode_alert(item.body), item, found[0].id)) if found else None
 
     def outcome_of(self, reply: Reply) -> Outcome:
         # An error's `source.pointer` names the part of the request that is at fault.
         if reply.status == 400 and any(f'/{name}"'.encode() in reply.body for name in ("email", "external_id")):
             return Outcome.UNMATCHED
         return super().outcome_of(reply)
+
+
+def _identifier(item: Waiting) -> str:
+    return "email" if is_email(item.profile) else "external_id"
 
 
 CRM = KlaviyoSink

@@ -1,22 +1,51 @@
 """Segment: a `track` call, which it passes on to the tools that are connected to the source."""
 
 import base64
+import logging
 from typing import Any
+from urllib.parse import quote
 
+import aiohttp
 import msgspec
 
 from churn_core.alerts.alert import Alert
 from stream_app.delivery.queue import Waiting
 from stream_app.delivery.retries import Outcome
-from stream_app.delivery.sinks import Reply, Request
+from stream_app.delivery.sinks import Call, Reply, Request
 from stream_app.delivery.sinks.crm import EVENT_NAMES, CrmSink, email_of, event_properties
+
+log = logging.getLogger(__name__)
+
+SETTINGS_URLS = dict.fromkeys(
+    ("https://api.segment.io", "https://events.eu1.segmentapis.com"), "https://cdn-settings.segment.com"
+)
+"""For each of Segment's own hosts, where its libraries fetch a source's settings. Other hosts' keys are not checked."""
 
 
 class SegmentSink(CrmSink):
+    class Options(CrmSink.Options):
+        check_key: bool = True
+
     default_url = "https://api.segment.io"
-    key_needs = "the write key of a source in the region that Segment's URL is set to"
+    key_needs = (
+        "the write key of a source in the region that Segment's URL is set to. If it is, and Segment only does not "
+        "publish that source's settings, set CHURNWATCH_SEGMENT_CHECK_KEY=false"
+    )
     per_second = 100  # The whole workspace shares 1,000 requests a second.
     takes_backfill = True
+    prepared = False
+
+    async def prepare(self, call: Call) -> Reply | None:
+        """Segment answers 200 to an event with a wrong key, and drops it. Only the source's settings answer 404."""
+        if self.options.check_key and (host := SETTINGS_URLS.get(self.url)):
+            url = f"{host}/v1/projects/{quote(self.options.key, safe='')}/settings"
+            try:
+                if (reply := await call(Request(url, {}, method="GET"))).status == 404:
+                    return reply
+            except (aiohttp.ClientError, TimeoutError):
+                log.warning("Segment's write key was not checked, because %s cannot be reached", host)
+        self.prepared = True
+        return None
 
     def request(self, alert: Alert, item: Waiting) -> Request:
         login = base64.b64encode(f"{self.options.key}:".encode()).decode()

@@ -8,7 +8,7 @@ import msgspec
 from churn_core.alerts.alert import RAISED, AlertData, decode_alert
 from stream_app.delivery.queue import Waiting
 from stream_app.delivery.routes import Routes
-from stream_app.delivery.sinks import Post, Request, SettingName, Sink, checked_url
+from stream_app.delivery.sinks import Notice, Post, Request, SettingName, Sink, checked_url
 
 DIGEST_LINES = 20
 LONGEST_NAME = 80
@@ -36,12 +36,16 @@ class SlackSink(Sink):
             ],
         )
         lines += _section(f"{len(clears):,} cleared:", [f"{_who(each)}: {each.summary}" for each in clears])
-        if not lines:
-            return [Post(items, None)]
+        return [Post(items, self._message("\n".join(lines)) if lines else None)]
+
+    def notice(self, notice: Notice, now: int) -> Request:
+        return self._message(notice.text)
+
+    def _message(self, text: str) -> Request:
         # Slack reads <...> as a mention or a link even with its markup off.
-        text = html.escape("\n".join(lines), quote=False)
+        text = html.escape(text, quote=False)
         message = {"text": text, "mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
-        return [Post(items, Request(self._url, {"content-type": "application/json"}, msgspec.json.encode(message)))]
+        return Request(self._url, {"content-type": "application/json"}, msgspec.json.encode(message))
 
 
 def _section(heading: str, lines: list[str]) -> list[str]:

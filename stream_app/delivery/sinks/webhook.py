@@ -3,13 +3,18 @@
 import base64
 import hmac
 import re
+import uuid
 from collections.abc import Sequence
 
+import msgspec
+
 from churn_core.errors import UserError
-from churn_core.times import SECOND
+from churn_core.times import SECOND, format_iso
 from stream_app.delivery.queue import Waiting
 from stream_app.delivery.retries import Outcome
-from stream_app.delivery.sinks import Post, Reply, Request, SettingName, Sink, checked_url
+from stream_app.delivery.sinks import Notice, Post, Reply, Request, SettingName, Sink, checked_url
+
+NOTICE_TYPE = "churnwatch.watching.changed"
 
 _HEADER = re.compile(
     r"(?!(?:host|content-[a-z]+|webhook-(?:id|timestamp|signature)):)([\w-]+): *([!-~][ -~]*)", re.I | re.A
@@ -18,9 +23,18 @@ _HEADER = re.compile(
 
 class WebhookSink(Sink):
     def __init__(
-        self, name: str, url: str, setting_name: SettingName, *, secret: str, auth_header: str, content_type: str
+        self,
+        name: str,
+        url: str,
+        setting_name: SettingName,
+        *,
+        secret: str,
+        auth_header: str,
+        content_type: str,
+        notices: bool,
     ) -> None:
         self.name = name
+        self._notices = notices
         self.url_setting = setting_name("webhook_url")
         self._url = checked_url(
             url, self.url_setting, login_allowed=not auth_header.lower().startswith("authorization:")
@@ -42,14 +56,28 @@ class WebhookSink(Sink):
             raise UserError(f"Set {secret_setting} to `whsec_` and the output of `openssl rand -base64 32`.{other}")
 
     def posts(self, items: Sequence[Waiting], now: int) -> list[Post]:
-        return [Post([item], self._request(item, str(now // SECOND))) for item in items]
+        return [Post([item], self._request(item.id, item.body, now)) for item in items]
 
-    def _request(self, item: Waiting, timestamp: str) -> Request:
-        headers = self._headers | {"webhook-id": item.id, "webhook-timestamp": timestamp}
+    def notice(self, notice: Notice, now: int) -> Request | None:
+        identity = str(uuid.uuid4())
+        event = {
+            "specversion": "1.0",
+            "id": identity,
+            "source": notice.source,
+            "type": NOTICE_TYPE,
+            "time": format_iso(now),
+            "datacontenttype": "application/json",
+            "data": {"watching": not notice.problems, "problems": notice.problems, "over": notice.over},
+        }
+        return self._request(identity, msgspec.json.encode(event), now) if self._notices else None
+
+    def _request(self, identity: str, body: bytes, now: int) -> Request:
+        timestamp = str(now // SECOND)
+        headers = self._headers | {"webhook-id": identity, "webhook-timestamp": timestamp}
         if self._key:
-            signature = hmac.digest(self._key, f"{item.id}.{timestamp}.".encode() + item.body, "sha256")
+            signature = hmac.digest(self._key, f"{identity}.{timestamp}.".encode() + body, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
-        return Request(self._url, headers, item.body)
+        return Request(self._url, headers, body)
 
     def outcome_of(self, reply: Reply) -> Outcome:
         # A 403 is not taken for a wrong key, because a firewall may send it about the content of one alert.

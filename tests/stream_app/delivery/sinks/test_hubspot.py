@@ -1,3 +1,4 @@
+import re
 from urllib.parse import unquote
 
 import pytest
@@ -38,7 +39,7 @@ def account(vendors):
 def test_the_set_up_and_an_update_are_the_requests_that_hubspots_sdk_makes(outlet, vendors, account):
     from hubspot.crm import contacts, properties
 
-    alert = alert_about("c1", email=ANN, value=120)
+    alert = alert_about("c1", email=ANN, value=120, marketing_consent="no", phone="+44 20 7946 0000")
     outlet("hubspot").send(alert)
     ours, vendors.calls = vendors.calls, []
 
@@ -61,16 +62,22 @@ def test_the_set_up_and_an_update_are_the_requests_that_hubspots_sdk_makes(outle
         "churnwatch_value_at_risk": f"{alert.data.value_at_risk:f}",
         "churnwatch_summary": alert.data.summary,
         "churnwatch_changed_at": alert.time,
+        "churnwatch_marketing_consent": "no",
+        "churnwatch_phone": "+44 20 7946 0000",
+        "churnwatch_last_bought": "",
     }
     update = contacts.SimplePublicObjectInput(properties=expected)
     contacts.BasicApi(client(contacts)).update(ANN, update, id_property="email", **raw)
 
     def essence(call):
         # An @ means the same in a path whether it is escaped or not.
-        return call.method, call.path.replace("%40", "@"), call.headers["authorization"], call.payload
+        # The SDK has the paths of version 3, which the dated version only renames.
+        path = re.sub(r"/crm/v3/(\w+)/", r"/crm/\1/2026-09/", call.path)
+        return call.method, path.replace("%40", "@"), call.headers["authorization"], call.payload
 
     assert list(map(essence, ours)) == list(map(essence, vendors.calls))
     assert account.contacts == {ANN: expected}
+    assert not any("/v3/" in call.path for call in ours)
     assert HubSpotSink.default_url == contacts.Configuration().host
 
 
@@ -81,7 +88,7 @@ def test_strangers_are_counted_and_not_created_and_a_deleted_property_is_made_ag
     hubspot.send(alert_about(ANN, 2), alert_about("stranger@example.com", 2))
     assert hubspot.counts() == {"sent": 2, "unmatched": 3}
     assert account.contacts[ANN]["churnwatch_status"] == "order"
-    assert len(vendors.to("hubspot", "POST")) == 6
+    assert len(vendors.to("hubspot", "POST")) == 9
     assert "3 alerts so far have not reached hubspot" in caplog.text
 
 

@@ -1,19 +1,44 @@
 from datetime import datetime
+from functools import partial
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
 from churn_core.times import DAY, format_iso
 from churn_io.clock import wall_clock
+from churn_io.settings import Settings
 from churn_io.store.keys import digest_of
 from churn_io.tombstones import Tombstone
 from stream_app.delivery.sinks.klaviyo import KlaviyoSink
-from tests.harness.delivery import alert_about
+from tests.harness.delivery import Outlet, alert_about
 
 ANN = "ann@example.com"
 
 
+@pytest.fixture
+def careful(outlet, vendors):
+    """Klaviyo under default settings, in an account that has a profile for Ann alone."""
+
+    def answer(call):
+        if call.method == "POST":
+            return (202,)
+        known = parse_qs(urlsplit(call.path).query)["filter"] == [f'equals(email,"{ANN}")']
+        return 200, {"data": [{"type": "profile", "id": "01ANN"}] * known}
+
+    vendors.answer = answer
+    return Outlet(outlet.database, Settings(**vendors.settings("klaviyo")))
+
+
+@pytest.fixture
+def outlet(outlet, database):
+    """Klaviyo with leave to create profiles, so that each event names its address."""
+    creating = partial(outlet, klaviyo_create_profiles=True)
+    creating.database = database
+    return creating
+
+
 def events(vendors):
-    return [call.payload["data"]["attributes"] for call in vendors.calls]
+    return [call.payload["data"]["attributes"] for call in vendors.to("klaviyo", "POST")]
 
 
 def profiles(vendors):
@@ -118,3 +143,65 @@ def test_invalid_profiles_and_events_are_tried_once_and_hold_up_no_others(outlet
     pointers.clear()
     klaviyo.send(alert_about("odd0@example.com", 2))
     assert klaviyo.queue.unpark() == 9
+
+
+def test_by_default_only_a_profile_that_exists_is_reached_and_by_its_id_as_the_sdk_would(careful, vendors):
+    from klaviyo_api import KlaviyoAPI
+    from openapi_client.models.event_create_query_v2 import EventCreateQueryV2
+
+    careful.send(alert_about(ANN, marketing_consent="yes", phone="+1 555 0100", last_bought="Tea"))
+    look_up, sent = vendors.calls
+    careful.send(alert_about("stranger+1@example.com")).send(
+        alert_about(ANN, 2), alert_about("stranger+1@example.com", 2)
+    )
+    assert careful.counts() == {"sent": 2, "unmatched": 2}
+    assert [event["profile"]["data"]["id"] for event in events(vendors)] == ["01ANN"] * 2
+    assert [set(profile) for profile in profiles(vendors)] == [{"properties"}] * 2
+    details = "marketing_consent", "phone", "last_bought"
+    assert [[profile["properties"][f"churnwatch_{name}"] for name in details] for profile in profiles(vendors)] == [
+        ["yes", "+1 555 0100", "Tea"],
+        ["unknown", "", ""],
+    ]
+    assert [event["properties"]["marketing_consent"] for event in events(vendors)] == ["yes", "unknown"]
+
+    sdk = KlaviyoAPI("klaviyo-s3cret", test_host=f"{vendors.url}/klaviyo", max_retries=0)
+    sdk.Profiles.get_profiles_without_preload_content(filter=f'equals(email,"{ANN}")')
+    sdk.Events.create_event(EventCreateQueryV2.from_dict(sent.payload))
+    assert unquote(vendors.calls[-2].path) == unquote(look_up.path)
+    assert essence(vendors.calls[-1].payload) == essence(sent.payload)
+
+
+@pytest.mark.parametrize("answer", [(403,), (404,), (500,), (200, "a proxy's page")])
+def test_a_look_up_that_fails_creates_no_profile_and_loses_no_alert(careful, vendors, answer):
+    working, vendors.answer = vendors.answer, lambda call: answer
+    careful.send(alert_about(ANN), until=lambda: careful.sender._retries.failing_since)
+    assert (careful.counts(), events(vendors)) == ({"waiting": 1}, [])
+    assert ("profiles:read" in (careful.sender.blocked_reason or "")) == (answer == (403,))
+    vendors.answer = working
+    assert careful.send().counts() == {"sent": 1}
+
+
+def closing(raised, sequence, **data):
+    return alert_about(raised.subject, sequence, alert_id=raised.id, merged_into="new", **data)
+
+
+def test_a_return_under_a_new_id_and_address_clears_the_profile_that_was_raised(outlet, vendors):
+    raised = alert_about("old", email=ANN)
+    outlet("klaviyo").send(raised).send(closing(raised, 6, email="new@example.com"))
+    assert statuses(vendors) == [(ANN, "at_risk"), (ANN, "order")]
+
+
+def test_the_clear_of_a_former_id_does_not_undo_a_later_raise_that_overtook_it(outlet, vendors):
+    raised = alert_about("old", email=ANN)
+    outlet("klaviyo").send(raised).send(closing(raised, 2, email=ANN), alert_about("new", 3, email=ANN))
+    assert statuses(vendors)[-1] == (ANN, "at_risk")
+
+
+@pytest.mark.parametrize("address", [ANN, "other@example.com"])
+def test_two_open_alerts_that_are_joined_leave_one_profile_at_risk_until_the_return(outlet, vendors, address):
+    joined = alert_about("old", email=address)
+    klaviyo = outlet("klaviyo").send(joined, alert_about("new", email=ANN))
+    klaviyo.send(closing(joined, 4, trigger="merged", email=ANN))
+    assert dict(statuses(vendors)) == {address: "merged"} | {ANN: "at_risk"}
+    klaviyo.send(alert_about("new", 2, email=ANN))
+    assert dict(statuses(vendors)) == {address: "merged"} | {ANN: "order"}

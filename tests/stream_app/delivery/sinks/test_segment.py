@@ -9,6 +9,7 @@ from segment.analytics import Client
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.topics import TopicReader
+from stream_app.delivery.sinks.segment import SETTINGS_URLS
 from tests.harness.delivery import alert_about
 
 
@@ -47,3 +48,16 @@ def test_the_longest_details_fit_in_one_call(outlet, vendors):
     text = "\x01" * 5000
     outlet("segment").send(alert_about("c1", name=text, owner=text, segments={f"s{n}": text for n in range(500)}))
     assert 20_000 < int(vendors.calls[0].headers["content-length"]) < 32_000
+
+
+@pytest.mark.parametrize(("status", "check", "sent"), [(404, True, 0), (404, False, 1), (200, True, 1), (503, True, 1)])
+def test_alerts_wait_if_segment_does_not_know_the_write_key(outlet, vendors, monkeypatch, status, check, sent):
+    monkeypatch.setitem(SETTINGS_URLS, f"{vendors.url}/segment", f"{vendors.url}/settings")
+    vendors.answer = lambda call: (status if call.method == "GET" else 200,)
+    segment = outlet("segment", segment_check_key=check)
+    segment.send(alert_about("c1"), until=lambda: segment.sender.blocked_reason or "sent" in segment.counts())
+    assert [call.path for call in vendors.to("settings")] == ["/settings/v1/projects/segment-s3cret/settings"] * check
+    assert [c.payload["batch"][0]["properties"]["marketing_consent"] for c in vendors.to("segment")] == [
+        "unknown"
+    ] * sent
+    assert ("CHURNWATCH_SEGMENT_KEY must be" in (segment.sender.blocked_reason or "")) == (not sent)
