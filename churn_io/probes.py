@@ -83,9 +83,6 @@ class _Refusals:
             self._logged.add(self._latest)
             log.error("%s Waiting for it to be granted.", missing, extra={"said_once": True})
 
-    def latest(self) -> str:
-        return self._latest
-
     def current(self) -> str:
         return self._latest if time.monotonic() - self._latest_at < UNREADY_AFTER_REFUSAL_SECONDS else ""
 
@@ -101,11 +98,14 @@ class Probes:
     blocked_reason: Reason
     hung: Reason = lambda: None
 
+    def why_unready(self) -> str | None:
+        return self.hung() or refusals.current() or self.blocked_reason()
+
     async def healthz(self, request: web.Request) -> web.Response:
         return _verdict(self.hung())
 
     async def readyz(self, request: web.Request) -> web.Response:
-        return _verdict(self.hung() or refusals.current() or self.blocked_reason())
+        return _verdict(self.why_unready())
 
     async def metrics(self, request: web.Request) -> web.Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
@@ -137,6 +137,12 @@ async def start_server(listener: socket.socket, routes: list[web.RouteDef], **op
 
 _nested: list[Probes] = []
 """The probes of each open `serving_probes` block. The innermost block answers."""
+
+
+def why_unready() -> str | None:
+    """What this process's /readyz says, or None if it is ready."""
+    innermost = _nested[-1:]
+    return innermost[0].why_unready() if innermost else "starting"
 
 
 @contextmanager

@@ -85,6 +85,16 @@ class NotYet(Exception):
     """Raised by an attempt that waits for another task of this process. It is tried again soon, with no warning."""
 
 
+def outage_behind(error: Exception) -> str | None:
+    """Says which of Redis, Kafka and the schema registry is unavailable, if waiting may cure this error."""
+    if isinstance(error, KafkaUnreachable | RegistryUnavailable):
+        return str(error)
+    if isinstance(error, KafkaError):
+        temporary = error.retriable or isinstance(error, KafkaTimeoutError | KafkaUnavailableError)
+        return f"Kafka is unavailable ({error!r})." if temporary else None
+    return f"Redis is unavailable ({error})." if is_outage(error) else None
+
+
 async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat `attempt` through an outage of Redis, Kafka or the schema registry. It must be safe to repeat."""
     pause = SHORTEST_BACKOFF_SECONDS
@@ -93,16 +103,10 @@ async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
             return await attempt()
         except NotYet:
             pause = SHORTEST_BACKOFF_SECONDS
-        except (KafkaUnreachable, RegistryUnavailable) as error:
-            log.warning("%s Trying again", error)
-        except KafkaError as error:
-            if not error.retriable and not isinstance(error, KafkaTimeoutError | KafkaUnavailableError):
-                raise
-            log.warning("Kafka is unavailable (%r); trying again", error)
         except Exception as error:
-            if not is_outage(error):
+            if not (outage := outage_behind(error)):
                 raise
-            log.warning("Redis is unavailable (%s); trying again", error)
+            log.warning("%s Trying again", outage)
         await asyncio.sleep(pause)
         pause = min(2 * pause, LONGEST_BACKOFF_SECONDS)
 

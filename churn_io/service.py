@@ -1,4 +1,4 @@
-"""How a service starts: it tries its work, and if Kafka or Redis refuses it a right, it names the right and waits."""
+"""How a service starts: it tries its work, and waits if Kafka or Redis is down or refuses it a right."""
 
 import asyncio
 import gc
@@ -16,8 +16,9 @@ from prometheus_client import CollectorRegistry
 from churn_core.errors import UserError
 from churn_io.missing_rights import MissingRights, missing_right
 from churn_io.probes import refusals, serving_probes
+from churn_io.process import outage_behind
 from churn_io.settings import Settings
-from churn_io.store.connection import Connection, Script, is_outage
+from churn_io.store.connection import Connection, Script
 from churn_io.store.keys import Keys
 
 log = logging.getLogger(__name__)
@@ -39,11 +40,11 @@ def run_until_granted(
 ) -> T:
     """Run `work`, and start it afresh whenever it is refused a right. Meanwhile the process is alive but not ready.
 
-    A Redis that is down at the start is waited for too. Ending the process would help nobody, because its supervisor
-    would only start it again.
+    A Kafka or a Redis that is down is waited for too, since after a reboot either may still be starting.
     """
     with ExitStack() as stack:
         waiting = False
+        message = ""
         while True:
             threads_before = set(threading.enumerate())
             try:
@@ -51,27 +52,26 @@ def run_until_granted(
                     require_redis_commands(settings)
                 return asyncio.run(work())
             except Exception as error:
-                if is_outage(error):
-                    # After a reboot, Redis may still be starting or loading its data.
-                    log.warning("Redis is unavailable (%s); trying again", error)
-                    time.sleep(refusals.RETRY_SECONDS)
-                    continue
                 # Only the message is kept, because the error's traceback holds all the failed attempt's objects.
-                if not (message := str(missing_right(error, settings.group) or "")):
+                refused = str(missing_right(error, settings.group) or "")
+                if not (message := refused or outage_behind(error) or ""):
                     raise
             # `tune_memory_for_batches` may have frozen those objects, and they would pile up with each attempt.
             gc.unfreeze()
             gc.collect()
             new_threads = set(threading.enumerate()) - threads_before
-            refusals.report(message)
+            if refused:
+                refusals.report(message)
+            else:
+                log.warning("%s Trying again", message)
             if not waiting:
-                stack.enter_context(serving_probes(settings, default_port, CollectorRegistry(), refusals.latest))
+                stack.enter_context(serving_probes(settings, default_port, CollectorRegistry(), lambda: message))
                 _hide_repeated_start_up_logs()
                 waiting = True
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: sys.exit(0))
             time.sleep(refusals.RETRY_SECONDS)
-            if any(thread.is_alive() for thread in new_threads):
+            if refused and any(thread.is_alive() for thread in new_threads):
                 # A Kafka consumer that did not stop in time would keep its partitions from the next attempt.
                 raise UserError(message)
 

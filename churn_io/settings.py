@@ -38,7 +38,7 @@ from churn_core.events.message import Message
 from churn_core.events.money import Currencies
 from churn_core.events.vocabulary import Translation
 from churn_core.model.card import Cell
-from churn_core.times import DAY, HOUR, SECOND, parse_duration
+from churn_core.times import DAY, HOUR, MINUTE, SECOND, parse_duration
 
 PREFIX = "CHURNWATCH_"
 FILE = "churnwatch.toml"
@@ -212,6 +212,8 @@ class Settings(_VendorSecrets, BaseSettings):
     """Further webhooks, Slack channels and CRMs, by name. `deliver` checks these and the routes."""
     routes: list[dict[str, Any]] = []
     digest_every: Duration = Field(HOUR, description="The least time between Slack digests. Default: 1h.")
+    notice_after: Duration = MINUTE
+    """How long a problem must last, or be over, before Slack and webhooks are told."""
     daily_budget: int | None = Field(None, ge=1, description="The most raises to deliver in a day.")
     console_token: SecretStr | None = None
     receive_token: SecretStr | None = None

@@ -3,14 +3,17 @@
 import msgspec
 
 from churn_core.alerts.policy import MissingOrders
-from churn_core.times import NEVER, format_date, format_iso
+from churn_core.times import format_date, format_iso
 from churn_io import kafka
 from churn_io.customers.opening import open_store
 from churn_io.settings import Settings
-from churn_io.store.connection import MayEvict, StateLost
+from churnwatch.problems import find_problems, waiting_for
 
 
 class Status(msgspec.Struct):
+    watching: bool
+    problems: list[str]
+    """What keeps churnwatch from watching, each with what to do about it."""
     lag: int
     clock: str | None
     monitoring_since: str | None
@@ -31,6 +34,8 @@ class Status(msgspec.Struct):
     """Why no alert is being raised."""
     orders_missing: str | None
     """Why some customers are not being raised, though no hold is on."""
+    alerts_waiting: int
+    """About how many alerts wait because of a hold or of missing orders."""
     swap_pending: bool
     """True while some customers have not been checked under the live model and policy."""
     waiting_for: str | None
@@ -58,22 +63,11 @@ async def read_status(settings: Settings) -> Status:
     control = store.control.read()
     census = store.customers.census(control.time.clock)
     queued = store.weekly_limit.queued()
-    timers_due = census.timers_due + queued * control.queue_is_due
-    waiting_for = None
-    if control.metadata.rebuilding:
-        waiting_for = "`churnwatch rebuild` to finish. Run it again if it was stopped."
-    elif policy := store.redis.eviction_policy():
-        waiting_for = f"a safe Redis. {MayEvict(policy)}"
-    elif store.redis.is_full():
-        waiting_for = "room in Redis, which is at its maxmemory and refuses writes. Raise that limit."
-    elif store.customers.audit()[1] if control.metadata.format else has_read:
-        waiting_for = f"a rebuild. {StateLost()}"
-    elif not control.model.live:
-        latest = control.model.refresh_summary or "Run `churnwatch trainer`, or `churnwatch models publish DIR`."
-        waiting_for = f"a model; no alerts are raised until there is one. {latest}"
-    elif control.time.since == NEVER:
-        waiting_for = "a worker to read the topics to their end, with at least five orders in them."
+    timers_due = census.timers_due + queued * control.queue_is_due + control.holds.recheck
+    problems = find_problems(store, control, had_state=bool(has_read))
     return Status(
+        watching=not problems,
+        problems=list(map(str, problems)),
         lag=applied.lag(ends, starts),
         clock=format_iso(control.time.clock) if control.time.clock else None,
         monitoring_since=format_iso(control.time.since) if control.time.since else None,
@@ -89,6 +83,7 @@ async def read_status(settings: Settings) -> Status:
         currency=settings.currency or control.metadata.currency or None,
         held=f"{control.hold}: {control.why_held}" if control.hold else None,
         orders_missing=_orders_missing(control.holds.missing_orders),
+        alerts_waiting=control.holds.alerts_waiting,
         swap_pending=control.model.swept < control.generation,
-        waiting_for=waiting_for,
+        waiting_for=waiting_for(store, control, had_state=bool(has_read)),
     )

@@ -33,6 +33,8 @@ def show_record(fields: Mapping[str, object], *, json: bool) -> None:
     def spelt(value: object) -> str:
         if isinstance(value, bool):
             return "yes" if value else "no"
+        if isinstance(value, list) and value:
+            return f"\n{'':<{width}}".join(map(spelt, value))
         return f"{value:,}" if isinstance(value, int | float) else str(value or "-")
 
     width = max(map(len, fields)) + 2

@@ -217,7 +217,10 @@ async def serve(settings: Settings, *, once: bool) -> Report | None:
         await topics.create_missing(settings.topics)
         trainer = Trainer(settings, store, topics)
         if once:
-            return await trainer.once()
+            report = await trainer.once()
+            # A trainer that a scheduler starts counts as running until it has missed a turn.
+            store.services.beat("trainer", max(2 * settings.refresh_every, HOUR))
+            return report
         with serving_probes(settings, DEFAULT_PORT, trainer.metrics.registry, trainer.blocked_reason):
             await trainer.run()
         return None

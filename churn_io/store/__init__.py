@@ -14,6 +14,7 @@ from churn_io.store.offsets import OffsetStore
 from churn_io.store.rates import Rates
 from churn_io.store.refunds import RefundStore
 from churn_io.store.registry import Registry
+from churn_io.store.services import Services
 
 
 class Store:
@@ -31,6 +32,7 @@ class Store:
         self.rates = Rates(redis, keys)
         self.weekly_limit = WeeklyLimit(redis, keys)
         self.refunds = RefundStore(redis, keys)
+        self.services = Services(redis, keys)
         self.aliases = ByCustomer[LinkedIds](redis, keys.aliases, LinkedIds)
         self.notes = ByCustomer[list[Note]](redis, keys.notes, list[Note])
         self.registry = Registry(redis, keys, self.control)

@@ -19,10 +19,11 @@ NEXT_GENERATION = "*"
 HOLDS = {
     "paused": "paused by hand. `churnwatch resume` lifts it.",
     "breaker": "a sudden wave of alerts tripped the breaker. Check the feeds; `churnwatch resume` lets it through.",
-    "outage": "orders fell far below their usual rate{outage_note}. The hold ends by itself, when they are sent or a "
-    "grace period after the gap.",
+    "outage": "orders fell far below their usual rate{outage_note}. Have any missing orders sent. The hold ends by "
+    "itself, when they come or a grace period after the gap.",
     "gap": "{gap_note} The hold ends by itself after a horizon. If the trainer archived those events, run "
     "`churnwatch rebuild`; or else send them again. Then `churnwatch resume`.",
+    "source": "{source_note}",
 }
 
 _RAISE_FIELDS = Script("raise_fields")
@@ -52,6 +53,8 @@ class StreamTime(msgspec.Struct, frozen=True):
     """The stream time at which the last import marked customers as at risk without alerts."""
     activity: int = NEVER
     """The time of the latest events of any kind."""
+    moved_at: int = NEVER
+    """When, by the wall clock and to within a minute, a worker last moved the clock."""
     queue_served_at: int = NEVER
     places_used_until: int = NEVER
     """Together with `queue_served_at`, this paces the alerts under a weekly limit. See `Allowance`."""
@@ -102,6 +105,12 @@ class Holds(msgspec.Struct, frozen=True):
     gap_until: int = NEVER
     """Alerts are held until then because Kafka lost unread events. It is FOREVER until the clock next moves."""
     gap_note: str = ""
+    source_note: str = ""
+    """Why a service that fetches the shop's orders cannot, and what to do. That service sets it and empties it."""
+    alerts_waiting: int = 0
+    """About how many customers would be raised now but for a hold or missing orders, as a worker last counted."""
+    recheck: bool = False
+    """True from a `resume` until the customers who waited for missing orders have been checked again."""
     resumed_at: int = NEVER
     """The stream time of the last `resume`. Earlier gaps hold nothing, and the breaker rests for a day after it."""
 
@@ -139,7 +148,8 @@ class Control(NamedTuple):
         holds = self.holds
         clock = self.time.clock
         ends = {"gap": holds.gap_until, "outage": holds.outage_until}
-        return {"paused": holds.paused, "breaker": holds.tripped} | {name: clock < end for name, end in ends.items()}
+        flags = {"paused": holds.paused, "breaker": holds.tripped, "source": bool(holds.source_note)}
+        return flags | {name: clock < end for name, end in ends.items()}
 
     @property
     def why_held(self) -> str | None:
@@ -226,7 +236,8 @@ class ControlStore:
         control = self.read()
         doubted = control.hold or control.holds.doubt_until
         resumed_at = max(control.time.clock, control.time.activity) if doubted else control.holds.resumed_at
-        self.set(**msgspec.to_builtins(Holds(resumed_at=resumed_at)))
+        recheck = control.holds.recheck or control.holds.doubt_until != NEVER
+        self.set(**msgspec.to_builtins(Holds(resumed_at=resumed_at, recheck=recheck)))
 
     def lease(self, job: str, owner: str, seconds: float) -> bool:
         """Take or renew the sole right to do a job, and say whether we have it. Zero seconds gives the right up."""

@@ -52,6 +52,8 @@ class Keys:
         self.aliases = f"{shared}:aliases"  # hash: customer id -> all the ids of that person
         self.notes = f"{shared}:notes"  # hash: customer id -> their details, and what the team has done
         self.refunds = f"{shared}:refunds"  # sorted set: refunds whose order is not known, by when to look again
+        self.services = f"{shared}:services"  # hash: the name of each service that has run -> when it last did
+        self.notices = f"{shared}:notices"  # hash: a destination's name -> JSON: the problems that it was told of
         self.group = group
         self._shared = shared
 
@@ -62,6 +64,10 @@ class Keys:
     def hourly(self, what: str) -> str:
         """A hash from each hour to the count of that hour's `marks`."""
         return f"{self._shared}:hourly:{what}"
+
+    def heartbeat(self, service: str, state: str) -> str:
+        """A string that expires, which shows that some process of a service is `ready`, or says why it is `unready`."""
+        return f"{self._shared}:{state}:{service}"
 
     def lease(self, job: str) -> str:
         """A string that expires, and names the process that is doing a job which only one may do."""

@@ -61,6 +61,10 @@ class Timers:
         replies = self._redis.run([("ZCOUNT", keys.timers, earliest, latest) for keys in self._shards])
         return {shard: count for shard, count in enumerate(replies) if count}
 
+    def customers_due(self, earliest: int, latest: int) -> list[str]:
+        replies = self._redis.run([("ZRANGEBYSCORE", keys.timers, earliest, latest) for keys in self._shards])
+        return [customer.decode() for reply in replies for customer in reply]
+
     def first_due(self) -> int:
         replies = self._redis.run([("ZRANGE", keys.timers, 0, 0, "WITHSCORES") for keys in self._shards])
         return min((int(float(reply[1])) for reply in replies if reply), default=FOREVER)

@@ -61,7 +61,7 @@ def customers(
 
 @with_settings(*KAFKA, *REDIS)
 def status(settings: Settings, json: Json = False) -> None:
-    """Show lag, the clock, the live model and what is waiting."""
+    """Show whether churnwatch is watching, and lag, the clock, the live model and what is waiting."""
     from churnwatch.status import read_status
 
     show_record(msgspec.to_builtins(asyncio.run(read_status(settings))), json=json)

@@ -29,10 +29,12 @@ def worker(settings: Settings) -> None:
     """Run the Faust worker: read events, keep customers' state, and send alerts."""
     from churn_io.process import start_logging
     from churn_io.service import run_until_granted
+    from churnwatch.heartbeat import reporting
     from stream_app.worker.service import DEFAULT_PORT, serve
 
     start_logging(settings.log_format)
-    run_until_granted(settings, DEFAULT_PORT, lambda: serve(settings), runs_scripts=True)
+    with reporting("worker", settings):
+        run_until_granted(settings, DEFAULT_PORT, lambda: serve(settings), runs_scripts=True)
 
 
 @with_settings(*KAFKA, *REDIS, "data_dir", *FITTING, "refresh_every", *TOPIC_READING, *HTTP)
@@ -42,34 +44,47 @@ def trainer(
     """Archive the topics, and refresh the model on a schedule."""
     from churn_io.process import start_logging
     from churn_io.service import run_until_granted
+    from churnwatch.heartbeat import reporting
     from trainer.service import DEFAULT_PORT, serve
 
     start_logging(settings.log_format)
     if not once:
-        run_until_granted(settings, DEFAULT_PORT, lambda: serve(settings, once=False), runs_scripts=True)
+        with reporting("trainer", settings):
+            run_until_granted(settings, DEFAULT_PORT, lambda: serve(settings, once=False), runs_scripts=True)
     elif report := asyncio.run(serve(settings, once=True)):
         show(report.summary)
 
 
 @with_settings(
-    "kafka_brokers", "alerts_topic", "group", "data_dir", "daily_budget", "digest_every", "webhook_content_type", *HTTP
+    "kafka_brokers", "alerts_topic", *REDIS, "data_dir", "daily_budget", "digest_every", "webhook_content_type", *HTTP
 )
 def deliver(
     settings: Settings,
     retry_parked: Annotated[
         bool, typer.Option("--retry-parked", help="Queue the parked alerts again, and exit.")
     ] = False,
+    retire: Annotated[bool, typer.Option("--retire", help="Stop expecting a `deliver` to run, and exit.")] = False,
 ) -> None:
     """Send alerts to Klaviyo, HubSpot, Segment or a webhook, and digests to Slack."""
     from churn_io.process import start_logging
     from churn_io.service import run_until_granted
+    from churn_io.store import Store
+    from churnwatch.heartbeat import reporting
     from stream_app.delivery import service
+    from stream_app.delivery.destinations import destinations_of
 
+    if retire:
+        Store(settings).services.retire("deliver")
+        show("No `deliver` is expected until one runs again.")
+        return
     if retry_parked:
         show(f"Queued {service.retry_parked(settings):,} parked alerts again.")
         return
     start_logging(settings.log_format)
-    run_until_granted(settings, service.DEFAULT_PORT, lambda: service.serve(settings))
+    # A mistake in the settings must end the process before the installation comes to expect a `deliver`.
+    destinations_of(settings)
+    with reporting("deliver", settings):
+        run_until_granted(settings, service.DEFAULT_PORT, lambda: service.serve(settings))
 
 
 @with_settings(*REDIS, "kafka_brokers", "interactions_topic", *HTTP)

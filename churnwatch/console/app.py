@@ -8,6 +8,7 @@ import re
 import secrets
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 from importlib.metadata import version
 from urllib.parse import unquote, urlsplit
 
@@ -105,19 +106,24 @@ def _same(offered: str, expected: str) -> bool:
     return hmac.compare_digest(offered.encode(), expected.encode())
 
 
-def _explain(request: Request, error: Exception) -> Response:
+def _explain(views: Views, request: Request, error: Exception) -> Response:
     match error:
         case RequestValidationError():
             problem = error.errors()[0]
-            return refuse(request, 422, f"The address has a bad `{problem['loc'][-1]}`. {problem['msg']}.")
+            status = 422
+            message = f"The address has a bad `{problem['loc'][-1]}`. {problem['msg']}."
         case HTTPException():
-            return refuse(
-                request, error.status_code, "There is no such page." if error.status_code == 404 else error.detail
-            )
+            status = error.status_code
+            message = "There is no such page." if status == 404 else error.detail
         case UserError():
             status = 404 if isinstance(error, UnknownCustomer) else 400 if isinstance(error, BadRequest) else 503
-            return refuse(request, status, str(error))
-    return refuse(request, 503, str(missing_right(error) or "Redis cannot be reached just now."))
+            message = str(error)
+        case _:
+            return refuse(request, 503, str(missing_right(error) or "Redis cannot be reached just now."))
+    try:
+        return refuse(request, status, message, views.overview())
+    except (UserError, RedisError):
+        return refuse(request, status, message)
 
 
 def make_app(views: Views, token: str | None) -> FastAPI:
@@ -127,7 +133,7 @@ def make_app(views: Views, token: str | None) -> FastAPI:
     add_api(app, views)
     app.include_router(pages(views))
     for kind in (UserError, RedisError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, partial(_explain, views))
     return app
 
 

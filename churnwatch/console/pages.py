@@ -14,7 +14,7 @@ from churn_core.times import days_in_words, format_iso
 from churn_io.customers.worklist import NO_OWNER, Filters
 from churnwatch.console.actions import MOST_CUSTOMERS, BadRequest, Work
 from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with
-from churnwatch.console.views import PAGE_ROWS, Views
+from churnwatch.console.views import PAGE_ROWS, Overview, Views
 from churnwatch.report.charts import outcomes_chart, stage_charts, survival_chart, templates, timeline_chart
 from churnwatch.terminal_views import history_of, risk_in_words
 
@@ -30,11 +30,11 @@ def _render(name: str, status: int = 200, **values: Any) -> Response:
     return HTMLResponse(_templates.get_template(f"{name}.html").render(values, section=name), status)
 
 
-def refuse(request: Request, status: int, message: str) -> Response:
+def refuse(request: Request, status: int, message: str, overview: Overview | None = None) -> Response:
     """An error response: JSON for a program, and for a person a page with a way back."""
     if request.url.path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": message}, status)
-    return _render("trouble", status, overview=None, title=HTTPStatus(status).phrase, message=message, code=status)
+    return _render("trouble", status, overview=overview, title=HTTPStatus(status).phrase, message=message, code=status)
 
 
 def _query(request: Request, **changes: object) -> str:
@@ -106,6 +106,11 @@ def pages(views: Views) -> APIRouter:
     def work_on_one(request: Request, body: Body) -> Response:
         work = _work_in(body)
         return RedirectResponse(f"/customer?{_query(request, done=work.action, count=views.record(work))}", 303)
+
+    @router.post("/release")
+    def release() -> Response:
+        views.release_alerts()
+        return RedirectResponse("/?done=released&count=0", 303)
 
     @router.get("/overview")
     def overview() -> Response:

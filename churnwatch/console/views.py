@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
+from redis.exceptions import NoPermissionError
 
 from churn_core.alerts.outcomes import Outcomes
 from churn_core.errors import UserError
@@ -30,6 +31,7 @@ from churn_io.settings import Settings
 from churn_io.store.registry import Decision
 from churnwatch.console.actions import Work, record_work
 from churnwatch.console.trust import Trust, trust_in
+from churnwatch.problems import find_problems
 from churnwatch.score_table import as_cell
 
 T = TypeVar("T")
@@ -117,6 +119,11 @@ class Overview(msgspec.Struct):
     """The thresholds in words."""
     alerts_per_week: int | None
     held: str | None
+    watching: bool
+    problems: list[str]
+    """What keeps churnwatch from watching, each with what to do about it."""
+    alerts_waiting: int
+    """About how many alerts wait because of a hold or of missing orders."""
     currency: str | None
     value_means: str
     """What a customer's value is, in words."""
@@ -173,6 +180,7 @@ class Views:
         context = self._live.context(control)
         census = self._store.customers.census(control.time.clock)
         definition = context.model.definition if context.model else None
+        problems = find_problems(self._store, control)
         return Overview(
             census.customers,
             census.at_risk,
@@ -181,6 +189,9 @@ class Views:
             context.policy.thresholds_in_words() if context.model else "",
             context.choices.alerts_per_week,
             control.why_held,
+            not problems,
+            list(map(str, problems)),
+            control.holds.alerts_waiting,
             self._settings.currency or control.metadata.currency or None,
             definition.say(definition.words.value) if definition else "value",
             bool(definition and definition.renews_by_itself),
@@ -247,6 +258,12 @@ class Views:
             if (worklist := kept.value) is not None:
                 worklist.update(ids, live_rows(self._store, context, ids, stage, with_reasons=False))
         return len(ids)
+
+    def release_alerts(self) -> None:
+        try:
+            self._store.control.resume()
+        except NoPermissionError:
+            raise UserError("This console may only read from Redis. Ask for `churnwatch resume` to be run.") from None
 
     def _load_list(self, stage: ListedStage) -> Worklist:
         return Worklist(self._store, self._live.context(), stage, MOST_CACHED)

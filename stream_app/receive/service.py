@@ -21,6 +21,8 @@ DEFAULT_PORT = 9468
 DRAIN_SECONDS = 5
 IDLE_SECONDS = 620
 """An idle connection is kept for longer than load balancers keep theirs."""
+HEADER_SECONDS = 10
+"""A new connection has between this long and twice as long to send a request's headers."""
 _ADDED_BY_PROXIES = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 
 
@@ -49,6 +51,17 @@ async def _keep_writing(writer: TopicWriter) -> None:
             await asyncio.sleep(refusals.RETRY_SECONDS)
 
 
+async def close_stalled_connections(runner: web.AppRunner) -> None:
+    """aiohttp has no limit for headers but IDLE_SECONDS, which is long enough to use up the process's connections."""
+    stalled = set[web.RequestHandler]()
+    while server := runner.server:
+        unheard = {connection for connection in server.connections if not connection._request_count}
+        for connection in unheard & stalled:
+            connection.force_close()
+        stalled = unheard
+        await asyncio.sleep(HEADER_SECONDS)
+
+
 async def serve(settings: Settings, secrets: Secrets, forget: Forget) -> None:
     writer = TopicWriter(settings)
     eraser = Eraser(forget)
@@ -70,7 +83,7 @@ async def serve(settings: Settings, secrets: Secrets, forget: Forget) -> None:
         await asyncio.shield(writing)
 
     try:
-        await run_until_stopped([until_writer_fails()])
+        await run_until_stopped([until_writer_fails(), close_stalled_connections(runner)])
     finally:
         # Requests under way are answered before the producer closes.
         await runner.cleanup()

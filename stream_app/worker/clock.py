@@ -6,7 +6,8 @@ import time
 from dataclasses import dataclass, field, replace
 
 from churn_core.errors import UserError
-from churn_core.times import DAY, FOREVER, NEVER
+from churn_core.times import DAY, FOREVER, MINUTE, NEVER
+from churn_io.clock import wall_clock
 from churn_io.kafka import Offsets, Topics
 from churn_io.settings import Settings
 from churn_io.store import Store
@@ -135,6 +136,8 @@ class Clock:
             cards = self._store.registry.cards()
             holds["gap_until"] = clock + (cards[control.model.live].horizon if control.model.live else DAY)
         numbers = {"clock": clock}
+        if clock > now.clock and wall_clock() > now.moved_at + MINUTE:
+            numbers["moved_at"] = wall_clock()
         if control.model.live and not now.caught_up:
             numbers |= {"caught_up": 1, "since": clock if clock - now.since > LONGEST_HANDOVER else NEVER}
         fields = control.fields()

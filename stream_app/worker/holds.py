@@ -109,6 +109,8 @@ def latest_gap(days: list[int], unreadable: list[int]) -> Gap | None:
         drop = max(LEAST_DROP, DROP_IN_SPREADS * spread)
         variance = max(spread**2, 1.25 / usual)
         step = (min(-deviation, 1.5 * drop) - drop / 2) * drop / variance
+        # The log of a count near zero overstates the evidence, so a day proves no more than a Poisson count can.
+        step = min(step, usual - count + count * math.log(max(count, 1) / usual))
         if refused >= max(UNREADABLE_SHARE * (count + refused), FEWEST_UNREADABLE):
             # Dead letters say what size of fall to look for, and halve the proof needed. They are not proof alone:
             # they may have been sent again, or not be orders at all.
@@ -136,6 +138,12 @@ def latest_gap(days: list[int], unreadable: list[int]) -> Gap | None:
             evidence = 0.0
             deviations = deviations + [deviation] * length
     return gap
+
+
+def orders_overdue(usual: Floats, feed: int) -> float:
+    """How many orders would usually have come since the feed time, leaving out what a nightly batch holds back."""
+    weeks, hours = divmod(max((wall_clock() - NIGHTLY_LATENESS - feed) // HOUR, 0), WEEK_HOURS)
+    return float(weeks * usual.sum() + np.roll(usual, -(feed // HOUR + 1))[:hours].sum())
 
 
 class Outage(NamedTuple):
@@ -226,9 +234,7 @@ class OutageWatch:
         return outage
 
     def overdue(self, feed: int) -> float:
-        """How many orders would usually have come since the feed time, leaving out what a nightly batch holds back."""
-        weeks, hours = divmod(max((wall_clock() - NIGHTLY_LATENESS - feed) // HOUR, 0), WEEK_HOURS)
-        return float(weeks * self._usual.sum() + np.roll(self._usual, -(feed // HOUR + 1))[:hours].sum())
+        return orders_overdue(self._usual, feed)
 
 
 class Breaker:

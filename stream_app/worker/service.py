@@ -24,6 +24,7 @@ from stream_app.worker.metrics import WorkerMetrics, sample_risks
 from stream_app.worker.publisher import DeadLetters, Publisher, new_dead_letter_producer
 from stream_app.worker.recovery import Recovery
 from stream_app.worker.scheduler import Scheduler
+from stream_app.worker.waiting import WaitingAlerts
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Worker:
         self._clock = Clock(store, topics, settings)
         self._engine = Engine(live, self._clock, settings)
         self._scheduler = Scheduler(store, self._clock, self._engine)
+        self._waiting = WaitingAlerts(live, self._clock)
         self._gaps = GapWatch(store, self._clock, self._engine, topics, settings)
         self._recovery = Recovery(live, self._engine, topics, settings)
         self._news = asyncio.Event()
@@ -114,10 +116,15 @@ class Worker:
                     await asyncio.wait_for(self._news.wait(), IDLE_TICK_SECONDS - BUSY_TICK_SECONDS)
 
     async def _run_scheduler(self) -> None:
+        jobs = (
+            ("timer", self._scheduler.check_timers),
+            ("sweep", self._scheduler.sweep),
+            ("resume", self._waiting.release),
+        )
         while True:
             await self._ticked.wait()
             self._ticked.clear()
-            for cause, job in (("timer", self._scheduler.check_timers), ("sweep", self._scheduler.sweep)):
+            for cause, job in jobs:
                 if done := await self._engine.run(job):
                     self.metrics.checks.labels(cause).inc(done[0])
                     self._report_and_publish(done[1])
@@ -160,6 +167,7 @@ class Worker:
                 risks = await self._engine.run(sample_risks, self._store, context)
                 self.metrics.show_model(context.require_model().card, risks)
                 sampled = time.monotonic(), context.epoch
+            await self._engine.run(self._waiting.count)
             await asyncio.sleep(CENSUS_SECONDS)
 
     def _report_and_publish(self, receipt: Receipt) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import yaml
 
+from churn_io.settings import Settings
+from churn_io.sources.vendors import vendors
 from churnwatch.demo.processes import free_port, running
 from tests.harness.events import shop, till
 from tests.harness.installation import http_get, wait_for
@@ -48,6 +50,16 @@ def test_compose_publishes_ports_on_loopback_only_and_checks_every_lasting_servi
     services = compose()
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["demo"]
+
+
+def test_compose_passes_on_every_setting_but_those_of_its_own_network(monkeypatch):
+    monkeypatch.setenv("CHURNWATCH_TIMEZONE", "Europe/Berlin")
+    environments = [service["environment"] for service in compose().values() if "build" in service]
+    assert {environment["CHURNWATCH_TIMEZONE"] for environment in environments} == {"Europe/Berlin"}
+    passed = {name.removeprefix("CHURNWATCH_").lower() for environment in environments for name in environment}
+    unused = {f"{name}_secret" for name, vendor in vendors().items() if not vendor.webhook}
+    dropped = Settings.model_fields.keys() - passed - unused
+    assert {name for name in dropped if not name.startswith(("kafka_", "http_"))} == set()
 
 
 def test_the_kubernetes_manifests_build_with_probes_and_limits():
@@ -110,7 +122,7 @@ def test_the_compose_services_run_as_processes_and_prometheus_answers_every_dash
             if "receive_token" in variables:
                 variables["receive_token"] = "a token"
             services[name] = site.start(
-                *service["command"], **{k: v for k, v in variables.items() if k not in addresses}
+                *service["command"], **{k: v for k, v in variables.items() if v and k not in addresses}
             )
     for service in services.values():
         service.ready("/healthz")

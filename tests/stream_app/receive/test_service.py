@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import re
@@ -15,7 +16,9 @@ import pytest
 
 import churn_io
 from churn_core.errors import UserError
+from churn_io.probes import start_server
 from churn_io.settings import Settings
+from stream_app.receive import service
 from stream_app.receive.credentials import secrets_of
 from tests.harness.installation import risks_in, wait_for
 from tests.harness.receiving import SECRETS, TOKEN, post, shopify_order, signature, webhook
@@ -130,3 +133,28 @@ def test_a_shopify_export_and_its_webhooks_are_one_customer_until_shopify_asks_f
     assert set(risks_in(site.run("customers").stdout)) == {"42"}
     assert "mia@" not in receive.log
     assert site.messages(site.settings.dead_letter_topic) == []
+
+
+def test_a_connection_whose_headers_never_finish_is_closed_and_an_idle_one_is_kept(monkeypatch):
+    monkeypatch.setattr(service, "HEADER_SECONDS", 0.1)
+
+    async def run():
+        listener = socket.create_server(("127.0.0.1", 0))
+        runner = await start_server(listener, [], keepalive_timeout=service.IDLE_SECONDS)
+        (idle, idle_writer), (stalled, stalled_writer) = [
+            await asyncio.open_connection(*listener.getsockname()) for _ in range(2)
+        ]
+        request = b"GET / HTTP/1.1\r\nHost: here\r\n\r\n"
+        idle_writer.write(request)
+        await idle.readuntil(b"404: Not Found")
+        stalled_writer.write(request[:-2])
+        closing = asyncio.create_task(service.close_stalled_connections(runner))
+        assert await stalled.read() == b""
+        idle_writer.write(request)
+        await idle.readuntil(b"404: Not Found")
+        closing.cancel()
+        idle_writer.close()
+        stalled_writer.close()
+        await runner.cleanup()
+
+    asyncio.run(asyncio.wait_for(run(), 20))

@@ -87,3 +87,19 @@ def test_a_shop_with_five_orders_a_day_is_stale_only_when_many_are_overdue(setti
     watch = OutageWatch(store, DAY)
     watch.judge(store.control.read(), feed + 1, feed, 0)
     assert (watch.overdue(feed) > 16) == stale
+
+
+def small_shop(seed, closed_days=0):
+    """Two to six orders a day in opening hours, for 150 days. It may close on day 100."""
+    rng, counts = np.random.default_rng(seed), np.zeros(24 * 150, int)
+    for today in (each for each in range(150) if not 100 <= each < 100 + closed_days):
+        np.add.at(counts, 24 * today + rng.integers(9, 18, rng.integers(2, 7)), 1)
+    return counts
+
+
+@pytest.mark.parametrize(("closed_days", "held_on"), [(0, set()), (14, {114})])
+def test_a_shop_of_two_to_six_orders_a_day_is_held_only_on_the_day_after_a_closure(closed_days, held_on):
+    for seed in range(6):
+        counts = small_shop(seed, closed_days)
+        order_hours = [hour for hour in np.flatnonzero(counts) if hour > 24 * 95]
+        assert {hour // 24 for hour in order_hours if held(counts[hour - 13 * WEEK_HOURS : hour + 1])} == held_on

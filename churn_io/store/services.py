@@ -1,0 +1,52 @@
+"""Which services are running, and what each destination has been told about the installation's problems."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from churn_io.clock import wall_clock
+from churn_io.store.connection import Connection
+from churn_io.store.keys import Keys
+
+
+class Heartbeat(NamedTuple):
+    ready: bool
+    why_unready: str
+    """What a process that runs but is not ready says about it. It is empty if there is no such process."""
+    last_seen: int
+    """When the service last ran, or NEVER if this installation has not had it."""
+
+
+class Services:
+    """Heartbeats expire by Redis's own clock, so the clocks of the machines need not agree."""
+
+    def __init__(self, redis: Connection, keys: Keys) -> None:
+        self._redis = redis
+        self._keys = keys
+
+    def beat(self, service: str, lasts: int, why_unready: str | None = None) -> None:
+        """Say that a service runs, for this many milliseconds. One ready process is enough to make it ready."""
+        key = self._keys.heartbeat(service, "unready" if why_unready else "ready")
+        commands = [("SET", key, why_unready or "", "PX", lasts), ("HSET", self._keys.services, service, wall_clock())]
+        self._redis.run([*commands, *[("DEL", self._keys.heartbeat(service, "unready"))] * (not why_unready)])
+
+    def leave(self, service: str, within: int) -> None:
+        """End the heartbeat early. Any other process of the service renews it within this many milliseconds."""
+        self._redis.run([("PEXPIRE", self._keys.heartbeat(service, state), within) for state in ("ready", "unready")])
+
+    def heartbeat(self, service: str) -> Heartbeat:
+        gets = [("GET", self._keys.heartbeat(service, state)) for state in ("ready", "unready")]
+        ready, unready, last_seen = self._redis.run([*gets, ("HGET", self._keys.services, service)])
+        return Heartbeat(ready is not None, (unready or b"").decode(), int(last_seen or 0))
+
+    def retire(self, service: str) -> None:
+        self._redis.client.hdel(self._keys.services, service)
+
+    def told(self, destination: str) -> dict[str, str]:
+        """The problems that the destination takes to stand, as their headlines by their names."""
+        stored = self._redis.client.hget(self._keys.notices, destination)
+        return msgspec.json.decode(stored or b"{}", type=dict[str, str])
+
+    def set_told(self, destination: str, headlines: Mapping[str, str]) -> None:
+        self._redis.client.hset(self._keys.notices, destination, msgspec.json.encode(headlines))

@@ -1,0 +1,217 @@
+"""churnwatch says when it is not watching: in `status`, in the console, and to Slack and webhooks."""
+
+import asyncio
+import json
+from contextlib import ExitStack
+
+import aiohttp
+import numpy as np
+import pytest
+from pydantic import SecretStr
+
+from churn_core.events.rows import ROW
+from churn_core.times import DAY, HOUR, MINUTE
+from churn_io.clock import wall_clock
+from churn_io.customers.opening import open_store
+from churnwatch.demo.processes import free_port, private_redis
+from churnwatch.notices import RETRY_AFTER, Notifier
+from churnwatch.problems import find_problems
+from stream_app.delivery.destinations import channels_of
+from tests.harness.delivery import SECRET, MockCrms, Receiver
+from tests.harness.events import event, regular, till
+from tests.harness.installation import Installation, wait_for
+
+
+def healthy_store(settings):
+    store = open_store(settings)
+    store.control.create()
+    store.control.set(live="a model", since=1, clock=wall_clock())
+    for service in ("worker", "trainer"):
+        store.services.beat(service, HOUR)
+    return store
+
+
+@pytest.fixture
+def store(settings):
+    return healthy_store(settings)
+
+
+def problems(store):
+    return {problem.name: str(problem) for problem in find_problems(store, store.control.read())}
+
+
+def test_deliver_is_missed_only_where_one_has_run_and_has_not_been_retired(store):
+    assert problems(store) == {}
+    store.services.beat("deliver", HOUR, "Destination klaviyo refused the key.")
+    assert "refused the key" in problems(store)["deliver"]
+    store.services.leave("deliver", 0)
+    assert "Start `churnwatch deliver`" in problems(store)["deliver"]
+    store.services.retire("deliver")
+    assert problems(store) == {}
+
+
+def test_one_ready_worker_is_enough(store):
+    store.services.beat("worker", HOUR, "joining the consumer group")
+    assert problems(store) == {}
+
+
+def test_a_source_holds_alerts_with_its_own_reason(store):
+    store.control.set(source_note="The shop refused the key. Make another.")
+    assert store.control.read().hold == "source"
+    assert problems(store) == {"held": "Alerts are held. The cause: The shop refused the key. Make another."}
+
+
+@pytest.mark.parametrize(
+    ("orders_a_day", "days_old", "moved_ago", "stale"),
+    [
+        (5, 2, 2 * DAY, False),
+        (5, 7, 7 * DAY, True),
+        (5, 7, MINUTE, False),
+        (0, 7, 7 * DAY, False),
+        (0, 56, 56 * DAY, True),
+        (5, 3000, HOUR, False),
+        (5, 3000, 2 * DAY, True),
+    ],
+    ids=["a weekend", "a week", "catching up", "a tiny shop", "56 days", "a replay", "a replay that was left"],
+)
+def test_the_feed_is_stale_once_orders_are_overdue_and_the_clock_stands(
+    store, orders_a_day, days_old, moved_ago, stale
+):
+    clock, rows = wall_clock() - days_old * DAY, np.zeros(35 * orders_a_day, ROW)
+    if orders_a_day:
+        rows["time"] = clock - np.random.default_rng(0).integers(0, 35 * DAY, len(rows))
+        store.rates.add_orders(rows, clock)
+    store.control.set(clock=clock, moved_at=wall_clock() - moved_ago)
+    assert (f"{days_old:,} days ago" in problems(store).get("stale", "").replace("3000", "3,000")) == stale
+    assert problems(store).keys() == ({"stale"} if stale else set())
+
+
+def telling(settings, slack, story):
+    """Runs `story`, whose argument has two processes look at the given minutes and gives all that Slack has had."""
+    settings = settings.model_copy(update={"destinations": {"team": {"slack_url": f"{slack.url}/slack"}}})
+    store = open_store(settings)
+
+    async def run():
+        async with aiohttp.ClientSession() as session:
+            notifiers = [Notifier(*channels_of(settings), settings, session) for _ in range(2)]
+
+            async def look(*minutes):
+                for minute in minutes:
+                    for notifier in notifiers:
+                        await notifier.look(store, int(minute * MINUTE))
+                return [call.payload["text"] for call in slack.calls]
+
+            await story(look)
+
+    asyncio.run(run())
+
+
+def test_a_problem_is_told_once_when_it_has_lasted_and_once_when_it_is_over(settings, store):
+    async def story(look):
+        store.control.set(paused=True)
+        await look(0, 0.5)
+        store.control.resume()
+        assert await look(0.6, 5) == []
+        store.control.set(paused=True)
+        (told,) = await look(6, 7, 8, 500)
+        assert "`churnwatch resume` lifts it" in told
+        store.control.resume()
+        assert await look(501, 502, 600) == [told, "churnwatch is watching again.\n• Over: Alerts are held."]
+
+    with MockCrms() as slack:
+        telling(settings, slack, story)
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(500, 2), (400, 1)])
+def test_a_notice_is_tried_again_later_unless_it_was_refused(settings, store, status, attempts):
+    async def story(look):
+        store.control.set(paused=True)
+        assert len(await look(0, 1, 2, 3)) == 1
+        assert len(await look(1 + RETRY_AFTER / MINUTE)) == attempts
+
+    with MockCrms(lambda call: (status,)) as slack:
+        telling(settings, slack, story)
+
+
+def test_the_loss_of_redis_is_told_once(settings, tmp_path):
+    async def story(look):
+        await look(0)
+        redis.close()
+        (told,) = await look(1, 2, 3)
+        assert "Redis cannot be reached" in told
+
+    port = free_port()
+    with ExitStack() as redis, MockCrms() as slack:
+        redis.enter_context(private_redis(tmp_path, port))
+        settings = settings.model_copy(update={"redis_url": SecretStr(f"redis://127.0.0.1:{port}")})
+        healthy_store(settings)
+        telling(settings, slack, story)
+
+
+def test_services_wait_for_kafka_and_each_reports_the_others_end(broker, redis_url, tmp_path, model_dir):
+    with Installation(broker, redis_url, tmp_path) as site, Receiver() as receiver:
+        site.create_topics()
+        site.publish(model_dir)
+        site.send(regular("ann", 100) + till(90, 100))
+        hook = {"webhook_url": f"{receiver.url}/hook", "webhook_secret": SECRET, "notice_after": "1s"}
+        down = {"kafka_brokers": f"127.0.0.1:{free_port()}"}
+        for waiting in [site.start(name, **hook | down | {"notice_after": "1h"}) for name in ("trainer", "deliver")]:
+            waiting.ready("/healthz")
+            wait_for(lambda each=waiting: "Cannot reach Kafka" in each.get("/readyz")[1], lambda each=waiting: each.log)
+            assert waiting.stop() == 0
+        status = json.loads(site.run("status", "--json").stdout)
+        assert not status["watching"]
+        assert status["problems"][0].startswith("No worker is running.")
+
+        def latest():
+            return " ".join(receiver.taken()[-1]["data"]["problems"]) if receiver.taken() else "nothing yet"
+
+        site.store.services.beat("trainer", HOUR)
+        for lease in site.store.redis.client.keys(site.store.keys.lease("notices:*")):
+            site.store.redis.client.delete(lease)
+        worker = site.worker(**hook)
+        deliver = site.start("deliver", **hook).ready()
+        wait_for(lambda: site.status().watching, lambda: f"{site.status()}{worker.log}")
+        assert deliver.stop() == 0
+        wait_for(lambda: "No `deliver` is running" in latest(), latest)
+        site.run("deliver", "--retire")
+        wait_for(lambda: receiver.taken()[-1]["data"]["watching"], latest)
+        assert {payload["type"] for payload in receiver.taken()} == {"churnwatch.watching.changed"}
+
+
+@pytest.mark.parametrize("share_left", [0, 0.4], ids=["a closure", "a partial feed"])
+def test_alerts_that_wait_for_missing_orders_are_counted_on_every_page_and_released_there(
+    site, model_dir, page, share_left
+):
+    def orders(first, last, a_day=100):
+        return [event(f"till{n % 10}", first + n / a_day) for n in range(round(a_day * (last - first)))]
+
+    site.create_topics()
+    site.publish(model_dir)
+    site.send(orders(60, 100) + [each for n in range(3) for each in regular(f"quiet{n}", 99)])
+    site.worker(threshold=0.5)
+    console = site.start("console")
+    site.settle()
+    site.send(orders(100, 114, 100 * share_left) + orders(114, 117))
+    site.settle()
+    wait_for(lambda: site.status().alerts_waiting == 3, site.status, 30)
+    assert (site.status().held, site.alerts()) == (None, [])
+
+    console.ready("/healthz")
+    page.set_viewport_size({"width": 320, "height": 700})
+    for path in ("overview", "results", "model", "customer?id=quiet0", "customer?id=nobody", ""):
+        page.goto(f"http://127.0.0.1:{console.port}/{path}")
+        text = page.inner_text("#problems")
+        assert "No trainer is running" in text
+        assert "About 3 alerts are waiting" in text
+        assert ("have been closed" in text) == (not share_left)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    page.click("#problems summary")
+    page.screenshot(path="/tmp/watch_320.png")
+    page.set_viewport_size({"width": 1200, "height": 700})
+    page.screenshot(path="/tmp/watch_1200.png")
+    page.click("#problems button")
+    assert "Released" in page.inner_text(".saved")
+    site.settle()
+    assert [alert["subject"] for alert in site.alerts()] == ["quiet0", "quiet1", "quiet2"]
+    assert site.status().alerts_waiting == 0
