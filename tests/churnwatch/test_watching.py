@@ -17,6 +17,7 @@ from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.notices import RETRY_AFTER, Notifier
 from churnwatch.problems import find_problems
 from stream_app.delivery.destinations import channels_of
+from tests.harness.browser import browser_page
 from tests.harness.delivery import SECRET, MockCrms, Receiver
 from tests.harness.events import event, regular, till
 from tests.harness.installation import Installation, wait_for
@@ -180,9 +181,7 @@ def test_services_wait_for_kafka_and_each_reports_the_others_end(broker, redis_u
 
 
 @pytest.mark.parametrize("share_left", [0, 0.4], ids=["a closure", "a partial feed"])
-def test_alerts_that_wait_for_missing_orders_are_counted_on_every_page_and_released_there(
-    site, model_dir, page, share_left
-):
+def test_alerts_that_wait_for_missing_orders_are_counted_on_every_page_and_released_there(site, model_dir, share_left):
     def orders(first, last, a_day=100):
         return [event(f"till{n % 10}", first + n / a_day) for n in range(round(a_day * (last - first)))]
 
@@ -198,20 +197,21 @@ def test_alerts_that_wait_for_missing_orders_are_counted_on_every_page_and_relea
     assert (site.status().held, site.alerts()) == (None, [])
 
     console.ready("/healthz")
-    page.set_viewport_size({"width": 320, "height": 700})
-    for path in ("overview", "results", "model", "customer?id=quiet0", "customer?id=nobody", ""):
-        page.goto(f"http://127.0.0.1:{console.port}/{path}")
-        text = page.inner_text("#problems")
-        assert "No trainer is running" in text
-        assert "About 3 alerts are waiting" in text
-        assert ("have been closed" in text) == (not share_left)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 320
-    page.click("#problems summary")
-    page.screenshot(path="/tmp/watch_320.png")
-    page.set_viewport_size({"width": 1200, "height": 700})
-    page.screenshot(path="/tmp/watch_1200.png")
-    page.click("#problems button")
-    assert "Released" in page.inner_text(".saved")
+    with browser_page() as page:
+        page.set_viewport_size({"width": 320, "height": 700})
+        for path in ("overview", "results", "model", "customer?id=quiet0", "customer?id=nobody", ""):
+            page.goto(f"http://127.0.0.1:{console.port}/{path}")
+            text = page.inner_text("#problems")
+            assert "No trainer is running" in text
+            assert "About 3 alerts are waiting" in text
+            assert ("have been closed" in text) == (not share_left)
+            assert page.evaluate("document.documentElement.scrollWidth") <= 320
+        page.click("#problems summary")
+        page.screenshot(path="/tmp/watch_320.png")
+        page.set_viewport_size({"width": 1200, "height": 700})
+        page.screenshot(path="/tmp/watch_1200.png")
+        page.click("#problems button")
+        assert "Released" in page.inner_text(".saved")
     site.settle()
     assert [alert["subject"] for alert in site.alerts()] == ["quiet0", "quiet1", "quiet2"]
     assert site.status().alerts_waiting == 0

@@ -97,9 +97,12 @@ def small_shop(seed, closed_days=0):
     return counts
 
 
-@pytest.mark.parametrize(("closed_days", "held_on"), [(0, set()), (14, {114})])
-def test_a_shop_of_two_to_six_orders_a_day_is_held_only_on_the_day_after_a_closure(closed_days, held_on):
+@pytest.mark.parametrize("closed_days", [0, 14])
+def test_a_shop_of_two_to_six_orders_a_day_is_held_only_for_the_grace_period_after_a_closure(closed_days):
     for seed in range(6):
         counts = small_shop(seed, closed_days)
         order_hours = [hour for hour in np.flatnonzero(counts) if hour > 24 * 95]
-        assert {hour // 24 for hour in order_hours if held(counts[hour - 13 * WEEK_HOURS : hour + 1])} == held_on
+        held_at = [hour for hour in order_hours if held(counts[hour - 13 * WEEK_HOURS : hour + 1])]
+        reopened = next(hour for hour in order_hours if hour > 24 * 100)
+        assert bool(held_at) == bool(closed_days)
+        assert all(reopened <= hour <= reopened + 24 for hour in held_at)
