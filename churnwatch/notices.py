@@ -25,7 +25,8 @@ from stream_app.delivery.sinks import Notice, Sink
 log = logging.getLogger(__name__)
 
 LOOK_EVERY = 5 * SECOND
-LEASE_SECONDS = 30
+LEASE_SECONDS = 20
+"""This outlasts a request that gets no answer."""
 RETRY_AFTER = 5 * MINUTE
 NO_REDIS = Problem("redis", "Redis cannot be reached.", "No events are applied and nobody is raised. Start Redis.")
 

@@ -18,6 +18,7 @@ from stream_app.worker.clock import Clock
 SAMPLE = 5000
 """In a shop with more customers than this, the count is scaled up from a sample."""
 MOST_TIME_COUNTING = 0.02
+LONGEST_REST_SECONDS = 20
 
 
 class WaitingAlerts:
@@ -30,9 +31,9 @@ class WaitingAlerts:
 
     def count(self) -> None:
         """Store the count for `status`, the console and the notices, which then need no model to show it."""
-        started = time.monotonic()
         control = self._store.control.read()
         context = self._live.context(control)
+        started = time.monotonic()
         if started < self._count_at or not context.monitoring:
             return
         waiting = 0
@@ -41,7 +42,7 @@ class WaitingAlerts:
             waiting = round(scale * read(self._store, ids, context, lambda some: _earned(some, context))) if ids else 0
         if waiting != control.holds.alerts_waiting:
             self._store.control.set(alerts_waiting=waiting)
-        self._count_at = started + (time.monotonic() - started) / MOST_TIME_COUNTING
+        self._count_at = started + min((time.monotonic() - started) / MOST_TIME_COUNTING, LONGEST_REST_SECONDS)
 
     def release(self) -> tuple[int, Receipt] | None:
         """Check one page of those who may have waited for missing orders. Their timers alone would take half a day."""

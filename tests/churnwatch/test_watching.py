@@ -2,7 +2,10 @@
 
 import asyncio
 import json
-from contextlib import ExitStack
+import socket
+import socketserver
+import threading
+from contextlib import ExitStack, contextmanager, suppress
 
 import aiohttp
 import numpy as np
@@ -20,7 +23,7 @@ from stream_app.delivery.destinations import channels_of
 from tests.harness.browser import browser_page
 from tests.harness.delivery import SECRET, MockCrms, Receiver
 from tests.harness.events import event, regular, till
-from tests.harness.installation import Installation, wait_for
+from tests.harness.installation import wait_for
 
 
 def healthy_store(settings):
@@ -149,35 +152,73 @@ def test_the_loss_of_redis_is_told_once(settings, tmp_path):
         telling(settings, slack, story)
 
 
-def test_services_wait_for_kafka_and_each_reports_the_others_end(broker, redis_url, tmp_path, model_dir):
-    with Installation(broker, redis_url, tmp_path) as site, Receiver() as receiver:
-        site.create_topics()
-        site.publish(model_dir)
-        site.send(regular("ann", 100) + till(90, 100))
+@contextmanager
+def forwarding(port, address):
+    """Makes a broker appear at a port where nothing was listening."""
+
+    def copy(source, target):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_RDWR)
+
+    class Forward(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(tuple(address.split(":"))) as broker:
+                threading.Thread(target=copy, args=(self.request, broker), daemon=True).start()
+                copy(broker, self.request)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", port), Forward) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def test_services_wait_for_a_kafka_that_is_still_starting_and_then_work(site, model_dir):
+    site.create_topics()
+    site.publish(model_dir)
+    site.send(regular("ann", 100) + till(90, 100))
+    assert json.loads(site.run("status", "--json").stdout)["problems"][0].startswith("No worker is running.")
+    port = free_port()
+    given = {"kafka_brokers": f"127.0.0.1:{port}", "slack_url": f"http://127.0.0.1:{free_port()}", "notice_after": "1h"}
+    services = [site.start(name, **given) for name in ("worker", "trainer", "deliver")]
+    for service in services:
+        service.ready("/healthz")
+        assert "Cannot reach Kafka" in service.get("/readyz")[1]
+    wait_for(lambda: "No worker is ready. It says: Cannot reach Kafka" in site.status().problems[0], site.status)
+    with forwarding(port, site.broker.address):
+        wait_for(lambda: site.status().watching, lambda: f"{site.status()}{[each.log for each in services]}")
+
+
+def test_the_worker_and_deliver_each_tell_a_webhook_that_the_other_has_stopped(site, model_dir):
+    def latest():
+        return " ".join(receiver.taken()[-1]["data"]["problems"]) if receiver.taken() else "nothing yet"
+
+    site.create_topics()
+    site.publish(model_dir)
+    site.send(regular("ann", 100) + till(90, 100))
+    site.store.services.beat("trainer", HOUR)
+    with Receiver() as receiver:
         hook = {"webhook_url": f"{receiver.url}/hook", "webhook_secret": SECRET, "notice_after": "1s"}
-        down = {"kafka_brokers": f"127.0.0.1:{free_port()}"}
-        for waiting in [site.start(name, **hook | down | {"notice_after": "1h"}) for name in ("trainer", "deliver")]:
-            waiting.ready("/healthz")
-            wait_for(lambda each=waiting: "Cannot reach Kafka" in each.get("/readyz")[1], lambda each=waiting: each.log)
-            assert waiting.stop() == 0
-        status = json.loads(site.run("status", "--json").stdout)
-        assert not status["watching"]
-        assert status["problems"][0].startswith("No worker is running.")
-
-        def latest():
-            return " ".join(receiver.taken()[-1]["data"]["problems"]) if receiver.taken() else "nothing yet"
-
-        site.store.services.beat("trainer", HOUR)
-        for lease in site.store.redis.client.keys(site.store.keys.lease("notices:*")):
-            site.store.redis.client.delete(lease)
         worker = site.worker(**hook)
         deliver = site.start("deliver", **hook).ready()
-        wait_for(lambda: site.status().watching, lambda: f"{site.status()}{worker.log}")
         assert deliver.stop() == 0
         wait_for(lambda: "No `deliver` is running" in latest(), latest)
-        site.run("deliver", "--retire")
+        site.start("deliver", **hook)
         wait_for(lambda: receiver.taken()[-1]["data"]["watching"], latest)
-        assert {payload["type"] for payload in receiver.taken()} == {"churnwatch.watching.changed"}
+        assert worker.stop() == 0
+        wait_for(lambda: "No worker is running" in latest(), latest)
+    assert {payload["type"] for payload in receiver.taken()} == {"churnwatch.watching.changed"}
+
+
+def test_deliver_can_be_retired(site):
+    site.store.services.beat("deliver", 1)
+    assert "No `deliver` is running" in site.run("status").stdout
+    site.run("deliver", "--retire")
+    assert "deliver" not in site.run("status").stdout
 
 
 @pytest.mark.parametrize("share_left", [0, 0.4], ids=["a closure", "a partial feed"])
@@ -187,7 +228,7 @@ def test_alerts_that_wait_for_missing_orders_are_counted_on_every_page_and_relea
 
     site.create_topics()
     site.publish(model_dir)
-    site.send(orders(60, 100) + [each for n in range(3) for each in regular(f"quiet{n}", 99)])
+    site.send(orders(40, 100) + [each for n in range(3) for each in regular(f"quiet{n}", 99)])
     site.worker(threshold=0.5)
     console = site.start("console")
     site.settle()
@@ -207,9 +248,6 @@ def test_alerts_that_wait_for_missing_orders_are_counted_on_every_page_and_relea
             assert ("have been closed" in text) == (not share_left)
             assert page.evaluate("document.documentElement.scrollWidth") <= 320
         page.click("#problems summary")
-        page.screenshot(path="/tmp/watch_320.png")
-        page.set_viewport_size({"width": 1200, "height": 700})
-        page.screenshot(path="/tmp/watch_1200.png")
         page.click("#problems button")
         assert "Released" in page.inner_text(".saved")
     site.settle()
