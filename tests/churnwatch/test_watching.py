@@ -206,7 +206,7 @@ def test_the_worker_and_deliver_each_tell_a_webhook_that_the_other_has_stopped(s
         worker = site.worker(**hook)
         deliver = site.start("deliver", **hook).ready()
         assert deliver.stop() == 0
-        wait_for(lambda: "No `deliver` is running" in latest(), latest)
+        wait_for(lambda: "No `deliver` is running" in latest(), lambda: f"{receiver.seen} {site.status()}", 40)
         site.start("deliver", **hook)
         wait_for(lambda: receiver.taken()[-1]["data"]["watching"], latest)
         assert worker.stop() == 0

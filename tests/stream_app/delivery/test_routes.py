@@ -106,7 +106,7 @@ def test_the_process_routes_each_raise_and_its_clear_follows_it_whatever_has_cha
         name: {"webhook_url": f"{vendors.url}/{name}", "webhook_auth_header": "X-Key: s3cret"}
         for name in ("ana", "win-back")
     }
-    settings = vendors.settings("klaviyo", "hubspot", "segment")
+    settings = vendors.settings("klaviyo", "hubspot", "segment") | {"klaviyo_create_profiles": True}
     deliver = site.start("deliver", routes=json.dumps(routes), destinations=json.dumps(hooks), **settings)
     wait_for(lambda: deliver.get("/readyz")[0] == 200, lambda: deliver.log)
 

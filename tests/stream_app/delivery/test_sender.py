@@ -17,7 +17,7 @@ from tests.harness.installation import wait_for
 )
 def test_a_refused_key_pauses_and_names_its_setting_and_loses_nothing(outlet, vendors, caplog, name, refusal, setting):
     webhook = {"webhook_url": f"{vendors.url}/hook", "webhook_auth_header": "X-Api-Key: s3cret"}
-    crm, reasons = outlet(**webhook) if name == "webhook" else outlet(name), []
+    crm, reasons = outlet(**webhook) if name == "webhook" else outlet(name, klaviyo_create_profiles=True), []
     vendors.answer = lambda call: (200,) if reasons else refusal
 
     def mended_and_done():
