@@ -57,7 +57,7 @@ class Notifier:
             # Whoever spoke last goes on speaking. Nothing is known of the other problems, so none of them is over.
             problems = {NO_REDIS.name: NO_REDIS}
             ended = set()
-        changed = ended | (problems.keys() - self._told.keys())
+        changed = ended | {name for name, each in problems.items() if each.headline != self._told.get(name)}
         self._differs_since = {name: self._differs_since.get(name, now) for name in changed}
         due = {
             name
