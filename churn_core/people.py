@@ -8,13 +8,11 @@ import msgspec
 from churn_core.events.ids import is_email
 from churn_core.events.message import read_flag
 from churn_core.events.normaliser import MAX_DETAILS
-from churn_core.events.notes import ACTIONS, Note, Notes
+from churn_core.events.notes import ACTIONS, CHECKOUT_EMAIL, Note, Notes
 from churn_core.times import DAY, NEVER, format_iso, parse_iso
 
 MAX_ACTIONS = 100
 OWN_FIELDS = ("name", "email", "owner", "phone", "marketing_consent", "last_bought")
-CHECKOUT_EMAIL = "checkout_email"
-"""The detail that holds the address last typed on an order. It is shown only if the account has no address."""
 REPLAY_LAG = 30 * DAY
 """If the clock is this far behind the wall clock, the stream is taken to be a replay of the past."""
 

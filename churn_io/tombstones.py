@@ -21,6 +21,8 @@ class Tombstone(msgspec.Struct, frozen=True):
     """The customer's events from before this time are refused."""
     sequence: int
     """The number of the customer's last alert, which is kept so that no alert id is ever used twice."""
+    absent: bool = False
+    """True until the archive sees the customer order or sign up again. Until then it takes in nothing about them."""
 
 
 def erased_before(tombstones: Mapping[str, Tombstone], group: str, customer: str) -> int:

@@ -69,9 +69,10 @@ def _settle(
     """
     places = np.flatnonzero(log.rows["kind"] != TRAIT)
     scopes = log.rows["scope"][places]
+    amounts = log.rows["amount"][places]
     owners = log.owners[places]
     # Of two copies of an event at one instant, a window keeps the first. The greater must be the one that stays.
-    order = np.lexsort((-log.rows["quantity"][places], -log.rows["amount"][places]))
+    order = np.lexsort((-log.rows["quantity"][places], -amounts))
     rows = log.rows.take(places[order])
     # A row holds only hashes of its ids, so it must carry its event's number. No rule reads the quantity's field.
     rows["quantity"] = order.astype(np.uint32).view(np.float32)
@@ -84,7 +85,7 @@ def _settle(
     new_owners = windows.owners
     for index in np.flatnonzero(old_owners != new_owners).tolist():
         events[numbers[index]].customer_id = placed.customers[new_owners[index]]
-    for index in np.flatnonzero(scopes[numbers] != AS_GIVEN).tolist():
+    for index in np.flatnonzero((scopes[numbers] != AS_GIVEN) | (amounts[numbers] != windows.rows["amount"])).tolist():
         events[numbers[index]].amount = round(float(windows.rows["amount"][index]), 2)
         events[numbers[index]].scope = AS_GIVEN
 
@@ -120,6 +121,8 @@ def _notes(log: EventLog, identities: Identities) -> Iterator[Event]:
         elif note.kind == "detail":
             event = details.setdefault((customer, note.time), Event(customer, note.time, ONLY_NOTES, "details"))
             event.notes += (note,)
+        elif note.kind == "unmerge":
+            yield Event(note.customer, note.time, ONLY_NOTES, "churnwatch.unmerge", notes=(note,))
         elif note.kind in ACTIONS and note.kind != "contacted":
             yield Event(customer, note.time, ONLY_NOTES, f"churnwatch.{note.kind}", notes=(note,))
     yield from details.values()

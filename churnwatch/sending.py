@@ -1,12 +1,14 @@
 """Producing events to the source topics."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError
 
+from churn_core.errors import UserError
 from churn_core.events.normaliser import Event
 from churn_core.events.rows import ON_ORDERS_TOPIC
 from churn_core.progress import Progress
@@ -15,6 +17,7 @@ from churn_io import kafka
 from churn_io.settings import Settings
 
 MOST_IN_FLIGHT = 20_000
+KAFKA_SECONDS = 10
 
 
 class Outgoing(NamedTuple):
@@ -70,3 +73,19 @@ async def send_all(events: Sequence[Outgoing], settings: Settings, progress: Pro
         for start in range(0, len(events), MOST_IN_FLIGHT):
             await produce(producer, events[start : start + MOST_IN_FLIGHT], settings)
             progress("Sending", min(start + MOST_IN_FLIGHT, len(events)), len(events))
+
+
+def send_now(events: Iterable[Event], settings: Settings) -> None:
+    """Produce a few events for someone who is waiting for the answer."""
+    queue = SendQueue()
+    for event in events:
+        queue.add(event)
+
+    async def send() -> None:
+        async with kafka.started(kafka.new_producer(settings), settings) as producer:
+            await produce(producer, queue.in_order(), settings)
+
+    try:
+        asyncio.run(asyncio.wait_for(send(), KAFKA_SECONDS))
+    except (KafkaError, TimeoutError, UserError) as error:
+        raise UserError(f"That could not be saved to Kafka. Try again. {error}".strip()) from None

@@ -1,6 +1,8 @@
 """`import` and `details`: both go into the archive and Redis, and raise no alerts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,36 +14,95 @@ from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message
 from churn_core.events.money import Currencies
 from churn_core.events.refunds import NO_CUSTOMER, with_refunds_placed
+from churn_core.events.rows import REFUND
 from churn_core.progress import Progress
-from churn_core.times import NEVER
+from churn_core.times import NEVER, format_iso
 from churn_io.clock import wall_clock
 from churn_io.customers.erasure import tombstones_in
 from churn_io.customers.opening import open_store
-from churn_io.customers.people import forgotten_before, identities_of, known_ids, link
+from churn_io.customers.people import forgotten_among, identities_of, known_ids, link
 from churn_io.customers.transaction import PAGE, LiveModel
 from churn_io.settings import Settings
 from churn_io.store import Store
+from trainer.differences import MOST_CHANGED, DetailDifferences, compare_orders
 from trainer.history.archive import Archive
 from trainer.history.backfill import backfill, load_notes, move_clock_after_import
 from trainer.history.checkpoint import Checkpoints
+from trainer.history.imports import Import
+from trainer.history.parquet_store import locked
+from trainer.history.recomputing import split_waiting_customers
 from trainer.history.tables import with_format_1_ids
 
 
+class NeedsConfirmation(UserError):
+    def __init__(self, objections: list[str]) -> None:
+        self.objections = objections
+        advice = "If an earlier one was the mistake, `churnwatch imports undo` it first. To go on anyway, give --yes."
+        super().__init__(" ".join(["Nothing was loaded.", *objections, advice]))
+
+
 def import_history(
-    log: EventLog, settings: Settings, progress: Progress, say: Callable[[str], None], currency: str | None = None
-) -> None:
+    log: EventLog,
+    settings: Settings,
+    progress: Progress,
+    say: Callable[[str], None],
+    currency: str | None = None,
+    *,
+    files: Sequence[str] = (),
+    confirmed: bool = False,
+) -> Import:
     """Load a history into the archive and Redis. `log` has the ids that its files gave, and amounts in `currency`."""
-    store, archive = _open(settings)
-    if not store.control.read().time.caught_up:
-        store.control.adopt_settings(settings.threshold, settings.holdout_share)
-    if currency and not settings.currency:
+    with opened(settings) as (store, archive):
+        live = LiveModel(store, settings)
+        if not store.control.read().time.caught_up:
+            store.control.adopt_settings(settings.threshold, settings.holdout_share)
+        currency = None if settings.currency else currency
         try:
-            Currencies(archive.settle_currency(currency, store.control.settle_currency)).require_rate(currency)
+            Currencies(store.currency.known()).require_rate(currency or "")
         except BadEvent as error:
             raise UserError(f"Nothing was imported: {error}.") from None
-    log = with_format_1_ids(archive.tombstones().allowed(log), archive.event_files.tables())
-    archive.add_notes(log)
-    archive.add_events(log)
+        given = len(log)
+        log = with_format_1_ids(archive.tombstones().allowed(log)[0], archive.event_files.tables())
+        differences = compare_orders(store, log)
+        if differences.objections() and not confirmed:
+            raise NeedsConfirmation(differences.objections())
+
+        refused = f" Refused {given - len(log):,} events of forgotten customers." * (len(log) < given)
+        summary = f"Imported {len(log):,} events. {differences}{refused}"
+        entry = Import(
+            kind="events", files=list(files), at=format_iso(wall_clock()), summary=summary, currency=currency
+        )
+        entry.until = complete_until(log, wall_clock(), live.feed_kinds())
+        earlier = (each.version for each in archive.imports.listed())
+        entry.version = max(entry.until, int(log.rows["version"].max(initial=0)), *earlier) + 1
+        archive.imports.save(entry)
+        if currency:
+            archive.keep_currency(store.currency.settle(currency))
+        archive.add(log := _as_version(log, entry.version), number=entry.id)
+        _load(live, archive, log, settings, progress, say)
+        return entry
+
+
+def _as_version(log: EventLog, version: int) -> EventLog:
+    """An export shows each order as it stood when the export was made, which was after its newest order.
+
+    So all its orders and refunds get one version, but for those of which the export has a later version too.
+    """
+    rows = log.rows.copy()
+    outdated = np.zeros(len(rows), np.bool_)
+    if rows["version"].any():
+        ids, places = np.unique(rows["id"], return_inverse=True)
+        latest = np.zeros(len(ids), np.int64)
+        np.maximum.at(latest, places, rows["version"])
+        outdated = (rows["version"] < latest[places]) & (rows["time"] < latest[places])
+    rows["version"][(rows["kind"] <= REFUND) & ~outdated] = version
+    return replace(log, rows=rows)
+
+
+def _load(
+    live: LiveModel, archive: Archive, log: EventLog, settings: Settings, progress: Progress, say: Callable[[str], None]
+) -> None:
+    store = live.store
     if refused := link(store, log.notes):
         say(f"Left out {len(refused):,} aliases that would give one customer over {MAX_IDS} ids.")
     # The model is trained first, so that each customer can be checked in the same commit that loads them.
@@ -49,48 +110,68 @@ def import_history(
         from trainer.refresh import refresh
 
         say(refresh(store, archive, settings, progress).summary)
-    live = LiveModel(store, settings)
     until = complete_until(log, wall_clock(), live.feed_kinds())
     backfill(live, _by_person(log, store), until, progress)
     load_notes(live, log.notes)
     if until != NEVER:
         move_clock_after_import(live, until)
-    Checkpoints(settings.data_dir).update(store)
 
 
-def import_details(messages: list[Message], settings: Settings) -> tuple[int, list[str]]:
-    """Load customers' details. Gives how many were loaded, and the ids among them that have no events yet.
+def import_details(
+    messages: list[Message], settings: Settings, *, files: Sequence[str] = (), confirmed: bool = False
+) -> Import:
+    """Load customers' details. If a row's id is unknown but its e-mail address is known, it is loaded under that."""
+    with opened(settings) as (store, archive):
+        builder = LogBuilder(wall_clock())
+        unknown = []
+        refused = 0
+        for start in range(0, len(messages), PAGE):
+            page = messages[start : start + PAGE]
+            names = [(str(each.customer_id), each.details.get("email") or "") for each in page]
+            known = known_ids(store, [name for pair in names for name in pair])
+            forgotten = forgotten_among(store, [usual_spelling(name) for pair in names for name in pair])
+            for message, (customer, email) in zip(page, names, strict=True):
+                # A file that still lists someone who was erased must not bring their name back.
+                if customer not in known and not forgotten.keys().isdisjoint(map(usual_spelling, (customer, email))):
+                    refused += 1
+                    continue
+                message.customer_id = email if customer not in known and email in known else customer
+                unknown += [customer] * (message.customer_id not in known)
+                builder.add(message)
+        log = builder.build()
+        identities = identities_of(store, log.customers)
+        in_use = [note._replace(customer=identities.id_in_use(note.customer)) for note in log.notes]
+        differences = DetailDifferences(store, in_use)
+        objections = differences.objections()
+        if (repeats := len(messages) - refused - len(log.customers)) > MOST_CHANGED * len(messages):
+            objections.append(f"{repeats:,} of its rows repeat a customer, so it looks like a file of orders.")
+        if objections and not confirmed:
+            raise NeedsConfirmation(objections)
 
-    If a row's id is unknown but its e-mail address is known, the row is loaded under that address.
-    """
-    (store, archive) = _open(settings)
-    builder = LogBuilder(wall_clock())
-    unknown = []
-    for start in range(0, len(messages), PAGE):
-        page = messages[start : start + PAGE]
-        names = [(str(each.customer_id), each.details.get("email") or "") for each in page]
-        known = known_ids(store, [name for pair in names for name in pair])
-        forgotten = forgotten_before(store, [usual_spelling(name) for pair in names for name in pair])
-        for message, (customer, email) in zip(page, names, strict=True):
-            # A file that still lists someone who was erased must not bring their name back.
-            if customer not in known and not forgotten.keys().isdisjoint(map(usual_spelling, (customer, email))):
-                continue
-            message.customer_id = email if customer not in known and email in known else customer
-            unknown += [customer] * (message.customer_id not in known)
-            builder.add(message)
-    archive.add_notes(log := builder.build())
-    load_notes(LiveModel(store, settings), log.notes)
-    return len(log.customers), unknown
+        sentences = [f"Loaded details for {len(log.customers):,} customers. {differences}"]
+        sentences += [f"{len(unknown):,} of them have no events yet."] * bool(unknown)
+        sentences += [f"Refused {refused:,} rows of forgotten customers."] * bool(refused)
+        entry = Import(kind="details", files=list(files), at=format_iso(wall_clock()), summary=" ".join(sentences))
+        archive.imports.save(entry)
+        archive.add(log, number=entry.id)
+        load_notes(LiveModel(store, settings), log.notes)
+        return entry
 
 
-def _open(settings: Settings) -> tuple[Store, Archive]:
+@contextmanager
+def opened(settings: Settings) -> Iterator[tuple[Store, Archive]]:
+    """The store and the archive, checked and locked for a change to the history. A checkpoint follows the change."""
     store = open_store(settings)
     archive = Archive(settings)
-    Checkpoints(settings.data_dir).require_state(store)
+    checkpoints = Checkpoints(settings.data_dir)
+    checkpoints.require_state(store)
     store.control.create()
     archive.check(thorough=True)
     archive.erase(tombstones_in(store))
-    return store, archive
+    with locked(archive.imports.lock):
+        yield store, archive
+    split_waiting_customers(LiveModel(store, settings), archive)
+    checkpoints.update(store)
 
 
 def _by_person(log: EventLog, store: Store) -> EventLog:

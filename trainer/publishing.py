@@ -9,7 +9,7 @@ from churn_io.disk import read_bundle
 from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.connection import StateLost
-from churn_io.store.registry import Decision
+from churn_io.store.registry import BY_HAND, Decision
 from trainer.history.checkpoint import Checkpoints
 
 
@@ -18,7 +18,7 @@ def publish(folder: Path, settings: Settings) -> str:
     bundle.load()
     store = open_store(settings)
     store.registry.add(bundle)
-    store.registry.go_live(Decision(bundle.card.version, "published", "by hand."))
+    store.registry.go_live(Decision(bundle.card.version, "published", BY_HAND))
     copy_to_disk(store, settings)
     return bundle.card.version
 

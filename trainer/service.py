@@ -1,6 +1,7 @@
 """The trainer: archives the topics all the time, and refreshes the model on a schedule."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import threading
@@ -19,7 +20,7 @@ from churn_io.probes import Instruments, serving_probes
 from churn_io.process import run_until_stopped, with_retries
 from churn_io.settings import Settings
 from churn_io.store import Store
-from churn_io.store.connection import StateLost
+from churn_io.store.connection import StateLost, WritesLost
 from churn_io.store.registry import Decision
 from churn_io.tombstones import Tombstone
 from trainer.evaluation.outcomes import measure_outcomes
@@ -27,6 +28,7 @@ from trainer.history.archive import Archive
 from trainer.history.archiver import Archiver, sync_tombstones
 from trainer.history.checkpoint import Checkpoints
 from trainer.history.parquet_store import DamagedFile
+from trainer.history.recomputing import split_waiting_customers
 from trainer.refresh import Report, refresh
 
 log = logging.getLogger(__name__)
@@ -91,6 +93,7 @@ class Trainer:
     async def once(self) -> Report:
         await self._archiver.catch_up()
         await self._share_tombstones()
+        await self._split_customers()
         report = await asyncio.to_thread(self._refresh)
         await self._share_tombstones()
         return report
@@ -117,7 +120,15 @@ class Trainer:
             except StateLost as error:
                 log.error("%s", error)
             await with_retries(self._share_tombstones)
+            await with_retries(self._split_customers)
             await asyncio.sleep(self._settings.archive_every / SECOND)
+
+    async def _split_customers(self) -> None:
+        if await asyncio.to_thread(len, self._store.to_split):
+            # The archive must have all that Redis has about those customers, and the note that parts them.
+            await self._archiver.catch_up()
+            with contextlib.suppress(StateLost, WritesLost):
+                await asyncio.to_thread(split_waiting_customers, LiveModel(self._store, self._settings), self._archive)
 
     async def _share_tombstones(self) -> None:
         if (ours := self._archive.tombstones().entries) != self._shared:
@@ -135,6 +146,8 @@ class Trainer:
             self._archive.erase(tombstones_in(self._store))
             # Redis may also have gone back to a state from before a `forget`.
             restore_tombstones(LiveModel(self._store, self._settings), self._archive.tombstones().entries)
+            if control.metadata.forgot_at > wall_clock() - DAY:
+                self._store.redis.rewrite_files()
             self._forgot_at = control.metadata.forgot_at
         if keep and control.time.clock // DAY > self._expired_on:
             self._archive.expire(control.time.clock - keep)

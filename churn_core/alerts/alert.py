@@ -35,7 +35,7 @@ _CLEAR_SUMMARIES = {
     "order": "Ordered again.",
     "cancel": "Cancelled.",
     "recovered": "Risk has fallen.",
-    "merged": "Now known by another id.",
+    "merged": "Joined to another id, whose own alert stays open.",
 }
 
 
@@ -211,13 +211,20 @@ def make_alerts(
     stages: Ints,
     now: Ints,
 ) -> list[Alert]:
-    """Build an alert for each customer, given their status after it. The caller adds a raise's reasons and summary."""
+    """Build an alert for each customer, given their status after it. The caller adds a raise's reasons and summary.
+
+    For a clear, the id must be the one that its raise had.
+    """
     definition = policy.definition
     alerts = []
     horizon_days = definition.horizon / DAY
     numbers = risk.round(6), policy.thresholds(facts), policy.priorities(facts, risk, now).round(2)
-    columns = (column.tolist() for column in (status["sequence"], status["held_out"], stages, *numbers))
-    for customer, trigger, standing, time, sequence, held_out, stage, value, threshold, priority in zip(
+    sequences = status[["sequence", "raise_sequence"]]
+    columns = (column.tolist() for column in (sequences, status["held_out"], stages, *numbers))
+    for customer, trigger, standing, time, (
+        sequence,
+        raise_sequence,
+    ), held_out, stage, value, threshold, priority in zip(
         ids, triggers, standings(definition, facts, now), format_times(now), *columns, strict=True
     ):
         kind = kind_of(trigger)
@@ -236,7 +243,7 @@ def make_alerts(
             summary=_CLEAR_SUMMARIES.get(trigger, ""),
             model_version=model_version,
             held_out=held_out,
-            alert_id=alert_id(group, customer, RAISED, sequence - 1) if kind == CLEARED else msgspec.UNSET,
+            alert_id=alert_id(group, customer, RAISED, raise_sequence) if kind == CLEARED else msgspec.UNSET,
         )
         identity = alert_id(group, customer, kind, sequence)
         alerts.append(Alert(id=identity, source=source_of(group), type=kind, subject=customer, time=time, data=data))

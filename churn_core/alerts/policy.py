@@ -11,7 +11,7 @@ from churn_core.alerts.scores import ACTIVE, AT_RISK, LAPSED, NEW, SLIPPING
 from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.definitions.base import Definition
 from churn_core.events.facts import is_cancelled, usual_gap_ends
-from churn_core.events.ids import stable_fractions
+from churn_core.events.ids import holdout_fractions, stable_fractions
 from churn_core.model.card import Card
 from churn_core.times import DAY, FOREVER, HOUR, MINUTE, NEVER, WEEK
 
@@ -45,6 +45,10 @@ STATUS = np.dtype(
         ("raised_at", "<i8"),  # when the last raise was sent
         ("last_order", "<i8"),  # as known when last raised or marked
         ("not_before", "<i8"),  # no raise before this, because of a model swap or a late event
+        ("raise_sequence", "<u4"),  # of the last raise
+        ("raised_as", "<u8"),  # the `id_code` of the last raise's subject, if that was an earlier id
+        ("draw", "<f8"),  # decides the side of the hold-out, if that comes from an earlier id
+        ("drawn_at", "<i8"),  # when that id first ordered or signed up
     ]
 )
 
@@ -177,7 +181,7 @@ class Policy:
         actions = self.raises(cases)
         silently = self._at_risk_when_monitoring_began(cases, actions != 0, since)
         wanted = (actions != 0) & ~silently & (now >= status["not_before"])
-        wanted &= now >= self.trusted_from(cases.facts)
+        wanted &= self._silence_is_believed(cases, wanted)
         ahead = wanted & (now > clock + ALLOWANCE)
         sending = wanted & ~ahead
         over_capacity = sending & (np.cumsum(sending) > capacity)
@@ -281,6 +285,21 @@ class Policy:
         unseen_orders = missing_share * overlap / usual_gap
         return np.where(unseen_orders > MOST_UNSEEN_ORDERS, FOREVER, (ended + overlap) * (overlap > 0))
 
+    def _silence_is_believed(self, cases: Cases, wanted: Mask) -> Mask:
+        """Marks those past `trusted_from`, and those who have earned their raise even without a closure's days.
+
+        Without the second group, everyone who fell due around a closure would be raised at the same moment.
+        """
+        believed: Mask = cases.now >= self.trusted_from(cases.facts)
+        began, ended, missing_share = self.missing_orders
+        if not missing_share and len(chosen := np.flatnonzero(wanted & ~believed & (cases.now >= ended))):
+            facts = cases.facts.take(chosen)
+            closed_for = ended - np.maximum(facts["last_order"], began)
+            then = cases.now[chosen] - closed_for
+            risk = cases.evidence.risk_at(chosen, np.maximum(then, facts["last_row"] + 1))
+            believed[chosen] = (risk >= self.risk_needed(facts)) & (then >= self.definition.silence_counts_from(facts))
+        return believed
+
     def values(self, facts: Structs) -> Floats:
         return self.definition.value(facts, priced=self.high_spend > 0)
 
@@ -343,12 +362,12 @@ class Policy:
 
         An open alert stays on the side that it was raised on.
         """
-        return np.where(status["at_risk"], status["held_out"], self._held_out(ids))
+        return np.where(status["at_risk"], status["held_out"], self._held_out(ids, status))
 
-    def _held_out(self, ids: list[str]) -> Mask:
+    def _held_out(self, ids: list[str], status: Structs) -> Mask:
         if not self.holdout_share:
             return np.zeros(len(ids), np.bool_)
-        return stable_fractions(ids, "alerts") < self.holdout_share
+        return np.where(status["draw"], status["draw"], holdout_fractions(ids)) < self.holdout_share
 
     def _past_renewals(self, cases: Cases) -> Structs:
         """The statuses with automatic renewals noted as seen, so that they clear no alert by lowering the risk."""
@@ -392,13 +411,15 @@ class Policy:
         sent = acted & (np.where(raised, unsent, status["unsent"]) == 0)
         status["sequence"] += sent
         status["raised_at"][raised & sent] = cases.now[raised & sent]
+        status["raise_sequence"][raised & sent] = status["sequence"][raised & sent]
+        status["raised_as"][raised & sent] = 0
         status["last_order"][raised] = cases.facts["last_order"][raised]
         status["at_risk"][acted] = raised[acted]
         status["unsent"][acted] = (raised * unsent)[acted]
         status["ever_at_risk"] |= raised
         can_recover = raised & (actions != Action.RAISE_OVERDUE.value)
         status["clear_below"][acted] = (can_recover * RECOVERY * self.thresholds(cases.facts))[acted]
-        status["held_out"][raised] = self._held_out(cases.evidence.ids(np.flatnonzero(raised)))
+        status["held_out"][raised] = self._held_out(cases.evidence.ids(np.flatnonzero(raised)), status[raised])
         status["not_before"][acted] = NEVER
         return status
 

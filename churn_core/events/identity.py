@@ -1,17 +1,21 @@
 """One person, one history: which ids are the same customer, and which of them is in use."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from churn_core.events.ids import spelt_otherwise, usual_spelling
-from churn_core.events.log import EventLog
-from churn_core.events.notes import LINKS, Note, Notes
+from churn_core.events.ids import holdout_fractions, spelt_otherwise, usual_spelling
+from churn_core.events.log import Draw, EventLog
+from churn_core.events.notes import BARS, IDENTITY, LINKS, Note, Notes
 from churn_core.events.refunds import with_refunds_placed
+from churn_core.times import NEVER
 
 MAX_IDS = 50
 """The most ids that one person may have. Without a limit, a shared till or a test account would join everyone."""
+MOST_IDS_OF_ONE_EMAIL = 5
+"""An address that more ids share is a till's or a placeholder, and links nobody."""
 
 
 class LinkedIds(NamedTuple):
@@ -19,26 +23,46 @@ class LinkedIds(NamedTuple):
 
     ids: list[str]
     links: list[Note]
-    """The links that could decide the id in use: the latest alias, or if there is none, every link by e-mail."""
+    """The notes that join these ids, and any that bar one of them from being joined."""
     since: int
-    """The time of the earliest link."""
+    """The time of the earliest note."""
 
     @property
     def id_in_use(self) -> str:
-        return max(self.links, key=_latest).customer
+        """The id that the latest alias gives or, if there is no alias, the latest link by e-mail."""
+        return max(self.links, key=lambda note: (note.kind == "alias", note.kind == "email", _latest(note))).customer
+
+    @property
+    def must_split(self) -> bool:
+        """Whether a bar came after a link that it forbids. Only the archive can tell the two histories apart again."""
+        return any(_is_barred(link, self.links) for link in self.links if link.kind in LINKS)
 
 
 def _latest(link: Note) -> tuple[int, str, str]:
     return link.time, link.customer, link.name
 
 
+def _is_barred(link: Note, notes: Iterable[Note]) -> bool:
+    bars = (note for note in notes if note.kind in BARS and note.customer in link.ids)
+    return any(link.kind == "email" or (bar.kind == "unmerge" and link.time <= bar.time) for bar in bars)
+
+
+def _shared_addresses(notes: list[Note]) -> list[Note]:
+    counts = Counter(address for _, address in {note.ids for note in notes if note.kind == "email"})
+    return [Note(address, "shared", "", NEVER) for address, count in counts.items() if count > MOST_IDS_OF_ONE_EMAIL]
+
+
 def links_among(notes: Iterable[Note]) -> list[Note]:
-    """The notes that join two ids, the earliest first."""
-    return sorted((note for note in notes if note.kind in LINKS), key=_latest)
+    """The notes that decide who is who: first the bars, and then the links from the earliest on."""
+    found = [note for note in notes if note.kind in IDENTITY]
+    return sorted(found + _shared_addresses(found), key=lambda note: (note.kind in LINKS, _latest(note)))
 
 
 class Identities:
-    """Which ids belong together. Below MAX_IDS, the order in which links are added changes nothing."""
+    """Which ids belong together.
+
+    Below MAX_IDS, the order in which notes are added changes nothing, except that a late bar splits no group.
+    """
 
     def __init__(self, groups: Iterable[LinkedIds] = ()) -> None:
         self.groups = {customer: group for group in groups for customer in group.ids}
@@ -50,20 +74,20 @@ class Identities:
         return identities
 
     def link(self, notes: Iterable[Note]) -> list[Note]:
-        """Adds the links among these notes, the earliest first. Returns the links that were refused for passing
-        MAX_IDS."""
+        """Adds the links and bars among these notes. Returns the links that were refused for passing MAX_IDS."""
         return [link for link in links_among(notes) if not self._add(link)]
 
-    def _add(self, link: Note) -> bool:
-        groups = [self.groups.get(end) or LinkedIds([end], [], link.time) for end in (link.customer, link.name)]
-        if len(ids := {*groups[0].ids, *groups[1].ids}) > MAX_IDS:
+    def _add(self, note: Note) -> bool:
+        groups = [self.groups.get(end) or LinkedIds([end], [], note.time) for end in note.ids]
+        links = sorted(Notes([note, *(link for group in groups for link in group.links)]).all())
+        if note.kind in LINKS and _is_barred(note, links):
+            return True
+        if note.kind == "email" and (bars := _shared_addresses(links)):
+            return all(map(self._add, bars))
+        if len(ids := {customer for group in groups for customer in group.ids}) > MAX_IDS:
             return False
-        links = [*groups[0].links, *groups[1].links, link]
-        aliases = [each for each in links if each.kind == "alias"]
-        deciding = [max(aliases, key=_latest)] if aliases else sorted(Notes(links).all())
-        self.groups |= dict.fromkeys(
-            ids, LinkedIds(sorted(ids), deciding, min(link.time, groups[0].since, groups[1].since))
-        )
+        since = min(note.time, *(group.since for group in groups))
+        self.groups |= dict.fromkeys(ids, LinkedIds(sorted(ids), links, since))
         return True
 
     def id_in_use(self, customer: str) -> str:
@@ -77,6 +101,11 @@ class Identities:
             *(filter(self.groups.__contains__, customers) if self.groups else ()),
         ]
         return {customer: in_use for customer in candidates if (in_use := self.id_in_use(customer)) != customer}
+
+
+def draw_kept_by(id_in_use: str) -> Draw:
+    """Format 2 took a merged person's side of the hold-out from the id in use. This draw outranks any other."""
+    return Draw(NEVER + 1, holdout_fractions([id_in_use])[0])
 
 
 def merged(log: EventLog, identities: Identities | None = None) -> EventLog:

@@ -53,3 +53,13 @@ def stable_fractions(customers: list[str], purpose: str) -> Floats:
     """A number in [0, 1) for each customer that never changes, and is unrelated between purposes."""
     seed = xxh3_64_intdigest(purpose.encode())
     return np.array([(xxh3_64_intdigest(customer.encode(), seed) >> 11) / 2**53 for customer in customers])
+
+
+def holdout_fractions(customers: list[str]) -> Floats:
+    """An id is in the hold-out if its fraction is below the hold-out's share."""
+    return stable_fractions(customers, "alerts")
+
+
+def id_code(customer: str) -> int:
+    """A number that stands for an id where there is no room for its text."""
+    return xxh3_64_intdigest(customer.encode())

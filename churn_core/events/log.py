@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from churn_core.arrays import Ints, Mask, Structs
 from churn_core.errors import BadEvent, LeftOut
 from churn_core.events import rows as packed
+from churn_core.events.ids import holdout_fractions, usual_spelling
 from churn_core.events.message import Message, read_text
 from churn_core.events.money import Currencies
 from churn_core.events.normaliser import ONLY_NOTES, Event, Normaliser
@@ -22,6 +23,7 @@ from churn_core.events.periods import format_period
 from churn_core.events.rows import (
     CONTACT,
     INTERACTION,
+    JOINING,
     MAX_TRAITS,
     ORDER,
     ROW,
@@ -31,8 +33,19 @@ from churn_core.events.rows import (
     pack_row,
     row_id,
 )
+from churn_core.times import FOREVER
 
 PERIOD_TRAIT = "billing period"
+
+
+class Draw(NamedTuple):
+    """The number in [0, 1) that decides a person's side of the hold-out, and when the id that gave it first joined."""
+
+    joined_at: int
+    fraction: float
+
+
+NO_DRAW = Draw(FOREVER, 0.0)
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,8 @@ class EventLog:
     values: dict[tuple[int, int], str] = field(default_factory=dict)
     """What each (trait code, value code) stands for."""
     notes: list[Note] = field(default_factory=list)
+    draws: dict[str, Draw] = field(default_factory=dict)
+    """For each customer who has rows that came under other ids, the draw of the id that joined first among those."""
 
     @staticmethod
     def empty() -> "EventLog":
@@ -57,6 +72,13 @@ class EventLog:
 
     def customers_with(self, *kinds: int) -> int:
         return len(np.unique(self.owners[np.isin(self.rows["kind"], kinds)]))
+
+    def joined_at(self, count: int) -> Ints:
+        """When each of `count` customers first ordered or signed up. FOREVER for one who has not."""
+        times = np.full(count, FOREVER)
+        joining = np.isin(self.rows["kind"], JOINING)
+        np.minimum.at(times, self.owners[joining], self.rows["time"][joining])
+        return times
 
     def where(self, keep: Mask) -> "EventLog":
         """Some of the rows, with customers numbered as before."""
@@ -71,7 +93,14 @@ class EventLog:
             return self
         index: dict[str, int] = {}
         places = np.array([index.setdefault(new_ids.get(old, old), len(index)) for old in self.customers], np.int64)
-        return replace(self, customers=list(index), owners=places[self.owners])
+        draws = {customer: draw for customer, draw in self.draws.items() if customer not in new_ids}
+        for old, joined_at in zip(self.customers, self.joined_at(len(self.customers)).tolist(), strict=True):
+            if old in new_ids:
+                draw = self.draws.get(old, NO_DRAW)
+                if joined_at < draw.joined_at:
+                    draw = Draw(joined_at, holdout_fractions([usual_spelling(old)])[0])
+                draws[new_ids[old]] = min(draw, draws.get(new_ids[old], NO_DRAW))
+        return replace(self, customers=list(index), owners=places[self.owners], draws=draws)
 
     def of(self, chosen: Ints) -> "EventLog":
         """The rows of some customers, who are numbered afresh in the order given."""
@@ -105,6 +134,7 @@ class EventLog:
         names = {}
         values = {}
         notes = []
+        draws: dict[str, Draw] = {}
         for log in logs:
             renumbered = [index.setdefault(customer, len(index)) for customer in log.customers]
             owners.append(np.array(renumbered, np.int64)[log.owners])
@@ -112,7 +142,8 @@ class EventLog:
             names.update(log.names)
             values.update(log.values)
             notes += log.notes
-        return EventLog(list(index), np.concatenate(owners), np.concatenate(rows), names, values, notes)
+            draws |= {customer: min(draw, draws.get(customer, draw)) for customer, draw in log.draws.items()}
+        return EventLog(list(index), np.concatenate(owners), np.concatenate(rows), names, values, notes, draws)
 
 
 class LogBuilder:
@@ -133,7 +164,7 @@ class LogBuilder:
         events = self.normaliser.read(message, default_type)
         event = events[0]
         if len(events) > 1 or event.traits is not None or event.notes or event.period or event.kind == ONLY_NOTES:
-            return self._add(events)
+            return self.add_events(events)
         self._rows += _row_of(event, code := packed.type_code(event.type))
         self._owners.append(self._customers[event.customer_id])
         self._names[code] = event.type
@@ -152,9 +183,9 @@ class LogBuilder:
         for message in messages:
             with suppress(LeftOut):
                 events += self.normaliser.read(message, default_type)
-        return self._add(events)
+        return self.add_events(events)
 
-    def _add(self, events: list[Event]) -> list[Event]:
+    def add_events(self, events: list[Event]) -> list[Event]:
         for event, (rows, names, values) in [(event, _packed(event)) for event in events]:
             owner = self._customers[event.customer_id]
             for row in rows:
@@ -207,8 +238,9 @@ def _row_of(event: Event, code: int) -> bytes:
         order = 0
     subscription = named_subscription or (UNNAMED_SUBSCRIPTION if event.period else 0)
     return pack_row(
-        event.time, identity, code, event.amount, event.quantity, kind, order, subscription, event.period, event.scope
-    )
+        event.time, identity, code, event.amount, event.quantity, kind, order, subscription, event.period, event.scope,
+        event.version,
+    )  # fmt: skip
 
 
 def _trait_rows(at: int, event_id: str, traits: dict[str, Any]) -> _Packed:
@@ -225,5 +257,5 @@ def _trait_rows(at: int, event_id: str, traits: dict[str, Any]) -> _Packed:
         names[name] = read_text(trait, "a trait's name")
         values[name, abs(code)] = text
         identity = row_id(event_id, pack_content(at, name, number, code, TRAIT), salt=name)
-        rows.append(pack_row(at, identity, name, number, code, TRAIT, 0, 0, 0, 0))
+        rows.append(pack_row(at, identity, name, number, code, TRAIT, 0, 0, 0, 0, 0))
     return rows, names, values

@@ -56,6 +56,7 @@ class Message(msgspec.Struct, gc=False, omit_defaults=True):
     campaign: Any = None
     note: Any = None
     until: Any = None
+    updated_at: Any = None
 
 
 _decode = msgspec.json.Decoder(Message).decode

@@ -5,6 +5,7 @@ decides, in this order, whether it is a test, its type, whose it is, its time, w
 in the shop's currency. A reader that needs one of those answers early calls the same function for it.
 """
 
+from contextlib import suppress
 from datetime import UTC, tzinfo
 from functools import lru_cache
 from typing import Any
@@ -64,6 +65,7 @@ class Event(msgspec.Struct, gc=False):
     scope: int = AS_GIVEN
     traits: dict[str, Any] | None = None
     notes: tuple[Note, ...] = ()
+    version: int = 0
 
     def as_message(self) -> Message:
         """A message that reads as this same event in any time zone, and with no mapping or rates."""
@@ -79,6 +81,7 @@ class Event(msgspec.Struct, gc=False):
             self.subscription_id or None,
             format_period(self.period) if self.period else None,
             self.currency or None,
+            updated_at=format_iso(self.version) if self.version else None,
             **self.fields_of_notes(),
         )
         if self.scope == IF_PAID:
@@ -127,6 +130,10 @@ class Normaliser:
             event.subscription_id = _optional(message.subscription_id, "subscription_id")
             if kind != CANCEL and (period := _optional(message.period, "period")):
                 event.period = read_period(period)
+        # A change of status that repeats no amount must not replace the version that had one.
+        if message.updated_at and kind <= REFUND and message.amount is not None:
+            with suppress(BadEvent):
+                event.version = read_time(message.updated_at, self.zone, self._now)
         if kind == ORDER:
             events = self._order(event, message)
         elif kind == REFUND:
@@ -181,7 +188,8 @@ class Normaliser:
             event.amount *= (currencies.rate(str(currency).strip().upper()) or 0.0) if currencies.own else 1.0
         elif code := _optional(currency, "currency").upper():
             event.amount *= currencies.require_rate(code)
-            event.currency = currencies.own = currencies.own or code
+            event.currency = currencies.own or code
+            currencies.note_payment(event)
         if event.amount > MAX_NUMBER:
             raise BadEvent("bad_number", f"amount is over {MAX_NUMBER:g} in {currencies.own}")
 
@@ -193,6 +201,8 @@ class Normaliser:
             notes = (_link(customer, at, message),)
         elif name == "details" and isinstance(message.details, dict):
             return Event(event.customer_id, at, ONLY_NOTES, name, notes=_details(customer, at, message.details))
+        elif name == "churnwatch.unmerge":
+            notes = (Note(customer, "unmerge", "", at),)
         elif action := ACTION_TYPES.get(name):
             about = read_text(message.campaign, "campaign") if action == "contacted" else ""
             if action == "snoozed":

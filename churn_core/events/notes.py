@@ -3,10 +3,15 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-NoteKind = Literal["alias", "email", "detail", "contacted", "snoozed", "dismissed", "reopened"]
+NoteKind = Literal["alias", "email", "unmerge", "shared", "detail", "contacted", "snoozed", "dismissed", "reopened"]
 LINKS = ("alias", "email")
 """The kinds of note that join two ids. The shop states an `alias`, and an `email` is inferred from a record."""
+BARS = ("unmerge", "shared")
+"""The kinds of note that keep an id from being joined. A `shared` note is derived for an address that many ids have."""
+IDENTITY = (*LINKS, *BARS)
 ACTIONS = ("contacted", "snoozed", "dismissed", "reopened")
+CHECKOUT_EMAIL = "checkout_email"
+"""The detail that holds the address last typed on an order. It is shown only if the account has no address."""
 
 
 class Note(NamedTuple):
@@ -19,16 +24,21 @@ class Note(NamedTuple):
     """The detail's value, or what the team wrote."""
 
     @property
-    def subject(self) -> tuple[str, str, str, int]:
+    def subject(self) -> tuple[object, ...]:
         """Only one of the notes with the same subject counts. Each action has a subject of its own, so all count."""
-        return self.customer, self.kind, self.name, self.time * (self.kind in ACTIONS)
+        return self if self.kind in ACTIONS else self[:3]
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The ids that the note is about."""
+        return (self.customer, self.name) if self.kind in LINKS else (self.customer,)
 
 
 class Notes:
     """The notes that count, whatever order they are added in."""
 
     def __init__(self, notes: Iterable[Note] = ()) -> None:
-        self._by_subject: dict[tuple[str, str, str, int], Note] = {}
+        self._by_subject: dict[tuple[object, ...], Note] = {}
         self.add(notes)
 
     def add(self, notes: Iterable[Note]) -> None:

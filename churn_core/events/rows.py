@@ -29,13 +29,16 @@ ROW = np.dtype(
         ("subscription", "<u4"),  # hash of the subscription id
         ("period", "<i2"),  # the billing period
         ("scope", "u1"),
+        ("version", "<i8"),  # when an order or a refund was last changed, or zero if that is not known
     ]
 )
-pack_row = struct.Struct("<qQIffBxQIhB").pack
+pack_row = struct.Struct("<qQIffBxQIhBq").pack
 pack_content = struct.Struct("<q8xIffBx").pack
 """Packs an event's time, name, amount, quantity and kind. An event with no id is stored under the hash of these
 bytes."""
 
+JOINING = ORDER, SIGNUP
+"""The kinds that make a visitor a customer."""
 ON_ORDERS_TOPIC = ORDER, REFUND, CANCEL
 """The kinds that we write to the orders topic. The rest go on the interactions topic."""
 

@@ -148,11 +148,12 @@ def _place(row: Any) -> tuple[int, int, int]:
 def _content(row: Any) -> tuple[Any, ...]:
     """A key that ranks two copies of one event.
 
-    An amount that the event gave outranks one that the window filled in.
+    The later version wins, and then the larger amount. An amount that the event gave outranks one that the window
+    filled in.
     """
     filled_in = row["kind"] == REFUND and row["scope"] != AS_GIVEN
     amount = -np.float32(row["scope"]) if filled_in else row["amount"]
-    return amount, row["quantity"], row["order"], row["subscription"], row["period"]
+    return row["version"], amount, row["quantity"], row["order"], row["subscription"], row["period"]
 
 
 @compiled
@@ -165,6 +166,7 @@ def _rest(row: Any) -> tuple[Any, ...]:
         row["subscription"],
         row["period"],
         row["scope"],
+        row["version"],
     )
 
 
@@ -316,7 +318,12 @@ def _flag_erased_visits(window: Structs, joined_at: int) -> None:
 
 @compiled
 def _flag_repeats(window: Structs) -> None:
-    """Flag every later copy of an event. Two rows are copies if they have the same id and the same type."""
+    """Flag all copies of an event but one. Two rows are copies if they have the same id and the same type.
+
+    The latest version counts, and among copies of one version the earliest. A version that is dated by its own change
+    does not say when the order was placed, so only its amount is taken.
+    """
+    versions = np.empty(len(window), np.int64)
     # This is a hash set of row numbers, with open addressing.
     slots = np.full(2 * len(window) + 1, -1, np.int32)
     for i in range(len(window)):
@@ -327,8 +334,18 @@ def _flag_repeats(window: Structs) -> None:
                 window[slots[slot]]["id"] != row["id"] or window[slots[slot]]["name"] != row["name"]
             ):
                 slot = slot + 1 if slot + 1 < len(slots) else 0
-            row["ignored"] = slots[slot] >= 0
-            slots[slot] = i
+            counted = slots[slot]
+            row["ignored"] = counted >= 0
+            versions[i] = max(row["version"], 0)
+            if counted < 0:
+                slots[slot] = i
+            elif versions[i] > max(versions[counted], row["time"]):
+                window[counted]["ignored"] = True
+                row["ignored"] = False
+                slots[slot] = i
+            elif versions[i] > versions[counted]:
+                window[counted]["amount"] = row["amount"]
+                versions[counted] = versions[i]
 
 
 @compiled

@@ -1,5 +1,6 @@
 """The one function that moves customers on. The worker, `score`, `replay`, `import` and `rebuild` all call it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,8 @@ from churn_core.alerts.policy import ALLOWANCE
 from churn_core.alerts.scores import ACTIVE, LOW
 from churn_core.arrays import Ints, Structs, put
 from churn_core.events.facts import FACTS, add_rows
-from churn_core.events.log import EventLog
+from churn_core.events.forgotten import rows_allowed
+from churn_core.events.log import NO_DRAW, Draw, EventLog
 from churn_core.events.window import Windows, splice
 from churn_core.events.window_rules import VISITOR_MEMORY
 from churn_core.events.window_summary import summarise, try_append
@@ -29,13 +31,14 @@ def ingest(customers: Customers, events: EventLog, model: Model | None) -> Ints:
     Gives the time of each customer's newest event, or NEVER where nothing changed their window.
     """
     if (erased_before := customers.tracking["erased_before"]).any():
-        events = events.where(events.rows["time"] >= erased_before[events.owners])
+        events = rows_allowed(events, erased_before, customers.tracking["forgotten"] & ~customers.exists)
     arrivals = Windows.sorting(events.owners, events.rows, len(customers))
     new = _extend_windows(customers, arrivals)
     restarted = customers.rewritten | ~customers.exists
     touched = new.lengths > 0
     customers.new_rows = new
     customers.changed |= touched
+    _draw_sides(customers, events.draws)
 
     put(customers.facts, np.flatnonzero(customers.rewritten), np.zeros(1, FACTS))
     before = customers.facts.copy()
@@ -49,6 +52,18 @@ def ingest(customers: Customers, events: EventLog, model: Model | None) -> Ints:
             new = new.take(np.arange(len(new)), new.lengths * customers.fresh)
         model.step(customers.states, before, new)
     return np.where(touched, np.append(arrivals.rows["time"], NEVER)[arrivals.bounds[1:] - 1], NEVER)
+
+
+def _draw_sides(customers: Customers, draws: Mapping[str, Draw]) -> None:
+    """A person's side of the hold-out comes from the id that joined first. In a tie, the id in use gives way."""
+    status = customers.status
+    joined_at = customers.summary["joined_at"]
+    for index, customer in enumerate(customers.ids if draws else ()):
+        stored = Draw(status["drawn_at"][index], status["draw"][index]) if status["draw"][index] else NO_DRAW
+        if (draw := draws.get(customer, NO_DRAW)) < stored:
+            status["drawn_at"][index], status["draw"][index] = draw
+            customers.changed[index] = True
+    status["draw"][(joined_at != NEVER) & (joined_at < status["drawn_at"])] = 0
 
 
 def _extend_windows(customers: Customers, arrivals: Windows) -> Windows:

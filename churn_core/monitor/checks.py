@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from churn_core.alerts.alert import TRIGGERS, make_alerts
+from churn_core.alerts.alert import TRIGGERS, Alert, Trigger, make_alerts
 from churn_core.alerts.lookahead import next_check
 from churn_core.alerts.policy import Action, Cases, is_raise
 from churn_core.alerts.scores import AT_RISK, BAND_NAMES, SLIPPING, STAGE_NAMES, UNSCORED, ScoreChange, band_of
@@ -117,6 +117,25 @@ def check(
     tracking["due"][chosen] = np.where(decisions.over_capacity, READY, np.where(decisions.ahead, now, due))
 
 
+def add_alerts(
+    customers: Customers, chosen: Ints, triggers: list[Trigger], risk: Floats, stages: Ints, now: Ints, context: Context
+) -> list[Alert]:
+    """Add an alert for each chosen customer, whose status must be the one after it."""
+    status = customers.status.take(chosen)
+    subjects = [customers.ids[index] for index in chosen.tolist()]
+    renamed = np.flatnonzero(status["raised_as"]).tolist()
+    for place in renamed:
+        subjects[place] = customers.raised_as(chosen[place])
+    version = context.require_model().card.version
+    facts = customers.facts.take(chosen)
+    alerts = make_alerts(context.group, context.policy, version, subjects, triggers, status, facts, risk, stages, now)
+    for place in renamed:
+        if (present_id := customers.ids[chosen[place]]) != subjects[place]:
+            alerts[place].data.merged_into = present_id
+    customers.alerts += zip(chosen.tolist(), alerts, strict=True)
+    return alerts
+
+
 def announce_alerts(
     customers: Customers, chosen: Ints, cases: Cases, actions: Ints, stages: Ints, snapshot: Snapshot, context: Context
 ) -> None:
@@ -125,14 +144,9 @@ def announce_alerts(
     if not len(sent):
         return
     now = cases.now[sent]
-    facts = cases.facts.take(sent)
     actions = actions[sent]
     triggers = [TRIGGERS[action] for action in actions.tolist()]
-    alerts = make_alerts(
-        context.group, context.policy, snapshot.model.card.version, cases.evidence.ids(sent), triggers,
-        cases.status.take(sent), facts, cases.risk[sent], stages[sent], now,
-    )  # fmt: skip
-    customers.alerts += zip(chosen[sent].tolist(), alerts, strict=True)
+    alerts = add_alerts(customers, chosen[sent], triggers, cases.risk[sent], stages[sent], now, context)
     if not len(raised := np.flatnonzero(is_raise(actions))):
         return
     windows = customers.windows(chosen[sent[raised]])

@@ -1,6 +1,6 @@
 """A batch of customers' records in memory, and the context that decisions about them depend on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from churn_core.alerts.policy import NO_MISSING_ORDERS, STATUS, MissingOrders, P
 from churn_core.arrays import Floats, Ints, Mask, Structs, put
 from churn_core.errors import UserError
 from churn_core.events.facts import FACTS
+from churn_core.events.ids import id_code
 from churn_core.events.window import Windows, splice
 from churn_core.events.window_summary import SUMMARY
 from churn_core.model.scoring import Model, Snapshot
@@ -93,6 +94,8 @@ class Customers:
         """Marks the customers whose state was computed by the live model over their whole window."""
         self.read_stored = read_stored
         """Gives some customers' windows as they were before any change here."""
+        self.other_ids: Callable[[str], Iterable[str]] = lambda customer: ()
+        """Gives the ids that have been merged into a customer's."""
         self.new_rows = Windows.empty(len(ids))
         """The rows to append to each stored window.
 
@@ -118,6 +121,12 @@ class Customers:
         exists: Mask = self.facts["has_rows"].copy()
         return exists
 
+    def raised_as(self, index: int) -> str:
+        """The id under which a customer's last raise was sent."""
+        code = self.status["raised_as"][index]
+        others = self.other_ids(self.ids[index]) if code else ()
+        return next((each for each in others if id_code(each) == code), self.ids[index])
+
     def windows(self, chosen: Ints) -> Windows:
         kept = np.flatnonzero(~self.rewritten[chosen])
         parts = (kept, self.read_stored(chosen[kept]), 0), (np.arange(len(chosen)), self.new_rows.take(chosen), 0)
@@ -138,15 +147,16 @@ class Customers:
         return Snapshot(model, facts, states)
 
     def erase(self, chosen: Ints, before: Ints) -> None:
-        """Replace the chosen records by tombstones, which keep the alert sequence and refuse events dated before
-        `before`.
+        """Replace the chosen records by tombstones, which refuse events dated before `before`.
+
+        A tombstone keeps the alert sequence and the side of the hold-out.
         """
         self.scores += [(index, b"") for index in chosen[self.tracking["on_scores_topic"][chosen]].tolist()]
         tracking = BLANK_TRACKING.repeat(len(chosen))
         status = np.zeros(len(chosen), STATUS)
         tracking["erased_before"] = np.maximum(before, self.tracking["erased_before"][chosen])
         tracking["forgotten"] = self.tracking["forgotten"][chosen]
-        status["sequence"] = self.status["sequence"][chosen]
+        status[["sequence", "draw", "drawn_at"]] = self.status[["sequence", "draw", "drawn_at"]][chosen]
         self.tracking[chosen] = tracking
         self.status[chosen] = status
         self.facts[chosen] = 0

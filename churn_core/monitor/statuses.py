@@ -1,59 +1,77 @@
-"""Changes to alert statuses that no check makes: restoring them after a loss in Redis, and merging two ids."""
+"""Changes to alert statuses that no check makes: restoring them after a loss, merging ids, and undoing a mistake."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from churn_core.alerts.alert import RAISED, Alert, make_alerts
-from churn_core.alerts.policy import RECOVERY, has_open_alert
-from churn_core.arrays import Ints
+from churn_core.alerts.alert import RAISED, Alert
+from churn_core.alerts.policy import RECOVERY, STATUS, has_open_alert
+from churn_core.arrays import Ints, Structs
+from churn_core.events.identity import Identities
+from churn_core.events.ids import id_code
+from churn_core.events.log import EventLog
+from churn_core.events.window import Windows
+from churn_core.monitor.advance import ingest
+from churn_core.monitor.checks import add_alerts
 from churn_core.monitor.customers import Context, Customers
 from churn_core.times import NEVER, parse_iso
 
 UNKNOWN_GENERATION = -1
 
 
+_OF_THE_ALERT = [name for name in STATUS.names or () if name not in ("sequence", "draw", "drawn_at")]
+
+
 class _Raise(NamedTuple):
-    sequence: int
     raised_at: int
+    raise_sequence: int
     last_order: int
     clear_below: float
     held_out: bool
 
 
 class SentAlerts:
-    """Each customer's highest sequence and latest raise. The alerts may come in any order, and more than once."""
+    """Each id's highest sequence and latest raise. The alerts may come in any order, and more than once."""
 
     def __init__(self, alerts: Iterable[Alert]) -> None:
         self.sequences: dict[str, int] = {}
+        self._own_sequences: dict[str, int] = {}
+        """The same without clears for a merge, which the id that is merged away numbers by itself."""
         self._raises: dict[str, _Raise] = {}
         for alert in alerts:
             data = alert.data
             customer = alert.subject
             self.sequences[customer] = max(data.sequence, self.sequences.get(customer, 0))
-            if alert.type == RAISED and data.sequence > self._raises.get(customer, (0,))[0]:
+            if data.trigger != "merged":
+                self._own_sequences[customer] = max(data.sequence, self._own_sequences.get(customer, 0))
+            known = self._raises.get(customer)
+            if alert.type == RAISED and (not known or data.sequence > known.raise_sequence):
                 last_order = parse_iso(data.last_order_at) if data.last_order_at else NEVER
                 clear_below = RECOVERY * data.threshold * (data.trigger != "overdue")
-                self._raises[customer] = _Raise(
-                    data.sequence, parse_iso(alert.time), last_order, clear_below, data.held_out
-                )
+                raised_at = parse_iso(alert.time)
+                self._raises[customer] = _Raise(raised_at, data.sequence, last_order, clear_below, data.held_out)
 
-    def restore(self, customers: Customers) -> None:
+    def restore(self, customers: Customers, identities: Identities) -> None:
         """Gives each customer the status of their latest alert, unless their record already knows of that alert."""
         known = customers.status["sequence"].tolist()
         for index, customer in enumerate(customers.ids):
-            if (sequence := self.sequences.get(customer, 0)) <= known[index]:
+            group = identities.groups.get(customer)
+            ids = [customer] if not group else group.ids if group.id_in_use == customer else []
+            sequence = max([self.sequences.get(customer, 0), *(self._own_sequences.get(each, 0) for each in ids)])
+            if sequence <= known[index]:
                 continue
             status = customers.status[index]
             tracking = customers.tracking[index]
-            raised = self._raises.get(customer)
             status["at_risk"] = status["unsent"] = 0
-            if raised and raised.sequence > known[index] and raised.raised_at >= tracking["erased_before"]:
-                for name, value in raised._asdict().items():
-                    status[name] = value
-                status["at_risk"] = raised.sequence == sequence
-                status["ever_at_risk"] = True
+            if raises := [(self._is_open(each), self._raises[each], each) for each in ids if each in self._raises]:
+                is_open, raised, subject = max(raises)
+                if raised.raise_sequence > known[index] and raised.raised_at >= tracking["erased_before"]:
+                    for name, value in raised._asdict().items():
+                        status[name] = value
+                    status["raised_as"] = id_code(subject) * (subject != customer)
+                    status["at_risk"] = is_open
+                    status["ever_at_risk"] = True
             status["sequence"] = sequence
             customers.changed[index] = True
             if customers.facts["last_row"][index] != NEVER:
@@ -61,26 +79,73 @@ class SentAlerts:
                 tracking["generation"] = UNKNOWN_GENERATION
                 tracking["due"] = NEVER
 
+    def _is_open(self, subject: str) -> bool:
+        return self._raises[subject].raise_sequence == self.sequences[subject]
 
-def withdraw(customers: Customers, chosen: Ints, new_ids: Mapping[str, str], context: Context) -> None:
-    """Erase the chosen records, whose customers now have `new_ids`.
 
-    Any open alert is cleared with the trigger `merged`.
+def statuses_to_pass_on(customers: Customers) -> dict[str, Structs]:
+    """Each customer's status as an array of one, marked with the id that its raise had."""
+    status = customers.status.copy()
+    codes = np.array(list(map(id_code, customers.ids)), np.uint64)
+    status["raised_as"] = np.where(status["raised_as"], status["raised_as"], codes)
+    return {customer: status[index : index + 1] for index, customer in enumerate(customers.ids)}
+
+
+def inherit(customers: Customers, index: int, old: Structs) -> bool:
+    """Give a customer the status that they had under an earlier id, unless their own alert is open or more recent.
+
+    Says whether the customer now has the old id's raise, which may also have been passed on before.
+    """
+    own = customers.status[index : index + 1]
+    own["sequence"] = np.maximum(own["sequence"], old["sequence"])
+    customers.changed[index] = True
+    which_raise = ["raised_as", "raise_sequence"]
+    if own[which_raise] == old[which_raise] and has_open_alert(old):
+        return True
+    matters_more = has_open_alert(old) | (old["at_risk"] > own["at_risk"]) | (old["raised_at"] > own["raised_at"])
+    if has_open_alert(own) or not matters_more:
+        return False
+    own[_OF_THE_ALERT] = old[_OF_THE_ALERT]
+    customers.tracking["due"][index] = NEVER
+    return True
+
+
+def withdraw(customers: Customers, chosen: Ints, heirs: Mapping[str, str], context: Context) -> None:
+    """Erase the chosen records, whose customers now have other ids.
+
+    `heirs` has the new id of each customer whose status was not inherited. An open alert of theirs is cleared.
     """
     status = customers.status
-    if context.model and len(raised := chosen[has_open_alert(status)[chosen]]):
+    open_alerts = chosen[has_open_alert(status)[chosen]]
+    if context.model and len(raised := open_alerts[[customers.ids[index] in heirs for index in open_alerts]]):
         status["sequence"][raised] += 1
         status["at_risk"][raised] = False
-        ids = [customers.ids[index] for index in raised]
         now = np.maximum(status["raised_at"][raised], context.clock)
         risk = customers.snapshot(context.model, raised, now).risk(now)
-        facts = customers.facts.take(raised)
-        stages = context.policy.stages(status.take(raised), facts, risk, now)
-        alerts = make_alerts(
-            context.group, context.policy, context.model.card.version, ids, ["merged"] * len(ids),
-            status.take(raised), facts, risk, stages, now,
-        )  # fmt: skip
-        for alert in alerts:
-            alert.data.merged_into = new_ids[alert.subject]
-        customers.alerts += zip(raised.tolist(), alerts, strict=True)
+        stages = context.policy.stages(status.take(raised), customers.facts.take(raised), risk, now)
+        alerts = add_alerts(customers, raised, ["merged"] * len(raised), risk, stages, now, context)
+        for index, alert in zip(raised.tolist(), alerts, strict=True):
+            alert.data.merged_into = heirs[customers.ids[index]]
     customers.erase(chosen, np.full(len(chosen), NEVER))
+
+
+def replace_windows(customers: Customers, events: EventLog) -> None:
+    """Give the customers exactly these events. Their next check then raises and clears nobody for the difference."""
+    everyone = np.arange(len(customers))
+    existed = customers.exists
+    last_order = customers.facts["last_order"].copy()
+    status = customers.status
+    status["draw"] = 0
+    customers.facts[:] = 0
+    customers.summary[:] = 0
+    customers.fresh[:] = False
+    customers.read_stored = lambda some: Windows.empty(len(some))
+    ingest(customers, events, None)
+    customers.rewritten[:] = existed
+    customers.changed |= existed
+    # An alert that a removed order had cleared must not keep the customer from being marked as at risk again.
+    status["raised_at"][(customers.facts["last_order"] < last_order) & ~has_open_alert(status)] = NEVER
+    status["last_order"] = np.where(status["at_risk"], customers.facts["last_order"], status["last_order"])
+    customers.tracking["generation"] = UNKNOWN_GENERATION
+    gone = everyone[existed & ~customers.exists]
+    customers.erase(gone, np.full(len(gone), NEVER))

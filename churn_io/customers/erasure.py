@@ -6,12 +6,15 @@ from functools import partial
 import numpy as np
 
 from churn_core.arrays import Ints
+from churn_core.events.forgotten import ids_named_in, other_ids_of, without_forgotten
+from churn_core.events.identity import Identities
 from churn_core.events.ids import usual_spelling
+from churn_core.events.log import EventLog
 from churn_core.events.window import Windows
 from churn_core.monitor.advance import advance
-from churn_core.monitor.customers import Context
+from churn_core.monitor.customers import Context, Customers
 from churn_io.clock import wall_clock
-from churn_io.customers.people import identities_of
+from churn_io.customers.people import forgotten_among
 from churn_io.customers.records import FIXED, Records, blank_head
 from churn_io.customers.transaction import LiveModel, pages_of_ids
 from churn_io.store import Store
@@ -21,7 +24,12 @@ from churn_io.tombstones import Tombstone, erased_before, newer
 
 def all_ids_of(store: Store, ids: Collection[str]) -> list[str]:
     """The given ids, their usual spellings, and every other id that belongs to the same person."""
-    return sorted({*ids, *map(usual_spelling, ids), *identities_of(store, ids).groups})
+    found = {*ids, *map(usual_spelling, ids)}
+    for customer, group in store.aliases.read(found).items():
+        # A group that waits to be split still holds other people's ids.
+        own = Identities.of(group.links).groups.get(customer) if group.must_split else group
+        found.update(own.ids if own else ())
+    return sorted(found)
 
 
 def forget(live: LiveModel, *ids: str) -> bool:
@@ -43,13 +51,45 @@ def forget(live: LiveModel, *ids: str) -> bool:
         known |= bool(customers.exists.any())
         customers.erase(these, np.full(len(these), customers.windows(these).rows["time"].max(initial=latest) + 1))
         customers.tracking["forgotten"] = True
+        customers.status["draw"] = 0
 
     live.transact(everyone, change)
     # The aliases are removed last, so that an erasure that was cut short can still find every id when it is run again.
-    store.notes.remove(everyone)
-    store.aliases.remove(everyone)
+    for table in (store.notes, store.currency.votes, store.aliases):
+        table.remove(everyone)
     store.control.raise_to(forgot_at=wall_clock())
     return known
+
+
+def keep_forgotten_out(live: LiveModel, log: EventLog) -> EventLog:
+    """The log without what its notes show to be about forgotten customers. A record's own tombstone refuses the rest.
+
+    An id that we have never been told about, and that comes with a forgotten customer's address, is forgotten too.
+    """
+    store = live.store
+    if not log.notes or not (forgotten := forgotten_among(store, ids_named_in(log.notes))):
+        return log
+    others = other_ids_of(forgotten, log.notes)
+    known = store.notes.read(others).keys() | store.aliases.read(others).keys()
+    if strangers := {customer: each.before for customer, each in others.items() if customer not in known}:
+        live.transact(
+            list(strangers), lambda records, _, context: _forget_before(records.customers, strangers, context)
+        )
+        store.control.raise_to(forgot_at=wall_clock())
+    # An absent id may have been joined to one that has returned since.
+    for customer, group in store.aliases.read(forgotten).items():
+        forgotten[customer] = forgotten[customer]._replace(absent=forgotten[customer].absent and len(group.ids) == 1)
+    return without_forgotten(log, forgotten)[0]
+
+
+def _forget_before(customers: Customers, limits: Mapping[str, int], context: Context) -> None:
+    """Erase what these customers did before their limits. They may have returned since, and that much is kept."""
+    everyone = np.arange(len(customers))
+    windows = customers.windows(everyone)
+    customers.erase(everyone, np.array([limits[customer] for customer in customers.ids]))
+    customers.tracking["forgotten"] = True
+    customers.read_stored = lambda some: Windows.empty(len(some))
+    advance(customers, windows.as_log(customers.ids), context)
 
 
 def tombstones_in(store: Store) -> dict[str, Tombstone]:
@@ -59,7 +99,7 @@ def tombstones_in(store: Store) -> dict[str, Tombstone]:
     """
     heads = ((shard, digest, np.frombuffer(head, FIXED, 1)[0]) for shard, digest, head in store.customers.tombstones())
     return {
-        digest: Tombstone(shard, int(head["tracking"]["erased_before"]), int(head["status"]["sequence"]))
+        digest: Tombstone(shard, int(head["tracking"]["erased_before"]), int(head["status"]["sequence"]), absent=True)
         for shard, digest, head in heads
         if head["tracking"]["forgotten"]
     }
@@ -73,16 +113,10 @@ def restore_tombstones(live: LiveModel, tombstones: Mapping[str, Tombstone]) -> 
 
     def erase(records: Records, chosen: Ints, context: Context) -> None:
         customers = records.customers
-        everyone = np.arange(len(records.customers))
-        theirs = [lost[digest_of(store.keys.group, customer.encode())] for customer in customers.ids]
-        windows = customers.windows(everyone)
-        customers.erase(everyone, np.array([each.before for each in theirs]))
-        customers.tracking["forgotten"] = True
-        customers.status["sequence"] = np.maximum(customers.status["sequence"], [each.sequence for each in theirs])
-        # The customer may have returned since they were forgotten. So their events are applied again to an empty
-        # record, and the tombstone refuses the old ones.
-        customers.read_stored = lambda some: Windows.empty(len(some))
-        advance(customers, windows.as_log(customers.ids), context)
+        theirs = {customer: lost[digest_of(store.keys.group, customer.encode())] for customer in customers.ids}
+        sequences = [each.sequence for each in theirs.values()]
+        customers.status["sequence"] = np.maximum(customers.status["sequence"], sequences)
+        _forget_before(customers, {customer: each.before for customer, each in theirs.items()}, context)
 
     before = partial(erased_before, lost, store.keys.group)
     # A tombstone has only a hash of the id, so finding what is stored about its customer takes a pass over every id.

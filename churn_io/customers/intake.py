@@ -11,10 +11,10 @@ import numpy as np
 
 from churn_core.arrays import Ints, Structs
 from churn_core.events.identity import Identities
-from churn_core.events.log import EventLog
+from churn_core.events.log import Draw, EventLog
 from churn_core.events.refunds import NO_CUSTOMER, with_refunds_placed
-from churn_core.monitor.customers import Context
-from churn_core.monitor.statuses import withdraw
+from churn_core.monitor.customers import Context, Customers
+from churn_core.monitor.statuses import inherit, statuses_to_pass_on, withdraw
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
 from churn_io.customers.people import add_notes, identities_of
@@ -30,16 +30,20 @@ class _OldRecords:
     events: EventLog = field(default_factory=EventLog.empty)
     revisions: dict[str, int] = field(default_factory=dict)
     erased_before: dict[str, int] = field(default_factory=dict)
+    statuses: dict[str, Structs] = field(default_factory=dict)
 
     @staticmethod
     def of(records: Records) -> "_OldRecords":
         customers = records.customers
         existing = np.flatnonzero(customers.exists)
         revisions = records.revisions
+        stored_draws = customers.status[["drawn_at", "draw"]].tolist()
+        draws = {customer: Draw(*draw) for customer, draw in zip(customers.ids, stored_draws, strict=True) if draw[1]}
         return _OldRecords(
-            customers.windows(existing).as_log([customers.ids[index] for index in existing]),
+            replace(customers.windows(existing).as_log([customers.ids[index] for index in existing]), draws=draws),
             {customers.ids[index]: revisions[index] for index in existing},
             dict(zip(customers.ids, customers.tracking["erased_before"].tolist(), strict=True)),
+            statuses_to_pass_on(customers),
         )
 
 
@@ -51,11 +55,29 @@ class _Identified:
     identities: Identities
     new_ids: dict[str, str]
     old: _OldRecords
+    inherited: set[str] = field(default_factory=set)
+    """The old ids whose status has passed to the id in use."""
 
     @property
     def heirs(self) -> set[str]:
         """The ids that take over an old record."""
         return {self.new_ids[each] for each in self.old.revisions}
+
+    def pass_on_statuses(self, customers: Customers) -> None:
+        """Let each heir inherit from its old ids.
+
+        That also gives the heir a new revision, so that two processes cannot withdraw each other's ids.
+        """
+        places = {customer: index for index, customer in enumerate(customers.ids if self.old.revisions else ())}
+        for old in sorted(self.old.revisions):
+            if (index := places.get(self.new_ids[old])) is None:
+                continue
+            customers.changed[index] = True
+            # An id that was only respelt has no alias, so a later clear could not be addressed to it.
+            if old in self.identities.groups and inherit(customers, index, self.old.statuses[old]):
+                self.inherited.add(old)
+            else:
+                self.inherited.discard(old)
 
 
 class Intake:
@@ -87,8 +109,8 @@ class Intake:
                     # 2. Load their heads.
                     records, pending = transaction.load(people.events.customers, pending)
                     # 3. Advance: ingest the events, check each customer, and explain any raise.
+                    people.pass_on_statuses(records.customers)
                     change_for(people.events)(records, pending, transaction.context)
-                    _touch(records, people.heirs)
                     # 4. Commit each customer whose record is still as it was loaded. The others stay pending.
                     pending = pending[transaction.commit(records)]
                 continue
@@ -154,6 +176,7 @@ class Intake:
     def _withdraw(self, people: _Identified, transaction: Transaction) -> bool:
         """Remove the old ids' records. False if one of them has changed since its rows were read, and so stays."""
         revisions = people.old.revisions
+        not_inherited = {old: new for old, new in people.new_ids.items() if old not in people.inherited}
         all_withdrawn = True
 
         def remove(records: Records, chosen: Ints, context: Context) -> None:
@@ -162,7 +185,7 @@ class Intake:
             pairs = zip(customers.ids, records.revisions, strict=True)
             unchanged = np.array([revisions[customer] == revision for customer, revision in pairs], np.bool_)
             all_withdrawn &= not (~unchanged & customers.exists).any()
-            withdraw(customers, np.flatnonzero(unchanged), people.new_ids, context)
+            withdraw(customers, np.flatnonzero(unchanged), not_inherited, context)
 
         def index_again(records: Records, chosen: Ints, context: Context) -> None:
             records.unindexed[:] = True
@@ -182,9 +205,3 @@ def _under_ids_in_use(log: EventLog, old: _OldRecords, new_ids: dict[str, str]) 
     erased_before = np.array([old.erased_before.get(customer, NEVER) for customer in log.customers], np.int64)
     allowed = log.where(log.rows["time"] >= erased_before[log.owners])
     return EventLog.join([replace(allowed, notes=[]), old.events]).renamed(new_ids)
-
-
-def _touch(records: Records, heirs: set[str]) -> None:
-    """Give each heir a new revision even with no new row, so that two processes cannot withdraw each other's ids."""
-    if heirs:
-        records.customers.changed |= np.array([customer in heirs for customer in records.customers.ids], np.bool_)

@@ -1,18 +1,21 @@
-"""From format 1 of the Redis state to format 2, in place.
+"""From formats 1 and 2 of the Redis state to format 3, in place.
 
 Each step can be repeated, so the migration may be interrupted, or run by several processes at once.
 """
 
+import io
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from churn_core.alerts.policy import RECOVERY, Policy
 from churn_core.alerts.scores import AT_RISK, UNSCORED
 from churn_core.arrays import Ints, Structs
+from churn_core.events.identity import MOST_IDS_OF_ONE_EMAIL, draw_kept_by
 from churn_core.events.ids import spelt_otherwise
 from churn_core.events.log import EventLog
 from churn_core.events.rows import ROW, with_contacts
@@ -21,9 +24,12 @@ from churn_core.monitor.advance import ingest
 from churn_core.monitor.customers import Context
 from churn_core.times import HOUR, NEVER
 from churn_io.customers.intake import Intake
-from churn_io.customers.records import Records, blank_head
+from churn_io.customers.people import link
+from churn_io.customers.records import FIXED, Records, blank_head
 from churn_io.customers.transaction import LiveModel, pages_of_ids
 from churn_io.store import Store
+from churn_io.store.connection import Script, flattened
+from churn_io.store.control import NEXT_GENERATION
 from churn_io.store.keys import STORE_FORMAT, ShardKeys
 from churn_io.store.offsets import fields_by_partition
 from churn_io.store.rates import KEPT
@@ -46,6 +52,9 @@ _HEADER_1 = np.dtype(
      ("floors", "V8"), ("status", _STATUS_1)]
 )  # fmt: skip
 """A record of format 1 is this header, then the model's state, then the window's rows."""
+_BLOCK_SIZES_2 = {"prefix": 22, "tracking": 33, "status": 36, "facts": 112}
+"""A head of format 2 begins with these blocks. Format 3 has only added fields at their ends."""
+_MOVE_FIELDS = Script("move_fields")
 
 
 def migrate(live_model: LiveModel) -> None:
@@ -57,6 +66,8 @@ def migrate(live_model: LiveModel) -> None:
     policy = Policy.of(store.registry.bundle(live).card, control.policy.choices) if live else None
     context = Context(clock=control.time.clock, epoch=control.model.epoch)
     for shard, keys in enumerate(store.keys.shards):
+        _move_heads(store, _old_key(keys, "heads"), keys.heads)
+        _move_heads(store, _old_key(keys, "erased"), keys.erased)
         if store.redis.client.hexists(keys.meta, "version"):
             _move_outbox(store, shard, context.generation)
         else:
@@ -78,6 +89,12 @@ def migrate(live_model: LiveModel) -> None:
     for ids in pages_of_ids(store):
         if respelt := spelt_otherwise(ids):
             Intake(live_model).apply(replace(EventLog.empty(), customers=respelt))
+    store.refunds.pad_old_rows()
+    # Format 2 let one address join any number of ids on a topic. Linking them again has them split.
+    link(
+        store,
+        {note for _, group in store.aliases.items() if len(group.ids) > MOST_IDS_OF_ONE_EMAIL for note in group.links},
+    )
     hours = range((control.time.clock - KEPT) // HOUR, (control.time.clock + KEPT) // HOUR)
     store.redis.run([("PERSIST", store.keys.marks("orders", hour)) for hour in hours])
     store.rates.recount(hours)
@@ -85,13 +102,17 @@ def migrate(live_model: LiveModel) -> None:
 
 
 def _shut_out_old_processes(store: Store) -> None:
-    """Stop processes of format 1. They exit at the new format number, and a shard with no `format` refuses them."""
+    """Stop older processes. They exit at the new format number, and until they see it the shards refuse them."""
     client = store.redis.client
     stored = client.hgetall(store.keys.control)
-    if int(stored[b"format"]) < STORE_FORMAT:
+    if stored[b"format"] == b"1":
         # The settings that gave the stored policy must not count as a change when the new workers bring them.
         settings = {f"setting_{name}": stored.get(name.encode(), 0) for name in ("threshold", "holdout_share")}
         store.control.set(format=STORE_FORMAT, migrating=True, resumed_at=stored.get(b"excused", NEVER), **settings)
+    store.control.set(format=STORE_FORMAT, migrating=True)
+    # A shard refuses a process of format 2 for its old generation, and one of format 1 for the lack of `format`.
+    store.control.new_generation({"epoch": NEXT_GENERATION})
+    store.customers.raise_in_every_shard({"generation": store.control.read().generation})
     for keys in store.keys.shards:
         meta = client.hgetall(keys.meta)
         # A shard that had lost its customers gets no version, so it still asks for a rebuild.
@@ -106,6 +127,28 @@ def _shut_out_old_processes(store: Store) -> None:
 
 def _old_key(keys: ShardKeys, name: str) -> str:
     return keys.meta.removesuffix("meta") + name
+
+
+def _move_heads(store: Store, old_key: str, new_key: str) -> None:
+    """Move heads of format 2 to their new key, with the new fields filled in."""
+    while page := dict(islice(store.redis.client.hscan_iter(old_key, count=PAGE), PAGE)):
+        merged = store.aliases.read([field.decode() for field in page])
+        heads = {
+            field: _upgraded_head(head, field.decode(), was_merged=field.decode() in merged)
+            for field, head in page.items()
+        }
+        store.redis.one(_MOVE_FIELDS([old_key, new_key], *flattened(heads)))
+
+
+def _upgraded_head(head: bytes, customer: str, *, was_merged: bool) -> bytes:
+    old = io.BytesIO(head)
+    blocks = (old.read(size).ljust(FIXED[name].itemsize, b"\0") for name, size in _BLOCK_SIZES_2.items())
+    fixed = np.frombuffer(bytearray().join(blocks), FIXED)
+    status = fixed["status"]
+    status["raise_sequence"] = status["sequence"]
+    if was_merged:
+        status["drawn_at"], status["draw"] = draw_kept_by(customer)
+    return fixed.tobytes() + old.read()
 
 
 def _draining(store: Store, key: str) -> Iterator[dict[bytes, bytes]]:
@@ -131,7 +174,7 @@ def _move_outbox(store: Store, shard: int, generation: int) -> None:
 def _convert(
     values: list[bytes], names: dict[int, str], policy: Policy | None, records: Records, chosen: Ints, context: Context
 ) -> None:
-    """Write format 1 records as format 2. The model's states are left out, and are recomputed from the windows."""
+    """Write format 1 records as format 3. The model's states are left out, and are recomputed from the windows."""
     customers = records.customers
     todo = np.flatnonzero([head is None for head in records.loaded.heads])
     stored = [values[index] for index in chosen[todo]]
@@ -154,6 +197,7 @@ def _convert(
     tracking = customers.tracking
     for name in set(_STATUS_1.names or ()) - {"overdue"}:
         status[name][todo] = old["status"][name]
+    status["raise_sequence"][todo] = old["status"]["sequence"]
     status["ever_at_risk"][todo] = old["status"]["at_risk"] | (old["status"]["last_order"] != NEVER)
     for name in ("band", "erased_before", "forgotten"):
         tracking[name][todo] = old[name]

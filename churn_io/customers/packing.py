@@ -1,4 +1,7 @@
-"""Rows in their stored form, at 15 to 27 bytes each, and 16 more where they name an order or a subscription."""
+"""Rows in their stored form, at 15 to 27 bytes each.
+
+A row takes 16 more bytes if it names an order or a subscription, and 6 more if it has a version.
+"""
 
 from typing import Any
 
@@ -19,8 +22,10 @@ _QUANTITY = 64
 _SMALL_QUANTITY = 128
 _LINKED = _KIND
 """A value of the kind bits which says that the real kind, scope, order, subscription and period end the row."""
+_VERSIONED = 1 << 47
+"""The top bit of the time, which says that a version follows the id."""
 _SHORTEST_ROW = 15
-_LONGEST_ROW = 43
+_LONGEST_ROW = 49
 _ORDER_NAME = type_code("order")
 
 
@@ -46,7 +51,10 @@ def _pack_rows(rows: Structs, bounds: Ints, out: Bytes, out_bounds: Ints) -> Non
             start = at
             quantity = row["quantity"]
             flags = row["kind"] | _IGNORED * row["ignored"]
-            at = _put(out, _put(out, at + 1, row["time"], 6), row["id"], 8)
+            at = _put(out, _put(out, at + 1, row["time"] + _VERSIONED * (row["version"] != 0), 6), row["id"], 8)
+            if row["version"]:
+                # The lowest version is -1.
+                at = _put(out, at, row["version"] + 1, 6)
             if row["kind"] != ORDER or row["name"] != _ORDER_NAME:
                 flags = flags | _NAME
                 at = _put(out, at, row["name"], 4)
@@ -85,6 +93,11 @@ def _unpack_rows(data: Bytes, starts: Ints, lengths: Ints, rows: Structs, row_bo
             row["order"], row["subscription"], row["period"], row["scope"] = 0, 0, 0, 0
             at = at + _SHORTEST_ROW
             count = count + 1
+            row["version"] = 0
+            if row["time"] >= _VERSIONED:
+                row["time"] -= _VERSIONED
+                row["version"] = np.int64(_get(data, at, 6)) - 1
+                at = at + 6
             if flags & _NAME:
                 row["name"] = _get(data, at, 4)
                 at = at + 4

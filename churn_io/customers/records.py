@@ -238,7 +238,7 @@ class Records:
         if alerts := sorted(
             ((i, alert) for i, alert in customers.alerts if not alert.data.held_out), key=itemgetter(0)
         ):
-            fields = Runs.of([field_of(alert.subject, alert.data.sequence) for _, alert in alerts])
+            fields = Runs.of([field_of(customers.ids[i], alert.data.sequence) for i, alert in alerts])
             briefs = Runs.of([in_brief(alert) for _, alert in alerts])
             writes.append(Write("HSET", "alerts", np.array([index for index, _ in alerts]), [[fields], [briefs]]))
         if customers.erased.any():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from churn_core.alerts.alert import Alert, source_of
 from churn_core.monitor.customers import Customers
 from churn_core.monitor.statuses import SentAlerts
+from churn_io.customers.people import identities_of
 from churn_io.customers.transaction import LiveModel
 
 CUSTOMERS_AT_ONCE = 4000
@@ -33,7 +34,7 @@ class StatusRecovery:
 
     def restore_loaded(self, customers: Customers) -> None:
         """For a caller that has loaded customers, and needs their statuses within its own commit."""
-        self._sent.restore(customers)
+        self._sent.restore(customers, identities_of(self._live.store, customers.ids))
 
     def restore_all(self, now: int) -> None:
         """Restores the week's count of raises, and the status of every alerted id.
@@ -46,4 +47,5 @@ class StatusRecovery:
         ids = list(self.sequences)
         for start in range(0, len(ids), CUSTOMERS_AT_ONCE):
             chunk = ids[start : start + CUSTOMERS_AT_ONCE]
+            chunk = list({*chunk, *identities_of(store, chunk).renames(chunk).values()})
             self._live.transact(chunk, lambda records, *_: self.restore_loaded(records.customers))

@@ -18,6 +18,7 @@ from churn_core.alerts.alert import Alert
 from churn_core.arrays import Ints, Mask
 from churn_core.definitions import definition_named
 from churn_core.events.feed import ORDERS, Kinds
+from churn_core.events.identity import Identities
 from churn_core.events.log import EventLog
 from churn_core.model.scoring import Model
 from churn_core.monitor.advance import NO_EVENTS, advance
@@ -176,9 +177,11 @@ class Transaction:
 
 def _add_details(store: Store, alerts: list[Alert]) -> None:
     """Add each customer's name, address and segments to their alerts, since `deliver` cannot read them from Redis."""
-    notes = store.notes.read({alert.subject for alert in alerts})
-    for alert in (alert for alert in alerts if alert.subject in notes or "@" in alert.subject):
-        alert.data = replace(alert.data, **asdict(details_of(alert.subject, notes.get(alert.subject, []))))
+    present_ids = [alert.data.merged_into or alert.subject for alert in alerts]
+    notes = store.notes.read(set(present_ids))
+    for alert, customer in zip(alerts, present_ids, strict=True):
+        if customer in notes or "@" in alert.subject:
+            alert.data = replace(alert.data, **asdict(details_of(alert.subject, notes.get(customer, []))))
 
 
 def read(store: Store, ids: list[str], context: Context, look: Callable[[Customers], T]) -> T:
@@ -215,4 +218,6 @@ def _load(store: Store, ids: list[str], chosen: Ints, context: Context) -> tuple
     order = np.argsort(shards.astype(np.uint8), kind="stable")
     loaded = store.customers.load(Runs.of(encoded).take(order), shards[order])
     chosen = chosen[order]
-    return Records(store.customers, loaded, list(map(ids.__getitem__, chosen.tolist())), context), chosen
+    records = Records(store.customers, loaded, list(map(ids.__getitem__, chosen.tolist())), context)
+    records.customers.other_ids = lambda customer: Identities(store.aliases.read([customer]).values()).groups
+    return records, chosen

@@ -32,15 +32,16 @@ from churn_core.events.message import (
 )
 from churn_core.events.money import Currencies
 from churn_core.events.normaliser import ONLY_NOTES, Normaliser
-from churn_core.events.rows import ORDER, ROW, type_code
+from churn_core.events.rows import ORDER, REFUND, ROW, type_code
 from churn_core.events.vocabulary import Translation
 from churn_core.times import FOREVER
 
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
 _Number = Annotated[float, msgspec.Meta(ge=0, le=MAX_NUMBER)]
+_Time = Annotated[datetime, msgspec.Meta(tz=True)] | Annotated[int, msgspec.Meta(ge=0, le=FOREVER)]
 _FIELDS: dict[str, tuple[Any, ...]] = {
     "customer_id": (_Text | int,),
-    "timestamp": (Annotated[datetime, msgspec.Meta(tz=True)] | Annotated[int, msgspec.Meta(ge=0, le=FOREVER)],),
+    "timestamp": (_Time,),
     "event_id": (_Text | int,),
     "type": (_Text | None, None),
     "amount": (_Number, 0.0),
@@ -48,6 +49,7 @@ _FIELDS: dict[str, tuple[Any, ...]] = {
     "currency": (_Text | None, None),
     "status": (_Text | None, None),
     "order_id": (_Text | int | None, None),
+    "updated_at": (_Time | None, None),
     **dict.fromkeys(("traits", "subscription_id", "period", "cancelled_at"), (None, None)),
     **dict.fromkeys(("paid", "livemode", "is_test", "test"), (bool | None, None)),
     # A plain event needs none of these, but a message in which one cannot be decoded must be refused.
@@ -56,7 +58,7 @@ _FIELDS: dict[str, tuple[Any, ...]] = {
 """Each field's type, and its default if it may be missing."""
 _FORM = ("type", "currency", "status", "paid", "livemode", "is_test", "test")
 """Messages that agree in these fields have one form: the normaliser treats them alike."""
-_EXTRAS = (*_FORM[1:], "order_id")
+_EXTRAS = (*_FORM[1:], "order_id", "updated_at")
 _NOT_PLAIN = {"customer_id": "", "timestamp": "1970-01-01T00:00:00Z", "event_id": ""}
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _UNUSUAL_STEP = re.compile(r'^\d+$|["\\\x00-\x1f]')
@@ -170,6 +172,10 @@ class PlainReader:
         if shape is with_extras:
             keeps = np.array([outcome.keeps_order_id for outcome in outcomes], np.bool_)[numbers]
             plain &= _add_order_ids(rows, shape.column(events, "order_id"), ids, keeps)
+            if any(versions := shape.column(events, "updated_at")):
+                rows["version"] = np.array(_as_times([each or 0 for each in versions])) * (rows["kind"] <= REFUND)
+                usual = (rows["version"] >= EARLIEST) & (rows["version"] <= now) & (rows["amount"] > 0)
+                plain &= usual | (rows["version"] == 0)
         for column in (customers, ids):
             if not all(column) or max(map(len, column), default=0) > MAX_TEXT_CHARS:
                 plain &= np.array([0 < len(text) <= MAX_TEXT_CHARS for text in column], np.bool_)
@@ -191,7 +197,7 @@ class PlainReader:
             event, *more = normaliser.read(self._vocabulary.translate(sample), default_type)
         except (BadEvent, LeftOut):
             return _Outcome(is_one_row=False)
-        # The first currency that is paid becomes the shop's, and the caller must see that happen.
+        # While the shop's currency is not known, the caller must see each payment that names one.
         if (
             more
             or event.notes

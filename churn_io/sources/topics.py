@@ -1,10 +1,10 @@
 """Events from Kafka records."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.identity import MAX_IDS
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message, as_bad_event
-from churn_core.events.money import Currencies
+from churn_core.events.money import Currencies, UndecidedCurrencies
+from churn_core.events.normaliser import Event
 from churn_core.events.notes import Note
 from churn_io.settings import Settings
 from churn_io.sources import RegistryUnavailable
@@ -32,15 +33,22 @@ class Rejected(NamedTuple):
 Fetched = Mapping[Any, Sequence[Any]]
 
 
+class ShopCurrency(Protocol):
+    """Where the shop's currency is kept when no setting names it."""
+
+    def known(self) -> str:
+        """The currency, or empty while it is undecided."""
+
+    def vote(self, payments: list[Event]) -> tuple[str, list[Event]]:
+        """Count these payments. Gives the currency if it is decided now, and the payments counted before."""
+
+
 class TopicReader:
-    def __init__(self, settings: Settings, settle_currency: Callable[[str], str] = str) -> None:
-        """If CURRENCY is not set, the first currency that is paid is passed to `settle_currency`. It returns the
-        shop's currency, which another process may have settled first."""
+    def __init__(self, settings: Settings, shop_currency: ShopCurrency | None = None) -> None:
         self._settings = settings
         self._json = JsonReader(settings)
         self._plain = PlainReader(settings.mapping)
-        self._currency = settings.currency
-        self._settle_currency = settle_currency
+        self._shop_currency = shop_currency
         self._confluent = ConfluentReader(settings)
         self._last_changed_key: dict[Any, bytes | None] = {}
 
@@ -49,12 +57,21 @@ class TopicReader:
 
         No record makes it raise. An outage of the schema registry does, and the same records can be read again.
         """
-        currencies = Currencies(self._currency, self._settings.rates)
-        result = self._read(fetched, now, currencies)
-        if currencies.own and not self._currency:
-            self._currency = self._settle_currency(currencies.own)
-            return self.read(fetched, now)
-        return result
+        if own := self._settings.currency or (self._shop_currency and self._shop_currency.known()):
+            return self._read(fetched, now, Currencies(own, self._settings.rates))
+        at_face_value = self._read(fetched, now, undecided := UndecidedCurrencies())
+        if not (undecided.votes and self._shop_currency):
+            return at_face_value
+        own, earlier = self._shop_currency.vote(undecided.votes)
+        if not own:
+            return at_face_value
+        # The few payments in another currency that were taken at face value still count, but their amounts do not.
+        builder = LogBuilder(now)
+        builder.add_events([payment for payment in earlier if payment.currency != own])
+        corrections = builder.build()
+        corrections.rows["amount"] = 0
+        events, rejected = self._read(fetched, now, Currencies(own))
+        return EventLog.join([events, corrections]), rejected
 
     def carrying(self, links: Collection[Note], fetched: Fetched, now: int) -> list[Rejected]:
         """The records that brought these links, which were refused for joining too many ids."""

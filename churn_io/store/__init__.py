@@ -7,6 +7,7 @@ from churn_io.store.alerts import Outbox, PastAlerts, WeeklyLimit
 from churn_io.store.by_customer import ByCustomer
 from churn_io.store.connection import Connection
 from churn_io.store.control import ControlStore
+from churn_io.store.currency import StoredCurrency
 from churn_io.store.customers import CustomerStore
 from churn_io.store.keys import Keys
 from churn_io.store.lists import Lists, Timers
@@ -35,4 +36,6 @@ class Store:
         self.services = Services(redis, keys)
         self.aliases = ByCustomer[LinkedIds](redis, keys.aliases, LinkedIds)
         self.notes = ByCustomer[list[Note]](redis, keys.notes, list[Note])
+        self.to_split = ByCustomer[list[str]](redis, keys.to_split, list[str])
+        self.currency = StoredCurrency(redis, keys)
         self.registry = Registry(redis, keys, self.control)

@@ -83,7 +83,7 @@ class PastAlerts:
         replies = self._redis.run(
             [("HMGET", self._key(each), *(field_of(each, n) for n in range(ALERTS_KEPT))) for each in ids]
         )
-        alerts = [PastAlert(*_decode(each)) for reply in replies for each in reply if each]
+        alerts = [PastAlert(*_decode(each)) for each in {each for reply in replies for each in reply if each}]
         return sorted(alerts, key=lambda alert: (alert.time.rstrip("Z"), alert.sequence))
 
     def restore(self, alerts: Iterable[Alert], sequences: Mapping[str, int]) -> None:

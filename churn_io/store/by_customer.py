@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from churn_io.store.connection import Connection, Script
+from churn_io.store.connection import Connection, Script, flattened
 
 T = TypeVar("T")
 
@@ -43,6 +43,10 @@ class ByCustomer(Generic[T]):
             for part in (customer, *(_encode(each[customer]) if customer in each else b"" for each in (old, new)))
         ]
         return not changes or bool(self._redis.one(_SWAP([self._key], *changes)))
+
+    def add(self, values: Mapping[str, T]) -> None:
+        if values:
+            self._redis.one(("HSET", self._key, *flattened({each: _encode(value) for each, value in values.items()})))
 
     def remove(self, ids: Collection[str]) -> None:
         if ids:

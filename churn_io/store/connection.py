@@ -1,6 +1,7 @@
 """Reaching Redis, running pipelines and our Lua scripts on it, and the errors with which the store refuses to go on."""
 
 import hashlib
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -23,6 +24,7 @@ _OUTAGES = (
     *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, exceptions.OutOfMemoryError),
     *(exceptions.ClusterError, exceptions.TryAgainError, exceptions.RedisClusterException, *_REDIRECTS),
 )
+_REWRITE_WAIT_SECONDS = 30
 _OUTAGE_CODES = ("NOREPLICAS", "MASTERDOWN", "MISCONF", "BUSY ")
 
 
@@ -199,9 +201,33 @@ class Connection:
     def one(self, command: Command) -> Any:
         return self.run([command])[0]
 
-    def _memories(self) -> list[dict[str, Any]]:
+    def _primaries(self) -> list[Any]:
         nodes = [node.redis_connection for node in self.client.get_primaries()] if self._clustered else [self.client]
-        return [memory for node in nodes if node and (memory := node.info("memory")).get("maxmemory")]
+        return [node for node in nodes if node]
+
+    def rewrite_files(self) -> bool:
+        """Have Redis write its append-only file and its snapshot afresh, so that they lose what has been erased.
+
+        Gives False if this user may not ask for that, as on most managed services, or if Redis stays too busy.
+        """
+        try:
+            for node in self._primaries():
+                # A rewrite that is under way began before the erasure.
+                deadline = time.monotonic() + _REWRITE_WAIT_SECONDS
+                while (state := node.info("persistence"))["aof_rewrite_in_progress"] or state["rdb_bgsave_in_progress"]:
+                    if time.monotonic() > deadline:
+                        return False
+                    time.sleep(0.1)
+                if state["aof_enabled"]:
+                    node.bgrewriteaof()
+                if node.config_get("save")["save"]:
+                    node.bgsave(schedule=True)
+        except exceptions.ResponseError:
+            return False
+        return True
+
+    def _memories(self) -> list[dict[str, Any]]:
+        return [memory for node in self._primaries() if (memory := node.info("memory")).get("maxmemory")]
 
     def eviction_policy(self) -> str | None:
         """The policy under which some node may evict our keys, or None. A `volatile` policy can take only leases."""

@@ -21,8 +21,8 @@ HOLDS = {
     "breaker": "a sudden wave of alerts tripped the breaker. Check the feeds; `churnwatch resume` lets it through.",
     "outage": "orders fell far below their usual rate{outage_note}. Have any missing orders sent. The hold ends by "
     "itself, when they come or a grace period after the gap.",
-    "gap": "{gap_note} The hold ends by itself after a horizon. If the trainer archived those events, run "
-    "`churnwatch rebuild`; or else send them again. Then `churnwatch resume`.",
+    "gap": "{gap_note} The hold ends by itself after a horizon. If the trainer archived those events, "
+    "`churnwatch rebuild` restores them and lifts the hold. If not, send them again, and run `churnwatch resume`.",
     "source": "{source_note}",
 }
 
@@ -38,7 +38,7 @@ class Metadata(msgspec.Struct, frozen=True):
     rebuilding: bool = False
     forgot_at: int = NEVER
     currency: str = ""
-    """The shop's currency where no setting names one: the currency of the first payment that was read."""
+    """The shop's currency where no setting names one. See `StoredCurrency`."""
     orders_indexed_from: int = 0
     """The generation from which commits keep the index of orders. Zero until a refund needs it."""
 
@@ -105,6 +105,8 @@ class Holds(msgspec.Struct, frozen=True):
     gap_until: int = NEVER
     """Alerts are held until then because Kafka lost unread events. It is FOREVER until the clock next moves."""
     gap_note: str = ""
+    gap_from: int = NEVER
+    """The feed time after which those events were lost."""
     source_note: str = ""
     """Why a service that fetches the shop's orders cannot, and what to do. That service sets it and empties it."""
     alerts_waiting: int = 0
@@ -218,11 +220,6 @@ class ControlStore:
                 changes |= {name: value, f"setting_{name}": value}
         if changes:
             self.change_policy(changes)
-
-    def settle_currency(self, offered: str) -> str:
-        """The shop's currency. The first currency that any process offers is kept."""
-        key = self._keys.control
-        return str(self._redis.run([("HSETNX", key, "currency", offered), ("HGET", key, "currency")])[1].decode())
 
     def index_orders(self) -> None:
         """Start to index orders by customer. The new epoch causes a pass over every customer, which fills the index."""

@@ -6,9 +6,13 @@ The part in braces is a hash tag: a script touches keys of one tag only, so it r
 import hashlib
 from typing import NamedTuple
 
-STORE_FORMAT = 2
+STORE_FORMAT = 3
 SHARDS = 16
 """A customer's shard is the CRC-32 of their id, modulo the number of shards."""
+
+
+_RENAMED_IN_FORMAT_3 = {"heads": "heads-3", "erased": "erased-3"}
+"""Heads changed their layout, so the migration moves them to new keys."""
 
 
 class ShardKeys(NamedTuple):
@@ -35,9 +39,8 @@ def digest_of(group: str, customer: bytes) -> str:
 
 class Keys:
     def __init__(self, group: str) -> None:
-        self.shards = [
-            ShardKeys(*(f"{group}:{{{shard}}}:{name}" for name in ShardKeys._fields)) for shard in range(SHARDS)
-        ]
+        names = [_RENAMED_IN_FORMAT_3.get(name, name) for name in ShardKeys._fields]
+        self.shards = [ShardKeys(*(f"{group}:{{{shard}}}:{name}" for name in names)) for shard in range(SHARDS)]
         shared = f"{group}:{{control}}"
         self.control = f"{shared}:state"  # hash: the fields of `Control`
         self.offsets = f"{shared}:offsets"  # hash: the feed time, and how far each partition has been applied
@@ -51,6 +54,8 @@ class Keys:
         self.lateness = f"{shared}:lateness"  # sorted set: stream day by how late its orders ran
         self.aliases = f"{shared}:aliases"  # hash: customer id -> all the ids of that person
         self.notes = f"{shared}:notes"  # hash: customer id -> their details, and what the team has done
+        self.to_split = f"{shared}:to-split"  # hash: customer id -> the ids that must be taken apart from the archive
+        self.currency_votes = f"{shared}:votes"  # hash: customer id -> their payments before the currency was known
         self.refunds = f"{shared}:refunds"  # sorted set: refunds whose order is not known, by when to look again
         self.services = f"{shared}:services"  # hash: the name of each service that has run -> when it last did
         self.notices = f"{shared}:notices"  # hash: a destination's name -> JSON: the problems that it was told of

@@ -99,6 +99,10 @@ class OffsetStore:
             fields = {offset_field(partition): offset, offset_field(partition, "shards"): _BY_SHARD.pack(*_NONE_YET)}
             self._redis.client.hset(self._keys.offsets, mapping=fields)
 
+    def set_feed(self, feed: int) -> None:
+        """Set the feed time back, after the orders that brought it there have been undone."""
+        self._redis.client.hset(self._keys.offsets, "feed", feed)
+
     def start_again(self, topic: str) -> None:
         """Drop all that is known of a topic, after it has been deleted and created again."""
         stored = self._redis.client.hgetall(self._keys.offsets)

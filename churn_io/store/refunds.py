@@ -53,6 +53,18 @@ class RefundStore:
         if arguments := [part for at, each in pairs for part in (at, each.tobytes())]:
             self._redis.one(("ZADD", self._keys.refunds, *arguments))
 
+    def drop(self, rows: Structs) -> None:
+        """Stop waiting for the orders of these refunds."""
+        waiting = np.frombuffer(b"".join(self._redis.one(("ZRANGE", self._keys.refunds, 0, -1))), _WAITING)
+        self.remove(waiting[np.isin(waiting["row"]["id"], rows["id"])])
+
+    def pad_old_rows(self) -> None:
+        """Format 2 had shorter rows. The fields that they lack come last, and are zero."""
+        for member, due in self._redis.client.zrange(self._keys.refunds, 0, -1, withscores=True):
+            if len(member) < _WAITING.itemsize:
+                padded = member.ljust(_WAITING.itemsize, b"\0")
+                self._redis.run([("ZADD", self._keys.refunds, due, padded), ("ZREM", self._keys.refunds, member)])
+
     def remove(self, waiting: Structs) -> None:
         if len(waiting):
             self._redis.one(("ZREM", self._keys.refunds, *(each.tobytes() for each in waiting)))

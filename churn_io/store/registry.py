@@ -1,5 +1,6 @@
 """The models, which of them is live, and what became of each."""
 
+from collections.abc import Collection
 from typing import Literal
 
 import msgspec
@@ -14,6 +15,7 @@ from churn_io.store.keys import Keys
 
 MODELS_KEPT = 30
 DECISIONS_KEPT = 1000
+BY_HAND = "by hand."
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -56,16 +58,20 @@ class Registry:
                 del lineage[lineage.index(decision.version) + 1 :]
             elif decision.outcome not in ("refused", "failed"):
                 lineage = [version for version in lineage if version != decision.version] + [decision.version]
-        return lineage
+        stored = self._redis.client.hkeys(self._keys.cards)
+        return [version for version in lineage if version.encode() in stored]
 
     def prune(self) -> None:
         """Delete the bundles that were last live longest ago, and the oldest entries of the history."""
         history = self.history()
         newest_first = [d.version for d in reversed(history) if d.outcome not in ("refused", "failed")]
         kept = set(list(dict.fromkeys(newest_first))[:MODELS_KEPT])
-        if old := {decision.version for decision in history} - kept:
-            self._redis.run([("HDEL", self._keys.cards, *old), ("HDEL", self._keys.weights, *old)])
+        self.remove({decision.version for decision in history} - kept)
         self._redis.client.ltrim(self._keys.history, -DECISIONS_KEPT, -1)
+
+    def remove(self, versions: Collection[str]) -> None:
+        if versions:
+            self._redis.run([("HDEL", self._keys.cards, *versions), ("HDEL", self._keys.weights, *versions)])
 
     def history(self) -> list[Decision]:
         entries = self._redis.client.lrange(self._keys.history, 0, -1)

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from churn_core.errors import UserError
-from churnwatch.cli import live, models, offline, operating, policy, services
+from churnwatch.cli import history, live, models, offline, operating, policy, services
 from churnwatch.terminal import remark
 
 app = typer.Typer(
@@ -30,8 +30,9 @@ for panel, commands in {
     "Looking in": [live.status, live.customers, live.customer, live.alerts, live.outcomes, live.schemas],
     "Operating": [
         operating.send,
-        operating.import_,
-        operating.details,
+        history.import_,
+        history.details,
+        history.unmerge,
         operating.announce,
         operating.rebuild,
         operating.pause,
@@ -42,6 +43,7 @@ for panel, commands in {
 }.items():
     for command in commands:
         app.command(command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(command)
+app.add_typer(history.imports_app, name="imports", rich_help_panel="Operating")
 app.add_typer(policy.app, name="policy", rich_help_panel="Operating")
 app.add_typer(models.app, name="models", rich_help_panel="Operating")
 

@@ -1,6 +1,7 @@
 """Commands that change an installation's data."""
 
 import asyncio
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +9,10 @@ from typing import Annotated
 import msgspec
 import typer
 
+from churn_core.errors import UserError
 from churn_core.times import NEVER
 from churn_io.settings import Settings
-from churnwatch.cli.options import FITTING, KAFKA, READING, REDIS, Files, Json, with_settings
+from churnwatch.cli.options import KAFKA, READING, REDIS, Files, Json, with_settings
 from churnwatch.cli.services import TOPIC_READING
 from churnwatch.terminal import progress_bars, remark, show, show_table
 
@@ -26,38 +28,6 @@ def send(settings: Settings, files: Files) -> None:
         read_unmerged(files, settings, progress, queue.add, remark)
         asyncio.run(send_all(queue.in_order(), settings, progress))
     show(f"Sent {len(queue):,} events.")
-
-
-@with_settings(*REDIS, "data_dir", "threshold", *FITTING, *READING)
-def import_(settings: Settings, files: Files) -> None:
-    """Load history into the archive and Redis, with no alerts. Trains a model if the shop has none of its own."""
-    from churn_io.customers.opening import open_store
-
-    open_store(settings)
-    from churn_io.sources.files.reading import read_unmerged
-    from trainer.importing import import_history
-
-    with progress_bars() as progress:
-        log, currency = read_unmerged(files, settings, progress, say=remark)
-        import_history(log, settings, progress, remark, currency)
-    show(f"Imported {len(log):,} events. {_census(settings)}")
-
-
-@with_settings(*REDIS, "data_dir", "column")
-def details(
-    settings: Settings, file: Annotated[Path, typer.Argument(metavar="FILE", help="A row for each customer.")]
-) -> None:
-    """Load name, email and owner by customer_id. Any other column is a segment field, and a blank unsets one."""
-    from churn_io.clock import wall_clock
-    from churn_io.sources.files.customers import read_details
-    from trainer.importing import import_details
-
-    messages = read_details(file, settings, wall_clock())
-    loaded, unknown = import_details(messages, settings)
-    fields = dict.fromkeys(field for message in messages for field in message.details or ())
-    show(f"Loaded {', '.join(fields) or 'nothing'} for {loaded:,} customers.")
-    if unknown:
-        show(f"{len(unknown):,} of them have no events yet, such as {unknown[0]!r}. Their details are kept.")
 
 
 @with_settings(*KAFKA, *REDIS, "device")
@@ -80,16 +50,16 @@ def rebuild(settings: Settings) -> None:
 
     with progress_bars() as progress:
         gaps = rebuild(settings, progress)
+    show(f"Rebuilt{', but from an incomplete archive' if gaps else ''}. {census(settings)}")
     if gaps:
-        remark(f"warning: {gaps}")
-    show(f"Rebuilt{', but from an incomplete archive' if gaps else ''}. {_census(settings)}")
+        raise UserError(gaps)
 
 
-def _census(settings: Settings) -> str:
+def census(settings: Settings) -> str:
     from churn_io.customers.opening import open_store
 
-    census = open_store(settings).customers.census(NEVER)
-    return f"Redis holds {census.customers:,} customers, {census.at_risk:,} of them at risk."
+    counts = open_store(settings).customers.census(NEVER)
+    return f"Redis holds {counts.customers:,} customers, {counts.at_risk:,} of them at risk."
 
 
 @with_settings(*REDIS)
@@ -118,10 +88,20 @@ def resume(
 
 
 @with_settings(*REDIS, "kafka_brokers", "alerts_topic", "data_dir")
-def forget(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+def forget(
+    settings: Settings,
+    customer_id: Annotated[str, typer.Argument(metavar="ID")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be erased.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
     """Erase a customer, under all their ids, from Redis, the archive and delivery. No replay brings them back."""
-    from churnwatch.forgetting import forget_everywhere
+    from churnwatch.forgetting import forget_everywhere, preview
 
+    show(preview(settings, customer_id.strip()))
+    if dry_run:
+        return
+    if sys.stdin.isatty() and not yes:
+        typer.confirm("This cannot be undone. Erase them?", abort=True, err=True)
     forget_everywhere(settings, customer_id.strip(), show)
 
 

@@ -1,7 +1,7 @@
 """Commands that run until they are stopped."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated
 
 import typer
@@ -110,11 +110,10 @@ def receive(settings: Settings) -> None:
     from stream_app.receive.credentials import secrets_of
     from stream_app.receive.service import serve
 
-    def forget(customer: str, stored: Callable[[], None]) -> None:
-        from churnwatch.forgetting import forget_everywhere
+    def forget(ids: Collection[str], request: str, stored: Callable[[], None]) -> None:
+        from churnwatch.forgetting import forget_on_request
 
-        # The first message means that Redis has the tombstone. Messages may name the customer, so none is logged.
-        forget_everywhere(settings.model_copy(update={"device": "cpu"}), customer, lambda _: stored())
+        forget_on_request(settings.model_copy(update={"device": "cpu"}), ids, request, stored)
 
     secrets = secrets_of(settings)
     start_logging(settings.log_format)

@@ -1,11 +1,9 @@
 """Recording what the team does about customers. Each action is an event on a topic, so that it is archived."""
 
-import asyncio
 from contextlib import suppress
 from typing import Annotated, Literal
 
 import msgspec
-from aiokafka.errors import KafkaError
 from redis.exceptions import NoPermissionError
 
 from churn_core.errors import BadEvent, UserError
@@ -13,16 +11,14 @@ from churn_core.events.log import LogBuilder
 from churn_core.events.message import Message
 from churn_core.people import work_time
 from churn_core.times import DAY
-from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.customers.lookup import UnknownCustomer
-from churn_io.customers.people import add_notes, known_ids
+from churn_io.customers.people import add_notes, known_ids, unmerging
 from churn_io.settings import Settings
 from churn_io.store import Store
-from churnwatch.sending import SendQueue, produce
+from churnwatch.sending import send_now
 
 MOST_CUSTOMERS = 10_000
-KAFKA_SECONDS = 10
 
 
 class BadRequest(UserError):
@@ -49,7 +45,7 @@ def record_work(work: Work, store: Store, settings: Settings) -> list[str]:
     ids = list(dict.fromkeys(known.values()))
     notes = store.notes.read(ids)
     builder = LogBuilder(wall := wall_clock())
-    queue = SendQueue()
+    events = []
     now = work_time(store.control.read().time.clock, wall)
     for customer in ids:
         # Only the latest action counts, so this one must be dated after the others, even while the clock stands still.
@@ -58,14 +54,10 @@ def record_work(work: Work, store: Store, settings: Settings) -> list[str]:
         )
         at = max(wall if work.action == "assigned" else now, max(earlier, default=0) + 1)
         try:
-            for event in builder.add(_message(work, customer, at)):
-                queue.add(event)
+            events += builder.add(_message(work, customer, at))
         except BadEvent as error:
             raise BadRequest(f"Nothing was changed: {error}.") from None
-    try:
-        asyncio.run(asyncio.wait_for(_send(queue, settings), KAFKA_SECONDS))
-    except (KafkaError, TimeoutError, UserError) as error:
-        raise UserError(f"That could not be saved to Kafka. Try again. {error}".strip()) from None
+    send_now(events, settings)
     # A worker stores these notes when it reads them. If we may write to Redis, doing it now updates the next page at
     # once.
     with suppress(NoPermissionError):
@@ -80,6 +72,10 @@ def _message(work: Work, customer: str, at: int) -> Message:
     return Message(customer, at, kind, campaign=work.campaign, note=work.note, until=at + work.days * DAY)
 
 
-async def _send(queue: SendQueue, settings: Settings) -> None:
-    async with kafka.started(kafka.new_producer(settings), settings) as producer:
-        await produce(producer, queue.in_order(), settings)
+def record_unmerge(customer: str, store: Store, settings: Settings) -> None:
+    """A worker notes the request when it reads it, and the trainer then takes the two histories apart."""
+    try:
+        event = unmerging(store, customer)
+    except UserError as error:
+        raise BadRequest(str(error)) from None
+    send_now([event], settings)

@@ -112,6 +112,11 @@ def pages(views: Views) -> APIRouter:
         views.release_alerts()
         return RedirectResponse("/?done=released&count=0", 303)
 
+    @router.post("/unmerge")
+    def unmerge(request: Request, body: Body) -> Response:
+        views.unmerge(parse_qs(body.decode(errors="replace")).get("other", [""])[0])
+        return RedirectResponse(f"/customer?{_query(request, done='unmerged', count=1)}", 303)
+
     @router.get("/overview")
     def overview() -> Response:
         overview = views.overview()

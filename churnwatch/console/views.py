@@ -29,7 +29,7 @@ from churn_io.customers.transaction import LiveModel
 from churn_io.customers.worklist import STAGES, Filters, ListedStage, Worklist, live_rows
 from churn_io.settings import Settings
 from churn_io.store.registry import Decision
-from churnwatch.console.actions import Work, record_work
+from churnwatch.console.actions import Work, record_unmerge, record_work
 from churnwatch.console.trust import Trust, trust_in
 from churnwatch.problems import find_problems
 from churnwatch.score_table import as_cell
@@ -264,6 +264,9 @@ class Views:
             self._store.control.resume()
         except NoPermissionError:
             raise UserError("This console may only read from Redis. Ask for `churnwatch resume` to be run.") from None
+
+    def unmerge(self, customer: str) -> None:
+        record_unmerge(customer, self._store, self._settings)
 
     def _load_list(self, stage: ListedStage) -> Worklist:
         return Worklist(self._store, self._live.context(), stage, MOST_CACHED)

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import SecretStr
 
@@ -136,7 +137,8 @@ def configured_services(settings: Settings, folder: Path) -> Iterator[Settings]:
     """The configured services, under a group and topics that nothing else uses."""
     group = f"churnwatch-demo-{secrets.token_hex(3)}"
     topics = {name: f"{group}.{getattr(settings, name)}" for name in Settings.model_fields if name.endswith("_topic")}
-    demo_settings = settings.model_copy(update={"group": group, "data_dir": folder / "data", **topics})
+    no_notices: dict[str, Any] = {"slack_url": None, "webhook_url": None, "destinations": {}}
+    demo_settings = settings.model_copy(update={"group": group, "data_dir": folder / "data", **topics, **no_notices})
     redis = open_store(demo_settings).redis.client
 
     async def change_topics(*, create: bool) -> None:

@@ -1,10 +1,11 @@
 """Vendors' requests to erase a customer. No id is ever logged."""
 
 import asyncio
+import hashlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from churn_core.errors import BadEvent
 from churn_core.events.ids import is_nobody
@@ -14,9 +15,20 @@ from stream_app.receive.bodies import unavailable
 
 log = logging.getLogger(__name__)
 
-Forget = Callable[[str, Callable[[], None]], None]
-"""Erases a customer, and calls its second argument once Redis has their tombstone. The trainer can finish from
-there."""
+Forget = Callable[[Collection[str], str, Callable[[], None]], None]
+"""Erases a customer, given their ids and the name of the request. It calls its last argument once Redis has their
+tombstones. The trainer can finish from there."""
+
+
+class Erasure(NamedTuple):
+    ids: tuple[str, ...]
+    request: str
+    """A hash by which a replay of the request is known. It is empty if a new request would look the same."""
+
+    @staticmethod
+    def of(ids: Iterable[Any], content: bytes) -> "Erasure":
+        return Erasure(tuple(filter(None, map(_as_id, ids))), hashlib.sha256(content).hexdigest() if content else "")
+
 
 ANSWER_SECONDS = 4.0
 THREADS = 4
@@ -27,12 +39,12 @@ class Eraser:
     def __init__(self, forget: Forget) -> None:
         self._forget = forget
         self._threads = ThreadPoolExecutor(THREADS, "erase")
-        self._under_way: dict[str, Future[bool]] = {}
+        self._under_way: dict[Erasure, Future[bool]] = {}
 
-    async def erase(self, ids: Iterable[Any]) -> None:
+    async def erase(self, erasures: Iterable[Erasure]) -> None:
         """Returns once Redis has erased them all. A slow erasure gets a 503 but goes on, so the sender's retry is
         quick."""
-        stored = [asyncio.wrap_future(self._begin(customer)) for customer in set(map(_as_id, ids)) - {""}]
+        stored = [asyncio.wrap_future(self._begin(erasure)) for erasure in set(erasures) if erasure.ids]
         if stored:
             done, late = await asyncio.wait(stored, timeout=ANSWER_SECONDS)
             if late or not all(each.result() for each in done):
@@ -42,23 +54,23 @@ class Eraser:
         """Drops the erasures that have not begun. Their senders got no success, so they will ask again."""
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _begin(self, customer: str) -> Future[bool]:
-        if (stored := self._under_way.get(customer)) is None:
+    def _begin(self, erasure: Erasure) -> Future[bool]:
+        if (stored := self._under_way.get(erasure)) is None:
             if len(self._under_way) >= MOST_WAITING:
                 raise unavailable("Too many erasures are waiting.")
-            stored = self._under_way[customer] = Future()
-            self._threads.submit(self._run, customer, stored)
+            stored = self._under_way[erasure] = Future()
+            self._threads.submit(self._run, erasure, stored)
         return stored
 
-    def _run(self, customer: str, stored: Future[bool]) -> None:
+    def _run(self, erasure: Erasure, stored: Future[bool]) -> None:
         def settle(succeeded: bool) -> None:
             if not stored.done():
-                del self._under_way[customer]
+                del self._under_way[erasure]
                 stored.set_result(succeeded)
 
         try:
-            self._forget(customer, lambda: settle(True))
-            log.info("Erased an id on request")
+            self._forget(*erasure, lambda: settle(True))
+            log.info("Erased a customer on request")
         except Exception as error:
             # The error's own text may hold the id.
             cause = missing_right(error) or type(error).__name__

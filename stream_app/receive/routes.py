@@ -16,7 +16,7 @@ from churn_io.sources.vendors import VendorFormat, VendorWebhook, vendors
 from stream_app.receive import segment_api
 from stream_app.receive.bodies import BodyReader, Refused, parse
 from stream_app.receive.credentials import Secrets, require_token, token_in
-from stream_app.receive.erasing import Eraser
+from stream_app.receive.erasing import Eraser, Erasure
 from stream_app.receive.records import Record, RecordMaker
 from stream_app.receive.writer import TopicWriter
 
@@ -27,7 +27,7 @@ class Accepted(NamedTuple):
     """What a request that passed its checks asks us to do."""
 
     records: list[Record]
-    to_erase: Sequence[Any] = ()
+    to_erase: Sequence[Erasure] = ()
 
 
 Read = Callable[[web.Request], Awaitable[Accepted]]
@@ -99,7 +99,8 @@ class Endpoints:
                 records += self._records.of_vendor(vendors()["segment"], call, now)
             elif self._settings.customer_is == "user":
                 # When customers are accounts, nothing is kept about users, and a user's id may equal some account's id.
-                to_erase.append(call.get("userId"))
+                name = msgspec.json.encode([call.get("userId"), call["messageId"]]) if call.get("messageId") else b""
+                to_erase.append(Erasure.of([call.get("userId")], name))
         return Accepted(records, to_erase)
 
     async def _webhook(
@@ -118,5 +119,5 @@ class Endpoints:
             # Vendors switch off a webhook that keeps failing, so a signed body that is not JSON becomes a dead letter.
             return Accepted([self._records.unreadable(body, of_orders=False)] if body else [])
         if ids := webhook.erased(headers, document):
-            return Accepted([], ids)
+            return Accepted([], [Erasure.of(ids, body)])
         return Accepted(self._records.of_vendor(vendor, document, now))

@@ -20,6 +20,7 @@ from churn_core.monitor.advance import NO_EVENTS, advance
 from churn_core.monitor.customers import Context
 from churn_core.times import DAY, HOUR, NEVER
 from churn_io.clock import wall_clock
+from churn_io.customers.erasure import keep_forgotten_out
 from churn_io.customers.intake import Intake
 from churn_io.customers.people import link
 from churn_io.customers.records import Records
@@ -46,7 +47,7 @@ class Engine:
         self._live = live
         self._store = live.store
         self._clock = clock
-        self._reader = TopicReader(settings, live.store.control.settle_currency)
+        self._reader = TopicReader(settings, live.store.currency)
         self._thread = ThreadPoolExecutor(1, "engine")
         self._intake = Intake(live)
         self._feed_time = FeedTime()
@@ -93,7 +94,8 @@ class Engine:
         return self._live.context(self._clock.control, capacity=self._clock.capacity)
 
     def decode(self, records: Mapping[Any, Sequence[Any]]) -> tuple[EventLog, list[Rejected]]:
-        return self._reader.read(records, wall_clock())
+        events, rejected = self._reader.read(records, wall_clock())
+        return keep_forgotten_out(self._live, events), rejected
 
     def link(self, events: EventLog, records: Mapping[Any, Sequence[Any]]) -> list[Rejected]:
         """Store the batch's aliases, and give the Kafka records of any that were refused."""

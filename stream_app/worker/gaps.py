@@ -65,5 +65,5 @@ class GapWatch:
         # Only missing orders make a customer look silent, unless the definition counts other activity too.
         model = self._engine.context().model
         if topic == self._orders_topic or (model and INTERACTION in model.definition.feed_kinds()):
-            self._store.control.set(gap_until=FOREVER, gap_note=note)
+            self._store.control.set(gap_until=FOREVER, gap_note=note, gap_from=self._clock.applied.feed)
             self._clock.control = self._store.control.read()

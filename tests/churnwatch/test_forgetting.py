@@ -1,19 +1,21 @@
 import asyncio
 
 import pytest
+import redis
 from confluent_kafka.admin import NewTopic
+from pydantic import SecretStr
 
 from churn_core.progress import unwatched
-from churn_core.times import DAY, format_iso
+from churn_core.times import DAY, format_date, format_iso
 from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.customers.erasure import tombstones_in
-from churnwatch.demo.processes import free_port
-from churnwatch.forgetting import forget_everywhere
+from churnwatch.demo.processes import free_port, private_redis
+from churnwatch.forgetting import forget_everywhere, forget_on_request
 from stream_app.delivery.database import FILE, open_database
 from stream_app.delivery.queue import Arrival, Queue
 from tests.harness.delivery import Receiver, delivering, produce_alerts
-from tests.harness.events import START, an_alert, log_of, regular
+from tests.harness.events import START, alias, an_alert, event, log_of, regular
 from tests.harness.installation import wait_for
 from tests.harness.monitor import Monitor
 from trainer.history.archive import Archive
@@ -74,7 +76,7 @@ def test_with_kafka_out_of_reach_the_local_queue_is_erased_and_the_trainer_tells
 
 
 def test_a_damaged_queue_is_named_and_the_rest_is_erased(site):
-    (archive := Archive(site.settings)).add_events(log_of(regular(ANN, 100)))
+    (archive := Archive(site.settings)).add(log_of(regular(ANN, 100)))
     (site.settings.data_dir / FILE).write_bytes(b"not a database" * 100)
     assert f"{site.settings.data_dir / FILE} is damaged" in forget(site.settings, ANN)
     assert (len(archive.events()), len(tombstones_in(site.store))) == (0, 1)
@@ -82,19 +84,19 @@ def test_a_damaged_queue_is_named_and_the_rest_is_erased(site):
 
 @pytest.mark.parametrize("beside_the_archive", [True, False])
 def test_a_tombstone_wins_over_an_older_snapshot_and_later_events_stay(site, model_dir, model, beside_the_archive):
-    settings, redis, monitor = site.settings, site.store.redis.client, Monitor(site.settings, None)
+    settings, client, monitor = site.settings, site.store.redis.client, Monitor(site.settings, None)
     site.create_topics()
     site.send(history := [*regular(ANN, 100), *regular("returns", 100, every=1, orders=80), *regular("stays", 100)])
     monitor.ingest(history)
     archive_now(Archive(settings), settings)
     site.publish(model_dir)
-    snapshot = {key: redis.dump(key) for key in redis.keys(f"{settings.group}:*")}
+    snapshot = {key: client.dump(key) for key in client.keys(f"{settings.group}:*")}
     for customer in (ANN, "returns"):
         forget(settings, customer, data_dir=settings.data_dir if beside_the_archive else site.folder / "laptop")
 
-    redis.delete(*redis.keys(f"{settings.group}:*"))
+    client.delete(*client.keys(f"{settings.group}:*"))
     for key, value in snapshot.items():
-        redis.restore(key, 0, value)
+        client.restore(key, 0, value)
     monitor = Monitor(settings, model)
     monitor.set(epoch=site.store.control.read().generation)
     # This one is in Redis alone, so only the erasure itself can keep it.
@@ -105,3 +107,54 @@ def test_a_tombstone_wins_over_an_older_snapshot_and_later_events_stay(site, mod
     monitor.ingest(history)
     assert monitor.window_lengths(ANN, "returns", "stays") == [0, 1, 12]
     assert len(tombstones_in(site.store)) == 2
+
+
+def test_a_dry_run_names_every_id_and_counts_the_events_and_erases_nothing(site):
+    Monitor(site.settings, None).ingest([*regular(ANN, 100), event("7", 101, "page_view"), alias(ANN, "7", 101)])
+    said = site.run("forget", ANN, "--dry-run").stdout
+    assert f"7, {ANN}, with 13 events (12 of them orders)" in said
+    assert (site.status().customers, tombstones_in(site.store)) == (1, {})
+
+
+def test_the_append_only_file_loses_the_name_and_the_topics_expiry_is_said(site, tmp_path):
+    (folder := tmp_path / "redis").mkdir()
+    with private_redis(folder, port := free_port(), "--appendonly", "yes", "--rdbcompression", "no"):
+        settings = site.settings.model_copy(update={"redis_url": SecretStr(f"redis://127.0.0.1:{port}")})
+        Monitor(settings, None).ingest([*regular("7", 100), event("7", 1, "details", details={"name": "Ann Example"})])
+        assert files_that_name("Ann Example", folder / "appendonlydir")
+        # The broker's defaults keep a message for a week, in segments of a week.
+        assert f"until {format_date(wall_clock() + 15 * DAY)} at the latest" in forget(settings, "7")
+        wait_for(lambda: not redis.Redis(port=port).info("persistence")["aof_rewrite_in_progress"], "the rewrite")
+        wait_for(lambda: len(list((folder / "appendonlydir").iterdir())) == 3, "the old files to go")
+        assert not files_that_name("Ann Example", folder / "appendonlydir")
+
+
+def test_a_replayed_request_erases_nothing_that_came_after_it_and_a_new_one_does(site):
+    monitor = Monitor(site.settings, None)
+    monitor.ingest(regular("7", 100))
+    forget_on_request(site.settings, ["7", ANN], "first", lambda: None)
+    monitor.ingest([{"customer_id": "7", "timestamp": wall_clock() + 1000, "type": "order"}])
+    forget_on_request(site.settings, ["7", ANN], "first", lambda: None)
+    assert monitor.window_lengths("7") == [1]
+    forget_on_request(site.settings, ["7", ANN], "second", lambda: None)
+    assert monitor.window_lengths("7") == [0]
+
+
+def test_the_archive_and_the_dead_letters_show_nothing_of_someone_who_has_not_returned(site):
+    site.create_topics()
+    site.worker()
+    site.send([event(ANN, 1, amount=ANN), event("stays", 1, status="posted")])
+    site.settle()
+    archive_now(archive := Archive(site.settings), site.settings)
+    forget(site.settings, ANN)
+    later = {"customer_id": "7", "timestamp": wall_clock() + 1000}
+    about = [later | {"type": "alias", "email": ANN}, later | {"type": "details", "details": {"name": "Ann"}}]
+    archive.add(log_of([event("7", 2), event("7", 2, "alias", email=ANN)]))
+    archive.add(log_of(about))
+    assert (len(archive.events()), archive.notes()) == (0, [])
+    archive.add(log_of([later | {"type": "order"}, *about]))
+    assert (len(archive.events()), len(archive.notes())) == (1, 2)
+    listing = (
+        site.run("dead-letters", "--export", site.folder / "letters").stdout + (site.folder / "letters").read_text()
+    )
+    assert (ANN in listing, "stays" in listing) == (False, True)

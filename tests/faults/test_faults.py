@@ -1,5 +1,6 @@
 """A seeded storm of faults on real processes. `make faults` runs three hundred; the suite runs each kind once."""
 
+import json
 import os
 import random
 import signal
@@ -14,6 +15,7 @@ import pytest
 import redis
 
 from churn_core.events.identity import merged
+from churn_core.events.ids import holdout_fractions
 from churn_core.model.bundle import Bundle
 from churn_core.monitor.checks import ModelEvidence
 from churn_core.times import DAY, format_iso, parse_iso
@@ -24,13 +26,13 @@ from churnwatch.demo.processes import free_port, private_redis
 from stream_app.worker.fetches import SESSION_SECONDS
 from tests.faults.cutting_proxy import CuttingProxy
 from tests.harness.broker import Broker, why_no_kafka
-from tests.harness.events import day, event, log_of, shop, when
+from tests.harness.events import day, event, log_of, shop, when, write_jsonl
 from tests.harness.installation import Installation, time_of, wait_for
 from tests.harness.tools import require
 from trainer.history.archive import Archive
 
 KINDS = ["kill", "freeze", "scale", "restart_redis", "restart_broker", "cut", "swap"]
-KINDS += ["old_snapshot", "failover", "partial_feed", "unreadable"]
+KINDS += ["old_snapshot", "failover", "partial_feed", "unreadable", "undo", "unmerge", "erasure"]
 FAULTS, SEED = int(os.environ.get("FAULTS", len(KINDS))), int(os.environ.get("SEED", 0))
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": "500", "min.cleanable.dirty.ratio": "0.01"}
@@ -47,7 +49,8 @@ class Storm(ExitStack):
         self.site = self.enter_context(Installation(self.broker, f"redis://127.0.0.1:{self.proxy.port}", folder))
         self.site.create_topics(orders=4, interactions=3, config=COMPACTED)
         self.site.publish(models[0])
-        self.workers, self.batches = [], 0
+        self.site.store.control.change_policy({"holdout_share": 0.2})
+        self.workers, self.batches, self.bystanders = [], 0, []
 
     def new_redis_folder(self):
         self.redis_folder = Path(tempfile.mkdtemp(dir=self.folder))
@@ -186,16 +189,52 @@ class Storm(ExitStack):
         damage = [{"timestamp": "yesterday"}, {"customer_id": None}, {"amount": 10**400}, {"quantity": [[]]}]
         self.partial_feed(events, lambda event: [event | self.rng.choice(damage)])
 
+    def undo(self, events):
+        """The last days' orders are imported in cents, and that is undone while a worker is killed."""
+        self.send(events)
+        self.site.settle(120)
+        cents = [each | {"amount": each["amount"] * 100} for each in events if each["type"] == "order"]
+        self.site.run("import", write_jsonl(self.folder / "cents.jsonl", cents), "--yes")
+        self.workers.pop().kill()
+        self.add_worker()
+        self.site.run("imports", "undo", str(Archive(self.site.settings).imports.listed()[-1].id))
+        self.save_snapshot()
+
+    def new_bystander(self, events):
+        """A first-time buyer, whom the policy never raises."""
+        name = f"bystander{self.batches}"
+        order = events[0] | {"customer_id": name, "type": "order", "event_id": name, "amount": 7.0}
+        self.send([order])
+        return order
+
+    def unmerge(self, events):
+        ours, theirs = self.new_bystander(events), self.new_bystander(events)
+        mistake = theirs | {"type": "alias", "previous_id": ours["customer_id"], "event_id": f"mistake{self.batches}"}
+        self.bystanders += [ours, theirs]
+        self.kill([*events, mistake])
+        self.site.settle(120)
+        self.site.run("unmerge", ours["customer_id"])
+        self.send([mistake])
+        self.save_snapshot()
+
+    def erasure(self, events):
+        order = self.new_bystander(events)
+        self.send(events)
+        self.site.run("forget", order["customer_id"])
+        self.kill([order])
+
 
 def with_new_ids_and_refunds(events, rng):
-    """Now and then a shopper orders under a new id, with an alias, and a refund names only its order."""
+    """Now and then a returning shopper has a new id, with an alias, and a refund names only its order."""
     ids, result = {}, []
     for each in events:
         old = ids.get(each["customer_id"], each["customer_id"])
-        if each["type"] == "order" and rng.random() < 0.01:
+        if each["type"] == "order" and rng.random() < 0.01 and each["customer_id"] in ids:
             new = ids[each["customer_id"]] = f"{old}+"
             result.append(each | {"type": "alias", "customer_id": new, "previous_id": old, "event_id": new})
         result.append(each | {"customer_id": ids.get(each["customer_id"], old)})
+        if each["type"] == "order":
+            ids.setdefault(each["customer_id"], old)
         if each["type"] == "order" and rng.random() < 0.01:
             refund = {"type": "refund", "order_id": each["event_id"], "event_id": f"{each['event_id']} refunded"}
             result.append(refund | {"timestamp": format_iso(when(each) + 1)})
@@ -228,26 +267,32 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
             storm.workers[0].child.require_running()
         wait_for(lambda: not site.status().refunds_waiting, "refunds to find their orders")
         site.settle(120)
-        site.assert_risks_match_score(events, storm.models[0])
+        events += storm.bystanders
+        wait_for(lambda: site.status().customers == len(merged(log_of(events)).customers), "the erased to stay erased")
+        site.assert_risks_match_score(events, storm.models[0], holdout_share=0.2)
         assert site.status().held is None
         everything = set(merged(log_of(events)).rows.tolist())
         wait_for(lambda: set(Archive(site.settings).events().rows.tolist()) == everything, lambda: trainer.log)
-        alerts = site.alerts()
+        alerts = site.alerts() + [json.loads(each.value()) for each in site.messages(site.settings.holdout_topic)]
         assert_alerts_are_whole(alerts, site)
         raises = [alert for alert in alerts if alert["type"].endswith("raised")]
         orders = defaultdict(list)
         for order in (each for each in events if each["type"] == "order"):
             orders[order["customer_id"].rstrip("+")].append(when(order))
-        had_ordered = sum(
-            any(
-                parse_iso(alert["data"]["last_order_at"]) < at < time_of(alert)
-                for at in orders[alert["subject"].rstrip("+")]
-            )
+        had_ordered = Counter(
+            faults[max(missed[0] - day(100), 0) // (2 * DAY)]
             for alert in raises
+            if (
+                missed := [
+                    at
+                    for at in orders[alert["subject"].rstrip("+")]
+                    if parse_iso(alert["data"]["last_order_at"]) < at < time_of(alert)
+                ]
+            )
         )
-        print(f"{had_ordered} of {len(raises):,} raises were about customers who had ordered")
+        print(f"{had_ordered.total()} of {len(raises):,} raises were about customers who had ordered: {had_ordered}")
         # An order can be withheld for a few hours before the loss shows. A long run has about 3 such raises in 10,000.
-        assert had_ordered <= max(2, 0.001 * len(raises))
+        assert had_ordered.total() <= max(2, 0.001 * len(raises))
         copies = len(alerts) - len({alert["id"] for alert in alerts})
         print(f"{dict(Counter(faults))}: {len(events):,} events, {len(alerts):,} alerts of which {copies} were repeats")
         offsets = [(m.partition(), m.offset()) for m in site.messages(site.settings.orders_topic)]
@@ -258,15 +303,23 @@ def assert_alerts_are_whole(alerts, site):
     ids, by_customer = defaultdict(set), defaultdict(dict)
     for alert in alerts:
         ids[alert["subject"], alert["data"]["sequence"]].add((alert["id"], alert["data"]["last_order_at"]))
-        by_customer[alert["subject"]][alert["data"]["sequence"]] = alert
+        by_customer[alert["subject"].rstrip("+")][alert["data"]["sequence"]] = alert
     assert len(ids) > 20
     assert {len(each) for each in ids.values()} == {1}
+    for first_id, theirs in by_customer.items():
+        # A new id changes neither a shopper's side of the hold-out nor their open alert.
+        assert {alert["data"]["held_out"] for alert in theirs.values()} == {holdout_fractions([first_id])[0] < 0.2}
+        for number, clear in ((number, alert) for number, alert in theirs.items() if number % 2 == 0):
+            assert (clear["data"]["alert_id"], clear["data"]["trigger"] == "merged") == (
+                theirs[number - 1]["id"],
+                False,
+            )
 
     context = LiveModel(site.store, site.settings).context()
 
     def verify(customers):
         for customer, status in zip(customers.ids, customers.status, strict=True):
-            theirs = by_customer.pop(customer, {})
+            theirs = by_customer.pop(customer.rstrip("+"), {})
             # Every alert that was decided is on the topic: raises and clears by turns, and one raise in a silence.
             assert sorted(theirs) == list(range(1, status["sequence"] + 1))
             assert all(alert["type"].endswith("raised") == number % 2 for number, alert in theirs.items())
@@ -282,7 +335,4 @@ def assert_alerts_are_whole(alerts, site):
 
     for ids in pages_of_ids(site.store):
         read(site.store, ids, context, verify)
-    # The rest are ids that were merged away, and none of those may be left raised.
-    for customer, theirs in by_customer.items():
-        assert site.store.aliases.read([customer])[customer].id_in_use != customer
-        assert (sorted(theirs), len(theirs) % 2) == (list(range(1, len(theirs) + 1)), 0)
+    assert not by_customer

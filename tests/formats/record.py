@@ -34,7 +34,9 @@ def record(folder):
         store, live = monitor.store, LiveModel(monitor.store, settings)
         store.registry.add(bundle)
         store.registry.go_live(Decision(bundle.card.version, "published", "by hand."))
-        people = [alias("guest", "c1", 50), event("c1", 50, "details", details={"name": "Ann", "tier": "gold"})]
+        people = [alias("old-id", "c1", 50), event("old-id", 0), event("c1", 50, "details", details={"name": "Ann"})]
+        people += [event(f"c{n}", 50, "alias", email="till@example.com") for n in range(2, 9)]
+        people += [event(None, 60, "refund", order_id="late", amount=5.0)]
         history = shop(12, days=100) + plans[:12] + regular("forgotten", 99) + people
         import_history(log_of(history), settings, unwatched, print)
         erasure.forget(live, "forgotten")

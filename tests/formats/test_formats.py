@@ -16,6 +16,7 @@ import redis
 from msgspec.structs import replace
 
 from churn_core.alerts.alert import decode_alert
+from churn_core.events.ids import holdout_fractions
 from churn_core.events.rows import ORDER
 from churn_core.events.window import Windows
 from churn_core.model.bundle import Bundle
@@ -35,6 +36,7 @@ from tests.harness.events import day, event, log_of, regular
 from tests.harness.monitor import Monitor
 from trainer.history.archive import Archive
 from trainer.history.checkpoint import Checkpoints
+from trainer.history.recomputing import split_waiting_customers
 from trainer.importing import import_history
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
@@ -50,7 +52,7 @@ def release(request, tmp_path):
 
 
 def test_every_release_is_here():
-    assert [path.name for path in RELEASES] == ["0.1.0", "0.2.0"]
+    assert [path.name for path in RELEASES] == ["0.1.0", "0.2.0", "0.2.0-with-aliases"]
 
 
 def test_redis_state_gives_the_same_risks_and_takes_new_events(release):
@@ -75,16 +77,18 @@ def test_the_archive_the_bundle_and_the_delivery_queue_open(release):
     archive.check(thorough=True)
     log, model = archive.events(), read_bundle(settings.data_dir / "models" / control.model.live).load()
     snapshot = Snapshot.at(model, log, control.time.clock)
-    assert dict(zip(log.customers, snapshot.risk(control.time.clock), strict=True)) == pytest.approx(
-        expected["risks"], abs=1e-4
-    )
+    risks = dict(zip(log.customers, snapshot.risk(control.time.clock), strict=True))
+    # Accounts that one shared address had joined are apart now, which has a test of its own.
+    for account in {note.customer for note in archive.notes() if note.name == "till@example.com"}:
+        del risks[account]
+        expected["risks"].pop(account, None)
+    assert risks == pytest.approx(expected["risks"], abs=1e-4)
     assert expected["alert_id"] in [alert.id for alert in archive.alerts()]
     assert (archive.offsets(), len(archive.tombstones().entries)) == ({("orders", 0): 7}, 1)
     with open_database(settings.data_dir) as database:
         assert expected["alert_id"] in [item.id for item in Queue(database, "webhook", budget=None).due(0, 100)]
 
 
-@only_format_1
 def test_a_migration_that_is_cut_off_at_any_step_ends_as_one_that_was_not(release, monkeypatch):
     settings, expected = release
     connection, countdown = redis.connection.AbstractConnection, [0]
@@ -116,7 +120,7 @@ def test_a_migration_that_is_cut_off_at_any_step_ends_as_one_that_was_not(releas
     # A worker of version 0.1 commits only to a shard that has a `format` field.
     assert not [meta for meta in store.customers.audit()[0].values() if b"format" in meta]
     kinds = {key.rpartition(b":")[2] for key in store.redis.client.scan_iter()}
-    assert not kinds & {b"customers", b"tombstones", b"outbox", b"at_risk"}
+    assert not kinds & {b"customers", b"tombstones", b"outbox", b"at_risk", b"heads", b"erased"}
 
 
 def test_nobody_is_alerted_or_cleared_by_the_upgrade_and_the_policy_stands(release):
@@ -124,7 +128,7 @@ def test_nobody_is_alerted_or_cleared_by_the_upgrade_and_the_policy_stands(relea
     monitor = Monitor(settings, None)
     monitor.store.control.adopt_settings(None, None)
     monitor.context = LiveModel(monitor.store, settings).context(capacity=100)
-    # The migration from format 1 makes everyone due for a check. Format 2 needs no migration.
+    # The migration from format 1 makes everyone due for a check. That from format 2 keeps the timers.
     assert monitor.tick(119) == (len(expected["risks"]) if monitor.context.model.card.format == 1 else 0)
     monitor.check(list(expected["risks"]))
     assert (monitor.alerts, monitor.context.policy.threshold) == ([], 0.5)
@@ -190,3 +194,31 @@ def test_the_first_model_whose_thresholds_follow_value_is_a_change_of_policy_and
     assert marked
     monitor.tick(127)
     assert not marked & {alert.subject for alert in monitor.alerts}
+
+
+with_aliases = pytest.mark.parametrize("release", RELEASES[2:], ids=lambda path: path.name, indirect=True)
+
+
+@with_aliases
+def test_accounts_that_one_shared_address_joined_are_split_and_a_waiting_refund_still_finds_its_order(release):
+    settings, expected = release
+    monitor = Monitor(settings, None)
+    split_waiting_customers(monitor.live, Archive(settings))
+    accounts = [f"c{n}" for n in range(2, 9)]
+    assert (sum(each in expected["risks"] for each in accounts), monitor.exists(*accounts)) == (1, [True] * 7)
+    monitor.context = monitor.live.context()
+    monitor.ingest([event("new", 59, event_id="late")])
+    monitor.intake.apply_waiting_refunds(monitor.context)
+    assert monitor.look(["new"], lambda found: found.facts["net_spend"]).tolist() == [15]
+
+
+@with_aliases
+def test_someone_who_was_merged_before_the_upgrade_keeps_their_side_in_redis_and_in_the_archive(release):
+    settings, _ = release
+    monitor = Monitor(settings, None)
+    monitor.context = LiveModel(monitor.store, settings).context()
+    monitor.ingest(earlier_order := [event("old-id", -50)])
+    Archive(settings).add(log_of(earlier_order))
+    (own,) = holdout_fractions(["c1"])
+    assert monitor.look(["c1"], lambda found: found.status["draw"]).tolist() == [own]
+    assert Archive(settings).events().draws["c1"].fraction == own

@@ -11,13 +11,14 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import ExitStack
+from itertools import compress
 
-import pytest
 import redis
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
+from churn_core.events.ids import holdout_fractions
 from churn_core.times import format_iso, parse_iso
 from churn_io.customers.opening import open_store
 from churn_io.settings import Settings
@@ -199,11 +200,16 @@ class Installation(ExitStack):
         alerts.sort(key=lambda alert: (time_of(alert), alert["data"]["sequence"], alert["subject"]))
         return [alert for alert in alerts if customer in (None, alert["subject"])]
 
-    def assert_risks_match_score(self, events, model):
+    def assert_risks_match_score(self, events, model, holdout_share=0):
         at, file = self.status().clock, write_jsonl(self.folder / "sent.jsonl", events)
         offline = risks_in(self.run("score", file, "--model", model, "--at", at).stdout)
+        # `customers` leaves out the hold-out. In the tests that have one, a later id is the first id with plus signs.
+        sides = holdout_fractions([customer.rstrip("+") for customer in offline]) < holdout_share
+        offline = dict(compress(offline.items(), ~sides))
         assert len(offline) > 20
-        assert risks_in(self.run("customers").stdout) == pytest.approx(offline, abs=1e-4)
+        live = risks_in(self.run("customers").stdout)
+        pairs = {each: (live.get(each, -1), offline.get(each, -1)) for each in live.keys() | offline.keys()}
+        assert not (wrong := {each: pair for each, pair in pairs.items() if abs(pair[0] - pair[1]) > 1e-4}), wrong
 
 
 def iso_or_none(at):

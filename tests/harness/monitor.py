@@ -7,6 +7,7 @@ import numpy as np
 from churn_core.alerts.policy import PolicyChoices
 from churn_core.monitor.advance import NO_EVENTS
 from churn_core.monitor.customers import READY, Context
+from churn_io.customers.erasure import keep_forgotten_out
 from churn_io.customers.intake import Intake
 from churn_io.customers.opening import open_store
 from churn_io.customers.people import link
@@ -32,7 +33,7 @@ class Monitor:
         return receipt
 
     def ingest(self, events, batch=None):
-        log = log_of(events)
+        log = keep_forgotten_out(self.live, log_of(events))
         self.refused = link(self.store, log.notes)
         receipt = self.intake.apply(log, self.context, batch)
         self.alerts += receipt.alerts

@@ -23,7 +23,7 @@ def shopify_order(**fields):
         "total_price": "20.00",
         "currency": "EUR",
         "email": "Al@x.io",
-        "customer": {"id": 7, "first_name": "Al"},
+        "customer": {"id": 7, "first_name": "Al", "email": "al@x.io"},
         "line_items": [{"quantity": 2}],
     } | fields
 

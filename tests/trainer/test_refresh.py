@@ -28,7 +28,7 @@ from trainer.refresh import refresh
 def attempt(settings, model, model_dir, monkeypatch):
     """Refreshes over a live model. The fit, which other tests cover, gives a model trained beforehand."""
     store, archive = open_store(settings), Archive(settings)
-    archive.add_events(log := log_of(shop(300, days=150)))
+    archive.add(log := log_of(shop(300, days=150)))
     publishing.publish(model_dir, settings)
 
     def run(meanwhile):
@@ -80,7 +80,7 @@ class Shop:
         self.archive = Archive(settings)
 
     def refresh(self, events=(), **changes):
-        self.archive.add_events(log_of(events))
+        self.archive.add(log_of(events))
         return refresh(self.store, self.archive, self.settings.model_copy(update=changes), unwatched)
 
     @property

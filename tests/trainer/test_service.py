@@ -88,7 +88,7 @@ def test_alerts_are_judged_every_quarter_hour_and_no_more_often(site, monkeypatc
     archive, trainer, judged = Archive(site.settings), service.Trainer(site.settings, site.store, None), []
     for minute in (0, 14, 15):
         monkeypatch.setattr(service, "time", SimpleNamespace(monotonic=lambda minute=minute: 60 * minute))
-        archive.add_events(log_of([event(f"c{minute}", 90)]))
+        archive.add(log_of([event(f"c{minute}", 90)]))
         archive.add_alerts([an_alert(f"c{minute}")])
         asyncio.run(trainer._judge_if_due())
         judged.append(site.store.control.outcomes().raised)

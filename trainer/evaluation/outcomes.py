@@ -9,9 +9,11 @@ from scipy.stats import binomtest
 from churn_core.alerts.alert import RAISED, Alert
 from churn_core.alerts.outcomes import CalibrationBin, Outcomes, Rate
 from churn_core.events.identity import Identities
+from churn_core.events.ids import holdout_fractions, usual_spelling
 from churn_core.events.log import EventLog
 from churn_core.events.notes import Note
-from churn_core.times import format_date, parse_iso
+from churn_core.events.refunds import NO_CUSTOMER
+from churn_core.times import DAY, NEVER, format_date, parse_iso
 from churn_io.store import Store
 from trainer.evaluation.follow_up import FEWEST, FollowUp
 from trainer.evaluation.intervals import CALIBRATION_BINS, calibration_error
@@ -30,6 +32,9 @@ def measure_outcomes(store: Store, archive: Archive) -> Outcomes:
     unnamed = next((card.churn for card in cards.values() if card.format == 1), "inactivity")
     raises = [alert for alert in archive.alerts() if alert.type == RAISED]
     identities = Identities.of(notes := archive.notes())
+    holdout_share = store.control.read().policy.holdout_share
+    left_out = _on_both_sides(archive, identities, raises, holdout_share)
+    raises = [alert for alert in raises if identities.id_in_use(alert.subject) not in left_out]
     for alert in raises:
         alert.subject = identities.id_in_use(alert.subject)
         alert.data.churn = alert.data.churn or churn_of.get(alert.data.model_version, unnamed)
@@ -37,10 +42,28 @@ def measure_outcomes(store: Store, archive: Archive) -> Outcomes:
         note._replace(customer=identities.id_in_use(note.customer)) for note in notes if note.kind == "contacted"
     ]
     sample_share = min(MOST_ROWS / max(archive.event_files.rows(), 1), 1.0)
-    holdout_share = store.control.read().policy.holdout_share
     outcomes = judge_alerts(raises, archive.sample(MOST_ROWS), contacts, holdout_share, sample_share)
     store.control.save_outcomes(outcomes)
     return outcomes
+
+
+def _on_both_sides(archive: Archive, identities: Identities, raises: list[Alert], holdout_share: float) -> set[str]:
+    """Those who were joined from two real histories, one on each side of the hold-out. They belong to neither side.
+
+    An id has a history of its own if it was alerted, or had joined over a day before any note linked it.
+    """
+    groups = {alert.subject: group for alert in raises if (group := identities.groups.get(alert.subject))}
+    sides = {alert.subject: alert.data.held_out for alert in sorted(raises, key=lambda alert: alert.time, reverse=True)}
+    if holdout_share and groups:
+        log = archive.unmerged_events({each for group in groups.values() for each in group.ids})
+        ids = list(map(usual_spelling, log.customers))
+        for customer, joined_at, fraction in zip(ids, log.joined_at(len(ids)), holdout_fractions(ids), strict=True):
+            links = identities.groups[customer].links if customer != NO_CUSTOMER else []
+            if joined_at + DAY < min((link.time for link in links if customer in link.ids), default=NEVER):
+                sides.setdefault(customer, fraction < holdout_share)
+    return {
+        group.id_in_use for group in groups.values() if len({sides[each] for each in group.ids if each in sides}) > 1
+    }
 
 
 def judge_alerts(

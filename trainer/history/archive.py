@@ -1,28 +1,34 @@
 """The archive: every event, note and alert, and the offsets up to which the topics are archived."""
 
-from collections.abc import Callable, Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_core.alerts.alert import Alert
-from churn_core.events.identity import Identities
-from churn_core.events.ids import stable_fractions
+from churn_core.events.identity import Identities, draw_kept_by
+from churn_core.events.ids import stable_fractions, usual_spelling
 from churn_core.events.log import EventLog
-from churn_core.events.notes import ACTIONS, LINKS, Note, Notes
+from churn_core.events.notes import ACTIONS, IDENTITY, Note, Notes
 from churn_core.events.refunds import NO_CUSTOMER, with_refunds_placed
 from churn_io.disk import write_whole
 from churn_io.kafka import Offsets
 from churn_io.settings import Settings
 from churn_io.tombstones import Tombstone, newer
 from trainer.history.coverage import ArchivedOffsets, Gaps
+from trainer.history.imports import Imports
 from trainer.history.parquet_store import FILE_ROWS, Origin, ParquetStore, locked
 from trainer.history.tables import (
+    FROM_OLDER_FORMAT,
+    IMPORT,
     alerts_in,
     events_in,
     notes_in,
+    numbered,
     table_of_alerts,
     table_of_events,
     table_of_notes,
@@ -38,40 +44,39 @@ class Archive:
         self._group = settings.group
         self.event_files = ParquetStore(self.folder / "events", upgraded_events)
         self.alert_files = ParquetStore(self.folder / "alerts")
-        self.note_files = ParquetStore(self.folder / "notes")
+        self.note_files = ParquetStore(self.folder / "notes", partial(numbered, number=FROM_OLDER_FORMAT))
         self.stores = self.event_files, self.note_files, self.alert_files
         self.offsets_file = self.folder / "offsets.json"
         self.gaps = Gaps(self.folder)
+        self.imports = Imports(self.folder)
 
     def tombstones(self) -> Tombstones:
         return Tombstones(self.folder / "forgotten.json", self._group)
 
-    def add_events(self, log: EventLog, origin: Origin = None, *, only_new: bool = False) -> int:
-        """Gives the number of rows added. `only_new` leaves out rows that are here already, by a full scan."""
+    def add(self, log: EventLog, origin: Origin = None, *, number: int = 0, only_new: bool = False) -> tuple[int, int]:
+        """Add a log's events and notes under an import's number, and give how many of each were added.
+
+        `only_new` leaves out rows that are here already, by a full scan.
+        """
         with locked(self.folder / ".erasing"):
-            log = self.tombstones().allowed(log)
-            added = 0
+            tombstones = self.tombstones()
+            log, returned = tombstones.allowed(log)
+            tombstones.note_returns(returned)
+            notes = _add(self.note_files, numbered(table_of_notes(log.notes), number), origin, only_new=only_new)
+            events = 0
             for start in range(0, len(log), FILE_ROWS):
                 part = slice(start, start + FILE_ROWS)
                 rows = EventLog(log.customers, log.owners[part], log.rows[part], log.names, log.values)
-                added += _add(self.event_files, table_of_events(rows), origin, only_new=only_new)
-            return added
-
-    def add_notes(self, log: EventLog, origin: Origin = None, *, only_new: bool = False) -> int:
-        with locked(self.folder / ".erasing"):
-            return _add(
-                self.note_files, table_of_notes(self.tombstones().allowed(log).notes), origin, only_new=only_new
-            )
-
-    def settle_currency(self, offered: str, ask_redis: Callable[[str], str]) -> str:
-        """Gives the shop's currency. Redis is asked only the first time, so archiving goes on while Redis is down."""
-        if not self.currency():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            write_whole(self.folder / "currency.txt", ask_redis(offered).encode())
-        return self.currency()
+                events += _add(self.event_files, numbered(table_of_events(rows), number), origin, only_new=only_new)
+            return events, notes
 
     def currency(self) -> str:
+        """The shop's currency, as Redis settled it. The copy lets archiving go on while Redis is down."""
         return file.read_text().strip() if (file := self.folder / "currency.txt").exists() else ""
+
+    def keep_currency(self, currency: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_whole(self.folder / "currency.txt", currency.encode())
 
     def add_alerts(self, alerts: list[Alert], origin: Origin = None, *, only_new: bool = False) -> int:
         with locked(self.folder / ".erasing"):
@@ -111,30 +116,57 @@ class Archive:
         self.alert_files.remove(old)
         self.note_files.remove(lambda table: pc.and_(old(table), pc.is_in(table["kind"], pa.array(ACTIONS))))
 
+    def tables(self, files: ParquetStore) -> Iterator[pa.Table]:
+        """The tables of events or notes, without the rows of any import that has been undone."""
+        withdrawn = pa.array(self.imports.withdrawn(), pa.int32())
+        for table in files.tables():
+            yield table.filter(pc.invert(pc.is_in(table[IMPORT], withdrawn))) if len(withdrawn) else table
+
     def notes(self) -> list[Note]:
         """The notes that no later note has replaced, under the customer ids that they came with."""
-        return Notes(note for table in self.note_files.tables() for note in notes_in(table)).all()
+        return _notes_in(self.tables(self.note_files))
 
     def identities(self) -> Identities:
-        tables = (table.filter(pc.is_in(table["kind"], pa.array(LINKS))) for table in self.note_files.tables())
-        return Identities.of(Notes(note for table in tables for note in notes_in(table)).all())
+        return Identities.of(_notes_in(self._links()))
 
-    def events(self, low: float = 0.0, high: float = 1.0) -> EventLog:
+    def _links(self) -> list[pa.Table]:
+        return [table.filter(pc.is_in(table["kind"], pa.array(IDENTITY))) for table in self.tables(self.note_files)]
+
+    def unmerged_events(self, ids: Collection[str], *, even_undone: bool = False) -> EventLog:
+        """The events that came under these ids, and the refunds that name no customer."""
+        wanted = {*ids, NO_CUSTOMER}
+        logs = map(events_in, self.event_files.tables() if even_undone else self.tables(self.event_files))
+        return EventLog.join(
+            log.of(np.flatnonzero([usual_spelling(each) in wanted for each in log.customers])) for log in logs
+        )
+
+    def events(self, low: float = 0.0, high: float = 1.0, *, of_ids: Collection[str] | None = None) -> EventLog:
         """The events of the customers whose id hashes to a fraction in [low, high), after merging their aliases.
 
         A row may come twice. That is harmless, because a customer's window counts it once.
         """
-        identities = self.identities()
+        links = self._links()
+        identities = Identities.of(_notes_in(links))
 
         def parts() -> Iterator[EventLog]:
-            for table in self.event_files.tables():
-                log = events_in(table)
+            for log in (
+                map(events_in, self.tables(self.event_files)) if of_ids is None else [self.unmerged_events(of_ids)]
+            ):
                 log = log.renamed(identities.renames(log.customers))
                 fraction = stable_fractions(log.customers, "sample")
                 unplaced = np.array([customer == NO_CUSTOMER for customer in log.customers], np.bool_)
                 yield log.of(np.flatnonzero((fraction >= low) & (fraction < high) | unplaced))
 
-        return with_refunds_placed(EventLog.join(parts()))[0]
+        # Those who were merged under an older format stay on the side of the hold-out that they were on.
+        older = Identities.of(_notes_in(table.filter(pc.equal(table[IMPORT], FROM_OLDER_FORMAT)) for table in links))
+        kept = {group.id_in_use for group in older.groups.values()}
+        sides = [replace(EventLog.empty(), draws={identities.id_in_use(each): draw_kept_by(each)}) for each in kept]
+        return with_refunds_placed(EventLog.join(chain(parts(), sides)))[0]
+
+    def followed_topics_at(self, at: int) -> bool:
+        """Whether the topics were being archived by this stream time. Any loss after that is recorded as a gap."""
+        from_topics = (table.filter(pc.less_equal(table[IMPORT], 0)) for table in self.event_files.tables())
+        return any(len(table) and pc.min(table["timestamp"].cast(pa.int64())).as_py() <= at for table in from_topics)
 
     def sample(self, most_rows: int) -> EventLog:
         """All the events of a sample of customers, which has about `most_rows` rows at most."""
@@ -152,6 +184,10 @@ class Archive:
 
     def offsets(self) -> Offsets:
         return ArchivedOffsets.read(self.offsets_file).offsets
+
+
+def _notes_in(tables: Iterable[pa.Table]) -> list[Note]:
+    return Notes(note for table in tables for note in notes_in(table)).all()
 
 
 def _add(files: ParquetStore, table: pa.Table, origin: Origin, *, only_new: bool) -> int:

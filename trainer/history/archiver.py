@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from churn_core.alerts.alert import Alert, alerts_among
 from churn_core.errors import UserError
 from churn_core.events.log import EventLog
+from churn_core.events.normaliser import Event
 from churn_core.times import format_iso
 from churn_io import kafka
 from churn_io.clock import wall_clock
@@ -38,6 +39,22 @@ class _Chunk:
     last_records: dict[tuple[str, int], LastRecord] = field(default_factory=dict)
 
 
+class _ArchivedCurrency:
+    """Redis is asked about the shop's currency only until it is decided, so that archiving can go on without Redis."""
+
+    def __init__(self, archive: Archive, settings: Settings) -> None:
+        self._archive = archive
+        self._settings = settings
+
+    def known(self) -> str:
+        return self._archive.currency()
+
+    def vote(self, payments: list[Event]) -> tuple[str, list[Event]]:
+        currency, earlier = Store(self._settings).currency.vote(payments)
+        self._archive.keep_currency(currency)
+        return currency, earlier
+
+
 class Archiver:
     """It starts from offsets that are stored in the archive, and not from the consumer group's.
 
@@ -49,11 +66,8 @@ class Archiver:
         self._archive = archive
         self._topics = topics
         self._settings = settings
-        self._reader = TopicReader(settings, self._settle_currency)
+        self._reader = TopicReader(settings, _ArchivedCurrency(archive, settings))
         self._checked_thoroughly = False
-
-    def _settle_currency(self, offered: str) -> str:
-        return self._archive.settle_currency(offered, lambda code: Store(self._settings).control.settle_currency(code))
 
     async def catch_up(self) -> int:
         """Archive all that the topics hold now, and say how many new records that was."""
@@ -190,8 +204,7 @@ class Archiver:
         settings = self._settings
         events = EventLog.join(chunk.events)
         return (
-            archive.add_events(events, origin(settings.source_topics), only_new=only_new),
-            archive.add_notes(events, origin(settings.source_topics), only_new=only_new),
+            *archive.add(events, origin(settings.source_topics), only_new=only_new),
             archive.add_alerts(chunk.alerts, origin(settings.alert_topics), only_new=only_new),
         )
 

@@ -74,7 +74,8 @@ class Checkpoints:
     def update(self, store: Store) -> None:
         with locked(self._lock):
             control = self.require_state(store)
-            settled = max(self._settled(), control.time.since, control.time.imported)
+            # Undoing an import may have set the clock back.
+            settled = max(min(self._settled(), control.time.clock), control.time.since, control.time.imported)
             if not store.customers.census(NEVER).outbox:
                 # A customer's timer may fire up to a day after they meet the policy.
                 settled = max(settled, min(control.time.clock, store.timers.first_due()) - DAY)
@@ -89,7 +90,7 @@ class Checkpoints:
                     write_bundle(store.registry.bundle(version), self._models / version)
             write_whole(self._file, msgspec.json.encode(Checkpoint(ARCHIVE_FORMAT, control.fields(), history, settled)))
             for card in self._models.glob(f"*/{CARD_FILE}"):
-                if versions and card.parent.name not in versions:
+                if control.model.epoch and card.parent.name not in versions:
                     shutil.rmtree(card.parent)
 
     def restore_models(self, store: Store) -> None:

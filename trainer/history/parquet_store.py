@@ -23,7 +23,7 @@ from churn_io.kafka import Offsets
 
 log = logging.getLogger(__name__)
 
-ARCHIVE_FORMAT = 2
+ARCHIVE_FORMAT = 3
 FILE_ROWS = 1_000_000
 MERGE_AT = 16
 """This many files of like size become one, so a row is rewritten only a few times in its life."""
@@ -308,6 +308,6 @@ def _parse(path: Path, content: bytes, entry: Entry | None) -> pa.Table:
         table = pq.ParquetFile(pa.BufferReader(content)).read()
     except (pa.ArrowException, OSError) as error:
         raise DamagedFile(path, error) from None
-    if (table.schema.metadata or {}).get(_FORMAT_KEY) not in (b"1", str(ARCHIVE_FORMAT).encode()):
+    if (table.schema.metadata or {}).get(_FORMAT_KEY) not in (b"1", b"2", str(ARCHIVE_FORMAT).encode()):
         raise UserError(f"Archive file {path} was not written by this churnwatch, or is from a newer one.")
     return table

@@ -24,6 +24,7 @@ from trainer.history.archive import Archive
 from trainer.history.archiver import archive_now
 from trainer.history.backfill import backfill, load_notes
 from trainer.history.checkpoint import Checkpoints
+from trainer.history.recomputing import split_waiting_customers
 
 ROWS_PER_PASS = 10_000_000
 
@@ -75,7 +76,7 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
     statuses.restore_all(end)
     store.past_alerts.restore(statuses.alerts(), statuses.sequences)
     if currency := archive.currency():
-        store.control.settle_currency(currency)
+        store.currency.settle(currency)
 
     store.offsets.raise_to(end - 1, offsets)
     if lost:
@@ -83,7 +84,13 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
         since = (saved.since or settled) * monitoring
         store.control.raise_to(clock=end, since=since, imported=saved.imported, caught_up=monitoring)
         store.control.set(rebuilding=False)
-    return archive.gaps.summary()
+    split_waiting_customers(live, archive)
+    gaps = archive.gaps.summary()
+    holds = store.control.read().holds
+    if holds.gap_until and not gaps and archive.followed_topics_at(holds.gap_from):
+        # The events that left Kafka before a worker read them were all in the archive, and Redis now has them.
+        store.control.set(gap_until=NEVER, gap_note="")
+    return gaps
 
 
 def _reopen(store: Store, saved: Control) -> None:

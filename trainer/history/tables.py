@@ -1,4 +1,4 @@
-"""Converts events, notes and alerts to the archive's Arrow tables and back, including tables of format 1."""
+"""Converts events, notes and alerts to the archive's Arrow tables and back, including tables of older formats."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,21 +19,36 @@ TIME = pa.timestamp("ms", "UTC")
 LINK_COLUMNS = ("order", "subscription", "period", "scope")
 """Tables of format 1 lack these columns."""
 FROM_FORMAT_1 = "from_format_1"
+IMPORT = "import"
+"""The column with the number of the import or details file that brought a row. It is zero for a row from a topic."""
+FROM_OLDER_FORMAT = -1
+"""The import number of a row from before imports had numbers."""
 _PLAIN = ("id", "kind", "amount", "quantity", *LINK_COLUMNS)
 
 
 def upgraded_events(table: pa.Table) -> pa.Table:
-    if FROM_FORMAT_1 in table.column_names:
+    if FROM_FORMAT_1 not in table.column_names:
+        for name in LINK_COLUMNS:
+            table = table.append_column(name, pa.array(np.zeros(len(table), ROW[name])))
+        table = table.append_column(FROM_FORMAT_1, pa.array(np.ones(len(table), np.bool_)))
+    if "version" not in table.column_names:
+        table = table.append_column("version", pa.array(np.zeros(len(table), np.int64)))
+    return numbered(table, FROM_OLDER_FORMAT)
+
+
+def numbered(table: pa.Table, number: int) -> pa.Table:
+    """The table with an import number for its rows, unless they have one."""
+    if IMPORT in table.column_names:
         return table
-    for name in LINK_COLUMNS:
-        table = table.append_column(name, pa.array(np.zeros(len(table), ROW[name])))
-    return table.append_column(FROM_FORMAT_1, pa.array(np.ones(len(table), np.bool_)))
+    return table.append_column(IMPORT, pa.array(np.full(len(table), number, np.int32)))
 
 
 def without_rows_of(stored: pa.Table, table: pa.Table) -> pa.Table:
-    """The rows of `table` that are not stored already."""
+    """The rows of `table` that are not stored already. An import's rows do not count, since it may be undone."""
+    if IMPORT in stored.column_names:
+        stored = stored.filter(pc.less_equal(stored[IMPORT], 0))
     # `trait_value` is left out of the join, where a null would match nothing. The other columns determine it.
-    keys = [name for name in table.column_names if name not in ("trait_value", FROM_FORMAT_1)]
+    keys = [name for name in table.column_names if name not in ("trait_value", FROM_FORMAT_1, IMPORT, "version")]
     table = table.join(stored.select(keys), keys, join_type="left anti", use_threads=False)
     if FROM_FORMAT_1 not in stored.column_names:
         return table
@@ -57,6 +72,7 @@ def table_of_events(log: EventLog) -> pa.Table:
             "trait_value": pa.array(values, pa.string()),
             **{field: rows[field] for field in _PLAIN},
             FROM_FORMAT_1: np.zeros(len(rows), np.bool_),
+            "version": rows["version"],
         }
     )
 
@@ -65,7 +81,7 @@ def events_in(table: pa.Table) -> EventLog:
     rows = np.zeros(len(table), ROW)
     rows["time"] = table["timestamp"].cast(pa.int64()).to_numpy()
     rows["name"] = table["name_code"].to_numpy()
-    for field in _PLAIN:
+    for field in (*_PLAIN, "version"):
         rows[field] = table[field].to_numpy()
     customers = table["customer_id"].combine_chunks().dictionary_encode()
     names = {row["name_code"]: row["name"] for row in table.group_by(["name_code", "name"]).aggregate([]).to_pylist()}

@@ -1,8 +1,7 @@
 """The archive's own list of who has been forgotten, which survives the loss of Redis."""
 
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import partial
-from itertools import compress
 from pathlib import Path
 
 import msgspec
@@ -12,12 +11,13 @@ import pyarrow.compute as pc
 
 from churn_core.arrays import Ints
 from churn_core.errors import UserError
+from churn_core.events.forgotten import Forgotten, ids_named_in, without_forgotten
 from churn_core.events.ids import usual_spelling
 from churn_core.events.log import EventLog
 from churn_core.events.notes import LINKS
 from churn_io.disk import write_whole
+from churn_io.store.keys import digest_of
 from churn_io.tombstones import Tombstone, erased_before
-from trainer.history.tables import table_of_notes
 
 
 class Tombstones:
@@ -35,12 +35,19 @@ class Tombstones:
     def save(self) -> None:
         write_whole(self._file, msgspec.json.encode(self.entries))
 
-    def allowed(self, log: EventLog) -> EventLog:
-        """The log without the events and notes that forgotten customers had before they were forgotten."""
-        if not self.entries:
-            return log
-        notes = list(compress(log.notes, pc.invert(self.erased(table_of_notes(log.notes))).to_pylist()))
-        return replace(log.where(log.rows["time"] >= self._erased_before(log.customers)[log.owners]), notes=notes)
+    def allowed(self, log: EventLog) -> tuple[EventLog, set[str]]:
+        """The log without what it says of forgotten customers, and the ids of those among them who have returned."""
+        ids = {*map(usual_spelling, log.customers), *ids_named_in(log.notes)} if self.entries else ()
+        found = ((customer, self.entries.get(digest_of(self._group, customer.encode()))) for customer in ids)
+        return without_forgotten(
+            log, {customer: Forgotten(each.before, each.absent) for customer, each in found if each}
+        )
+
+    def note_returns(self, ids: Iterable[str]) -> None:
+        digests = (digest_of(self._group, customer.encode()) for customer in ids)
+        if absent := [digest for digest in digests if digest in self.entries and self.entries[digest].absent]:
+            self.entries |= {digest: msgspec.structs.replace(self.entries[digest], absent=False) for digest in absent}
+            self.save()
 
     def erased(self, table: pa.Table) -> pa.Array:
         """For each row of a table, whether a tombstone erases it."""

@@ -1,18 +1,19 @@
 """What can be settled only when all files are read: each order's latest status, and whom each e-mail address links."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
+from churn_core.events.identity import MOST_IDS_OF_ONE_EMAIL
 from churn_core.events.ids import is_email, usual_spelling
 from churn_core.events.message import MAX_TEXT_CHARS, Message
 from churn_core.events.normaliser import payment_status
+from churn_core.events.notes import CHECKOUT_EMAIL
 from churn_core.events.vocabulary import Status
+from churn_io.sources.files.exports import Export
 
 Origin = TypeVar("Origin")
 _LIFE_CYCLE: tuple[Status, ...] = ("unpaid", "failed", "paid", "cancelled")
-
-MOST_IDS_OF_ONE_EMAIL = 5
-"""An address that more ids share is a till's or a placeholder, and links nobody."""
 
 
 class Version(NamedTuple, Generic[Origin]):
@@ -90,21 +91,25 @@ class People:
             if by_vendor:
                 self._linked_by_vendor.add((email, customer))
 
-    def add_row(self, message: Message, at: int, *, by_vendor: bool) -> None:
+    def add_row(self, message: Message, at: int, export: Export) -> None:
         customer = str(message.customer_id)
         if is_email(message.email) and len(message.email) <= MAX_TEXT_CHARS:
-            self.describe(customer, at, "email", email := message.email.lower())
-            self.link(customer, at, email, by_vendor=by_vendor)
+            email = message.email.lower()
+            typed = export.reader.email_is_typed and email != customer
+            self.describe(customer, at, CHECKOUT_EMAIL if typed else "email", email)
+            if not typed:
+                self.link(customer, at, email, by_vendor=bool(export.columns.layout))
         if message.details and isinstance(name := message.details.get("name"), str):
             self.describe(customer, at, "name", name)
 
     def messages(self) -> Iterator[Message]:
         for (customer, field), (at, value) in self._details.items():
             yield Message(customer, at, "details", details={field: value})
+        addresses = Counter(customer for ids in self._first_seen.values() for customer in ids)
         for email, ids in self._first_seen.items():
-            for customer, at in ids.items() if len(ids) <= MOST_IDS_OF_ONE_EMAIL else ():
-                # In a table of unknown origin, two ids with one address may be two accounts.
-                if len(ids) == 1 or (email, customer) in self._linked_by_vendor:
+            for customer, at in ids.items():
+                # In a table of unknown origin, an address is the account's only if it and the id always go together.
+                if len(ids) == addresses[customer] == 1 or (email, customer) in self._linked_by_vendor:
                     yield Message(customer, at, "alias", email=email)
 
     def account(self) -> str:

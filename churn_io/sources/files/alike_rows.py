@@ -27,7 +27,7 @@ _WHO = ("customer_id", "email", "name", "first_name", "last_name")
 _WHEN = ("timestamp", "time_of_day", "time_zone")
 _IDS = ("event_id", "order_id")
 _ONLY_FOR_OTHER_ROWS = ("line_id", "updated_at", "paid_at")
-"""These matter only to an order that has several rows, or that was cancelled."""
+"""These make no difference to a pattern. They matter to an order that has several rows, or that was cancelled."""
 _MADE_UP = {"customer_id": "customer", "email": "a@example.com", "timestamp": str(EARLIEST)}
 
 
@@ -83,9 +83,9 @@ class AlikeRows:
         if max(map(len, event_ids + order_ids)) > MAX_TEXT_CHARS:
             return [None] * len(rows)
         when = {field: column(field) for field in self._when}
+        versions: Sequence[Any] = [None] * len(rows)
         if "updated_at" in self._places:
-            # No event needs this column, but a cell in it that is no date must stop the file all the same.
-            self._reader.times(when | {"updated_at": column("updated_at")}, "updated_at")
+            versions = self._reader.times(when | {"updated_at": column("updated_at")}, "updated_at")
         people = list(
             map(self._people.__getitem__, map(itemgetter(*(self._places[field] for field in self._who)), rows))
         )
@@ -95,8 +95,8 @@ class AlikeRows:
         times = self._reader.times(when, "timestamp")
         now = wall_clock()
         events: list[Event | None] = []
-        for person, at, event_id, order_id, known in zip(
-            people, times, event_ids, order_ids, known_patterns, strict=True
+        for person, at, event_id, order_id, version, known in zip(
+            people, times, event_ids, order_ids, versions, known_patterns, strict=True
         ):
             repeated = any_repeated and (hash(event_id) in repeated_ids or hash(order_id) in repeated_ids)
             usual = person and type(at) is int and EARLIEST <= at <= now and not repeated
@@ -111,6 +111,8 @@ class AlikeRows:
             event.time = at
             event.event_id = order_id if pattern.event_id == "order_id" else event_id
             event.order_id = pattern.order_id and order_id
+            if type(version) is int and version <= now and event.kind == ORDER and event.amount:
+                event.version = version
             events.append(event)
             if at < person.first_at:
                 person.first_at = at

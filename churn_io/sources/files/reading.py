@@ -150,7 +150,7 @@ class _FilesReader:
                     report_at = time.monotonic() + _PROGRESS_SECONDS
         for export in file.exports:
             for message, at in export.people:
-                self._people.add_row(message, at, by_vendor=bool(export.columns.layout))
+                self._people.add_row(message, at, export)
         progress(task, 1, 1)
 
     def _hold(self, file: _File, export: Export, number: int, message: Message, updated_at: Any) -> None:
@@ -184,7 +184,7 @@ class _FilesReader:
         self._count(file, events)
         described = export and (message.email or message.details) and events[0].kind != ONLY_NOTES
         if described and export and not is_nobody(message.customer_id):
-            self._people.add_row(message, events[0].time, by_vendor=bool(export.columns.layout))
+            self._people.add_row(message, events[0].time, export)
 
     def _count(self, file: _File, events: list[Event]) -> None:
         kinds = [event.kind for event in events]

@@ -64,6 +64,7 @@ class RecordReader:
             return [self._refund_by_key(change, record)]
         messages = _messages(reader, row, is_log=row_type == "interaction")
         message = messages[0]
+        message.updated_at = change.at or message.updated_at
         if row_type not in ("order", *_KINDS):
             message.type = message.type or row_type
             message.event_id = message.event_id or as_id(row.get("order_id"))
@@ -125,6 +126,6 @@ def _with_details(messages: list[Message]) -> list[Message]:
     first = messages[0]
     if first.type in ("alias", "details") or not (first.email or first.details):
         return messages
-    about = person(first.customer_id, first.timestamp, name=(first.details or {}).get("name"), emails=[first.email])[1]
+    about = person(first.customer_id, first.timestamp, name=(first.details or {}).get("name"), email=first.email)[1]
     flags = {"livemode": first.livemode, "is_test": first.is_test}
     return messages + [Message(**fields | flags) for fields in about if fields["type"] == "details"]

@@ -41,6 +41,8 @@ _NO_SALE = re.compile(r"view|cart|click|search|wish|log.?in|visit|fail|declin|be
 _USUAL_TIME = re.compile(r"20\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d(:\d\d)?)?)?", re.ASCII)
 _LAST_READABLE = 10**14 - 2 * DAY
 """A time in milliseconds beyond this, in the year 5138, would be taken for one in microseconds."""
+_TYPED_ADDRESS = re.compile("billing|receipt|buyer|shipping|purchase|checkout")
+"""Matches the name of a column whose address was typed at the checkout, and need not be the account's."""
 _MODES = {"live": True, "test": False}
 
 
@@ -70,6 +72,7 @@ class RowReader:
         self._type_of = lru_cache(4096)(self._read_type)
         self._bare_times = not (self._in_utc or "time_of_day" in columns or "time_zone" in columns)
         self._ids_are_emails = "email" in columns.key("customer_id")
+        self.email_is_typed = bool(_TYPED_ADDRESS.search(columns.key("email")))
         self._only_basic = columns.places.keys() <= _BASIC and columns.kind == "events" and not self._layout
         self._has_optional_fields = not columns.places.keys() <= {*_BASIC, *STATUS_FIELDS, "order_id"}
         self.has_status = any(field in columns for field in STATUS_FIELDS)
@@ -228,6 +231,7 @@ class RowReader:
         parent = as_id(row.get("parent_order_id"))
         refunds = is_refund(message)
         message.order_id = own_id or None
+        message.updated_at = self.time(row, "updated_at") if "updated_at" in row else None
         if refunds and parent not in ("", "0"):
             message.event_id = message.event_id or own_id
             message.order_id = parent

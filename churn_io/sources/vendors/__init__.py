@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from churn_core.events.ids import is_email, is_nobody
 from churn_core.events.message import MAX_TEXT_CHARS, Message
+from churn_core.events.notes import CHECKOUT_EMAIL
 from churn_core.times import format_iso
 from churn_io.settings import Settings
 
@@ -102,26 +103,24 @@ def items_at(value: Any, *path: str) -> list[Any]:
     return found if isinstance(found := at(value, *path), list) else []
 
 
-def person(customer: Any, when: Any, *, name: Any, emails: list[Any]) -> tuple[Any, list[Fields]]:
-    """Whom a record is about, and the messages that join their e-mail addresses to their id and give their details.
+def person(customer: Any, when: Any, *, name: Any, email: Any = None, typed: Any = None) -> tuple[Any, list[Fields]]:
+    """Whom a record is about, and the messages that join their account's address to their id and give their details.
 
-    A guest is their first address. The customer is None for a record with neither.
+    `email` is the address on the account, and `typed` is one that was given at the checkout. That may be anyone's, so
+    it stands for a guest and links nothing. The customer is None for a record with no id and no address.
     """
-    addresses = list(dict.fromkeys(email.strip().lower() for email in emails if is_email(email)))
-    known = not is_nobody(customer)
-    if not (known or addresses):
-        return None, []
-    about = {"customer_id": customer if known else addresses[0], "timestamp": when}
-    messages = [
-        about | {"type": "alias", "email": email} for email in addresses if known and email != str(customer).lower()
-    ]
-    details = {
-        "name": name.strip()[:MAX_TEXT_CHARS] if isinstance(name, str) else "",
-        "email": next(iter(addresses), ""),
-    }
+    email, typed = (each.strip().lower() if is_email(each) else "" for each in (email, typed))
+    if is_nobody(customer):
+        customer = email = email or typed
+        if not customer:
+            return None, []
+    about = {"customer_id": customer, "timestamp": when}
+    messages = [about | {"type": "alias", "email": email}] if email and email != str(customer).lower() else []
+    details = {"name": name.strip()[:MAX_TEXT_CHARS] if isinstance(name, str) else ""}
+    details |= {"email": email} if email else {CHECKOUT_EMAIL: typed}
     if given := {key: value for key, value in details.items() if value}:
         messages.append(about | {"type": "details", "details": given})
-    return about["customer_id"], messages
+    return customer, messages
 
 
 def cancellation_id(subscription_id: Any, asked_at: int) -> str:

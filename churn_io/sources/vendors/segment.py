@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from churn_core.errors import BadEvent, LeftOut
-from churn_core.events.ids import BLANKS, is_email, is_nobody
+from churn_core.events.ids import BLANKS, is_nobody
 from churn_core.events.message import read_number
 from churn_core.events.normaliser import kind_of
 from churn_core.events.periods import format_period, read_period
@@ -85,7 +85,7 @@ def _profile(call: Document, fields: Fields) -> list[Fields]:
         "last_name": _first(traits, "lastName", "last_name"),
     }
     name = _first(traits, "name") or full_name(parts)
-    _, about = person(fields["customer_id"], fields["timestamp"], name=name, emails=[traits.get("email")])
+    _, about = person(fields["customer_id"], fields["timestamp"], name=name, email=traits.get("email"))
     if call["type"] == "group":
         # One person may be the contact of several accounts.
         about = [message for message in about if message["type"] != "alias"]
@@ -118,11 +118,12 @@ def _activity(call: Document, fields: Fields, name: str, mapped: str | None, *, 
     if kind in (ORDER, SIGNUP, CANCEL) and (subscription := _subscription(properties)):
         fields |= subscription | (_money(properties) if kind == SIGNUP else {})
     if kind in (ORDER, REFUND) and not of_account:
-        emails = [at(call, "context", "traits", "email"), at(call, "traits", "email")]
+        email = at(call, "context", "traits", "email") or at(call, "traits", "email")
         # An address among the properties may be that of a gift's recipient, so it only stands for a guest.
-        if fields["customer_id"] is None and not any(map(is_email, emails)):
-            emails = [at(properties, "email")]
-        fields["customer_id"], about = person(fields["customer_id"], fields["timestamp"], name=None, emails=emails)
+        typed = at(properties, "email") if fields["customer_id"] is None else None
+        fields["customer_id"], about = person(
+            fields["customer_id"], fields["timestamp"], name=None, email=email, typed=typed
+        )
     passive = at(call, "context", "active") is False and kind not in (ORDER, REFUND, SIGNUP, CANCEL)
     if fields["customer_id"] is None or passive:
         raise LeftOut(_NO_KNOWN_CUSTOMER)

@@ -41,16 +41,15 @@ def _read(document: Document, settings: Settings) -> list[Fields]:
             return [refund]
         case "Customer":
             when = document.get("updated_at") or document.get("created_at")
-            return person(document.get("id"), when, name=full_name(document), emails=[document.get("email")])[1]
+            return person(document.get("id"), when, name=full_name(document), email=document.get("email"))[1]
     raise LeftOut("Shopify messages that move no money")
 
 
 def _order(order: Document) -> list[Fields]:
     leave_out_tests(test=order.get("test"))
-    # Shopify's export knows the buyer by the order's e-mail address, which need not be the account's.
-    emails = [at(order, "customer", "email"), order.get("email"), order.get("contact_email")]
+    emails = {"email": at(order, "customer", "email"), "typed": order.get("email") or order.get("contact_email")}
     name = full_name(order.get("customer")) or full_name(order.get("billing_address"))
-    customer, about = person(at(order, "customer", "id"), order.get("created_at"), name=name, emails=emails)
+    customer, about = person(at(order, "customer", "id"), order.get("created_at"), name=name, **emails)
     if customer is None:
         raise LeftOut("rows with no customer")
     fields = {
@@ -65,6 +64,7 @@ def _order(order: Document) -> list[Fields]:
         "quantity": _quantity(items_at(order, "line_items")),
         "cancelled_at": order.get("cancelled_at"),
         "status": order.get("financial_status"),
+        "updated_at": order.get("updated_at"),
     }
     refunds = filter(None, map(_refund, items_at(order, "refunds")))
     return [fields, *(refund | {"customer_id": customer, "order_id": order.get("id")} for refund in refunds), *about]

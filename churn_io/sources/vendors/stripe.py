@@ -55,16 +55,15 @@ def _read(event: Document, settings: Settings) -> list[Fields]:
     before = at(event, "data", "previous_attributes") or {}
     resource, _, action = str(event.get("type")).rpartition(".")
     if resource == "customer" and action in ("created", "updated"):
-        return person(thing.get("id"), when, name=thing.get("name"), emails=[thing.get("email")])[1]
+        return person(thing.get("id"), when, name=thing.get("name"), email=thing.get("email"))[1]
     read = {"invoice": _invoice, "charge": _charge, "customer.subscription": _subscription}.get(resource)
     if not (read and (fields := read(thing, action, before))):
         raise LeftOut("Stripe events that say nothing new")
-    emails = [thing.get("customer_email"), thing.get("receipt_email")]
     customer_id = _id_of(thing.get("customer"))
     # A card's billing address may be anyone's, so it only stands for a guest.
-    emails += [] if customer_id else [at(thing, "billing_details", "email")]
+    typed = thing.get("receipt_email") or (None if customer_id else at(thing, "billing_details", "email"))
     name = thing.get("customer_name") or (None if customer_id else at(thing, "billing_details", "name"))
-    customer, about = person(customer_id, when, name=name, emails=emails)
+    customer, about = person(customer_id, when, name=name, email=thing.get("customer_email"), typed=typed)
     if customer is None and fields["type"] != "refund":
         raise LeftOut("rows with no customer")
     return [{"customer_id": customer, "timestamp": when, "event_id": event.get("id")} | fields, *about]

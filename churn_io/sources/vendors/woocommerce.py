@@ -30,13 +30,13 @@ def _read(record: Document, settings: Settings) -> list[Fields]:
     created = _time(record, "date_created")
     modified = _time(record, "date_modified") or _time(record, "date_created")
     if "username" in record:
-        return person(record.get("id"), modified, name=full_name(record), emails=[record.get("email")])[1]
+        return person(record.get("id"), modified, name=full_name(record), email=record.get("email"))[1]
     if "line_items" not in record or "customer_id" not in record:
         raise LeftOut("WooCommerce messages that move no money")
     # Every guest is customer 0.
     account: Any = None if record["customer_id"] in (0, "0") else record["customer_id"]
     customer, about = person(
-        account, created, name=full_name(record.get("billing")), emails=[at(record, "billing", "email")]
+        account, created, name=full_name(record.get("billing")), typed=at(record, "billing", "email")
     )
     if customer is None:
         raise LeftOut("rows with no customer")
@@ -55,6 +55,7 @@ def _read(record: Document, settings: Settings) -> list[Fields]:
         "type": "order",
         "order_id": record.get("id"),
         "status": record.get("status"),
+        "updated_at": modified,
         "subscription_id": next(renewed, None),
         "quantity": sum(read_number(at(line, "quantity"), "quantity") for line in items_at(record, "line_items")),
     }

@@ -2,23 +2,28 @@
 
 import random
 import secrets
+from itertools import pairwise
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from churn_core.alerts.alert import CLEARED, RAISED
+from churn_core.alerts.policy import PolicyChoices
 from churn_core.events.identity import MAX_IDS, merged
+from churn_core.events.ids import holdout_fractions
 from churn_core.events.window import Windows
 from churn_core.model.scoring import Snapshot
+from churn_core.monitor.replay import replay
 from churn_core.people import details_of
 from churn_io.clock import wall_clock
 from churn_io.customers import erasure, intake
 from churn_io.customers.lookup import look_up
+from churn_io.customers.recovery import StatusRecovery
 from churn_io.customers.transaction import pages_of_ids
 from churn_io.store.keys import SHARDS
 from churn_io.store.offsets import Consumed
-from tests.harness.events import alias, day, event, log_of, regular
+from tests.harness.events import alias, day, event, log_of, regular, till
 from tests.harness.monitor import Monitor
 
 IDS = ["a", "b", "c", "d", "Eve@Example.com", "eve@example.com", "f@example.com", "Zoe\u0308", "Zo\xeb"]
@@ -43,7 +48,8 @@ def story(rng):
                     event(customer, on_day, "complaint"),
                     event(customer, on_day, "details", details={rng.choice(["name", "tier"]): number}),
                     alias(rng.choice(IDS), customer, on_day),
-                    event(customer, on_day, "alias", email=rng.choice(IDS[4:7])),
+                    event(rng.choice(IDS[:4]), on_day, "alias", email=rng.choice(IDS[4:7])),
+                    event(customer, on_day, event_id=f"o{number % 12}", amount=99 - number, updated_at=day(number * 2)),
                 ]
             )
         )
@@ -84,10 +90,12 @@ def monitor(settings, model):
     return monitor
 
 
-def test_an_order_under_a_new_id_clears_the_old_one_and_takes_it_off_the_list_and_the_scores(monitor):
+def test_an_order_under_a_new_id_clears_the_old_alert_as_an_order_and_takes_the_old_id_off_the_list_and_the_scores(
+    monitor,
+):
     monitor.ingest([event("7", 85), event("7", 85, "alias", email="Ann@example.com")])
     raised, cleared = monitor.alerts
-    assert (cleared.type, cleared.subject, cleared.data.trigger) == (CLEARED, "ann@example.com", "merged")
+    assert (cleared.type, cleared.subject, cleared.data.trigger) == (CLEARED, "ann@example.com", "order")
     assert (cleared.data.alert_id, cleared.data.merged_into, cleared.data.sequence) == (raised.id, "7", 2)
     assert (stored_ids(monitor), list(monitor.store.lists.by_spend())) == (["7"], [])
     entries = monitor.store.outbox.exchange({shard: [] for shard in range(SHARDS)}).values()
@@ -99,12 +107,68 @@ def test_an_order_under_a_new_id_clears_the_old_one_and_takes_it_off_the_list_an
     assert (found.customer_id, found.orders, monitor.store.notes.read(["7"])["7"][0].value) == ("7", 13, "Ann")
 
 
-def test_an_id_that_comes_into_use_again_carries_on_its_sequence(monitor):
-    monitor.ingest([alias("ann@example.com", "7", 85)])
-    monitor.ingest([alias("7", "ann@example.com", 86)])
-    monitor.tick(87)
-    sequences = [alert.data.sequence for alert in monitor.alerts if alert.subject == "ann@example.com"]
-    assert (sequences, stored_ids(monitor)) == ([1, 2, 3], ["ann@example.com"])
+@pytest.mark.parametrize("new_ids", [["7"], ["7", "8"], ["7", "ann@example.com"]])
+def test_a_new_id_alone_neither_clears_nor_raises_and_a_later_order_closes_the_first_alert(monitor, new_ids):
+    for number, (old, new) in enumerate(pairwise(["ann@example.com", *new_ids])):
+        monitor.ingest([alias(old, new, 85 + number)] * 2)
+        monitor.tick(86 + number)
+        assert (len(monitor.alerts), stored_ids(monitor), list(dict(monitor.store.lists.by_spend()))) == (
+            1,
+            [new],
+            [new],
+        )
+    monitor.ingest([event(new_ids[-1], 87)])
+    monitor.tick(112)
+    raised, cleared, again = monitor.alerts
+    assert (cleared.subject, cleared.data.trigger, cleared.data.alert_id) == (raised.subject, "order", raised.id)
+    assert (cleared.data.name, again.type, again.subject, again.data.sequence) == ("Ann", RAISED, new_ids[-1], 3)
+    assert [each.trigger for each in look_up(monitor.store, monitor.context, "7").alerts] == [
+        "silence",
+        "order",
+        "silence",
+    ]
+
+
+def test_where_both_ids_have_an_open_alert_one_is_cleared_as_merged_and_the_other_by_the_next_order(monitor):
+    monitor.ingest(regular("7", 60))
+    monitor.tick(86)
+    monitor.ingest([alias("ann@example.com", "7", 86)])
+    monitor.ingest([event("ann@example.com", 86)])
+    anns, sevens, *clears = monitor.alerts
+    assert [(each.data.trigger, each.data.alert_id) for each in clears] == [("merged", anns.id), ("order", sevens.id)]
+
+
+def test_after_a_loss_the_alert_of_an_earlier_id_is_restored_to_the_id_in_use(monitor, settings, model):
+    rebuilt = Monitor(settings.model_copy(update={"group": "rebuilt"}), model, since=61)
+    rebuilt.set(group=settings.group)
+    rebuilt.ingest([*regular("ann@example.com", 60), alias("ann@example.com", "7", 60)])
+    recovery = StatusRecovery(rebuilt.live, settings.group, lambda: monitor.alerts)
+    rebuilt.transact(["7"], lambda records, *_: recovery.restore_loaded(records.customers))
+    rebuilt.tick(86)
+    rebuilt.ingest([event("7", 86)])
+    assert [(each.subject, each.data.alert_id) for each in rebuilt.alerts] == [
+        ("ann@example.com", monitor.alerts[0].id)
+    ]
+
+
+@pytest.mark.parametrize("history_first", [True, False])
+def test_the_side_of_the_hold_out_comes_from_the_id_that_ordered_first(settings, model, history_first):
+    monitor, numbers = Monitor(settings, model, since=61), range(60)
+    monitor.set(choices=PolicyChoices(0.5, holdout_share=0.5))
+    exported = [each for n in numbers for each in regular(f"{n}@example.com", 60)]
+    webhooks = [each for n in numbers for each in (event(n, 61), event(n, 61, "alias", email=f"{n}@example.com"))]
+    for events in (exported, webhooks)[:: 1 if history_first else -1]:
+        monitor.ingest(events)
+    monitor.ingest([alias(n, f"crm{n}", 61) for n in numbers])
+    monitor.tick(62)
+    monitor.tick(86)
+    by_address = dict(zip(numbers, holdout_fractions([f"{n}@example.com" for n in numbers]) < 0.5, strict=True))
+    expected = {f"crm{n}": held_out for n, held_out in by_address.items()}
+    assert {alert.subject: alert.data.held_out for alert in monitor.alerts} == expected
+    assert 15 < sum(expected.values()) < 45
+    log = merged(log_of([*exported, *webhooks, *(alias(n, f"crm{n}", 61) for n in numbers), *till(61, 87)]))
+    offline = replay(log, monitor.context, day(62), day(87))
+    assert {alert.subject: alert.data.held_out for alert in offline} == expected
 
 
 @pytest.mark.parametrize("step", ["add_notes", "withdraw", "_under_ids_in_use"])
@@ -153,9 +217,7 @@ def test_a_batch_whose_merge_is_cut_short_does_not_count_as_applied(monitor):
 
 def test_an_alias_past_the_cap_is_refused_and_its_order_counts(settings, model):
     monitor = Monitor(settings, model)
-    monitor.ingest(
-        [each for n in range(MAX_IDS) for each in (event(n, n), event(n, n, "alias", email="till@example.com"))]
-    )
+    monitor.ingest([each for n in range(MAX_IDS) for each in (event(n, n), alias("till", n, n))])
     assert [link.customer for link in monitor.refused] == [str(MAX_IDS - 1)]
     assert monitor.window_lengths(*stored_ids(monitor)) == [MAX_IDS - 1, 1]
 
@@ -186,3 +248,53 @@ def test_a_refund_that_names_only_its_order_finds_it_before_or_after_and_forget_
     for customer in ("ann", "bo"):
         erasure.forget(monitor.live, customer)
     assert not np.any(monitor.store.redis.run([("HLEN", keys.orders) for keys in monitor.store.keys.shards]))
+
+
+@pytest.mark.parametrize(
+    ("versions", "counts"),
+    [
+        ([(5000, 1, 1.1), (50, 1, 2)], (50, 1)),
+        ([(5000, 1, None), (50, 1, 2)], (50, 1)),
+        ([(5000, 1, None), (50, 1, None)], (5000, 1)),
+        ([(5000, 1, 1), (50, 3, 3)], (50, 1)),
+        ([(5000, 1, 1), (50, 2, 3)], (50, 2)),
+        ([(50, 1, 1.1), (None, 1, 2)], (50, 1)),
+    ],
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_latest_version_of_an_order_counts_in_any_order_of_arrival(settings, model, versions, counts, step):
+    monitor = Monitor(settings, model)
+    for amount, placed, updated in versions[::step] * 2:
+        monitor.ingest([event("ann", placed, event_id="o", amount=amount, updated_at=updated and day(updated))])
+    (facts,) = monitor.look(["ann"], lambda found: found.facts)
+    assert (facts["orders"], facts["net_spend"], facts["last_order"]) == (1, counts[0], day(counts[1]))
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_nothing_of_a_forgotten_customer_returns_under_a_new_id_until_they_order_again(monitor, apart):
+    def about(at):
+        told = {"customer_id": "7", "timestamp": at, "email": "ann@example.com"}
+        return [
+            told | {"type": "alias"},
+            told | {"type": "details", "details": {"name": "Ann", "email": told["email"]}},
+        ]
+
+    erasure.forget(monitor.live, "ann@example.com")
+    later = wall_clock() + 1000
+    for batch in [[event("7", 60)], about(day(60))] if apart else [[event("7", 60), *about(day(60))]]:
+        monitor.ingest(batch)
+    monitor.ingest([*about(later), {"customer_id": "7", "timestamp": later, "type": "page_view"}])
+    monitor.ingest([event("7", 55), {"customer_id": "7", "timestamp": later, "type": "contacted", "note": "Rang Ann."}])
+    assert (stored_ids(monitor), len(monitor.store.notes), len(monitor.store.aliases)) == ([], 0, 0)
+    monitor.ingest([{"customer_id": "7", "timestamp": later + 1, "amount": 5}, *about(later + 1), event("7", 60)])
+    found = look_up(monitor.store, monitor.context, "ann@example.com")
+    assert (found.customer_id, found.name, *monitor.window_lengths("7")) == ("7", "Ann", 1)
+
+
+def test_two_notes_in_one_millisecond_are_both_kept_and_a_replay_adds_none(monitor):
+    for note in ("Rang.", "Wrote.", "Rang."):
+        monitor.ingest([event("ann@example.com", 85, "contacted", note=note)])
+    assert [each.note for each in look_up(monitor.store, monitor.context, "ann@example.com").actions] == [
+        "Rang.",
+        "Wrote.",
+    ]

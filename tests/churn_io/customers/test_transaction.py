@@ -166,3 +166,14 @@ def test_a_customer_is_told_why_there_was_no_alert(monitor):
     expected = {"calm": "below the threshold", "raised": "Alerted on", "gone": "lapsed on", "once": "first-time"}
     for customer, words in expected.items():
         assert words in look_up(monitor.store, monitor.context, customer).standing
+
+
+def test_a_closure_delays_each_raise_by_its_length_so_they_do_not_all_come_at_once(monitor):
+    monitor.ingest([each for last in (92, 95, 98) for each in regular(f"c{last}", last)])
+    monitor.tick(100.5)
+    monitor.set(missing_orders=MissingOrders(day(100.5), day(112.5)))
+    raised_on = {}
+    for today in range(113, 127):
+        monitor.tick(today)
+        raised_on = {alert.subject: today for alert in monitor.alerts} | raised_on
+    assert [raised_on[f"c{last}"] - raised_on["c92"] for last in (95, 98)] == [3, 6]

@@ -19,8 +19,7 @@ def archive_a_campaign(site):
     events += [alias(f"old{n}", f"c{n}", 95) for n in range(40)]
     events += [event(f"old{n}", 102, "contacted", campaign=AWKWARD, note="a private note") for n in range(40)]
     archive, log = Archive(site.settings), log_of([*events, event("c99", 103, "contacted")])
-    archive.add_events(log)
-    archive.add_notes(log)
+    archive.add(log)
     archive.add_alerts([an_alert(f"c{n}", held_out=n >= 60) for n in range(100)])
     return archive
 

@@ -2,13 +2,17 @@
 
 import json
 
+from churn_core.events.facts import facts_of
 from churn_core.events.identity import MAX_IDS
+from churn_core.events.window import Windows
 from churn_io.customers.lookup import look_up
 from churn_io.customers.transaction import LiveModel, pages_of_ids
 from churnwatch.forgetting import forget_everywhere
 from tests.harness.events import alias, event, regular, shop, till
 from tests.harness.installation import risks_in, wait_for
+from tests.harness.monitor import Monitor
 from trainer.history.archive import Archive
+from trainer.history.archiver import archive_now
 from trainer.history.rebuilding import rebuild
 
 
@@ -19,6 +23,7 @@ def test_one_person_has_one_history_on_the_stream_in_a_file_and_after_a_rebuild(
     site.create_topics()
     site.publish(model_dir)
     history = [*shop(60, 60), *regular("Ann@Example.com", 58), event("bo", 59, event_id="o1", currency="EUR")]
+    history += [event("cy", 50 + n, currency="EUR") for n in range(4)]
     site.send(history)
     site.worker()
     site.settle()
@@ -47,3 +52,21 @@ def test_one_person_has_one_history_on_the_stream_in_a_file_and_after_a_rebuild(
     forget_everywhere(site.settings, "ann@example.com", print)
     archived = [table.to_pylist() for files in Archive(site.settings).stores for table in files.tables()]
     assert not {"7", "ann@example.com", "sam"} & set(json.dumps(archived, default=str).lower().split('"'))
+
+
+def test_one_order_in_another_currency_does_not_decide_the_shops_and_its_amount_is_not_added(site, model_dir):
+    site.create_topics()
+    site.publish(model_dir)
+    site.worker()
+    archive = Archive(site.settings)
+    for orders in ([event("tourist", 1, currency="GBP")], *([event("ann", n, currency="EUR")] for n in range(2, 10))):
+        site.send(orders)
+        site.settle()
+        archive_now(archive, site.settings)
+    site.send([event("tourist", 10, currency="GBP")])
+    site.settle()
+    assert (site.status().currency, len(site.messages(site.settings.dead_letter_topic))) == ("EUR", 1)
+    log = archive.events()
+    archived = dict(zip(log.customers, facts_of(Windows.of(log))[["orders", "net_spend"]].tolist(), strict=True))
+    stored = Monitor(site.settings, None).look(["tourist", "ann"], lambda found: found.facts[["orders", "net_spend"]])
+    assert stored.tolist() == [archived["tourist"], archived["ann"]] == [(1, 0), (8, 160)]

@@ -2,8 +2,11 @@ import msgspec
 import pytest
 
 from churn_core.alerts.outcomes import Outcomes
-from tests.harness.events import an_alert, event, log_of, till
-from trainer.evaluation.outcomes import judge_alerts
+from churn_core.events.ids import holdout_fractions
+from churn_io.customers.opening import open_store
+from tests.harness.events import alias, an_alert, event, log_of, till
+from trainer.evaluation.outcomes import judge_alerts, measure_outcomes
+from trainer.history.archive import Archive
 
 # Of 80 alerted, 56 order again within the horizon; of 80 held out, 48.
 RETURNS = [n % 80 < (56 if n < 80 else 48) for n in range(160)]
@@ -36,3 +39,19 @@ def test_outcomes_stored_before_there_were_results_still_open():
     stored = b'{"summary":"","raised":90,"judged":80,"lift":{"value":0.1,"low":0.0,"high":0.2,"count":80}}'
     outcomes = msgspec.json.decode(stored, type=Outcomes)
     assert (outcomes.lift.value, outcomes.results) == (0.1, None)
+
+
+def test_two_real_histories_from_both_sides_are_left_out_and_a_new_id_at_a_return_is_not(settings):
+    store, archive = open_store(settings), Archive(settings)
+    store.control.change_policy({"holdout_share": 0.5})
+    names = [f"id{n}" for n in range(20)]
+    held, shown = (
+        [n for n, side in zip(names, holdout_fractions(names) < 0.5, strict=True) if side == s] for s in (True, False)
+    )
+    events = [event(each, 90) for each in (*held[:2], *shown[:3])] + till(100, 125)
+    events += [alias(held[0], shown[0], 105), alias(held[1], shown[1], 105)]
+    events += [event(held[2], 105), alias(shown[2], held[2], 105.001)]
+    archive.add(log_of(events))
+    archive.add_alerts([an_alert(held[0], held_out=True), *map(an_alert, shown[:3])])
+    results = measure_outcomes(store, archive).results.alerts
+    assert (results.customers, results.returned.treated) == (1, 1)

@@ -16,7 +16,7 @@ def test_events_come_back_whole_with_their_names(settings):
     traits = {"plan": "gold", "age": 41, "vip": True, "city": None}
     log = log_of([*shop(20), event("Müller", 3, "profile", traits=traits)])
     archive = Archive(settings)
-    archive.add_events(log)
+    archive.add(log)
     again = archive.events()
     assert windows_by_customer(again) == windows_by_customer(log)
     assert set(again.names.values()) == {"order", "page_view", "complaint", *traits}
@@ -26,7 +26,7 @@ def test_events_come_back_whole_with_their_names(settings):
 def test_small_files_are_merged_and_repeats_dropped_under_a_readers_feet(settings):
     archive, events = Archive(settings), shop(30)[: 10 * MERGE_AT]
     for start in range(0, len(events), 10):
-        archive.add_events(log_of(events[start : start + 10] + events[:1]))
+        archive.add(log_of(events[start : start + 10] + events[:1]))
     reader = archive.event_files.tables()
     first = next(reader)
     archive.event_files.compact()
@@ -38,7 +38,7 @@ def test_small_files_are_merged_and_repeats_dropped_under_a_readers_feet(setting
 
 def test_ranges_share_out_whole_customers(settings):
     archive, log = Archive(settings), log_of(shop(60))
-    archive.add_events(log)
+    archive.add(log)
     parts = [archive.events(*bounds) for bounds in archive.customer_ranges(len(log) // 3)]
     assert len(parts) == 4
     assert sorted(customer for part in parts for customer in part.customers) == sorted(log.customers)
@@ -47,7 +47,7 @@ def test_ranges_share_out_whole_customers(settings):
 
 def test_a_damaged_file_is_named(settings):
     archive = Archive(settings)
-    archive.add_events(log_of(shop(3)))
+    archive.add(log_of(shop(3)))
     (file,) = archive.folder.glob("events/*.parquet")
     file.write_bytes(file.read_bytes()[:100])
     with pytest.raises(UserError, match=f"{file.name} is damaged"):

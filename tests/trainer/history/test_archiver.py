@@ -130,7 +130,7 @@ def test_a_damaged_list_of_tombstones_is_named(settings):
     (archive := Archive(settings)).folder.mkdir(parents=True)
     (archive.folder / "forgotten.json").write_text('{"a')
     with pytest.raises(UserError, match=r"forgotten\.json is damaged"):
-        archive.add_events(log_of(orders("a", 1)))
+        archive.add(log_of(orders("a", 1)))
 
 
 def test_a_write_that_finds_no_space_names_its_path_and_leaves_nothing(settings):
@@ -138,7 +138,7 @@ def test_a_write_that_finds_no_space_names_its_path_and_leaves_nothing(settings)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
         with pytest.raises(UserError, match=f"Cannot write {archive.folder}/events/.*parquet: File too large"):
-            archive.add_events(log)
+            archive.add(log)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [path.name for path in (archive.folder / "events").iterdir()] == [".lock"]

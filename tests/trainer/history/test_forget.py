@@ -74,6 +74,6 @@ def test_a_dormant_customer_expires_and_their_next_alert_has_a_new_id(settings, 
 
 def test_old_events_expire_from_the_archive(settings):
     archive = Archive(settings)
-    archive.add_events(log_of(regular(ANN, 100)))
+    archive.add(log_of(regular(ANN, 100)))
     archive.expire(day(90))
     assert archive.events().rows["time"].tolist() == [day(90), day(95), day(100)]

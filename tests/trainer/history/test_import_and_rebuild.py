@@ -1,10 +1,13 @@
 import pytest
+from confluent_kafka import OFFSET_END, TopicPartition
 
 from churn_core.alerts.lookahead import RESOLUTION
 from churn_core.times import DAY, format_iso
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.events import day, shop, when, write_jsonl
 from tests.harness.installation import Installation, risks_in, time_of, wait_for
+from trainer.history.archive import Archive
+from trainer.history.archiver import archive_now
 
 EVENTS = shop(600, days=140, seed=31)
 
@@ -76,3 +79,27 @@ def test_an_import_alerts_nobody_and_after_a_flush_a_rebuild_alerts_nobody_twice
     for alert in raised(site):
         assert time_of(alert) - last_raised.get(alert["subject"], 0) >= 20 * DAY
         last_raised[alert["subject"]] = time_of(alert)
+
+
+@pytest.mark.parametrize("archived", [True, False])
+def test_a_rebuild_lifts_a_gap_hold_only_if_the_archive_filled_the_gap_and_fails_if_not(site, model_dir, archived):
+    site.create_topics()
+    site.publish(model_dir)
+    site.send(between(100, 120))
+    worker = site.worker()
+    site.settle()
+    worker.stop()
+    archive_now(archive := Archive(site.settings), site.settings)
+    site.send(between(120, 122))
+    if archived:
+        archive_now(archive, site.settings)
+    partitions = [TopicPartition(site.settings.orders_topic, number, OFFSET_END) for number in range(2)]
+    for deleted in site.broker.admin.delete_records(partitions).values():
+        deleted.result()
+    site.send(between(122, 123))
+    site.worker()
+    site.settle()
+    assert site.status().held.startswith("gap")
+    result = site.run("rebuild", check=False)
+    assert (result.returncode == 0, site.store.control.read().holds.gap_until == 0) == (archived, archived)
+    assert ("The archive is incomplete" in result.stderr) != archived

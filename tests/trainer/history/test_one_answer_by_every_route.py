@@ -49,7 +49,7 @@ def test_any_split_of_a_log(settings, model_dir, inactivity_dir, seed, imported,
         for today in range(first, last):
             monitor.context = live.context(capacity=1000)
             monitor.ingest(news := [e for e in events if 0 < when(e) - day(today) <= DAY])
-            archive.add_events(log_of(news))
+            archive.add(log_of(news))
             monitor.store.control.raise_to(clock=day(today + 1) + 1)
             run_timers(today + 1)
 

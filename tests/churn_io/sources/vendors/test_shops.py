@@ -111,3 +111,18 @@ def test_a_woocommerce_order_cancelled_after_payment_is_a_refund_that_day():
         "al@x.io 01-01 order 20",
         "al@x.io 01-04 refund 20",
     ]
+
+
+def test_an_address_that_was_typed_on_an_order_joins_no_accounts():
+    def order(account):
+        customer = {"id": account, "email": f"{account}@x.io"}
+        return shopify_order(id=account, name=f"#{account}", customer=customer, email="9001@x.io")
+
+    assert events_of([order(9001), order(9002)]) == ["9001 01-01 order 20", "9002 01-01 order 20"]
+    at_the_till = [woocommerce_order(id=account, customer_id=account) for account in (1, 2)]
+    assert events_of(at_the_till) == ["1 01-01 order 20", "2 01-01 order 20"]
+    table = """
+        customer_id,billing_email,order_date,total
+        1,al@x.io,2025-01-01,5
+        ,al@x.io,2025-01-02,6"""
+    assert events_of(table) == ["1 01-01 order 5", "al@x.io 01-02 order 6"]
