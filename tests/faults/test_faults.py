@@ -34,6 +34,8 @@ from trainer.history.archive import Archive
 KINDS = ["kill", "freeze", "scale", "restart_redis", "restart_broker", "cut", "swap"]
 KINDS += ["old_snapshot", "failover", "partial_feed", "unreadable", "undo", "unmerge", "erasure"]
 FAULTS, SEED = int(os.environ.get("FAULTS", len(KINDS))), int(os.environ.get("SEED", 0))
+FIRST_DAY = 120
+"""By this day the synthetic shop's trade is steady. While it still grows, the holds miss a loss of half."""
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": "500", "min.cleanable.dirty.ratio": "0.01"}
 
@@ -247,11 +249,11 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
     other = read_bundle(model_dir).load()
     other.weights["head.4.bias"] = other.weights["head.4.bias"] - 0.2
     write_bundle(Bundle.of(other, 0), tmp_path / "other")
-    events = shop(600 + 20 * FAULTS, days=100 + 2 * FAULTS, seed=SEED, prefix="shopper")
+    events = shop(2000 + 20 * FAULTS, days=FIRST_DAY + 2 * FAULTS, seed=SEED, prefix="shopper")
     events = with_new_ids_and_refunds(events, random.Random(SEED))
     with Storm(tmp_path, [model_dir, tmp_path / "other"]) as storm:
         site = storm.site
-        storm.send([e for e in events if when(e) < day(100)])
+        storm.send([e for e in events if when(e) < day(FIRST_DAY)])
         storm.add_worker()
         # It only archives: there is a model, and its next refresh is a day away.
         site.store.control.set(refreshed_at=wall_clock())
@@ -262,7 +264,7 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
         for number, fault in enumerate(faults):
             if number % 4 == 0:
                 storm.save_snapshot()
-            getattr(storm, fault)([e for e in events if 0 <= when(e) - day(100 + 2 * number) < 2 * DAY])
+            getattr(storm, fault)([e for e in events if 0 <= when(e) - day(FIRST_DAY + 2 * number) < 2 * DAY])
             site.settle(120)
             storm.workers[0].child.require_running()
         wait_for(lambda: not site.status().refunds_waiting, "refunds to find their orders")
@@ -280,7 +282,7 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
         for order in (each for each in events if each["type"] == "order"):
             orders[order["customer_id"].rstrip("+")].append(when(order))
         had_ordered = Counter(
-            faults[max(missed[0] - day(100), 0) // (2 * DAY)]
+            faults[max(missed[0] - day(FIRST_DAY), 0) // (2 * DAY)]
             for alert in raises
             if (
                 missed := [
