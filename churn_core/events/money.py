@@ -1,17 +1,9 @@
 """Currencies: every amount is converted to the shop's own as it is read."""
 
-from collections import Counter
 from collections.abc import Mapping
-from copy import copy
-from typing import TYPE_CHECKING
+from typing import Any
 
 from churn_core.errors import BadEvent
-
-if TYPE_CHECKING:
-    from churn_core.events.normaliser import Event
-
-DECIDING_LEAD = 5
-MOST_VOTES = 50
 
 _WITHOUT_MINOR_UNITS = "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF"
 _IN_THOUSANDTHS = "BHD IQD JOD KWD LYD OMR TND"
@@ -30,7 +22,7 @@ class Currencies:
         self.own = own
         self._rates = rates or {}
 
-    def note_payment(self, event: "Event") -> None:
+    def note_payment(self, event: Any) -> None:
         self.own = event.currency
 
     def rate(self, code: str) -> float | None:
@@ -44,23 +36,3 @@ class Currencies:
                 f"to the worth of each other, as in --currency {self.own} --rates {code}=RATE",
             )
         return rate
-
-
-class UndecidedCurrencies(Currencies):
-    """For a stream whose currency is not known yet. Every payment is taken at face value, and is kept as a vote."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.votes: list[Event] = []
-
-    def note_payment(self, event: "Event") -> None:
-        self.votes.append(copy(event))
-        # Any later copy must replace this one, as it will have been read in the knowledge of the shop's currency.
-        event.version -= 1
-
-
-def elected(votes: "list[Event]") -> str:
-    """The currency that leads by DECIDING_LEAD payments, or that leads at all after MOST_VOTES. Empty if none does."""
-    payments = {(vote.currency, vote.customer_id, vote.event_id or vote.time) for vote in votes}
-    (leader, count), (_, next_count), *_ = [*Counter(code for code, _, _ in payments).most_common(2), ("", 0), ("", 0)]
-    return leader if count - next_count >= DECIDING_LEAD or len(payments) >= MOST_VOTES else ""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
@@ -12,7 +13,7 @@ from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.identity import MAX_IDS
 from churn_core.events.log import EventLog, LogBuilder
 from churn_core.events.message import Message, as_bad_event
-from churn_core.events.money import Currencies, UndecidedCurrencies
+from churn_core.events.money import Currencies
 from churn_core.events.normaliser import Event
 from churn_core.events.notes import Note
 from churn_io.settings import Settings
@@ -43,6 +44,19 @@ class ShopCurrency(Protocol):
         """Count these payments. Gives the currency if it is decided now, and the payments counted before."""
 
 
+class _UndecidedCurrencies(Currencies):
+    """For a stream whose currency is not known yet. Every payment is taken at face value, and is kept as a vote."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.votes: list[Event] = []
+
+    def note_payment(self, event: Event) -> None:
+        self.votes.append(copy(event))
+        # Any later copy must replace this one, as it will have been read in the knowledge of the shop's currency.
+        event.version -= 1
+
+
 class TopicReader:
     def __init__(self, settings: Settings, shop_currency: ShopCurrency | None = None) -> None:
         self._settings = settings
@@ -59,7 +73,7 @@ class TopicReader:
         """
         if own := self._settings.currency or (self._shop_currency and self._shop_currency.known()):
             return self._read(fetched, now, Currencies(own, self._settings.rates))
-        at_face_value = self._read(fetched, now, undecided := UndecidedCurrencies())
+        at_face_value = self._read(fetched, now, undecided := _UndecidedCurrencies())
         if not (undecided.votes and self._shop_currency):
             return at_face_value
         own, earlier = self._shop_currency.vote(undecided.votes)
