@@ -8,7 +8,7 @@ import msgspec
 from churn_core.events.ids import is_email
 from churn_core.events.message import read_flag
 from churn_core.events.normaliser import MAX_DETAILS
-from churn_core.events.notes import ACTIONS, CHECKOUT_EMAIL, Note, Notes
+from churn_core.events.notes import ACTIONS, CANCEL_REASON, CHECKOUT_EMAIL, Note, Notes
 from churn_core.times import DAY, NEVER, format_iso, parse_iso
 
 MAX_ACTIONS = 100
@@ -49,10 +49,16 @@ def kept_notes(notes: Iterable[Note]) -> list[Note]:
 def details_of(customer: str, notes: Iterable[Note]) -> Details:
     fields = {note.name: note.value for note in notes if note.kind == "detail" and note.value}
     own: dict[str, Any] = {field: fields.pop(field, None) for field in OWN_FIELDS}
+    fields.pop(CANCEL_REASON, None)
     typed = fields.pop(CHECKOUT_EMAIL, None)
     own["email"] = own["email"] or (customer if is_email(customer) else typed)
     own["marketing_consent"] = {True: "yes", False: "no", None: None}[read_flag(own["marketing_consent"])]
     return Details(**own, segments=dict(sorted(fields.items())))
+
+
+def cancel_reason(notes: Iterable[Note], cancelled_at: int) -> str | None:
+    """The reason for the cancellation at this time. An earlier cancellation's reason does not stand in for it."""
+    return next((note.value for note in notes if note.name == CANCEL_REASON and note.time >= cancelled_at), None)
 
 
 def actions_in(notes: Iterable[Note]) -> list[TeamAction]:

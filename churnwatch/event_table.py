@@ -14,9 +14,9 @@ from churn_core.arrays import Ints
 from churn_core.events.identity import Identities, merged
 from churn_core.events.log import EventLog
 from churn_core.events.normaliser import ONLY_NOTES, Event
-from churn_core.events.notes import ACTIONS, LINKS
+from churn_core.events.notes import ACTIONS, CANCEL_REASON, LINKS
 from churn_core.events.periods import format_period
-from churn_core.events.rows import AS_GIVEN, IF_PAID, ORDER, TRAIT
+from churn_core.events.rows import AS_GIVEN, IF_PAID, NO_RESTART, ORDER, PAYMENT_LINK, REST_OF_ORDER, SIGNUP, TRAIT
 from churn_core.events.window import Windows
 from churn_core.progress import Progress, unwatched
 from churn_core.times import SECOND
@@ -27,8 +27,8 @@ from churnwatch.score_table import as_text
 
 COLUMNS = ("event_id", "customer_id", "timestamp", "type", "amount", "quantity")
 """These columns are always there. Any other is there only if some event has a value for it."""
-_OPTIONAL = ("currency", "order_id", "subscription_id", "period", "traits")
-_OF_NOTES = ("details", "previous_id", "email", "campaign", "note", "until")
+_OPTIONAL = ("currency", "order_id", "subscription_id", "period", "traits", "refunded", "restarts")
+_OF_NOTES = ("details", "previous_id", "email", "campaign", "note", "until", "reason")
 _ROWS_AT_ONCE = 2000
 
 
@@ -71,8 +71,9 @@ def _settle(
     scopes = log.rows["scope"][places]
     amounts = log.rows["amount"][places]
     owners = log.owners[places]
-    # Of two copies of an event at one instant, a window keeps the first. The greater must be the one that stays.
-    order = np.lexsort((-log.rows["quantity"][places], -amounts))
+    # Of two copies of an event at one instant, a window keeps the first. So the one that counts must come first.
+    versions = np.where(log.rows["kind"] == SIGNUP, 1, -1)[places] * log.rows["version"][places]
+    order = np.lexsort((-log.rows["quantity"][places], -amounts, versions))
     rows = log.rows.take(places[order])
     # A row holds only hashes of its ids, so it must carry its event's number. No rule reads the quantity's field.
     rows["quantity"] = order.astype(np.uint32).view(np.float32)
@@ -85,13 +86,15 @@ def _settle(
     new_owners = windows.owners
     for index in np.flatnonzero(old_owners != new_owners).tolist():
         events[numbers[index]].customer_id = placed.customers[new_owners[index]]
-    for index in np.flatnonzero((scopes[numbers] != AS_GIVEN) | (amounts[numbers] != windows.rows["amount"])).tolist():
+    for index in np.flatnonzero(
+        np.isin(scopes[numbers], (REST_OF_ORDER, IF_PAID)) | (amounts[numbers] != windows.rows["amount"])
+    ).tolist():
         events[numbers[index]].amount = round(float(windows.rows["amount"][index]), 2)
         events[numbers[index]].scope = AS_GIVEN
 
     if say:
         unplaced = len(events) - len(placed)
-        dropped = np.count_nonzero(np.delete(scopes, numbers) != IF_PAID) - unplaced
+        dropped = np.count_nonzero(~np.isin(np.delete(scopes, numbers), (IF_PAID, PAYMENT_LINK))) - unplaced
         counts = {"repeats, or events that a cancellation undoes": dropped, "refunds whose order is unknown": unplaced}
         left_out = "".join(f" Left out {count:,} {what}." for what, count in counts.items() if count)
         say(f"{len(numbers):,} events count.{left_out}")
@@ -118,7 +121,7 @@ def _notes(log: EventLog, identities: Identities) -> Iterator[Event]:
         customer = identities.id_in_use(note.customer)
         if note.kind in LINKS:
             yield Event(note.customer, note.time, ONLY_NOTES, "alias", notes=(note,))
-        elif note.kind == "detail":
+        elif note.kind == "detail" and note.name != CANCEL_REASON:
             event = details.setdefault((customer, note.time), Event(customer, note.time, ONLY_NOTES, "details"))
             event.notes += (note,)
         elif note.kind == "unmerge":
@@ -137,10 +140,11 @@ def columns_of(events: Sequence[Event]) -> dict[str, list[Any]]:
     # A few thousand events stay in the CPU's cache while all their fields are taken.
     for start in range(0, len(events), _ROWS_AT_ONCE):
         part = events[start : start + _ROWS_AT_ONCE]
-        for name in (*COLUMNS, "currency", "subscription_id"):
+        for name in (*COLUMNS, "currency", "subscription_id", "refunded"):
             columns[name] += map(attrgetter("time" if name == "timestamp" else name), part)
         columns["order_id"] += ["" if e.kind == ORDER and e.order_id == e.event_id else e.order_id for e in part]
         columns["period"] += [e.period and format_period(e.period) for e in part]
+        columns["restarts"] += ["no" if e.scope == NO_RESTART else None for e in part]
         columns["traits"] += [None if e.traits is None else _as_json(e.traits) for e in part]
     columns |= {name: [None] * len(events) for name in _OF_NOTES}
     for index in compress(range(len(events)), map(attrgetter("notes"), events)):
@@ -162,7 +166,11 @@ def write_events(events: Sequence[Event], out: TextIO) -> None:
     seconds, milliseconds = np.divmod(np.array(table.pop("timestamp"), np.int64), SECOND)
     table = {"milliseconds": milliseconds.tolist()} | table
     header = [*COLUMNS, *(name for name, values in table.items() if name not in COLUMNS and any(values))]
-    numbers = {name: _number_cells(table[name]) for name in ("amount", "quantity", "milliseconds") if name in header}
+    numbers = {
+        name: _number_cells(table[name])
+        for name in ("amount", "quantity", "refunded", "milliseconds")
+        if name in header
+    }
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(header)
     for start in range(0, len(events), _ROWS_AT_ONCE):

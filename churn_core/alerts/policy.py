@@ -262,7 +262,7 @@ class Policy:
         definition = self.definition
         raised_at = status["raised_at"]
         earliest = facts["last_order"] + definition.quiet
-        eligible = ~status["at_risk"] & definition.has_risk(facts) & ~is_cancelled(facts)
+        eligible = ~status["at_risk"] & definition.has_risk(facts) & ~is_cancelled(facts) & ~facts["paused"]
         if definition.cool_down is None:
             eligible &= (status["last_order"] != facts["last_order"]) | (raised_at < facts["last_order"])
         else:

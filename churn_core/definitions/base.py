@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from churn_core.arrays import Floats, Ints, Mask, Structs
-from churn_core.events.facts import is_cancelled, usual_gap_ends
+from churn_core.events.facts import is_cancelled, kept_spend, usual_gap_ends
 from churn_core.events.feed import ORDERS, Kinds
 from churn_core.events.periods import lengths_of, next_renewal
 from churn_core.events.subscriptions import PAYMENT_SLACK
@@ -141,7 +141,7 @@ class Definition(ABC):
 
     def usual_spend(self, facts: Structs) -> Floats:
         """What each customer usually spends in a horizon: net spend per order day, at their own rate of order days."""
-        return self._per_horizon(np.maximum(facts["net_spend"], 0), facts)
+        return self._per_horizon(kept_spend(facts), facts)
 
     def value(self, facts: Structs, *, priced: bool) -> Floats:
         """What each customer is worth: their usual spend, or their usual number of orders in a shop with no amounts."""
@@ -217,4 +217,4 @@ class Definition(ABC):
         return last_order
 
     def has_lapsed(self, facts: Structs, now: Ints) -> Mask:
-        return is_cancelled(facts) | (now >= self.lapses_at(facts))
+        return is_cancelled(facts) | ((now >= self.lapses_at(facts)) & ~facts["paused"])

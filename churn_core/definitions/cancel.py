@@ -65,7 +65,7 @@ class Cancel(Definition):
         months = np.where(gap > 0, gap / MONTH_DAYS, 1)
         months = np.where(months > 0.9, months.round(), months)
         value = np.where(facts["monthly_value"] > 0, facts["monthly_value"], facts["last_amount"] / months)
-        return np.where(is_cancelled(facts), 0, value)
+        return np.where(is_cancelled(facts) | facts["paused"], 0, value)
 
     def value(self, facts: Structs, *, priced: bool) -> Floats:
         return self.usual_spend(facts) if priced else np.ones(len(facts))
@@ -77,9 +77,8 @@ class Cancel(Definition):
         """
         _, periods, billed_at = super().billing(facts)
         months = facts["usual_gap"] / MONTH_DAYS
-        seen = np.where(months > 0.9, months.round(), -facts["usual_gap"].round()).astype(np.int64) * ~is_cancelled(
-            facts
-        )
+        seen = np.where(months > 0.9, months.round(), -facts["usual_gap"].round()).astype(np.int64)
+        seen *= ~is_cancelled(facts) & ~facts["paused"]
         return (
             self.usual_spend(facts),
             np.where(periods, periods, seen),

@@ -4,9 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from churn_core.arrays import Ints, Mask, Structs
+from churn_core.arrays import Floats, Ints, Mask, Structs
 from churn_core.compiled import compiled
-from churn_core.events.rows import CANCEL, CONTACT, INTERACTION, ONE_OF_SEVERAL, ORDER, REFUND, SIGNUP, TRAIT
+from churn_core.events.rows import (
+    CANCEL,
+    CONTACT,
+    INTERACTION,
+    NO_RESTART,
+    ONE_OF_SEVERAL,
+    ORDER,
+    REFUND,
+    RESUMED,
+    SIGNUP,
+    TRAIT,
+)
 from churn_core.events.subscriptions import SUBSCRIPTION, follow, sum_up
 from churn_core.events.window import Windows
 from churn_core.times import DAY, NEVER
@@ -33,6 +44,9 @@ FACTS = np.dtype(
         ("monthly_value", "<f4"),  # of the subscriptions that run
         ("period", "<i2"),  # of the one that is due first
         ("paid_until", "<i8"),  # when its next payment would be late
+        ("undated_refunds", "<f8"),  # which lower the customer's value, and which no model sees
+        ("stays_cancelled", "?"),  # although they have paid since, because that payment started nothing again
+        ("paused", "?"),  # every subscription that has not ended is paused
     ]
 )
 
@@ -60,7 +74,13 @@ def facts_after_each_row(windows: Windows) -> Structs:
 def is_cancelled(facts: Structs) -> Mask:
     restarted = np.maximum(facts["last_order"], facts["last_signup"])
     cancelled: Mask = (facts["last_cancel"] != NEVER) & (facts["last_cancel"] >= restarted)
-    return cancelled
+    return cancelled | facts["stays_cancelled"]
+
+
+def kept_spend(facts: Structs) -> Floats:
+    """What each customer has paid and not had back."""
+    kept: Floats = np.maximum(facts["net_spend"] - facts["undated_refunds"], 0)
+    return kept
 
 
 def has_joined(facts: Structs) -> Mask:
@@ -108,6 +128,8 @@ def _trace(rows: Structs, bounds: Ints, out: Structs) -> None:
 def _add_to_subscriptions(facts: Any, row: Any, table: Structs, count: int) -> int:
     if not row["ignored"]:
         count = follow(table, count, row)
+        if row["name"] == RESUMED and facts["last_cancel"] != NEVER:
+            facts["last_signup"] = row["time"]
         sum_up(table, count, facts)
     return count
 
@@ -123,6 +145,13 @@ def _add_row(facts: Any, row: Any) -> None:
     facts["more_than_visits"] |= kind != INTERACTION and kind != CONTACT
     if kind < TRAIT:
         facts["last_event"] = at
+    facts["undated_refunds"] += row["refunded"]
+    if row["scope"] == NO_RESTART:
+        last_start = max(facts["last_order"], facts["last_signup"], NEVER + 1)
+        facts["stays_cancelled"] |= facts["last_cancel"] >= last_start
+    elif kind in (ORDER, SIGNUP):
+        facts["stays_cancelled"] = False
+        facts["paused"] = False
     if kind == ORDER:
         gap = at // DAY - facts["last_order"] // DAY
         if facts["orders"] == 0:

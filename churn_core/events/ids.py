@@ -14,9 +14,11 @@ BLANKS = frozenset(
     | {"[object object]", "00000000-0000-0000-0000-000000000000"}
 )
 """What programs write where there is no value, in lower case."""
-GUESTS = frozenset({"guest", "anonymous", "(anonymous)", "unknown"})
+GUESTS = frozenset({"guest", "anonymous", "(anonymous)", "unknown", "deleted@site.invalid"})
+"""The last is the address that WooCommerce gives every order that it anonymises."""
 NOBODY = BLANKS | GUESTS
 
+_OTHER_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+")
 
 
@@ -33,11 +35,12 @@ def id_or_email(customer: str, email: object) -> str:
     """A customer is known by their id, and a guest by their e-mail address. Empty for someone who has neither."""
     if customer.lower() not in NOBODY:
         return customer
-    return str(email).strip() if is_email(email) else ""
+    return str(email).strip() if is_email(email) and not is_nobody(email) else ""
 
 
 def usual_spelling(customer: str) -> str:
-    """The id in Unicode's composed form, and in lower case if it is an e-mail address."""
+    """The id in Unicode's composed form, with plain spaces, and in lower case if it is an e-mail address."""
+    customer = customer if customer.isascii() else _OTHER_SPACES.sub(" ", customer)
     return unicodedata.normalize("NFC", customer.lower() if is_email(customer) else customer)
 
 

@@ -236,10 +236,10 @@ def _row_of(event: Event, code: int) -> bytes:
         identity = row_id("", content, order ^ named_subscription)
     if kind == ORDER and order == identity:
         order = 0
-    subscription = named_subscription or (UNNAMED_SUBSCRIPTION if event.period else 0)
+    subscription = named_subscription or (UNNAMED_SUBSCRIPTION if event.period or event.type in packed.CHANGES else 0)
     return pack_row(
         event.time, identity, code, event.amount, event.quantity, kind, order, subscription, event.period, event.scope,
-        event.version,
+        event.version, event.refunded, packed.subscription_code(event.payment_id) if event.payment_id else 0,
     )  # fmt: skip
 
 
@@ -257,5 +257,5 @@ def _trait_rows(at: int, event_id: str, traits: dict[str, Any]) -> _Packed:
         names[name] = read_text(trait, "a trait's name")
         values[name, abs(code)] = text
         identity = row_id(event_id, pack_content(at, name, number, code, TRAIT), salt=name)
-        rows.append(pack_row(at, identity, name, number, code, TRAIT, 0, 0, 0, 0, 0))
+        rows.append(pack_row(at, identity, name, number, code, TRAIT, *[0] * 7))
     return rows, names, values

@@ -57,6 +57,10 @@ class Message(msgspec.Struct, gc=False, omit_defaults=True):
     note: Any = None
     until: Any = None
     updated_at: Any = None
+    refunded: Any = None
+    reason: Any = None
+    restarts: Any = None
+    payment_id: Any = None
 
 
 _decode = msgspec.json.Decoder(Message).decode

@@ -15,17 +15,20 @@ from msgspec.structs import replace
 
 from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.ids import BLANKS, GUESTS, NOBODY, id_or_email, is_email, usual_spelling
-from churn_core.events.message import MAX_NUMBER, Message, read_flag, read_number, read_text, read_time
+from churn_core.events.message import MAX_NUMBER, MAX_TEXT_CHARS, Message, read_flag, read_number, read_text, read_time
 from churn_core.events.money import Currencies
-from churn_core.events.notes import Note, NoteKind
+from churn_core.events.notes import CANCEL_REASON, Note, NoteKind
 from churn_core.events.periods import format_period, read_period
 from churn_core.events.rows import (
     AS_GIVEN,
     CANCEL,
+    CHANGES,
     CONTACT,
     IF_PAID,
     INTERACTION,
+    NO_RESTART,
     ORDER,
+    PAYMENT_LINK,
     REFUND,
     REST_OF_ORDER,
     SIGNUP,
@@ -66,6 +69,8 @@ class Event(msgspec.Struct, gc=False):
     traits: dict[str, Any] | None = None
     notes: tuple[Note, ...] = ()
     version: int = 0
+    refunded: float = 0.0
+    payment_id: str = ""
 
     def as_message(self) -> Message:
         """A message that reads as this same event in any time zone, and with no mapping or rates."""
@@ -82,6 +87,9 @@ class Event(msgspec.Struct, gc=False):
             format_period(self.period) if self.period else None,
             self.currency or None,
             updated_at=format_iso(self.version) if self.version else None,
+            refunded=self.refunded or None,
+            restarts=False if self.scope == NO_RESTART else None,
+            payment_id=self.payment_id or None,
             **self.fields_of_notes(),
         )
         if self.scope == IF_PAID:
@@ -96,6 +104,8 @@ class Event(msgspec.Struct, gc=False):
         if not self.notes:
             return {}
         (note,) = self.notes
+        if self.kind == CANCEL:
+            return {"reason": note.value}
         field = {"alias": "previous_id", "email": "email", "snoozed": "until"}.get(note.kind, "campaign")
         return {field: note.name or None, "note": note.value or None}
 
@@ -126,21 +136,27 @@ class Normaliser:
             abs(read_number(message.quantity, "quantity")),
             order_id=order_id,
         )
-        if not (message.subscription_id is message.period is None) and kind in (ORDER, SIGNUP, CANCEL):
+        of_a_subscription = kind in (ORDER, SIGNUP, CANCEL) or name in CHANGES
+        if not (message.subscription_id is message.period is None) and of_a_subscription:
             event.subscription_id = _optional(message.subscription_id, "subscription_id")
             if kind != CANCEL and (period := _optional(message.period, "period")):
                 event.period = read_period(period)
         # A change of status that repeats no amount must not replace the version that had one.
-        if message.updated_at and kind <= REFUND and message.amount is not None:
+        if message.updated_at and kind in (ORDER, REFUND, SIGNUP) and message.amount is not None:
             with suppress(BadEvent):
                 event.version = read_time(message.updated_at, self.zone, self._now)
         if kind == ORDER:
             events = self._order(event, message)
+        elif kind == REFUND and message.payment_id and order_id and message.amount is None:
+            return [replace(event, scope=PAYMENT_LINK, payment_id=read_text(message.payment_id, "payment_id"))]
         elif kind == REFUND:
             if payment_status(message) != "paid":
                 raise LeftOut("refunds that were not made")
             event.scope = REST_OF_ORDER if order_id and not amount else AS_GIVEN
             events = [event]
+        elif kind == CANCEL and (reason := _optional(str(message.reason or "")[:MAX_TEXT_CHARS], "reason")):
+            note = Note(usual_spelling(event.customer_id), "detail", CANCEL_REASON, event.time, reason)
+            return [replace(event, notes=(note,))]
         elif kind == TRAIT:
             if message.traits is None:
                 raise BadEvent("bad_field", "a profile event needs a traits object")
@@ -154,6 +170,12 @@ class Normaliser:
     def _order(self, order: Event, message: Message) -> list[Event]:
         """Only money taken is an order."""
         own_id = order.event_id
+        if not (message.refunded is message.restarts is message.payment_id is None):
+            # A flag such as `"refunded": true` gives no amount.
+            if read_flag(message.refunded) is None or isinstance(message.refunded, float):
+                order.refunded = min(abs(read_number(message.refunded, "refunded")), order.amount)
+            order.scope = NO_RESTART if read_flag(message.restarts) is False else AS_GIVEN
+            order.payment_id = _optional(message.payment_id, "payment_id")
         if order.order_id and (not order.event_id or message.status is not None):
             # Each change of an order's status comes as a message with its own id, so the order is known by its order
             # id.
@@ -183,11 +205,12 @@ class Normaliser:
 
     def _convert(self, event: Event, currency: Any) -> None:
         currencies = self.currencies
-        if event.kind not in (ORDER, REFUND, SIGNUP):
+        if event.kind not in (ORDER, REFUND, SIGNUP) and event.type not in CHANGES:
             # An interaction's price in an unknown currency becomes zero. It is not worth a dead letter.
             event.amount *= (currencies.rate(str(currency).strip().upper()) or 0.0) if currencies.own else 1.0
         elif code := _optional(currency, "currency").upper():
             event.amount *= currencies.require_rate(code)
+            event.refunded *= currencies.require_rate(code)
             event.currency = currencies.own or code
             currencies.note_payment(event)
         if event.amount > MAX_NUMBER:

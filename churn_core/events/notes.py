@@ -12,6 +12,9 @@ IDENTITY = (*LINKS, *BARS)
 ACTIONS = ("contacted", "snoozed", "dismissed", "reopened")
 CHECKOUT_EMAIL = "checkout_email"
 """The detail that holds the address last typed on an order. It is shown only if the account has no address."""
+CANCEL_REASON = "cancel_reason"
+"""The detail that holds the reason for the latest cancellation that gave one."""
+INVOLUNTARY = "payment_failed"
 
 
 class Note(NamedTuple):

@@ -1,13 +1,14 @@
 """Refunds that name their order: whose they are, and what they come to."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from churn_core.arrays import Structs
 from churn_core.compiled import compiled
 from churn_core.events.log import EventLog
-from churn_core.events.rows import AS_GIVEN, IF_PAID, ORDER, REFUND, order_keys
+from churn_core.events.rows import AS_GIVEN, IF_PAID, ORDER, PAYMENT_LINK, REFUND, order_keys
 
 NO_CUSTOMER = ""
 """The customer id under which a log keeps the refunds that name only their order."""
@@ -36,10 +37,14 @@ def with_refunds_placed(log: EventLog) -> tuple[EventLog, Structs]:
 @compiled
 def settle_refunds(window: Structs) -> None:
     """Fills in the amounts of refunds that gave none, and marks as ignored the refunds that take nothing back."""
+    for row in window:
+        if row["scope"] == PAYMENT_LINK:
+            _join_payment(window, row)
     for i in range(len(window)):
         refund = window[i]
-        if refund["kind"] != REFUND or refund["order"] == 0:
+        if refund["kind"] != REFUND or refund["order"] == 0 or refund["scope"] == PAYMENT_LINK:
             continue
+        refund["refunded"] = 0
         if refund["scope"] != AS_GIVEN:
             refund["amount"] = 0
         if refund["ignored"]:
@@ -47,6 +52,7 @@ def settle_refunds(window: Structs) -> None:
         order = -1
         paid = 0.0
         refunded = 0.0
+        undated = 0.0
         closed = False
         for j in range(len(window)):
             row = window[j]
@@ -55,9 +61,12 @@ def settle_refunds(window: Structs) -> None:
             if row["kind"] == ORDER and (row["order"] or row["id"]) == refund["order"]:
                 paid += row["amount"] * (order < 0 or not row["ignored"])
                 order = j if order < 0 else order
+                # A refund that came after this version of the order is not among those that the version counts.
+                undated += row["refunded"] * (not row["ignored"] and not 0 < row["version"] < refund["time"])
             elif j < i and row["kind"] == REFUND and row["order"] == refund["order"] and order >= 0:
                 refunded += row["amount"] * (not row["ignored"])
-                closed |= row["scope"] != AS_GIVEN and row["time"] >= window[order]["time"]
+                undated += row["refunded"] * (not row["ignored"])
+                closed |= AS_GIVEN < row["scope"] < PAYMENT_LINK and row["time"] >= window[order]["time"]
         if order < 0:
             refund["ignored"] = refund["scope"] == IF_PAID
         elif refund["scope"] == IF_PAID and window[order]["time"] == refund["time"]:
@@ -67,3 +76,16 @@ def settle_refunds(window: Structs) -> None:
             refund["ignored"] = True
         elif refund["scope"] != AS_GIVEN:
             refund["amount"] = max(paid - refunded, 0)
+        if undated > 0:
+            refund["refunded"] = -min(undated, refund["amount"])
+
+
+@compiled
+def _join_payment(window: Structs, link: Any) -> None:
+    """Where a payment and the invoice that it paid have both come as orders, only the invoice counts."""
+    link["ignored"] = True
+    has_invoice = False
+    for row in window:
+        has_invoice |= row["kind"] == ORDER and not row["ignored"] and (row["order"] or row["id"]) == link["order"]
+    for row in window:
+        row["ignored"] |= has_invoice and row["kind"] == ORDER and row["payment"] == link["payment"]

@@ -30,9 +30,11 @@ ROW = np.dtype(
         ("period", "<i2"),  # the billing period
         ("scope", "u1"),
         ("version", "<i8"),  # when an order or a refund was last changed, or zero if that is not known
+        ("refunded", "<f4"),  # of an order, on unknown dates. On a refund, minus the part of that which it dates.
+        ("payment", "<u4"),  # hash of the payment's id, where a vendor may report one payment as two orders
     ]
 )
-pack_row = struct.Struct("<qQIffBxQIhBq").pack
+pack_row = struct.Struct("<qQIffBxQIhBqfI").pack
 pack_content = struct.Struct("<q8xIffBx").pack
 """Packs an event's time, name, amount, quantity and kind. An event with no id is stored under the hash of these
 bytes."""
@@ -42,11 +44,13 @@ JOINING = ORDER, SIGNUP
 ON_ORDERS_TOPIC = ORDER, REFUND, CANCEL
 """The kinds that we write to the orders topic. The rest go on the interactions topic."""
 
-AS_GIVEN, REST_OF_ORDER, IF_PAID, ONE_OF_SEVERAL = range(4)
+AS_GIVEN, REST_OF_ORDER, IF_PAID, ONE_OF_SEVERAL, NO_RESTART, PAYMENT_LINK = range(6)
 """A row's scope says how far the event reaches.
 
 REST_OF_ORDER is a refund with no amount, which is for what is left of its order. IF_PAID is a cancelled order, which is
 such a refund if the order was paid. ONE_OF_SEVERAL is a cancellation while another subscription still runs.
+NO_RESTART is a payment that leaves a cancelled subscription cancelled. PAYMENT_LINK is no refund, though it finds its order
+as a refund does: it only says which payment paid that order.
 """
 UNNAMED_SUBSCRIPTION = 1
 """The subscription code of a row that has a billing period and no subscription id."""
@@ -65,6 +69,13 @@ _OTHER_WORDS = {
     "cancel": "subscriptioncancelled subscriptioncanceled cancelledsubscription canceledsubscription",
 }
 _OUR_WORD = {word: ours for ours, words in _OTHER_WORDS.items() for word in words.split()}
+_CHANGE_NAMES = {
+    **dict.fromkeys(("planchanged", "subscriptionupgraded", "subscriptiondowngraded"), "plan_changed"),
+    **dict.fromkeys(("paused", "subscriptionpaused"), "paused"),
+    **dict.fromkeys(("resumed", "subscriptionresumed"), "resumed"),
+}
+CHANGES = ("plan_changed", "paused", "resumed")
+"""The types of interaction that also change a subscription."""
 _CHANNEL = r"(campaign|marketing|newsletter|promo|e?mail|sms|push|notification)"
 _DONE_BY_THE_SHOP = re.compile(
     rf"contacted|campaign|newsletter|(campaign|marketing|promo)e?mail"
@@ -79,7 +90,7 @@ def classify(event_type: str) -> tuple[int, str]:
     letters = re.sub(r"[\W_]", "", lower)
     if (ours := _OUR_WORD.get(letters, lower)) in _KINDS:
         return _KINDS[ours], ours
-    return CONTACT if _DONE_BY_THE_SHOP.fullmatch(letters) else INTERACTION, event_type
+    return CONTACT if _DONE_BY_THE_SHOP.fullmatch(letters) else INTERACTION, _CHANGE_NAMES.get(letters, event_type)
 
 
 def ends_all_subscriptions(rows: Structs) -> Mask:
@@ -101,6 +112,9 @@ def with_contacts(rows: Structs, names: Mapping[int, str]) -> Structs:
 
 def type_code(event_type: str) -> int:
     return xxh32_intdigest(event_type.encode())
+
+
+PLAN_CHANGED, PAUSED, RESUMED = map(type_code, CHANGES)
 
 
 def trait_code(trait: str) -> int:

@@ -7,7 +7,18 @@ import numpy as np
 from churn_core.arrays import Structs
 from churn_core.compiled import compiled
 from churn_core.events.periods import MONTH_DAYS, length_of
-from churn_core.events.rows import AS_GIVEN, CANCEL, ONE_OF_SEVERAL, ORDER, UNNAMED_SUBSCRIPTION
+from churn_core.events.rows import (
+    AS_GIVEN,
+    CANCEL,
+    INTERACTION,
+    NO_RESTART,
+    ONE_OF_SEVERAL,
+    ORDER,
+    PAUSED,
+    PLAN_CHANGED,
+    RESUMED,
+    UNNAMED_SUBSCRIPTION,
+)
 from churn_core.times import DAY, FOREVER, NEVER
 
 SUBSCRIPTION = np.dtype(
@@ -19,6 +30,7 @@ SUBSCRIPTION = np.dtype(
         ("price", "<f4"),
         ("period", "<i2"),
         ("period_given", "?"),  # if not, it is guessed from the gap between two payments
+        ("paused", "?"),
     ]
 )
 PAYMENT_SLACK = 3 * DAY
@@ -34,16 +46,20 @@ def follow(table: Structs, count: int, row: Any) -> int:
             for i in range(count):
                 table[i]["ended_at"] = at
         return count
-    place = 0
-    while place < count and table[place]["id"] != row["subscription"]:
-        place += 1
+    place = _place_of(table, count, row)
     entry = table[place]
     if place == count:
         entry["id"], entry["billed_at"], entry["last_order"], entry["ended_at"] = row["subscription"], 0, 0, 0
-        entry["price"], entry["period"], entry["period_given"] = 0, 1, False
+        entry["price"], entry["period"], entry["period_given"], entry["paused"] = 0, 1, False, False
     if row["kind"] == CANCEL:
         entry["ended_at"] = at
         return max(count, place + 1)
+    if row["scope"] == NO_RESTART and entry["ended_at"] >= max(entry["billed_at"], NEVER + 1):
+        return count
+    if row["kind"] == INTERACTION:
+        _change(entry, row)
+        return max(count, place + 1)
+    entry["paused"] &= row["scope"] == NO_RESTART
     if row["period"]:
         entry["period"] = row["period"]
         entry["period_given"] = True
@@ -52,6 +68,30 @@ def follow(table: Structs, count: int, row: Any) -> int:
     entry["billed_at"], entry["price"] = at, row["amount"] or entry["price"]
     entry["last_order"] = at if row["kind"] == ORDER else entry["last_order"]
     return max(count, place + 1)
+
+
+@compiled
+def _place_of(table: Structs, count: int, row: Any) -> int:
+    """The place of the row's subscription, or `count` for a new one. A change that names none is for the latest."""
+    if row["kind"] == INTERACTION and row["subscription"] == UNNAMED_SUBSCRIPTION and count:
+        return int(table["billed_at"][:count].argmax())
+    place = 0
+    while place < count and table[place]["id"] != row["subscription"]:
+        place += 1
+    return place
+
+
+@compiled
+def _change(entry: Any, row: Any) -> None:
+    """Apply a change of plan, a pause or a resumption. Only the last brings back a subscription that has ended."""
+    if entry["billed_at"] == entry["ended_at"] == NEVER or row["name"] == RESUMED:
+        entry["billed_at"] = row["time"]
+    if row["name"] != PLAN_CHANGED:
+        entry["paused"] = row["name"] == PAUSED
+    entry["price"] = row["amount"] or entry["price"]
+    if row["period"]:
+        entry["period"] = row["period"]
+        entry["period_given"] = True
 
 
 @compiled
@@ -66,9 +106,14 @@ def sum_up(table: Structs, count: int, facts: Any) -> None:
     value = 0.0
     first_due = FOREVER
     period = 0
+    any_paused = False
     for i in range(count):
         entry = table[i]
         if entry["billed_at"] > max(entry["ended_at"], facts["last_cancel"]):
+            facts["stays_cancelled"] = False
+            any_paused |= entry["paused"]
+            if entry["paused"]:
+                continue
             length = length_of(entry["period"])
             value += entry["price"] * MONTH_DAYS * DAY / length
             if entry["billed_at"] + length < first_due:
@@ -76,6 +121,7 @@ def sum_up(table: Structs, count: int, facts: Any) -> None:
                 period = entry["period"]
     facts["monthly_value"] = value
     facts["period"] = period
+    facts["paused"] = any_paused and not period
     facts["paid_until"] = first_due + PAYMENT_SLACK if period else NEVER
 
 
@@ -99,3 +145,26 @@ def mark_cancellations(window: Structs) -> None:
         for entry in table[:count]:
             running |= entry["id"] != UNNAMED_SUBSCRIPTION and entry["billed_at"] > entry["ended_at"]
         row["scope"] = ONE_OF_SEVERAL if running and row["subscription"] else AS_GIVEN
+
+
+@compiled
+def flag_idle_changes(window: Structs) -> None:
+    """Flag each change that changes nothing. A vendor that only reports a subscription's state repeats it often."""
+    table = np.empty(len(window), SUBSCRIPTION)
+    count = 0
+    for row in window:
+        if row["ignored"]:
+            continue
+        if row["kind"] == INTERACTION and row["subscription"]:
+            place = _place_of(table, count, row)
+            entry = table[place]
+            if place == count:
+                row["ignored"] = row["name"] != PAUSED and row["subscription"] != UNNAMED_SUBSCRIPTION
+            elif row["name"] == PLAN_CHANGED:
+                same_price = row["amount"] == 0 or row["amount"] == entry["price"]
+                row["ignored"] = same_price and (row["period"] == 0 or row["period"] == entry["period"])
+            else:
+                running = entry["billed_at"] > entry["ended_at"]
+                row["ignored"] = running and entry["paused"] == (row["name"] == PAUSED)
+        if not row["ignored"]:
+            count = follow(table, count, row)

@@ -12,8 +12,8 @@ import numpy as np
 from churn_core.arrays import Ints, Structs
 from churn_core.compiled import compiled
 from churn_core.events.refunds import settle_refunds
-from churn_core.events.rows import AS_GIVEN, CANCEL, CONTACT, INTERACTION, ORDER, REFUND, SIGNUP, TRAIT
-from churn_core.events.subscriptions import mark_cancellations
+from churn_core.events.rows import AS_GIVEN, CANCEL, CONTACT, INTERACTION, NO_RESTART, ORDER, REFUND, SIGNUP, TRAIT
+from churn_core.events.subscriptions import flag_idle_changes, mark_cancellations
 from churn_core.times import DAY, NEVER
 
 MAX_ORDERS = 1024
@@ -121,8 +121,12 @@ def settle_all(rows: Structs, bounds: Ints) -> None:
 def _settle(window: Structs) -> None:
     _flag_repeats(window)
     linked = False
+    changes = False
     for i in range(len(window)):
         linked |= window[i]["order"] != 0 or window[i]["subscription"] != 0
+        changes |= window[i]["kind"] == INTERACTION and window[i]["subscription"] != 0
+    if changes:
+        flag_idle_changes(window)
     if linked:
         settle_refunds(window)
         mark_cancellations(window)
@@ -149,11 +153,13 @@ def _content(row: Any) -> tuple[Any, ...]:
     """A key that ranks two copies of one event.
 
     The later version wins, and then the larger amount. An amount that the event gave outranks one that the window
-    filled in.
+    filled in. Of a sign-up the earliest version wins, since a later one has a later price.
     """
     filled_in = row["kind"] == REFUND and row["scope"] != AS_GIVEN
     amount = -np.float32(row["scope"]) if filled_in else row["amount"]
-    return row["version"], amount, row["quantity"], row["order"], row["subscription"], row["period"]
+    version = -abs(row["version"]) if row["kind"] == SIGNUP else row["version"]
+    links = row["order"], row["subscription"], row["period"], row["payment"], row["scope"] == NO_RESTART
+    return (version, amount, max(row["refunded"], 0), row["quantity"]) + links  # noqa: RUF005
 
 
 @compiled
@@ -167,6 +173,8 @@ def _rest(row: Any) -> tuple[Any, ...]:
         row["period"],
         row["scope"],
         row["version"],
+        row["refunded"],
+        row["payment"],
     )
 
 
@@ -336,7 +344,7 @@ def _flag_repeats(window: Structs) -> None:
                 slot = slot + 1 if slot + 1 < len(slots) else 0
             counted = slots[slot]
             row["ignored"] = counted >= 0
-            versions[i] = max(row["version"], 0)
+            versions[i] = max(row["version"], 0) * (row["kind"] != SIGNUP)
             if counted < 0:
                 slots[slot] = i
             elif versions[i] > max(versions[counted], row["time"]):
@@ -345,6 +353,7 @@ def _flag_repeats(window: Structs) -> None:
                 slots[slot] = i
             elif versions[i] > versions[counted]:
                 window[counted]["amount"] = row["amount"]
+                window[counted]["refunded"] = row["refunded"]
                 versions[counted] = versions[i]
 
 

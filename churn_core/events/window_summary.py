@@ -130,7 +130,8 @@ def try_append(new: Structs, bounds: Ints, last_rows: Ints, summaries: Structs) 
 
 @compiled
 def _needs_the_window(row: Any) -> bool:
-    return bool(SIGNUP <= row["kind"] <= TRAIT or row["subscription"] or (row["kind"] == REFUND and row["order"]))
+    names_its_order = row["kind"] == REFUND and row["order"]
+    return bool(SIGNUP <= row["kind"] <= TRAIT or row["subscription"] or row["payment"] or names_its_order)
 
 
 @compiled

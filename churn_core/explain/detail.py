@@ -64,6 +64,8 @@ class CustomerDetail(Details, msgspec.Struct, kw_only=True):
     standing: str = ""
     """Why they have been alerted, or have not."""
     days_left: int | None = None
+    cancel_reason: str | None = None
+    """Why they cancelled, if they have. `payment_failed` means that they did not choose to."""
     other_ids: list[str] = []
     work: WorkState = "open"
     actions: list[TeamAction] = []

@@ -4,7 +4,7 @@ import numpy as np
 
 from churn_core.arrays import Ints, Structs
 from churn_core.definitions.base import Definition
-from churn_core.events.facts import GAPS
+from churn_core.events.facts import GAPS, kept_spend
 from churn_core.events.periods import MONTH_DAYS
 from churn_core.times import DAY, days_in_words
 
@@ -44,9 +44,9 @@ def spend_sentences(definition: Definition, facts: Structs) -> list[str]:
     # Each order day stands for one mean gap, including the last.
     days = facts["last_order"] // DAY - facts["first_order_day"]
     days = days * facts["order_days"] / np.maximum(facts["order_days"] - 1, 1)
-    by_month = facts["net_spend"] * MONTH_DAYS / np.maximum(days, 1)
+    by_month = kept_spend(facts) * MONTH_DAYS / np.maximum(days, 1)
     regular = (facts["order_days"] >= FEWEST_FOR_A_RATE) & (facts["usual_gap"] <= MONTH_DAYS) & (days >= MONTH_DAYS)
-    columns = monthly_values * (periods != 0), by_month * regular, facts["net_spend"], facts["orders"]
+    columns = monthly_values * (periods != 0), by_month * regular, kept_spend(facts), facts["orders"]
     return [_spend(*each) for each in zip(*(column.tolist() for column in columns), strict=True)]
 
 

@@ -6,11 +6,13 @@ from msgspec.structs import asdict, replace
 from churn_core.alerts.policy import LEFT_OUT, MARKED, QUEUED
 from churn_core.alerts.scores import STAGE_NAMES
 from churn_core.errors import UserError
+from churn_core.events.facts import is_cancelled
+from churn_core.events.notes import INVOLUNTARY
 from churn_core.explain.detail import CustomerDetail, detail_of
 from churn_core.model.renewals import trust_in_network
 from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.table import latest_moments
-from churn_core.people import actions_in, details_of, work_state, work_time
+from churn_core.people import actions_in, cancel_reason, details_of, work_state, work_time
 from churn_core.times import FOREVER, format_date
 from churn_io.clock import wall_clock
 from churn_io.customers.people import identities_of
@@ -52,6 +54,12 @@ def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
         notes = store.notes.read([customer]).get(customer, [])
         now = work_time(context.clock, wall_clock())
         detail.other_ids = sorted(identities.groups.keys() - {customer})
+        if is_cancelled(facts)[0]:
+            detail.cancel_reason = cancel_reason(notes, int(facts["last_cancel"][0]))
+            why = {None: "", INVOLUNTARY: ", because a payment failed"}.get(
+                detail.cancel_reason, f": {detail.cancel_reason}"
+            )
+            detail.standing = f"Cancelled on {format_date(facts['last_cancel'][0])}{why.rstrip('.')}."
         detail.actions = actions_in(notes)
         detail.work = work_state(notes, policy.definition.case_starts(int(facts["last_order"][0]), now), now)
         detail.alerts = [] if hidden else store.past_alerts.of([customer, *detail.other_ids])
@@ -85,7 +93,9 @@ def _standing(detail: CustomerDetail, customers: Customers, context: Context, at
         )
         return f"Alerted on {format_date(status['raised_at'])}, when {why}.{lapsed}"
     if detail.risk is None:
-        return "Not scored: they have not ordered, or have cancelled."
+        return "Not scored: they have not ordered."
+    if facts["paused"][0]:
+        return "No alert: their subscription is paused."
     if too_late:
         return f"No alert.{lapsed}"
     if not policy.first_time_buyers and facts["order_days"][0] < 2:
@@ -97,7 +107,7 @@ def _standing(detail: CustomerDetail, customers: Customers, context: Context, at
         return f"No alert: the value at risk is below the policy's least, {policy.min_value:,.2f}."
     earliest = int(policy.earliest_raise(customers.status, facts)[0])
     if earliest >= FOREVER:
-        return "No alert: they have cancelled, or have been alerted once in this silence already."
+        return "No alert: they have been alerted once in this silence already."
     if (trusted_from := int(np.max(policy.trusted_from(facts)))) >= FOREVER:
         return "No alert: they may well have ordered while orders were missing. See `churnwatch status`."
     waits = {

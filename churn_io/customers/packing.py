@@ -1,6 +1,7 @@
 """Rows in their stored form, at 15 to 27 bytes each.
 
-A row takes 16 more bytes if it names an order or a subscription, and 6 more if it has a version.
+A row takes 16 more bytes if it names an order or a subscription, 6 more for a version, and 8 more for
+an undated refund or a payment's id.
 """
 
 from typing import Any
@@ -24,8 +25,10 @@ _LINKED = _KIND
 """A value of the kind bits which says that the real kind, scope, order, subscription and period end the row."""
 _VERSIONED = 1 << 47
 """The top bit of the time, which says that a version follows the id."""
+_ABOUT_PAYMENT = 1 << 46
+"""The next bit of the time, which says that `refunded` and `payment` come next."""
 _SHORTEST_ROW = 15
-_LONGEST_ROW = 49
+_LONGEST_ROW = 57
 _ORDER_NAME = type_code("order")
 
 
@@ -51,10 +54,14 @@ def _pack_rows(rows: Structs, bounds: Ints, out: Bytes, out_bounds: Ints) -> Non
             start = at
             quantity = row["quantity"]
             flags = row["kind"] | _IGNORED * row["ignored"]
-            at = _put(out, _put(out, at + 1, row["time"] + _VERSIONED * (row["version"] != 0), 6), row["id"], 8)
+            about_payment = row["refunded"] != 0 or row["payment"] != 0
+            marked_time = row["time"] + _VERSIONED * (row["version"] != 0) + _ABOUT_PAYMENT * about_payment
+            at = _put(out, _put(out, at + 1, marked_time, 6), row["id"], 8)
             if row["version"]:
                 # The lowest version is -1.
                 at = _put(out, at, row["version"] + 1, 6)
+            if about_payment:
+                at = _put(out, _put(out, at, np.float32(row["refunded"]).view(np.uint32), 4), row["payment"], 4)
             if row["kind"] != ORDER or row["name"] != _ORDER_NAME:
                 flags = flags | _NAME
                 at = _put(out, at, row["name"], 4)
@@ -67,7 +74,7 @@ def _pack_rows(rows: Structs, bounds: Ints, out: Bytes, out_bounds: Ints) -> Non
             elif quantity != 0:
                 flags = flags | _QUANTITY
                 at = _put(out, at, np.float32(quantity).view(np.uint32), 4)
-            if row["order"] or row["subscription"]:
+            if row["order"] or row["subscription"] or row["scope"]:
                 flags = flags | _LINKED
                 at = _put(out, _put(out, at, row["kind"], 1), row["scope"], 1)
                 at = _put(out, _put(out, at, row["order"], 8), row["subscription"], 4)
@@ -93,11 +100,16 @@ def _unpack_rows(data: Bytes, starts: Ints, lengths: Ints, rows: Structs, row_bo
             row["order"], row["subscription"], row["period"], row["scope"] = 0, 0, 0, 0
             at = at + _SHORTEST_ROW
             count = count + 1
-            row["version"] = 0
+            row["version"], row["refunded"], row["payment"] = 0, 0, 0
             if row["time"] >= _VERSIONED:
                 row["time"] -= _VERSIONED
                 row["version"] = np.int64(_get(data, at, 6)) - 1
                 at = at + 6
+            if row["time"] >= _ABOUT_PAYMENT:
+                row["time"] -= _ABOUT_PAYMENT
+                row["refunded"] = np.uint32(_get(data, at, 4)).view(np.float32)
+                row["payment"] = _get(data, at + 4, 4)
+                at = at + 8
             if flags & _NAME:
                 row["name"] = _get(data, at, 4)
                 at = at + 4

@@ -32,7 +32,7 @@ from churn_core.events.message import (
 )
 from churn_core.events.money import Currencies
 from churn_core.events.normaliser import ONLY_NOTES, Normaliser
-from churn_core.events.rows import ORDER, REFUND, ROW, type_code
+from churn_core.events.rows import CHANGES, ORDER, REFUND, ROW, type_code
 from churn_core.events.vocabulary import Translation
 from churn_core.times import FOREVER
 
@@ -50,7 +50,10 @@ _FIELDS: dict[str, tuple[Any, ...]] = {
     "status": (_Text | None, None),
     "order_id": (_Text | int | None, None),
     "updated_at": (_Time | None, None),
-    **dict.fromkeys(("traits", "subscription_id", "period", "cancelled_at"), (None, None)),
+    **dict.fromkeys(
+        ("traits", "subscription_id", "period", "cancelled_at", "refunded", "reason", "restarts", "payment_id"),
+        (None, None),
+    ),
     **dict.fromkeys(("paid", "livemode", "is_test", "test"), (bool | None, None)),
     # A plain event needs none of these, but a message in which one cannot be decoded must be refused.
     **dict.fromkeys(("previous_id", "email", "details", "campaign", "note", "until"), (Any, None)),
@@ -201,6 +204,7 @@ class PlainReader:
         if (
             more
             or event.notes
+            or event.type in CHANGES
             or event.kind == ONLY_NOTES
             or event.amount != 1.0
             or normaliser.currencies.own != currency

@@ -23,6 +23,7 @@ IMPORT = "import"
 """The column with the number of the import or details file that brought a row. It is zero for a row from a topic."""
 FROM_OLDER_FORMAT = -1
 """The import number of a row from before imports had numbers."""
+_ADDED_IN_FORMAT_3 = ("version", "refunded", "payment")
 _PLAIN = ("id", "kind", "amount", "quantity", *LINK_COLUMNS)
 
 
@@ -31,8 +32,8 @@ def upgraded_events(table: pa.Table) -> pa.Table:
         for name in LINK_COLUMNS:
             table = table.append_column(name, pa.array(np.zeros(len(table), ROW[name])))
         table = table.append_column(FROM_FORMAT_1, pa.array(np.ones(len(table), np.bool_)))
-    if "version" not in table.column_names:
-        table = table.append_column("version", pa.array(np.zeros(len(table), np.int64)))
+    for name in (name for name in _ADDED_IN_FORMAT_3 if name not in table.column_names):
+        table = table.append_column(name, pa.array(np.zeros(len(table), ROW[name])))
     return numbered(table, FROM_OLDER_FORMAT)
 
 
@@ -48,7 +49,9 @@ def without_rows_of(stored: pa.Table, table: pa.Table) -> pa.Table:
     if IMPORT in stored.column_names:
         stored = stored.filter(pc.less_equal(stored[IMPORT], 0))
     # `trait_value` is left out of the join, where a null would match nothing. The other columns determine it.
-    keys = [name for name in table.column_names if name not in ("trait_value", FROM_FORMAT_1, IMPORT, "version")]
+    keys = [
+        name for name in table.column_names if name not in ("trait_value", FROM_FORMAT_1, IMPORT, *_ADDED_IN_FORMAT_3)
+    ]
     table = table.join(stored.select(keys), keys, join_type="left anti", use_threads=False)
     if FROM_FORMAT_1 not in stored.column_names:
         return table
@@ -72,7 +75,7 @@ def table_of_events(log: EventLog) -> pa.Table:
             "trait_value": pa.array(values, pa.string()),
             **{field: rows[field] for field in _PLAIN},
             FROM_FORMAT_1: np.zeros(len(rows), np.bool_),
-            "version": rows["version"],
+            **{field: rows[field] for field in _ADDED_IN_FORMAT_3},
         }
     )
 
@@ -81,7 +84,7 @@ def events_in(table: pa.Table) -> EventLog:
     rows = np.zeros(len(table), ROW)
     rows["time"] = table["timestamp"].cast(pa.int64()).to_numpy()
     rows["name"] = table["name_code"].to_numpy()
-    for field in (*_PLAIN, "version"):
+    for field in (*_PLAIN, *_ADDED_IN_FORMAT_3):
         rows[field] = table[field].to_numpy()
     customers = table["customer_id"].combine_chunks().dictionary_encode()
     names = {row["name_code"]: row["name"] for row in table.group_by(["name_code", "name"]).aggregate([]).to_pylist()}

@@ -37,10 +37,10 @@ class Tombstones:
 
     def allowed(self, log: EventLog) -> tuple[EventLog, set[str]]:
         """The log without what it says of forgotten customers, and the ids of those among them who have returned."""
-        ids = {*map(usual_spelling, log.customers), *ids_named_in(log.notes)} if self.entries else ()
+        ids = {*log.customers, *map(usual_spelling, log.customers), *ids_named_in(log.notes)} if self.entries else ()
         found = ((customer, self.entries.get(digest_of(self._group, customer.encode()))) for customer in ids)
         return without_forgotten(
-            log, {customer: Forgotten(each.before, each.absent) for customer, each in found if each}
+            log, {usual_spelling(customer): Forgotten(each.before, each.absent) for customer, each in found if each}
         )
 
     def note_returns(self, ids: Iterable[str]) -> None:

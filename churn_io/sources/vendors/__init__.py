@@ -18,6 +18,8 @@ from churn_core.events.notes import CHECKOUT_EMAIL
 from churn_core.times import format_iso
 from churn_io.settings import Settings
 
+ITEMS_NAMED = 3
+
 Document = dict[str, Any]
 Fields = dict[str, Any]
 """The fields of one of our messages, by name."""
@@ -55,6 +57,8 @@ class Layout:
     """The vendor's own `type:` and `status:` entries. The user's mapping overrides them."""
     amend: Callable[[Message], None] = lambda message: None
     """Changes a row's message in place, or raises LeftOut."""
+    other_ids: str = ""
+    """If the export's customer ids are not those of the vendor's other records, what to tell the user about that."""
 
 
 class Change(NamedTuple):
@@ -103,20 +107,24 @@ def items_at(value: Any, *path: str) -> list[Any]:
     return found if isinstance(found := at(value, *path), list) else []
 
 
-def person(customer: Any, when: Any, *, name: Any, email: Any = None, typed: Any = None) -> tuple[Any, list[Fields]]:
+def person(
+    customer: Any, when: Any, *, name: Any, email: Any = None, typed: Any = None, **more: Any
+) -> tuple[Any, list[Fields]]:
     """Whom a record is about, and the messages that join their account's address to their id and give their details.
 
     `email` is the address on the account, and `typed` is one that was given at the checkout. That may be anyone's, so
     it stands for a guest and links nothing. The customer is None for a record with no id and no address.
+    `more` holds further details, such as `phone`. One that is blank is left as it was.
     """
-    email, typed = (each.strip().lower() if is_email(each) else "" for each in (email, typed))
+    email, typed = (each.strip().lower() if is_email(each) and not is_nobody(each) else "" for each in (email, typed))
     if is_nobody(customer):
         customer = email = email or typed
         if not customer:
             return None, []
     about = {"customer_id": customer, "timestamp": when}
     messages = [about | {"type": "alias", "email": email}] if email and email != str(customer).lower() else []
-    details = {"name": name.strip()[:MAX_TEXT_CHARS] if isinstance(name, str) else ""}
+    texts = {field: text for field, text in {"name": name, **more}.items() if isinstance(text, str)}
+    details = {field: text.strip()[:MAX_TEXT_CHARS] for field, text in texts.items()}
     details |= {"email": email} if email else {CHECKOUT_EMAIL: typed}
     if given := {key: value for key, value in details.items() if value}:
         messages.append(about | {"type": "details", "details": given})
@@ -127,6 +135,12 @@ def cancellation_id(subscription_id: Any, asked_at: int) -> str:
     """The event id of a cancellation. Its time is to the minute, since exports may lack the seconds that webhooks
     have."""
     return f"{subscription_id} cancelled {format_iso(asked_at)[:16]}"
+
+
+def items_bought(lines: list[Any]) -> str:
+    """The names of an order's first few items, for the detail `last_bought`."""
+    names = (at(line, "title") or at(line, "name") for line in lines)
+    return ", ".join(list(dict.fromkeys(name for name in names if isinstance(name, str)))[:ITEMS_NAMED])
 
 
 def full_name(record: Any) -> str:

@@ -10,9 +10,9 @@ from churn_core.events.ids import BLANKS, is_nobody
 from churn_core.events.message import read_number
 from churn_core.events.normaliser import kind_of
 from churn_core.events.periods import format_period, read_period
-from churn_core.events.rows import CANCEL, MAX_TRAITS, ORDER, REFUND, SIGNUP
+from churn_core.events.rows import CANCEL, CHANGES, MAX_TRAITS, ORDER, REFUND, SIGNUP, classify
 from churn_io.settings import Settings
-from churn_io.sources.vendors import Document, Fields, VendorFormat, at, full_name, items_at, person
+from churn_io.sources.vendors import Document, Fields, VendorFormat, at, full_name, items_at, items_bought, person
 
 CALLS = ("track", "identify", "alias", "page", "screen", "group")
 # Names match by their letters alone, as in Segment's libraries. `classify` knows those of orders and refunds.
@@ -26,11 +26,13 @@ _NO_KNOWN_CUSTOMER = "calls that are no known customer's doing"
 
 
 def _recognises(call: Document) -> bool:
-    return call.get("type") in (*CALLS, "delete") and not call.keys().isdisjoint(("userId", "anonymousId", "groupId"))
+    return str(call.get("type")).lower() in (*CALLS, "delete") and not call.keys().isdisjoint(
+        ("userId", "anonymousId", "groupId")
+    )
 
 
 def _read(call: Document, settings: Settings) -> list[Fields]:
-    kind = call["type"]
+    kind = call["type"] = call["type"].lower()
     of_account = settings.customer_is == "account"
     if kind == "delete":
         raise BadEvent(
@@ -85,7 +87,9 @@ def _profile(call: Document, fields: Fields) -> list[Fields]:
         "last_name": _first(traits, "lastName", "last_name"),
     }
     name = _first(traits, "name") or full_name(parts)
-    _, about = person(fields["customer_id"], fields["timestamp"], name=name, email=traits.get("email"))
+    _, about = person(
+        fields["customer_id"], fields["timestamp"], name=name, email=traits.get("email"), phone=traits.get("phone")
+    )
     if call["type"] == "group":
         # One person may be the contact of several accounts.
         about = [message for message in about if message["type"] != "alias"]
@@ -96,6 +100,11 @@ def _activity(call: Document, fields: Fields, name: str, mapped: str | None, *, 
     letters = re.sub(r"[\W_]", "", name.lower())
     properties = call.get("properties")
     order_id = _first(properties, "order_id", "orderId") or None
+    # RudderStack's Shopify source tells of one sale up to three times. The server's calls carry Shopify's own order.
+    order = at(call, "context", "shopifyDetails") if _from_shopify(call) else None
+    order = order if isinstance(order, dict) and "financial_status" in order else {}
+    if _from_shopify(call) and (order_id := order.get("id") or order_id):
+        order_id = str(order_id).rpartition("/")[2]
     # With no order id, nothing shows that the order had been paid, and the call stays an interaction.
     cancels_order = mapped is None and order_id is not None and bool(_ORDER_CANCELLED.fullmatch(letters))
     ours = "order" if cancels_order else mapped or _usual_type(call, name, letters, of_account=of_account)
@@ -114,12 +123,22 @@ def _activity(call: Document, fields: Fields, name: str, mapped: str | None, *, 
         # One order is often sent twice, by the browser and by the server.
         fields |= _money(properties) | {"event_id": order_id or fields["event_id"]}
         if _from_shopify(call):
-            fields |= {"status": at(properties, "financial_status"), "test": at(properties, "test")}
-    if kind in (ORDER, SIGNUP, CANCEL) and (subscription := _subscription(properties)):
-        fields |= subscription | (_money(properties) if kind == SIGNUP else {})
+            fields |= {"status": at(order or properties, "financial_status"), "test": at(order or properties, "test")}
+        if order.get("total_price"):
+            fields |= {
+                "amount": order["total_price"],
+                "currency": order.get("currency"),
+                "updated_at": order.get("updated_at"),
+            }
+    is_change = classify(ours)[1] in CHANGES
+    if (kind in (ORDER, SIGNUP, CANCEL) or is_change) and (subscription := _subscription(properties)):
+        fields |= subscription | (_money(properties) if kind == SIGNUP or is_change else {})
+    if kind == CANCEL:
+        fields["reason"] = _first(properties, "reason", "cancellation_reason", "cancel_reason")
     if kind in (ORDER, REFUND) and not of_account:
         email = at(call, "context", "traits", "email") or at(call, "traits", "email")
         # An address among the properties may be that of a gift's recipient, so it only stands for a guest.
+        bought = items_bought(items_at(properties, "products")) if kind == ORDER else None
         typed = at(properties, "email") if fields["customer_id"] is None else None
         fields["customer_id"], about = person(
             fields["customer_id"], fields["timestamp"], name=None, email=email, typed=typed

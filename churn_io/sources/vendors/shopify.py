@@ -3,8 +3,9 @@
 from typing import Any
 
 from churn_core.errors import LeftOut
-from churn_core.events.message import read_number
+from churn_core.events.message import read_flag, read_number
 from churn_core.events.normaliser import leave_out_tests
+from churn_core.events.vocabulary import meaning_of
 from churn_io.settings import Settings
 from churn_io.sources.vendors import (
     Document,
@@ -16,6 +17,7 @@ from churn_io.sources.vendors import (
     at,
     full_name,
     items_at,
+    items_bought,
     person,
     signed_in_base64,
 )
@@ -41,17 +43,34 @@ def _read(document: Document, settings: Settings) -> list[Fields]:
             return [refund]
         case "Customer":
             when = document.get("updated_at") or document.get("created_at")
-            return person(document.get("id"), when, name=full_name(document), email=document.get("email"))[1]
+            more = {"phone": document.get("phone"), "marketing_consent": _consent(document)}
+            return person(document.get("id"), when, name=full_name(document), email=document.get("email"), **more)[1]
     raise LeftOut("Shopify messages that move no money")
+
+
+def _consent(customer: Any) -> str | None:
+    """Whether the customer takes marketing by e-mail. Older versions of the API have only a flag."""
+    if state := at(customer, "email_marketing_consent", "state"):
+        return "yes" if str(state).lower() == "subscribed" else "no"
+    return {True: "yes", False: "no", None: None}[read_flag(at(customer, "accepts_marketing"))]
 
 
 def _order(order: Document) -> list[Fields]:
     leave_out_tests(test=order.get("test"))
-    emails = {"email": at(order, "customer", "email"), "typed": order.get("email") or order.get("contact_email")}
+    paid = meaning_of(str(order.get("financial_status"))) == "paid"
+    known = {
+        "email": at(order, "customer", "email"),
+        "typed": order.get("email") or order.get("contact_email"),
+        "phone": at(order, "customer", "phone") or order.get("phone") or at(order, "billing_address", "phone"),
+        "last_bought": items_bought(items_at(order, "line_items")) if paid else None,
+    }
     name = full_name(order.get("customer")) or full_name(order.get("billing_address"))
-    customer, about = person(at(order, "customer", "id"), order.get("created_at"), name=name, **emails)
+    customer, about = person(at(order, "customer", "id"), order.get("created_at"), name=name, **known)
     if customer is None:
         raise LeftOut("rows with no customer")
+    # The order has the customer's consent as it stood at the order's last change.
+    changed_at = order.get("updated_at") or order.get("created_at")
+    about += person(customer, changed_at, name=None, marketing_consent=_consent(order.get("customer")))[1]
     fields = {
         "customer_id": customer,
         "timestamp": order.get("created_at"),
@@ -66,11 +85,11 @@ def _order(order: Document) -> list[Fields]:
         "status": order.get("financial_status"),
         "updated_at": order.get("updated_at"),
     }
-    refunds = filter(None, map(_refund, items_at(order, "refunds")))
+    refunds = filter(None, (_refund(each, order.get("total_price_set")) for each in items_at(order, "refunds")))
     return [fields, *(refund | {"customer_id": customer, "order_id": order.get("id")} for refund in refunds), *about]
 
 
-def _refund(refund: Document) -> Fields | None:
+def _refund(refund: Document, order_total: Any = None) -> Fields | None:
     """None if the refund only restocked items. The amount is that of its transactions, as its lines leave out
     shipping."""
     made = [
@@ -85,7 +104,9 @@ def _refund(refund: Document) -> Fields | None:
     # A transaction is in the buyer's currency. Any price that is given in both currencies shows the exchange rate.
     lines = items_at(refund, "refund_line_items")
     prices = [at(line, "subtotal_set") for line in lines]
-    for price in prices + [at(each, "amount_set") for each in items_at(refund, "order_adjustments")]:
+    prices += [at(line, "subtotal_amount_set") for line in items_at(refund, "refund_shipping_lines")]
+    prices += [at(each, "amount_set") for each in (*made, *items_at(refund, "order_adjustments"))]
+    for price in [*prices, order_total]:
         paid = read_number(at(price, "presentment_money", "amount"), "amount")
         if paid and at(price, "presentment_money", "currency_code") == currency:
             amount *= read_number(at(price, "shop_money", "amount"), "amount") / paid

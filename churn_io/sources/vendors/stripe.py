@@ -8,6 +8,7 @@ from churn_core.errors import LeftOut
 from churn_core.events.message import Message, from_epoch, read_number
 from churn_core.events.money import minor_units
 from churn_core.events.normaliser import leave_out_tests
+from churn_core.events.notes import INVOLUNTARY
 from churn_core.times import MINUTE, SECOND
 from churn_io.settings import Settings
 from churn_io.sources.vendors import (
@@ -27,7 +28,7 @@ SIGNATURE_TOLERANCE = 5 * MINUTE
 _OWN_MINOR_UNITS = {"ISK": 100, "UGX": 100, "IQD": 100, "LYD": 100, "MGA": 1}
 """The currencies whose minor units Stripe counts differently from ISO 4217."""
 _INVOICE_CHARGES = ("Subscription creation", "Subscription update", "Payment for Invoice")
-"""Since the API of 2025-03 a charge does not name its invoice, and only these descriptions show that it has one."""
+"""Since the API of 2025-03 a charge does not name its invoice. Stripe's own descriptions show at once that it has one."""
 
 
 def _minor_units(currency: Any) -> int:
@@ -55,91 +56,131 @@ def _read(event: Document, settings: Settings) -> list[Fields]:
     before = at(event, "data", "previous_attributes") or {}
     resource, _, action = str(event.get("type")).rpartition(".")
     if resource == "customer" and action in ("created", "updated"):
-        return person(thing.get("id"), when, name=thing.get("name"), email=thing.get("email"))[1]
-    read = {"invoice": _invoice, "charge": _charge, "customer.subscription": _subscription}.get(resource)
-    if not (read and (fields := read(thing, action, before))):
+        return person(
+            thing.get("id"), when, name=thing.get("name"), email=thing.get("email"), phone=thing.get("phone")
+        )[1]
+    readers = {
+        "invoice": _invoice,
+        "invoice_payment": _invoice_payment,
+        "charge": _charge,
+        "customer.subscription": _subscription,
+    }
+    if not (resource in readers and (found := readers[resource](thing, action, before))):
         raise LeftOut("Stripe events that say nothing new")
     customer_id = _id_of(thing.get("customer"))
     # A card's billing address may be anyone's, so it only stands for a guest.
     typed = thing.get("receipt_email") or (None if customer_id else at(thing, "billing_details", "email"))
     name = thing.get("customer_name") or (None if customer_id else at(thing, "billing_details", "name"))
-    customer, about = person(customer_id, when, name=name, email=thing.get("customer_email"), typed=typed)
-    if customer is None and fields["type"] != "refund":
+    known = {"email": thing.get("customer_email"), "phone": thing.get("customer_phone"), "plan": _plan(thing)}
+    customer, about = person(customer_id, when, name=name, typed=typed, **known)
+    if customer is None and found[0]["type"] != "refund":
         raise LeftOut("rows with no customer")
-    return [{"customer_id": customer, "timestamp": when, "event_id": event.get("id")} | fields, *about]
+    return [
+        *({"customer_id": customer, "timestamp": when, "event_id": event.get("id")} | each for each in found),
+        *about,
+    ]
 
 
-def _invoice(invoice: Document, action: str, before: Document) -> Fields | None:
+def _plan(subscription: Document) -> Any:
+    price = at(subscription, "items", "data", 0, "price")
+    return at(price, "nickname") or at(price, "product", "name") or at(price, "lookup_key")
+
+
+def _invoice(invoice: Document, action: str, before: Document) -> list[Fields]:
     if action == "payment_failed":
         # An export has the failure under its charge's id, so the same id is used here.
-        return {"type": "payment_failed"} | ({"event_id": charge} if (charge := _id_of(invoice.get("charge"))) else {})
+        return [
+            {"type": "payment_failed"} | ({"event_id": charge} if (charge := _id_of(invoice.get("charge"))) else {})
+        ]
     # Stripe sends both of these events for one payment. A trial's invoice counts as paid too, with an amount of zero.
     if action not in ("paid", "payment_succeeded") or not invoice.get("amount_paid"):
-        return None
+        return []
     subscription = invoice.get("subscription") or at(invoice, "parent", "subscription_details", "subscription")
     # A proration or a usage bill is not the plan's price.
     renews = invoice.get("billing_reason") in ("subscription_create", "subscription_cycle", "subscription", None)
     periods = (_period(line) for line in items_at(invoice, "lines", "data"))
-    return _money(invoice["amount_paid"], invoice.get("currency")) | {
+    order = _money(invoice["amount_paid"], invoice.get("currency")) | {
         "type": "order",
         "event_id": invoice.get("id"),
         "order_id": _id_of(invoice.get("charge")),
         "subscription_id": _id_of(subscription) if renews else None,
         "period": next(filter(None, periods), None) if subscription and renews else None,
+        # A last or overdue invoice may be paid after the cancellation. Only the subscription's own events restart it.
+        "restarts": False if subscription else None,
     }
+    return [order | ({"timestamp": paid_at} if (paid_at := at(invoice, "status_transitions", "paid_at")) else {})]
 
 
-def _charge(charge: Document, action: str, before: Document) -> Fields | None:
+def _invoice_payment(payment: Document, action: str, before: Document) -> list[Fields]:
+    """Since the API of 2025-03, only this says which payment paid an invoice."""
+    paid_by = _id_of(at(payment, "payment", "payment_intent") or at(payment, "payment", "charge"))
+    link = {"type": "refund", "event_id": payment.get("id"), "order_id": _id_of(payment.get("invoice"))}
+    return [link | {"payment_id": paid_by}] if action == "paid" and paid_by else []
+
+
+def _charge(charge: Document, action: str, before: Document) -> list[Fields]:
     if action == "refunded":
         # The charge has the sum of all its refunds so far.
         total = read_number(charge.get("amount_refunded"), "amount_refunded")
         money = _money(total - read_number(before.get("amount_refunded"), "amount_refunded"), charge.get("currency"))
-        return money | {
-            "type": "refund",
-            "event_id": f"{charge.get('id')} refunded {total:.0f}",
-            "order_id": charge.get("id"),
-        }
-    if charge.get("invoice") or (
-        "invoice" not in charge and str(charge.get("description")).startswith(_INVOICE_CHARGES)
-    ):
-        return None
+        event_id = f"{charge.get('id')} refunded {total:.0f}"
+        return [money | {"type": "refund", "event_id": event_id, "order_id": charge.get("id")}]
+    may_hide_invoice = "invoice" not in charge
+    if charge.get("invoice") or (may_hide_invoice and str(charge.get("description")) in _INVOICE_CHARGES):
+        return []
     if action == "failed":
-        return {"type": "payment_failed", "event_id": charge.get("id")}
+        return [{"type": "payment_failed", "event_id": charge.get("id")}]
     if action not in ("succeeded", "captured") or charge.get("captured") is False:
-        return None
-    money = _money(charge.get("amount_captured") or charge.get("amount"), charge.get("currency"))
-    return money | {"type": "order", "event_id": charge.get("id")}
+        return []
+    order = _money(charge.get("amount_captured") or charge.get("amount"), charge.get("currency"))
+    payment_id = _id_of(charge.get("payment_intent")) or charge.get("id")
+    return [
+        order | {"type": "order", "event_id": charge.get("id"), "payment_id": payment_id if may_hide_invoice else None}
+    ]
 
 
-def _subscription(subscription: Document, action: str, before: Document) -> Fields | None:
+def _subscription(subscription: Document, action: str, before: Document) -> list[Fields]:
     name = subscription.get("id")
     status = subscription.get("status")
     if status in ("incomplete", "incomplete_expired") or action not in ("created", "updated", "deleted"):
-        return None
-    # `canceled_at` is when it was asked for, even if the subscription runs on to the end of its period.
-    if asked_at := subscription.get("canceled_at"):
-        return {
-            "type": "cancel",
-            "event_id": cancellation_id(name, from_epoch(asked_at)),
-            "timestamp": asked_at,
-            "subscription_id": name,
-        }
-    if action == "deleted":
-        return {"type": "cancel", "subscription_id": name}
+        return []
     items = items_at(subscription, "items", "data") or [subscription]
     prices = (read_number(at(each, "price", "unit_amount") or at(each, "plan", "amount"), "amount") for each in items)
     total = sum(
         price * read_number(at(each, "quantity") or 1, "quantity") for price, each in zip(prices, items, strict=True)
     )
-    fields = {"type": "signup", "subscription_id": name, "period": _period(items[0])}
-    fields |= _money(total, subscription.get("currency") or at(items[0], "plan", "currency"))
-    if action == "created" or before.get("status") == "incomplete":
-        return fields | {"event_id": f"{name}-signup"}
-    # A withdrawn cancellation or a change of plan is a new sign-up. A renewal also changes the items, so the prices are
-    # compared.
-    was = [at(each, "price", "id") or at(each, "plan", "id") for each in items_at(before, "items", "data")]
-    other_plan = bool(was) and was != [at(each, "price", "id") or at(each, "plan", "id") for each in items]
-    return fields if before.get("canceled_at") or other_plan or "plan" in before or "quantity" in before else None
+    plan = {"subscription_id": name, "period": _period(items[0])}
+    plan |= _money(total, subscription.get("currency") or at(items[0], "plan", "currency"))
+    began = action == "created" or before.get("status") == "incomplete"
+    found = [plan | {"type": "signup", "event_id": f"{name}-signup"}] * began
+    cancel = {"type": "cancel", "subscription_id": name, "reason": _cancel_reason(subscription)}
+    # `canceled_at` is when it was asked for, even if the subscription runs on to the end of its period.
+    if asked_at := subscription.get("canceled_at"):
+        return [*found, cancel | {"event_id": cancellation_id(name, from_epoch(asked_at)), "timestamp": asked_at}]
+    # A subscription that is left unpaid may never be deleted.
+    if action == "deleted" or (status == "unpaid" and "status" in before):
+        return [*found, cancel]
+    if before.get("canceled_at") or (before.get("status") == "unpaid" and status == "active"):
+        found.append(plan | {"type": "signup"})
+    # A renewal also changes the items, so the prices and the quantities are compared.
+    elif "plan" in before or "quantity" in before or _prices(before) not in ([], _prices(subscription)):
+        found.append(plan | {"type": "plan_changed"})
+    paused = status == "paused" or bool(subscription.get("pause_collection"))
+    if "pause_collection" in before or ("status" in before and "paused" in (status, before["status"])):
+        found.append({"type": "paused" if paused else "resumed", "subscription_id": name})
+    return found
+
+
+def _prices(subscription: Document) -> list[tuple[Any, Any]]:
+    items = items_at(subscription, "items", "data")
+    return [(at(each, "price", "id") or at(each, "plan", "id"), at(each, "quantity") or 1) for each in items]
+
+
+def _cancel_reason(subscription: Document) -> Any:
+    details = subscription.get("cancellation_details")
+    if subscription.get("status") == "unpaid" or at(details, "reason") in ("payment_failed", "payment_disputed"):
+        return INVOLUNTARY
+    return at(details, "comment") or str(at(details, "feedback") or "").replace("_", " ") or None
 
 
 def _period(item: Any) -> str | None:
@@ -158,12 +199,14 @@ def _signed(headers: Headers, body: bytes, secret: str, now: int) -> bool:
     return any(matches) and abs(now - int(sent_at) * SECOND) <= SIGNATURE_TOLERANCE
 
 
-def _match_webhook_ids(message: Message) -> None:
-    """Gives an export's refund the id that its webhook has, and leaves out the free invoices that webhooks skip too."""
+def _match_webhooks(message: Message) -> None:
+    """Makes an export's refunds, free invoices and subscriptions' invoices read as their webhooks do."""
     if message.type == "refund" and isinstance(message.amount, float):
         message.event_id = f"{message.order_id} refunded {message.amount * _minor_units(message.currency):.0f}"
     elif message.amount == 0 and message.paid:
         raise LeftOut("invoices for nothing")
+    elif message.subscription_id:
+        message.restarts = False
 
 
 def _in_a_warehouse(export: Layout) -> Layout:
@@ -187,12 +230,12 @@ _EXPORTS = (
             "type": "",
             "period": "",
         },
-        amend=_match_webhook_ids,
+        amend=_match_webhooks,
     ),
     Layout(
         ("id", "amount", "amountrefunded", "captured sellermessage convertedamount statementdescriptor livemode"),
         _COLUMNS | {"event_id": "invoiceid invoice", "order_id": "id", "amount": "amount", "type": ""},
-        amend=_match_webhook_ids,
+        amend=_match_webhooks,
     ),
     Layout(
         ("id", "cancelatperiodend", "canceledat"),

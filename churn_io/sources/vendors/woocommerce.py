@@ -1,11 +1,14 @@
 """WooCommerce: the orders, subscriptions and customers of its webhooks and its REST API."""
 
 import re
+from dataclasses import replace
+from datetime import UTC
 from typing import Any
 
 from churn_core.errors import LeftOut
-from churn_core.events.message import read_number
+from churn_core.events.message import read_number, read_time
 from churn_core.events.vocabulary import meaning_of
+from churn_core.times import FOREVER
 from churn_io.settings import Settings
 from churn_io.sources.vendors import (
     Document,
@@ -14,11 +17,15 @@ from churn_io.sources.vendors import (
     VendorFormat,
     VendorWebhook,
     at,
+    cancellation_id,
     full_name,
     items_at,
+    items_bought,
     person,
     signed_in_base64,
 )
+
+ANONYMISED = "deleted@site.invalid"
 
 
 def _time(record: Document, name: str) -> str | None:
@@ -29,17 +36,21 @@ def _time(record: Document, name: str) -> str | None:
 def _read(record: Document, settings: Settings) -> list[Fields]:
     created = _time(record, "date_created")
     modified = _time(record, "date_modified") or _time(record, "date_created")
+    phone = at(record, "billing", "phone")
     if "username" in record:
-        return person(record.get("id"), modified, name=full_name(record), email=record.get("email"))[1]
+        return person(record.get("id"), modified, name=full_name(record), email=record.get("email"), phone=phone)[1]
     if "line_items" not in record or "customer_id" not in record:
         raise LeftOut("WooCommerce messages that move no money")
     # Every guest is customer 0.
     account: Any = None if record["customer_id"] in (0, "0") else record["customer_id"]
-    customer, about = person(
-        account, created, name=full_name(record.get("billing")), typed=at(record, "billing", "email")
-    )
+    items = items_bought(items_at(record, "line_items"))
+    bought = {"plan" if "billing_period" in record else "last_bought": items if record.get("date_paid_gmt") else None}
+    billing = {"name": full_name(record.get("billing")), "typed": at(record, "billing", "email"), "phone": phone}
+    customer, about = person(account, created, **billing, **bought)
     if customer is None:
         raise LeftOut("rows with no customer")
+    if billing["typed"] == ANONYMISED:
+        about = []
     sale = {
         "customer_id": customer,
         "timestamp": created,
@@ -53,6 +64,8 @@ def _read(record: Document, settings: Settings) -> list[Fields]:
     )
     order = sale | {
         "type": "order",
+        # An order that is paid by transfer or cheque may wait for days, and counts from when the money came.
+        "timestamp": _time(record, "date_paid") or created,
         "order_id": record.get("id"),
         "status": record.get("status"),
         "updated_at": modified,
@@ -72,7 +85,8 @@ def _read(record: Document, settings: Settings) -> list[Fields]:
 def _subscription(record: Document, sale: Fields, modified: str | None) -> list[Fields]:
     name = record.get("id")
     status = record.get("status")
-    if status in ("pending", "auto-draft", "trash"):
+    never_paid = "date_paid_gmt" in record and not record["date_paid_gmt"] and status != "active"
+    if never_paid or status in ("pending", "auto-draft", "trash"):
         return []
     signup = sale | {
         "type": "signup",
@@ -80,16 +94,21 @@ def _subscription(record: Document, sale: Fields, modified: str | None) -> list[
         "timestamp": _time(record, "start_date") or sale["timestamp"],
         "subscription_id": name,
         "period": f"{record.get('billing_interval') or 1} {record['billing_period']}",
+        "updated_at": modified,
     }
-    if status not in ("pending-cancel", "cancelled", "expired"):
-        return [signup]
-    asked_at = _time(record, "cancelled_date") or modified
-    return [signup, signup | {"type": "cancel", "event_id": f"{name}-cancel", "timestamp": asked_at, "amount": None}]
+    if status in ("pending-cancel", "cancelled", "expired"):
+        asked_at = _time(record, "cancelled_date") or modified
+        event_id = cancellation_id(name, read_time(asked_at, UTC, FOREVER))
+        return [signup, signup | {"type": "cancel", "event_id": event_id, "timestamp": asked_at, "amount": None}]
+    # A record shows only the present state. Each of these counts only if it differs from the state before.
+    state = signup | {"timestamp": modified, "event_id": f"{name} as of {modified}"}
+    changes = [state | {"type": "plan_changed"}, state | {"type": "resumed", "amount": None, "period": None}]
+    return [signup, *changes * (status == "active" and modified != signup["timestamp"])]
 
 
-# The tables wc_orders and wc_order_stats. Their `transaction_id` is the payment gateway's.
+# The table wc_orders. Its `transaction_id` is the payment gateway's.
 _ORDERS = Layout(
-    ("datecreated", "parentorderid parentid", "billingemail numitemssold", "totalamount totalsales"),
+    ("datecreated", "parentorderid parentid", "billingemail", "totalamount"),
     {
         "order_id": "id orderid",
         "parent_order_id": "parentorderid parentid",
@@ -97,6 +116,12 @@ _ORDERS = Layout(
         "quantity": "numitemssold",
     },
     words={"type:shop_subscription": "", "type:shop_order_placehold": ""},
+)
+_ORDER_STATS = replace(
+    _ORDERS,
+    marks=("datecreated", "parentid", "numitemssold", "totalsales"),
+    other_ids="In WooCommerce's wc_order_stats, `customer_id` is not the user's id that webhooks and `pull` give, so "
+    "strangers would be taken for one customer. Export wc_orders, or join wc_customer_lookup and name its `user_id`.",
 )
 
 VENDOR = VendorFormat(
@@ -106,5 +131,5 @@ VENDOR = VendorFormat(
         signed_in_base64("x-wc-webhook-signature"),
         is_ping=lambda body: bool(re.fullmatch(rb"webhook_id=\d{1,20}", body)),
     ),
-    exports=(_ORDERS,),
+    exports=(_ORDERS, _ORDER_STATS),
 )

@@ -19,9 +19,13 @@ LINKS = st.just((0, 0, 0, 0)) | st.tuples(
     st.integers(0, 2**64 - 1), st.integers(0, 2**32 - 1), st.integers(-3660, 120), st.integers(0, 3)
 ).filter(lambda links: any(links[:2]))
 ROWS = st.tuples(
-    *(st.integers(1, 2**47 - 1), st.integers(0, 2**64 - 1), st.sampled_from([type_code("order"), 0, 2**32 - 1])),
+    *(st.integers(1, 2**46 - 1), st.integers(0, 2**64 - 1), st.sampled_from([type_code("order"), 0, 2**32 - 1])),
     *(NUMBERS, NUMBERS, st.integers(0, 6), st.booleans()),
-).flatmap(lambda plain: st.tuples(LINKS, st.integers(-1, 2**47)).map(lambda more: (*plain, *more[0], more[1])))
+).flatmap(
+    lambda plain: st.tuples(LINKS, st.integers(-1, 2**47), NUMBERS, st.integers(0, 2**32 - 1)).map(
+        lambda more: (*plain, *more[0], *more[1:])
+    )
+)
 
 
 @pytest.fixture
