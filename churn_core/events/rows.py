@@ -49,8 +49,8 @@ AS_GIVEN, REST_OF_ORDER, IF_PAID, ONE_OF_SEVERAL, NO_RESTART, PAYMENT_LINK = ran
 
 REST_OF_ORDER is a refund with no amount, which is for what is left of its order. IF_PAID is a cancelled order, which is
 such a refund if the order was paid. ONE_OF_SEVERAL is a cancellation while another subscription still runs.
-NO_RESTART is a payment that leaves a cancelled subscription cancelled. PAYMENT_LINK is no refund, though it finds its order
-as a refund does: it only says which payment paid that order.
+NO_RESTART is a payment that leaves a cancelled subscription cancelled. PAYMENT_LINK is no refund, though it finds its
+order as a refund does: it only says which payment paid that order.
 """
 UNNAMED_SUBSCRIPTION = 1
 """The subscription code of a row that has a billing period and no subscription id."""

@@ -141,7 +141,7 @@ def _activity(call: Document, fields: Fields, name: str, mapped: str | None, *, 
         bought = items_bought(items_at(properties, "products")) if kind == ORDER else None
         typed = at(properties, "email") if fields["customer_id"] is None else None
         fields["customer_id"], about = person(
-            fields["customer_id"], fields["timestamp"], name=None, email=email, typed=typed
+            fields["customer_id"], fields["timestamp"], name=None, email=email, typed=typed, last_bought=bought
         )
     passive = at(call, "context", "active") is False and kind not in (ORDER, REFUND, SIGNUP, CANCEL)
     if fields["customer_id"] is None or passive:

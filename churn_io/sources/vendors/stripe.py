@@ -28,7 +28,7 @@ SIGNATURE_TOLERANCE = 5 * MINUTE
 _OWN_MINOR_UNITS = {"ISK": 100, "UGX": 100, "IQD": 100, "LYD": 100, "MGA": 1}
 """The currencies whose minor units Stripe counts differently from ISO 4217."""
 _INVOICE_CHARGES = ("Subscription creation", "Subscription update", "Payment for Invoice")
-"""Since the API of 2025-03 a charge does not name its invoice. Stripe's own descriptions show at once that it has one."""
+"""Since the API of 2025-03 a charge does not name its invoice. Stripe's own descriptions show that it has one."""
 
 
 def _minor_units(currency: Any) -> int:

@@ -6,6 +6,7 @@ from datetime import UTC
 from typing import Any
 
 from churn_core.errors import LeftOut
+from churn_core.events.ids import is_nobody
 from churn_core.events.message import read_number, read_time
 from churn_core.events.vocabulary import meaning_of
 from churn_core.times import FOREVER
@@ -24,8 +25,6 @@ from churn_io.sources.vendors import (
     person,
     signed_in_base64,
 )
-
-ANONYMISED = "deleted@site.invalid"
 
 
 def _time(record: Document, name: str) -> str | None:
@@ -46,10 +45,11 @@ def _read(record: Document, settings: Settings) -> list[Fields]:
     items = items_bought(items_at(record, "line_items"))
     bought = {"plan" if "billing_period" in record else "last_bought": items if record.get("date_paid_gmt") else None}
     billing = {"name": full_name(record.get("billing")), "typed": at(record, "billing", "email"), "phone": phone}
-    customer, about = person(account, created, **billing, **bought)
+    customer, about = person(account, modified if "plan" in bought else created, **billing, **bought)
     if customer is None:
         raise LeftOut("rows with no customer")
-    if billing["typed"] == ANONYMISED:
+    if billing["typed"] and is_nobody(billing["typed"]):
+        # The order has been anonymised, so its name and its phone number are made up too.
         about = []
     sale = {
         "customer_id": customer,

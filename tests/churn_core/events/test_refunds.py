@@ -3,10 +3,12 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from churn_core.events.facts import facts_of, kept_spend
 from churn_core.events.identity import merged
 from churn_core.events.window import Windows
+from churn_core.model.scoring import Snapshot
 from churn_core.times import DAY
-from tests.harness.events import START, event, log_of
+from tests.harness.events import START, day, event, log_of
 
 PAID = event("ann", 1, event_id="o1", amount=90)
 CANCELLED = event("ann", 5, order_id="o1", status="cancelled")
@@ -60,3 +62,13 @@ def test_what_counts_is_the_same_in_any_order_of_arrival(events, expected):
 def test_a_refund_with_no_customer_is_that_of_its_order_or_else_left_out():
     log = merged(log_of([refund(3, None), PAID, event(None, 4, "refund", order_id="other", amount=5)]))
     assert (log.customers, counted(Windows.of(log), log)) == (["ann"], [(1, "order", 90), (3, "refund", 90)])
+
+
+@pytest.mark.parametrize(("dated_on", "kept"), [(None, 30), (5, 30), (20, 20)])
+def test_an_undated_refund_lowers_the_value_once_and_the_model_never_sees_it(model, dated_on, kept):
+    order = event("ann", 1, event_id="o", amount=100, updated_at=day(10))
+    dated = [event("ann", dated_on, "refund", order_id="o", amount=10)] if dated_on else []
+    with_it, without = (Windows.of(log_of([each, *dated])) for each in (order | {"refunded": 70}, order))
+    assert kept_spend(facts_of(with_it)).tolist() == [kept]
+    assert model.definition.usual_spend(facts_of(with_it)) < model.definition.usual_spend(facts_of(without))
+    assert Snapshot.of(model, with_it).risk(day(25)) == Snapshot.of(model, without).risk(day(25))

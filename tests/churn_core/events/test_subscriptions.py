@@ -85,3 +85,22 @@ def test_under_inactivity_a_yearly_payment_is_spread_over_its_year_and_sets_no_t
     facts, definition = facts_of(Windows.of(log_of([CLUB, event("bo", 40)]))), Inactivity(30 * DAY)
     assert definition.usual_spend(facts) == pytest.approx([120 * 30 / 365.25, 20])
     assert definition.can_be_kept(facts, day(45)).tolist() == [False, True]
+
+
+def test_a_change_of_plan_reprices_and_a_pause_pays_nothing_until_it_ends():
+    yearly = event("ann", 45, "plan_changed", amount=240, period="1y")
+    pause, resume = event("ann", 50, "paused"), event("ann", 100, "resumed", subscription_id="box")
+    assert standing([BOX, yearly], 46) == (False, 20, "2025-01-31")
+    assert standing([BOX, pause], 60) == (False, None, None)
+    assert standing([BOX, pause, resume], 101) == (False, 29, "2024-05-10")
+
+
+def test_a_paused_subscriber_is_not_raised_and_does_not_lapse(model):
+    def raised(*more):
+        payments = [event("ann", 30 * n, subscription_id="box", period="1mo") for n in range(6)]
+        log = log_of([*payments, *more, *till(150, 400)])
+        alerts = replay(log, Context(model=model, choices=PolicyChoices(0.3)), day(151), day(400))
+        lapsed = model.definition.has_lapsed(facts_of(Windows.of(log)), np.full(2, day(400)))[0]
+        return any(alert.subject == "ann" for alert in alerts), lapsed
+
+    assert (raised(), raised(event("ann", 160, "paused"))) == ((True, True), (False, False))

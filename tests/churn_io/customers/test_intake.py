@@ -12,6 +12,7 @@ from churn_core.alerts.alert import CLEARED, RAISED
 from churn_core.alerts.policy import PolicyChoices
 from churn_core.events.identity import MAX_IDS, merged
 from churn_core.events.ids import holdout_fractions
+from churn_core.events.rows import CHANGES
 from churn_core.events.window import Windows
 from churn_core.model.scoring import Snapshot
 from churn_core.monitor.replay import replay
@@ -46,6 +47,8 @@ def story(rng):
                     event(customer, on_day, "refund", order_id=f"o{rng.randrange(12)}"),
                     event(customer, on_day, order_id=f"o{rng.randrange(12)}", status="cancelled"),
                     event(customer, on_day, "complaint"),
+                    event(customer, on_day, rng.choice(CHANGES), subscription_id=subscription, amount=number),
+                    event(customer, on_day, subscription_id=subscription, restarts=False, refunded=number),
                     event(customer, on_day, "details", details={rng.choice(["name", "tier"]): number}),
                     alias(rng.choice(IDS), customer, on_day),
                     event(rng.choice(IDS[:4]), on_day, "alias", email=rng.choice(IDS[4:7])),

@@ -135,3 +135,19 @@ def test_an_account_is_the_customer_by_a_setting_and_its_users_join_nothing():
 def test_a_track_call_with_a_blank_name_is_refused_and_not_taken_for_an_order():
     with pytest.raises(UserError, match="needs an event name"):
         events_of([{"type": "track", "event": " ", "userId": "u", "timestamp": "2025-01-01"}])
+
+
+def test_rudderstacks_three_calls_for_a_shopify_sale_are_one_order_and_a_pending_one_is_none():
+    def call(name, details, **properties):
+        context = {"integration": {"name": "SHOPIFY"}, "shopifyDetails": details}
+        fields = {"type": "TRACK", "event": name, "userId": "7", "timestamp": "2025-01-01", "messageId": name}
+        return fields | {"context": context, "properties": properties}
+
+    order = {"id": 65, "financial_status": "paid", "total_price": "42.00"}
+    calls = [call("Order Created", order, order_id=65, value=42), call("Order Paid", order)]
+    calls += [
+        call("Order Completed", {"name": "checkout_completed"}, order_id="gid://shopify/OrderIdentity/65", total=42)
+    ]
+    calls += [call("Order Created", order | {"id": 66, "financial_status": "pending"}, order_id=66, value=42)]
+    calls += [call("Order Created", order | {"id": 67, "test": True}, order_id=67, value=42)]
+    assert events_of(calls) == ["7 01-01 order 42"]

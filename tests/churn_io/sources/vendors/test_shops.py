@@ -1,8 +1,26 @@
 """Shopify, Stripe and WooCommerce: their webhooks, and their exports beside them."""
 
+import json
+from contextlib import suppress
+from itertools import permutations
+from unittest.mock import patch
+
+import msgspec
 import pytest
 
+from churn_core.errors import LeftOut
+from churn_core.events.facts import facts_of, is_cancelled
+from churn_core.events.identity import merged
+from churn_core.events.log import LogBuilder
+from churn_core.events.notes import Notes
+from churn_core.events.window import Windows
+from churn_core.people import cancel_reason, details_of
+from churn_io.clock import wall_clock
+from churn_io.customers import intake
+from churn_io.settings import Settings
+from churn_io.sources.json_messages import JsonReader
 from tests.harness.files import events_of, rows_of
+from tests.harness.monitor import Monitor
 from tests.harness.vendor_payloads import DAY, JANUARY, shopify_order, shopify_refund, stripe, woocommerce_order
 
 MONTHLY = {"data": [{"price": {"id": "p", "unit_amount": 900, "recurring": {"interval": "month"}}, "quantity": 2}]}
@@ -108,7 +126,7 @@ def test_woocommerces_table_and_its_webhooks_count_everything_once():
 def test_a_woocommerce_order_cancelled_after_payment_is_a_refund_that_day():
     paid = woocommerce_order(4, status="cancelled", date_paid_gmt="2025-01-01T00:01:00")
     assert events_of([paid, woocommerce_order(5, id=40, status="cancelled")]) == [
-        "al@x.io 01-01 order 20",
+        "al@x.io 01-01T00:01 order 20",
         "al@x.io 01-04 refund 20",
     ]
 
@@ -126,3 +144,112 @@ def test_an_address_that_was_typed_on_an_order_joins_no_accounts():
         1,al@x.io,2025-01-01,5
         ,al@x.io,2025-01-02,6"""
     assert events_of(table) == ["1 01-01 order 5", "al@x.io 01-02 order 6"]
+
+
+def facts_after(documents):
+    builder, reader = LogBuilder(wall_clock()), JsonReader(Settings())
+    for document in documents:
+        with suppress(LeftOut):
+            builder.add_all(reader.read(json.dumps(document).encode()))
+    log = merged(builder.build())
+    return facts_of(Windows.of(log)), sorted(Notes(log.notes).all(), key=lambda note: note.time)
+
+
+def changed(day, before, **fields):
+    return stripe("customer.subscription.updated", day, before, **{"id": "sub_1", "items": MONTHLY} | fields)
+
+
+def paid(day, reason="subscription_cycle"):
+    return stripe("invoice.paid", day, id=f"in_{day}", subscription="sub_1", amount_paid=1800, billing_reason=reason)
+
+
+UNPAID = changed(40, {"status": "past_due"}, status="unpaid")
+ON_A_BREAK = changed(9, {"pause_collection": None}, status="active", pause_collection={"behavior": "void"})
+ONE_SEAT = {"data": [MONTHLY["data"][0] | {"quantity": 1}]}
+ASKED = {"canceled_at": JANUARY + 9 * DAY, "cancellation_details": {"feedback": "too_expensive"}}
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        ([changed(10, {}, **ASKED), paid(32)], ("too expensive", False, 0)),
+        ([changed(10, {}, **ASKED), paid(32, "subscription_update")], ("too expensive", False, 0)),
+        ([changed(10, {}, **ASKED), changed(12, ASKED, status="active")], (False, False, 18)),
+        ([UNPAID, paid(45)], ("payment_failed", False, 0)),
+        ([UNPAID, paid(45), changed(46, {"status": "unpaid"}, status="active")], (False, False, 18)),
+        ([ON_A_BREAK], (False, True, 0)),
+        ([ON_A_BREAK, changed(20, {"pause_collection": {}}, status="active")], (False, False, 18)),
+        ([changed(9, {"items": MONTHLY}, status="active", items=ONE_SEAT)], (False, False, 9)),
+    ],
+)
+def test_a_stripe_subscription_through_its_life(later, expected):
+    began = stripe("customer.subscription.created", 1, id="sub_1", status="active", items=MONTHLY)
+    facts, notes = facts_after([*later, began, paid(1)])
+    ended = bool(is_cancelled(facts)[0]) and cancel_reason(notes, facts["last_cancel"][0])
+    assert (ended, facts["paused"][0], facts["monthly_value"][0]) == expected
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_charge_and_the_invoice_that_it_paid_are_one_order_in_redis_in_any_order(settings, order):
+    link = {"payment": {"payment_intent": "pi_1"}, "customer": None}
+    documents = [
+        stripe("charge.succeeded", 2, id="ch_1", amount=900, payment_intent="pi_1", description="Our own words"),
+        stripe("invoice.paid", 2, id="in_1", amount_paid=900),
+        stripe("invoice_payment.paid", 2, id="inpay_1", invoice="in_1", **link),
+    ]
+    sale = stripe("charge.succeeded", 1, id="ch_2", amount=900, payment_intent="pi_2")
+    monitor = Monitor(settings, None)
+    monitor.store.control.index_orders()
+    monitor.context = monitor.live.context()
+    for document in (sale, *(documents[index] for index in order)):
+        monitor.ingest(msgspec.to_builtins(JsonReader(settings).read(json.dumps(document).encode())))
+    with patch.object(intake, "wall_clock", return_value=wall_clock() + 60_000):
+        monitor.intake.apply_waiting_refunds(monitor.context)
+    assert monitor.look(["cus_a"], lambda found: found.facts[["orders", "net_spend"]]).tolist() == [(2, 18)]
+
+
+def woocommerce_subscription(day, status="active", **fields):
+    plan = {"billing_period": "month", "start_date_gmt": "2025-01-01T00:00:00", "date_paid_gmt": "2025-01-01T00:00:00"}
+    return woocommerce_order(day, **{"status": status, "customer_id": 7} | plan | fields)
+
+
+def test_woocommerce_cancellations_are_withdrawn_and_made_again_and_a_sign_up_keeps_its_first_price():
+    def cancelled(day):
+        return woocommerce_subscription(
+            day, "pending-cancel", cancelled_date_gmt=f"2025-01-{day:02}T00:00:00", total="30"
+        )
+
+    life = [woocommerce_subscription(1), woocommerce_subscription(2), woocommerce_subscription(3, total="30")]
+    life += [cancelled(5), woocommerce_subscription(7, total="30"), woocommerce_subscription(8, total="30")]
+    assert events_of(life[::-1]) == [
+        "7 01-01 signup 20",
+        "7 01-03 plan_changed 30",
+        "7 01-05 cancel",
+        "7 01-07 resumed",
+    ]
+    assert facts_after(life)[0][["monthly_value"]].tolist() == [(30,)]
+    assert [is_cancelled(facts_after(each)[0])[0] for each in (life, [*life, cancelled(9)])] == [False, True]
+
+
+def test_woocommerce_records_that_are_nobodys_or_were_never_paid_make_nothing():
+    anonymised = woocommerce_order(id=5, billing={"email": "deleted@site.invalid", "first_name": "[deleted]"})
+    never_paid = woocommerce_subscription(2, "cancelled", date_paid_gmt=None)
+    assert events_of([anonymised, never_paid, woocommerce_order()]) == ["al@x.io 01-01 order 20"]
+
+
+def test_a_shopify_refund_of_shipping_alone_is_taken_to_the_shops_currency():
+    price = {"shop_money": {"amount": "5", "currency_code": "EUR"}}
+    price["presentment_money"] = {"amount": "800", "currency_code": "JPY"}
+    refund = shopify_refund("800", "JPY", refund_shipping_lines=[{"subtotal_amount_set": price}])
+    assert events_of([shopify_order(), refund])[1] == "7 01-03 refund 5"
+
+
+def test_shopify_gives_the_phone_the_last_purchase_and_the_latest_consent():
+    def order(state, **fields):
+        customer = {"id": 7, "phone": "+4712345678", "email_marketing_consent": {"state": state}}
+        return shopify_order(customer=customer, line_items=[{"title": "Tea"}, {"title": "Cups"}], **fields)
+
+    notes = facts_after([order("unsubscribed", updated_at="2025-01-05T00:00:00Z"), order("subscribed")])[1]
+    found = details_of("7", notes)
+    assert (found.phone, found.last_bought, found.marketing_consent) == ("+4712345678", "Tea, Cups", "no")
+    assert (found.email, found.segments) == ("al@x.io", {})
