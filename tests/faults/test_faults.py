@@ -275,6 +275,7 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
         assert site.status().held is None
         everything = set(merged(log_of(events)).rows.tolist())
         wait_for(lambda: set(Archive(site.settings).events().rows.tolist()) == everything, lambda: trainer.log)
+        assert Archive(site.settings).gaps.lines() == []
         alerts = site.alerts() + [json.loads(each.value()) for each in site.messages(site.settings.holdout_topic)]
         assert_alerts_are_whole(alerts, site)
         raises = [alert for alert in alerts if alert["type"].endswith("raised")]

@@ -172,9 +172,10 @@ class Archiver:
         async for batch in kafka.read_between(self._settings, firsts, {p: at + 1 for p, at in firsts.items()}):
             for record in batch.records:
                 partition = record.topic, record.partition
-                if record.offset == firsts[partition] and LastRecord.of(record) == lasts[partition]:
-                    del lasts[partition]
-        return topics | {topic for topic, _ in lasts}
+                # Compaction may have removed that record, so only another record in its place proves anything.
+                if record.offset == firsts[partition] and LastRecord.of(record) != lasts[partition]:
+                    topics.add(record.topic)
+        return topics
 
     async def _chunks(self, consumer: AIOKafkaConsumer, ends: kafka.Offsets) -> AsyncIterator[_Chunk]:
         chunk = _Chunk()
