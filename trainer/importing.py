@@ -149,7 +149,7 @@ def import_details(
             raise NeedsConfirmation(objections)
 
         sentences = [f"Loaded details for {len(log.customers):,} customers. {differences}"]
-        sentences += [f"{len(unknown):,} of them have no events yet."] * bool(unknown)
+        sentences += [f"{len(unknown):,} of them have no events yet, such as {unknown[0]!r}."] if unknown else []
         sentences += [f"Refused {refused:,} rows of forgotten customers."] * bool(refused)
         entry = Import(kind="details", files=list(files), at=format_iso(wall_clock()), summary=" ".join(sentences))
         archive.imports.save(entry)

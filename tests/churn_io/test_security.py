@@ -19,7 +19,7 @@ from churn_io.settings import Settings
 from churnwatch.demo.processes import free_port, private_redis
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.end_to_end import end_to_end
-from tests.harness.events import till, write_jsonl
+from tests.harness.events import alias, till, write_jsonl
 from tests.harness.installation import wait_for
 from tests.harness.receiving import TOKEN, post
 from tests.harness.rights import KAFKA_ROWS, Restricted
@@ -130,13 +130,15 @@ def test_everything_runs_with_only_its_listed_rights_and_no_secret_in_any_output
     snooze = json.dumps({"action": "snoozed", "customer_ids": ["ann"]}).encode()
     urllib.request.urlopen(f"http://127.0.0.1:{console.port}/api/work", snooze).close()
     wait_for(lambda: "Snoozed until" in console.get("/customer?id=ann")[1], "the worker to store the snooze")
+    site.send([alias("joined", "ann", 1)])
+    wait_for(lambda: site.store.aliases.read(["ann"]), "the alias")
     assert "bad_json" in site.run("dead-letters", "--resend").stdout
     history = write_jsonl(site.folder / "more.jsonl", till(90, 91))
     (site.folder / "people.csv").write_text("customer_id,name\nann,Ann\n")
     site.run("details", "people.csv")
     for command in (["import", history], ["models", "release"], ["policy"], ["pause"], ["resume"], ["announce"]):
         site.run(*command)
-    for command in (["rebuild"], ["outcomes"], ["forget", "ann"]):
+    for command in (["rebuild"], ["outcomes"], ["unmerge", "joined"], ["imports", "undo", 2], ["forget", "ann"]):
         printed += site.run(*command).stdout
     assert site.used == set(KAFKA_ROWS)
     assert [service.process.poll() for service in site.services] == [None] * 6

@@ -131,7 +131,7 @@ def test_details_from_a_file_show_in_the_table_and_survive_a_rebuild_until_they_
     (shop.folder / "people.csv").write_text(
         "Customer ID;First Name;Last Name;Owner;Region\nc1;Åse;Lund;;North\nnew;Bo;;Kim;\n"
     )
-    assert "1 of them have no events yet, such as 'new'" in shop.run("details", "people.csv").stdout
+    assert "1 of them have no events yet, such as 'new'" in shop.run("details", "people.csv", "--yes").stdout
     shop.store.redis.client.delete(*shop.store.redis.client.keys(f"{shop.settings.group}:*"))
     rebuild(shop.settings, lambda *_: None)
     assert people() == before | {"c1": ("Åse Lund", "", before["c1"][2])}
