@@ -6,6 +6,7 @@ import os
 import pkgutil
 import re
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from zoneinfo import ZoneInfo
@@ -33,7 +34,7 @@ from pydantic_settings import (
 )
 
 from churn_core import definitions
-from churn_core.errors import UserError
+from churn_core.errors import Answer, UserError
 from churn_core.events.message import Message
 from churn_core.events.money import Currencies
 from churn_core.events.vocabulary import Translation
@@ -230,6 +231,12 @@ class Settings(_VendorSecrets, BaseSettings):
             settings = settings.model_copy(update=given | joined)
         return settings
 
+    def answered(self, answers: Iterable[Answer]) -> "Settings":
+        """These settings, with what some answers mean."""
+        own = settings_of(answers)
+        joined = {"column": self.column + own.get("column", []), "mapping": self.mapping | own.get("mapping", {})}
+        return self.model_copy(update=own | joined)
+
     def currencies(self) -> Currencies:
         return Currencies(self.currency, self.rates)
 
@@ -314,6 +321,14 @@ def split_by_file(flags: dict[str, Any]) -> dict[str, Any]:
             else:
                 own[name] = [*own.get(name, []), match[2]] if name == "column" else match[2]
     return settings
+
+
+def settings_of(answers: Iterable[Answer]) -> dict[str, Any]:
+    """The `FileSettings` that some answers mean, as they would stand in churnwatch.toml."""
+    flags: dict[str, list[str]] = {}
+    for answer in answers:
+        flags.setdefault(answer.setting, []).append(answer.value)
+    return split_by_file(flags)
 
 
 def load_settings(**flags: Any) -> Settings:

@@ -132,12 +132,12 @@ def backtest(
 
 def _history(data: Data, options: dict[str, Any]) -> History:
     options = {"mapping" if name == "map" else name: value for name, value in options.items()}
+    confirmed = bool(options.pop("yes", False))
     if unknown := sorted(options.keys() - Settings.model_fields.keys()):
         raise UserError(f"There is no option {unknown[0]!r}.")
     settings = load_settings(**{name: _option(name, value) for name, value in options.items()})
-    return History(
-        [_source(each) for each in (data if isinstance(data, list | tuple) else [data])], settings, unwatched, log.info
-    )
+    sources = [_source(each) for each in (data if isinstance(data, list | tuple) else [data])]
+    return History(sources, settings, unwatched, log.info, confirmed)
 
 
 def _option(name: str, value: Any) -> Any:

@@ -10,6 +10,7 @@ from churn_core.definitions.base import Definition
 from churn_core.definitions.choice import choose_definition
 from churn_core.errors import UserError
 from churn_core.events.feed import end_of
+from churn_core.events.identity import merged
 from churn_core.events.log import EventLog
 from churn_core.model.bundle import Bundle
 from churn_core.model.scoring import Model
@@ -22,8 +23,9 @@ from churn_io.clock import wall_clock
 from churn_io.disk import write_bundle
 from churn_io.settings import Settings
 from churn_io.sources.files.customers import read_columns
-from churn_io.sources.files.reading import read_files
+from churn_io.sources.files.reading import read_files, read_unmerged
 from churn_io.sources.files.sheets import Source, name_of
+from churn_io.sources.files.summary import MakesNoSense
 from churn_io.store.control import StoredPolicy
 from churnwatch.policy import read_changes
 from churnwatch.score_table import file_scores
@@ -40,9 +42,11 @@ class History:
     settings: Settings
     progress: Progress
     say: Callable[[str], None]
+    confirmed: bool = False
+    """Whether to learn from the events even if their summary makes no sense."""
 
     def train(self, out: Path | None, until: int | None, seed: int) -> Bundle:
-        log = self._read()
+        log = self._read_to_learn()
         from trainer.fitting.training import train_model
 
         kind = self._definition(log.before(until) if until else log)
@@ -98,7 +102,7 @@ class History:
                 read_columns(self.sources[0], label, self.settings), label, plan, self.progress
             )
         else:
-            kind = self._definition(log := self._read())
+            kind = self._definition(log := self._read_to_learn())
             result = history.backtest(log, self._end(log, kind), kind, self.settings, plan, self.progress)
         if report:
             names = ", ".join(Path(name_of(source)).name for source in self.sources)
@@ -107,6 +111,13 @@ class History:
 
     def _read(self) -> EventLog:
         return read_files(self.sources, self.settings, self.progress, say=self.say)
+
+    def _read_to_learn(self) -> EventLog:
+        log, _, summary = read_unmerged(self.sources, self.settings, self.progress, say=self.say)
+        # With no orders, the choice of a definition says what is missing, or finds activity to learn from.
+        if not self.confirmed and (doubts := summary.doubts(whole_history=summary.orders > 0)):
+            raise MakesNoSense(summary, doubts)
+        return merged(log)
 
     def _definition(self, log: EventLog) -> type[Definition]:
         choice = choose_definition(log, given=self.settings.churn, horizon_given=self.settings.horizon is not None)

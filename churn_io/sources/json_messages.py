@@ -10,7 +10,8 @@ from churn_core.events.message import Message, decode, decode_any, decode_with
 from churn_core.events.normaliser import keep_vendors_event_id
 from churn_core.events.vocabulary import meaning_of
 from churn_io.settings import Settings
-from churn_io.sources.tables.records import RecordReader
+from churn_io.sources.tables.records import RecordReader, flattened
+from churn_io.sources.tables.sample import is_about_money
 from churn_io.sources.vendors import Document, VendorFormat, vendors
 
 MAPPED_MARK = b'{"mapped":true,'
@@ -80,12 +81,22 @@ class JsonReader:
                 return self._records.read(document)
         return [self._vocabulary.translate(message)]
 
-    def is_row(self, document: Document) -> bool:
-        """Whether `read` would take the document as the row of a table."""
+    def are_rows(self, documents: list[Document]) -> bool:
+        """Whether a file that begins with these is read as a table, whose columns can be weighed and asked about."""
+        document = documents[0]
         fields = self._paths.read(msgspec.json.encode(document)) if self._paths else {}
         mapped = fields.get("customer_id") is not None and "timestamp" in fields
         theirs = any(vendor.recognises(document) for vendor in vendors().values())
-        return not (mapped or theirs) and self._records.is_row(document)
+        if mapped or theirs:
+            return False
+        if self._records.is_row(document):
+            return True
+        known = set(Message.__struct_fields__)
+        if "timestamp" not in document:
+            return not self._paths and not any(each.keys() <= known or "timestamp" in each for each in documents)
+        # The records look like our own. If they have no amounts, the money may be under another name.
+        others = (name for each in documents for name in flattened(each).keys() - known)
+        return not (self._paths or any("amount" in each for each in documents)) and any(map(is_about_money, others))
 
     def read_as(self, vendor: VendorFormat, document: Document) -> list[Message]:
         """A vendor's file gives our own types, so only the statuses are left to translate."""

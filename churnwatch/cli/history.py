@@ -6,12 +6,11 @@ from typing import Annotated
 import msgspec
 import typer
 
+from churn_core.times import NEVER
 from churn_io.settings import Settings
 from churnwatch.cli.operating import census
-from churnwatch.cli.options import FITTING, KAFKA, READING, REDIS, Files, Json, with_settings
+from churnwatch.cli.options import FITTING, KAFKA, READING, REDIS, Files, Json, Yes, with_settings
 from churnwatch.terminal import progress_bars, remark, show, show_table
-
-Yes = Annotated[bool, typer.Option("--yes", help="Go on although much that is stored would change.")]
 
 imports_app = typer.Typer()
 
@@ -21,12 +20,15 @@ def import_(settings: Settings, files: Files, yes: Yes = False) -> None:
     """Load history into the archive and Redis, with no alerts. Trains a model if the shop has none of its own."""
     from churn_io.customers.opening import open_store
 
-    open_store(settings)
+    store = open_store(settings)
     from churn_io.sources.files.reading import read_unmerged
+    from churn_io.sources.files.summary import MakesNoSense
     from trainer.importing import import_history
 
     with progress_bars() as progress:
-        log, currency = read_unmerged(files, settings, progress, say=remark)
+        log, currency, summary = read_unmerged(files, settings, progress, say=remark)
+        if not yes and (doubts := summary.doubts(whole_history=store.control.read().time.now == NEVER)):
+            raise MakesNoSense(summary, doubts)
         names = [file.name for file in files]
         entry = import_history(log, settings, progress, remark, currency, files=names, confirmed=yes)
     show(f"{entry.summary} {census(settings)} `churnwatch imports undo {entry.id}` takes it back.")

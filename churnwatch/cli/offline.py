@@ -17,6 +17,7 @@ from churnwatch.cli.options import (
     Files,
     Json,
     Seed,
+    Yes,
     time_option,
     with_settings,
 )
@@ -37,11 +38,11 @@ def events(settings: Settings, files: Files) -> None:
 
 
 @contextmanager
-def history_in(files: list[Path], settings: Settings) -> Iterator["History"]:
+def history_in(files: list[Path], settings: Settings, *, confirmed: bool = False) -> Iterator["History"]:
     from churnwatch.offline import History
 
     with progress_bars() as progress:
-        yield History(files, settings, progress, remark)
+        yield History(files, settings, progress, remark, confirmed)
 
 
 @with_settings(*FITTING, *READING)
@@ -51,12 +52,13 @@ def train(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the model bundle.")],
     until: Annotated[str | None, time_option("Events are complete before this. Default: the file's end.")] = None,
     seed: Seed = 0,
+    yes: Yes = False,
 ) -> None:
     """Fit a model bundle to a history of events."""
     from churn_core.alerts.policy import Policy, PolicyChoices
 
     end = read_time(until, "--until")
-    with history_in(files, settings) as history:
+    with history_in(files, settings, confirmed=yes) as history:
         bundle = history.train(out, end, seed)
     thresholds = Policy.of(bundle.card, PolicyChoices()).thresholds_in_words()
     show(f"Wrote model {bundle.card.version} to {out}. Its `auto` threshold is {thresholds}.")
@@ -146,13 +148,14 @@ def backtest(
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page to forward.")] = None,
     seed: Seed = 0,
     json: Json = False,
+    yes: Yes = False,
 ) -> None:
     """Compare every method on your own history, and replay the alerts."""
     from churnwatch.report import tables
 
     first = read_time(cutoff, "--cutoff")
     names = methods.split(",") if methods else None
-    with history_in(files, settings) as history:
+    with history_in(files, settings, confirmed=yes) as history:
         result = history.backtest(
             cutoff=first,
             methods=names,

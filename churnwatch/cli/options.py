@@ -8,13 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from churn_core.errors import UserError
+from churn_core.errors import OpenQuestions, UserError
 from churn_io.settings import FileSettings, Settings, load_settings, names_file, split_by_file
+from churnwatch.cli.questions import Answered, answers_to, offer_to_save
 
 Files = Annotated[
     list[Path], typer.Argument(metavar="FILE...", help="Events: CSV, xlsx, JSON Lines or Parquet. - is standard input.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Go on although the reading makes no sense, or would change much.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32, help="Seeds every random choice.")]
 
 REDIS = ("redis_url", "group")
@@ -45,11 +47,19 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
-            flags = split_by_file({name: arguments.pop(name) or None for name in names})
-            for pattern in flags.get("files", ()):
-                if not any(names_file(pattern, path) for path in arguments.get("files") or ()):
-                    raise UserError(f"An option is given for {pattern!r}, which is not among the files.")
-            command(load_settings(**flags), **arguments)
+            flags = {name: arguments.pop(name) or None for name in names}
+            files = arguments.get("files") or []
+            answered: Answered = []
+            while True:
+                try:
+                    command(_settings(flags, files), **arguments)
+                    break
+                except OpenQuestions as asked:
+                    answered += (new := answers_to(asked, files))
+                for question, answer in new:
+                    flags[answer.setting] = [*(flags[answer.setting] or ()), f"{question.file}:{answer.value}"]
+            if answered:
+                offer_to_save(answered)
 
         own = list(inspect.signature(command).parameters.values())[1:]
         parameters = [*own, *map(_flag, names)]
@@ -58,6 +68,20 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         return run
 
     return decorate
+
+
+def _settings(flags: dict[str, Any], files: list[Path]) -> Settings:
+    given = split_by_file(flags)
+    for pattern in given.get("files", ()):
+        if not any(names_file(pattern, path) for path in files):
+            raise UserError(f"An option is given for {pattern!r}, which is not among the files.")
+    if flags.get("column"):
+        # A flag adds to the columns that are named already, so that one answer does not undo another.
+        stored = load_settings(**split_by_file(flags | {"column": None}))
+        given["column"] = stored.column + given.get("column", [])
+        for pattern, own in given.get("files", {}).items():
+            own["column"] = stored.files.get(pattern, {}).get("column", []) + own.get("column", [])
+    return load_settings(**given)
 
 
 def _flag(name: str) -> inspect.Parameter:

@@ -11,6 +11,7 @@ from churn_core.events.normaliser import payment_status
 from churn_core.events.notes import CHECKOUT_EMAIL
 from churn_core.events.vocabulary import Status
 from churn_io.sources.files.exports import Export
+from churn_io.sources.tables.rows import DETAILS
 
 Origin = TypeVar("Origin")
 _LIFE_CYCLE: tuple[Status, ...] = ("unpaid", "failed", "paid", "cancelled")
@@ -91,7 +92,7 @@ class People:
             if by_vendor:
                 self._linked_by_vendor.add((email, customer))
 
-    def add_row(self, message: Message, at: int, export: Export) -> None:
+    def add_row(self, message: Message, at: int, export: Export, *, bought: bool = True) -> None:
         customer = str(message.customer_id)
         if is_email(message.email) and len(message.email) <= MAX_TEXT_CHARS:
             email = message.email.lower()
@@ -99,8 +100,9 @@ class People:
             self.describe(customer, at, CHECKOUT_EMAIL if typed else "email", email)
             if not typed:
                 self.link(customer, at, email, by_vendor=bool(export.columns.layout))
-        if message.details and isinstance(name := message.details.get("name"), str):
-            self.describe(customer, at, "name", name)
+        for field, value in (message.details or {}).items():
+            if field in DETAILS and isinstance(value, str) and (bought or field != "last_bought"):
+                self.describe(customer, at, field, value)
 
     def messages(self) -> Iterator[Message]:
         for (customer, field), (at, value) in self._details.items():

@@ -19,15 +19,15 @@ from churn_core.events.normaliser import Event, Normaliser, kind_of
 from churn_core.events.rows import INTERACTION, ORDER
 from churn_io.clock import wall_clock
 from churn_io.sources.tables.cells import as_ids
-from churn_io.sources.tables.rows import Row, RowReader
+from churn_io.sources.tables.rows import Row, RowReader, as_detail
 
 MOST_PATTERNS = 2**17
 
-_WHO = ("customer_id", "email", "name", "first_name", "last_name")
+_WHO = ("customer_id", "email", "name", "first_name", "last_name", "phone", "marketing_consent", "opted_out", "plan")
 _WHEN = ("timestamp", "time_of_day", "time_zone")
 _IDS = ("event_id", "order_id")
-_ONLY_FOR_OTHER_ROWS = ("line_id", "updated_at", "paid_at")
-"""These make no difference to a pattern. They matter to an order that has several rows, or that was cancelled."""
+_ONLY_FOR_OTHER_ROWS = ("line_id", "updated_at", "paid_at", "last_bought")
+"""These make no difference to a pattern. They matter to an order with several rows, a cancelled one, or a detail."""
 _MADE_UP = {"customer_id": "customer", "email": "a@example.com", "timestamp": str(EARLIEST)}
 
 
@@ -60,6 +60,7 @@ class AlikeRows:
         self._who = [field for field in _WHO if field in self._places]
         self._when = [field for field in _WHEN if field in self._places]
         self._rest = [field for field in self._places if field not in (*_WHO, *_WHEN, *_IDS, *_ONLY_FOR_OTHER_ROWS)]
+        self._last_bought: dict[str, tuple[int, str]] = {}
         self._people = _Memo(self._person)
         self._patterns = _Memo(self._pattern)
         self._currency = normaliser.currencies.own
@@ -118,7 +119,15 @@ class AlikeRows:
                 person.first_at = at
             if at > person.last_at:
                 person.last_at = at
+        if "last_bought" in self._places:
+            self._note_items(events, column("last_bought"))
         return events
+
+    def _note_items(self, events: list[Event | None], cells: list[Any]) -> None:
+        for event, cell in zip(events, cells, strict=True):
+            if event and event.kind == ORDER and (item := as_detail(cell)):
+                known = self._last_bought.get(event.customer_id, (0, ""))
+                self._last_bought[event.customer_id] = max(known, (event.time, item))
 
     def people(self) -> Iterator[tuple[Message, int]]:
         """What the rows that were read here say about their customers, with the first and last time of each. Call it
@@ -127,6 +136,8 @@ class AlikeRows:
             if person and person.last_at and (person.message.email or person.message.details):
                 yield person.message, person.first_at
                 yield person.message, person.last_at
+        for customer, (at, item) in self._last_bought.items():
+            yield Message(customer, details={"last_bought": item}), at
         # The memos refer back to this object, so they would otherwise stay in memory until the cycle collector runs.
         self._people.clear()
         self._patterns.clear()

@@ -7,8 +7,17 @@ from churn_core.events.ids import is_email, is_nobody
 from churn_core.events.message import Message
 from churn_core.events.normaliser import Normaliser
 from churn_io.settings import Settings
-from churn_io.sources.files.exports import TOTAL
-from churn_io.sources.files.sheets import BrokenRow, Fit, Source, best_sheet, explained, name_of, rereadable
+from churn_io.sources.files.sheets import (
+    FENCE,
+    TOTAL,
+    BrokenRow,
+    Fit,
+    Source,
+    best_sheet,
+    explained,
+    name_of,
+    rereadable,
+)
 from churn_io.sources.tables.cells import Numbers, as_id, as_text
 from churn_io.sources.tables.columns import EMAILS, NAMES, column_options, key_of
 
@@ -16,6 +25,8 @@ _IDS = (*NAMES["customer_id"][:2], "id", "customer client user", EMAILS)
 _DETAILS = {
     "name": "name customername fullname contactname",
     "email": EMAILS,
+    "phone": "phone phonenumber customerphone telephone mobile",
+    "marketing_consent": "marketingconsent acceptsemailmarketing acceptsmarketing marketingoptin",
     "owner": "owner accountowner accountmanager contactowner csm salesrep",
 }
 
@@ -28,6 +39,7 @@ def _read_table(source: Source, fit: Fit) -> tuple[list[str], list[tuple[int, li
             raise UserError("the file is empty")
         texts = ((number, ["" if c is None else str(c).strip() for c in cells]) for number, cells in sheet.rows())
         rows = [(number, cells) for number, cells in texts if any(cells) and cells != sheet.header]
+    rows = [(number, cells) for number, cells in rows if not FENCE.fullmatch("".join(cells))]
     if rows and TOTAL.fullmatch(next(filter(None, rows[-1][1])).rstrip(":")):
         rows.pop()
     return sheet.header, [(n, list(sheet.under_header(n, cells))) for n, cells in rows], sheet.commas_delimit

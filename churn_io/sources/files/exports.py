@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from churn_core.errors import BadEvent, LeftOut, UserError
+from churn_core.errors import BadEvent, LeftOut, OpenQuestions, Question, UserError
 from churn_core.events.ids import BLANKS
 from churn_core.events.message import Message, as_bad_event, read_number
 from churn_core.events.normaliser import Event, Normaliser, is_refund, kind_of
@@ -21,15 +21,16 @@ from churn_core.times import MINUTE
 from churn_io.settings import Settings
 from churn_io.sources.files.alike_rows import AlikeRows
 from churn_io.sources.files.line_items import AMOUNT_DECIMALS, Entry, LineItems, refund_id
-from churn_io.sources.files.sheets import BrokenRow, Sheet
-from churn_io.sources.tables.cells import as_id, as_ids, as_text
-from churn_io.sources.tables.columns import find_columns
+from churn_io.sources.files.periods import Periods
+from churn_io.sources.files.sheets import TOTAL, BrokenRow, Sheet, is_furniture
+from churn_io.sources.files.survey import Survey
+from churn_io.sources.files.words import about_statuses, about_types
+from churn_io.sources.tables.cells import as_id, as_ids
+from churn_io.sources.tables.columns import named_columns
 from churn_io.sources.tables.rows import STATUS_FIELDS, Row, RowReader
-from churn_io.sources.vendors import vendors
+from churn_io.sources.tables.sample import MOST_ANSWERS
+from churn_io.sources.tables.whose import MOST_LABELS, likely_customers
 
-MOST_LABELS = 5
-"""A column with this few values, each on many rows, holds labels rather than customers."""
-TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt)\b", re.I)
 _DAY_ALONE = re.compile(r"\d{4}-?\d\d-?\d\d([T ]00:00(:00(\.0+)?)?(Z|[+-][\d:]+)?)?")
 _OF_THE_ORDER = (
     *("customer_id", "email", "timestamp", "time_of_day", "time_zone", "order_id", "type", "currency"),
@@ -42,11 +43,13 @@ class Export:
 
     def __init__(self, sheet: Sheet, settings: Settings) -> None:
         self._sheet = sheet
-        self._settings = settings
-        self.columns = columns = find_columns(sheet.header, settings)
+        survey = Survey(sheet, settings)
+        self._sample = survey.sample
+        self.columns = columns = survey.columns
+        self._customer_is_named = named_columns(settings).get("customer_id") == columns.named.get("customer_id", "")
         self.reader = RowReader(
             columns,
-            settings,
+            survey.settings,
             self._cells,
             commas_delimit=sheet.commas_delimit,
             zero_is_guest=cache(self._zero_has_most_orders),
@@ -59,10 +62,12 @@ class Export:
         self._same_day = Counter[int]()
         self.has_status = self.reader.has_status
         self._line_items = LineItems(self.reader)
+        self._periods = Periods(self.reader)
         self._time_header = columns.name("timestamp")
         self._repeated_ids = set[int]()
         self._previous_row: Row = {}
         self._row_count = 0
+        self.rows_seen = 0
         self._first_customers = set[str]()
         self._has_amounts: dict[str | None, bool] = {}
         """For each type, whether any row of it has an amount."""
@@ -75,7 +80,8 @@ class Export:
         An order that has several lines comes last. `only_sheet` says that no other sheet can give one of these orders
         a later status.
         """
-        by_the_column = self.columns.kind == "events" and (only_sheet or not self.has_status)
+        plain = self.columns.kind == "events" and not self.columns.of_invoices
+        by_the_column = plain and (only_sheet or not self.has_status)
         if self._grouped_by or (self.has_status and by_the_column):
             self._repeated_ids = self._find_repeated_ids()
         alike = AlikeRows(self.reader, normaliser, self._read_alone, self._may_need_an_id)
@@ -86,6 +92,7 @@ class Export:
                 if start < end:
                     self._previous_row = {}
                     self._row_count += end - start
+                    self.rows_seen += end - start
                     if len(self._first_customers) <= MOST_LABELS:
                         self._first_customers.update(event.customer_id for event in events[start:end])
                     yield events[start:end]
@@ -95,13 +102,14 @@ class Export:
         self.people = alike.people()
         self._refuse_labels()
         self._refuse_unknown_types()
-        self._refuse_unknown_unit()
+        yield from self._periods.entries()
         yield from self._line_items.orders()
 
     def _entries_of(self, number: int, cells: Sequence[Any]) -> list[Entry]:
         row = self._row(cells)
         if not self._is_data(row, cells):
             return []
+        self.rows_seen += 1
         try:
             message, *others = self._read_alone(row)
             entry = number, message, self.reader.time(row, "updated_at") if "updated_at" in row else None
@@ -109,6 +117,9 @@ class Export:
             self._row_count += 1
             if len(self._first_customers) <= MOST_LABELS and message.customer_id:
                 self._first_customers.add(str(message.customer_id))
+            if self.columns.kind == "subscriptions" and "ended_at" in row:
+                self._periods.add(number, [message, *others], row)
+                return []
             if self._is_line(message):
                 self._line_items.add(entry, row, cells)
                 return entries
@@ -119,9 +130,12 @@ class Export:
             self.left_out[str(why)] += 1
             return []
         except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
-            about_status = getattr(error, "reason", "") == "unknown_status"
-            hint = ". If the column is not about payment, give --column status=" * about_status
-            raise BrokenRow(number, f"{as_bad_event(error)}{hint}") from None
+            bad = as_bad_event(error)
+            if bad.reason == "unknown_status" and (questions := about_statuses(self._sheet, self.reader)):
+                raise OpenQuestions(questions) from None
+            if bad.answers:
+                raise OpenQuestions([Question(f"{self._sheet.unit} {number}: {bad}.", bad.answers)]) from None
+            raise BrokenRow(number, str(bad)) from None
 
     def _read_alone(self, row: Row) -> list[Message]:
         """A row's messages, before anything is known of the other rows of its order."""
@@ -146,6 +160,8 @@ class Export:
         minor = not reader.amounts.in_minor_units.isdisjoint(self.columns.places)
         remarks = [reader.dates.remark, reader.numbers.remark, "amounts are in minor units" * minor]
         remarks += [self._types_remark, self._line_items.remark]
+        remarks += ["refunds with no date lower their orders' value, and make no event" * reader.has_undated_refunds]
+        remarks += ["invoices are dated by their payment" * self.columns.of_invoices]
         sort = f"rows are {kind}" * (kind != "events")
         return "; ".join(filter(None, [self._sheet.kind, sort, str(self.columns), *remarks]))
 
@@ -195,8 +211,9 @@ class Export:
         filled = [str(cell) for cell in cells if str(cell if cell is not None else "").strip()]
         if filled and TOTAL.match(filled[0]):
             self.left_out["rows of totals"] += 1
+            self.rows_seen += 1
             return False
-        return bool(filled)
+        return not is_furniture(cells)
 
     def _zero_has_most_orders(self) -> bool:
         """Whether customer 0 stands for every guest, as in some shops. Others simply number their customers from 0."""
@@ -230,33 +247,21 @@ class Export:
         rows = self._row_count
         ours = self._customer_header == "customer_id"
         few = ours < len(labels) <= MOST_LABELS and rows >= (250 if ours else 15) * len(labels)
-        if few and "customer_id" not in self.columns.named and not self.columns.layout:
-            raise UserError(
+        if few and not self._customer_is_named and not self.columns.layout:
+            text = (
                 f"column {self._customer_header!r} is not a customer id: {rows:,} rows have only "
-                f"{', '.join(map(repr, sorted(labels))):.200} in it. "
-                "Name the right one with --column 'customer_id=NAME'"
+                f"{', '.join(map(repr, sorted(labels))):.200} in it."
             )
+            taken = [place for field, place in self.columns.places.items() if field not in ("email", "name", "phone")]
+            if others := likely_customers(self._sample, taken):
+                places = [*others[: MOST_ANSWERS - 1], self.columns.places["customer_id"]]
+                raise OpenQuestions([Question(text, tuple(self._sample.answers("customer_id", places)))])
+            raise UserError(f"{text} Export the customer too, or name the right one with --column 'customer_id=NAME'")
 
     def _refuse_unknown_types(self) -> None:
         types = self._has_amounts
         unknown = [name for name, priced in types.items() if name and priced and self.reader.may_be_a_sale(name)]
         if unknown and not (self.columns.is_log and any(kind_of(name) == ORDER for name in types)):
-            raise UserError(str(self.reader.unknown_type_error(unknown)))
+            raise OpenQuestions(about_types(unknown, self._sample, self.reader))
         if unknown:
             self._types_remark = f"{', '.join(map(repr, unknown[:20])):.300} have amounts, and are interactions"
-
-    def _refuse_unknown_unit(self) -> None:
-        customers = self._first_customers
-        prefixes = tuple(filter(None, (vendor.customer_prefix for vendor in vendors().values())))
-        settled = self.columns.layout or self.columns.ours or self._settings.amount_unit
-        if settled or self.reader.amounts.in_minor_units or not any(each.startswith(prefixes) for each in customers):
-            return
-        try:
-            amounts = set(filter(None, map(as_text, self._cells("amount")))) - {self.columns.name("amount")}
-        except BadEvent:
-            return
-        if amounts and all(amount.lstrip("-").isdecimal() for amount in amounts):
-            raise UserError(
-                f"column {self.columns.name('amount')!r} has only whole numbers, and this vendor often counts in "
-                "cents. Give --amount-unit minor or --amount-unit major"
-            )

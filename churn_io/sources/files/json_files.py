@@ -3,16 +3,21 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from io import TextIOWrapper
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 from churn_core.errors import BadEvent, UserError
 from churn_core.events.message import MAX_MESSAGE_BYTES, as_bad_event, decode_any
 from churn_io.sources.files.sheets import MAX_COLUMNS, BrokenRow, Sheet
+from churn_io.sources.tables.columns import BAGS, key_of
+from churn_io.sources.tables.records import MAX_FIELDS, flattened
+from churn_io.sources.tables.sample import MOST_ROWS
 
 Documents = Iterator[tuple[int, bytes]]
+Records = Iterator[tuple[int, dict[str, Any]]]
 
 MAX_JSON_ARRAY_BYTES = 2**30
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -57,22 +62,46 @@ def items_of(text: TextIOWrapper) -> Documents:
 
 
 def as_sheet(documents: Callable[[], Documents], unit: str) -> Sheet:
-    """Flat records as a table, with a column for every key that any of them has."""
+    """Records as a table, with a column for every key that any of them has."""
 
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+    def records() -> Records:
         for number, payload in documents():
             try:
-                yield number, decode_any(payload)
+                yield number, flattened(decode_any(payload))
             except BadEvent as error:
                 raise BrokenRow(number, str(as_bad_event(error))) from None
 
+    return _sheet_of(records, "JSON records", unit)
+
+
+def with_bags_opened(sheet: Sheet) -> Sheet:
+    """The sheet with a column for each key of the JSON objects in a column such as `properties`, if it has one."""
+    bags = [name for name in sheet.header if key_of(name) in BAGS]
+    if not bags or len(set(sheet.header)) < len(sheet.header):
+        return sheet
+
+    def records() -> Records:
+        for number, cells in sheet.rows():
+            record = dict(zip(sheet.header, sheet.under_header(number, cells), strict=True))
+            for name in bags:
+                if isinstance(cell := record[name], str) and cell.startswith("{"):
+                    with suppress(BadEvent):
+                        record[name] = decode_any(cell.encode())
+            yield number, flattened(record, only_bags=True)
+
+    opened = any(record.keys() - sheet.header for _, record in islice(records(), MOST_ROWS))
+    return _sheet_of(records, sheet.kind, sheet.unit) if opened else sheet
+
+
+def _sheet_of(records: Callable[[], Records], kind: str, unit: str) -> Sheet:
     names: dict[str, Any] = {}
     for number, record in records():
-        names |= record
+        # An object may be keyed by ids, so there is a limit to how many of the nested keys become columns.
+        names |= record if len(names) < MAX_FIELDS else {name: None for name in record if "." not in name}
         if len(names) > MAX_COLUMNS:
             raise BrokenRow(number, f"the records have over {MAX_COLUMNS:,} different keys")
     header = list(names)
-    return Sheet("JSON records", unit, lambda: ((n, list(map(row.get, header))) for n, row in records()), header, 0)
+    return Sheet(kind, unit, lambda: ((n, list(map(row.get, header))) for n, row in records()), header, 0)
 
 
 class _Cursor:

@@ -9,6 +9,7 @@ from churn_core.events.normaliser import is_refund, payment_status
 from churn_io.sources.tables.cells import as_id
 from churn_io.sources.tables.columns import ORDER_TOTALS
 from churn_io.sources.tables.rows import STATUS_FIELDS, Row, RowReader
+from churn_io.sources.vendors import ITEMS_NAMED
 
 AMOUNT_DECIMALS = 6
 """An order's amount is rounded to this many decimals, so that a sum of lines has no floating-point tail."""
@@ -28,6 +29,7 @@ class _Order:
     updated_at: Any
     time_text: str
     amounts: list[float] = field(default_factory=list)
+    refunds: list[float] = field(default_factory=list)
     quantities: dict[Any, list[float]] = field(default_factory=dict)
     """Keyed by the line's id or the hash of its row, so that a row given twice can be told from a second item."""
 
@@ -65,6 +67,12 @@ class LineItems:
             self._reader.left_out["repeated lines"] += 1
             return
         order.amounts += [] if message.amount is None else [read_number(message.amount, "amount")]
+        if message.refunded:
+            order.refunds.append(read_number(message.refunded, "refunded"))
+        if message is not order.message and (item := (message.details or {}).get("last_bought")):
+            details = order.message.details or {}
+            items = [*filter(None, details.get("last_bought", "").split(", ")), item]
+            order.message.details = details | {"last_bought": ", ".join(list(dict.fromkeys(items))[:ITEMS_NAMED])}
         order.quantities.setdefault(line, []).append(read_number(message.quantity, "quantity"))
 
     def orders(self) -> Iterator[Entry]:
@@ -88,6 +96,9 @@ class LineItems:
             order = counted.pop()
             message = order.message
             message.amount = round(sum(order.amounts if summed else order.amounts[:1]), AMOUNT_DECIMALS)
+            # One figure on every line is the whole order's refund, unless it is also each line's own amount.
+            repeated = len(set(order.refunds)) == 1 and order.refunds != order.amounts
+            message.refunded = sum(order.refunds if summed and not repeated else order.refunds[:1]) or None
             message.quantity = sum(sum(copies if summed else copies[:1]) for copies in order.quantities.values())
             if not message.event_id and is_refund(message):
                 message.event_id = refund_id(message, order.time_text)

@@ -5,12 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from itertools import repeat
+from itertools import islice, repeat
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from churn_core.errors import BadEvent, LeftOut, UserError
+from churn_core.errors import BadEvent, LeftOut, OpenQuestions, Question, UserError
 from churn_core.events.identity import merged
 from churn_core.events.ids import is_email, is_nobody
 from churn_core.events.log import EventLog, LogBuilder
@@ -22,7 +23,7 @@ from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.files.across_files import People, Versions
 from churn_io.sources.files.exports import Export
-from churn_io.sources.files.json_files import Documents, as_sheet, holds_array, items_of, lines_of
+from churn_io.sources.files.json_files import Documents, as_sheet, holds_array, items_of, lines_of, with_bags_opened
 from churn_io.sources.files.line_items import Entry
 from churn_io.sources.files.sheets import (
     BrokenRow,
@@ -35,14 +36,26 @@ from churn_io.sources.files.sheets import (
     sheet_in_memory,
     sheets_of,
 )
+from churn_io.sources.files.summary import Summary
 from churn_io.sources.json_messages import JsonReader
 from churn_io.sources.tables.amounts import codes_of
 from churn_io.sources.tables.columns import column_options, header_fit, key_of
 
 _PROGRESS_SECONDS = 0.2
+_FIRST_DOCUMENTS = 200
+_MOST_TRIALS = 12
+"""A file is tried at most this often, to find the questions that lie behind the first."""
 
 Visitor = Callable[[Event], None]
 """A function that is called with each event as it is read."""
+
+
+class Reading(NamedTuple):
+    log: EventLog
+    """The events, under the ids that the files give."""
+    currency: str | None
+    """The currency of the amounts, if any is named."""
+    summary: Summary
 
 
 class _File:
@@ -55,7 +68,7 @@ class _File:
         self.unit = "line"
         self.exports = list[Export]()
         self.left_out = Counter[str]()
-        self.events = self.orders = 0
+        self.events = self.orders = self._document_count = 0
         self._kind = "empty"
 
     def _watch(self, file: IO[bytes]) -> None:
@@ -85,7 +98,7 @@ class _File:
         for sheet in sheets:
             if sheet.header:
                 self.unit = sheet.unit
-                self.exports.append(Export(sheet, self.settings))
+                self.exports.append(Export(with_bags_opened(sheet), self.settings))
             else:
                 # The sheet has no header. If that is because its first row is broken, reading the row raises the error.
                 next(sheet.rows(), None)
@@ -99,12 +112,18 @@ class _File:
 
     @staticmethod
     def _holds_rows(reader: JsonReader, documents: Documents) -> bool:
+        first = []
+        # A broken line is reported when its turn comes.
+        with suppress(BadEvent, BrokenRow):
+            for _, payload in islice(documents, _FIRST_DOCUMENTS):
+                first.append(decode_any(payload))
         with suppress(BadEvent, TypeError, RecursionError):
-            return reader.is_row(decode_any(next(documents, (0, b"{}"))[1]))
+            return bool(first) and reader.are_rows(first)
         return False
 
     def _json(self, reader: JsonReader, documents: Documents) -> Iterator[Entry]:
         for number, payload in documents:
+            self._document_count += 1
             try:
                 yield from [(number, message, None) for message in reader.read(payload)]
             except LeftOut as why:
@@ -112,10 +131,17 @@ class _File:
             except Exception as error:
                 raise BrokenRow(number, str(as_bad_event(error))) from None
 
+    @property
+    def rows(self) -> int:
+        return self._document_count + sum(export.rows_seen for export in self.exports)
+
+    @property
+    def all_left_out(self) -> Counter[str]:
+        return sum((export.left_out for export in self.exports), Counter[str]()) + self.left_out
+
     def account(self) -> str:
         how = ". And ".join(export.account() for export in self.exports) or self._kind
-        counts = sum((export.left_out for export in self.exports), Counter[str]()) + self.left_out
-        left_out = "".join(f"; left out {count:,} {what}" for what, count in counts.items())
+        left_out = "".join(f"; left out {count:,} {what}" for what, count in self.all_left_out.items())
         return f"{self.name}: {self.events:,} events, {self.orders:,} of them orders. Read as {how}{left_out}."
 
 
@@ -130,24 +156,50 @@ class _FilesReader:
         self._versions = Versions[tuple[_File, Export]]()
         self._people = People()
         self._files: list[_File] = []
+        self._questions: list[Question] = []
+        self._fault = ""
 
     def read(self, given: Source, progress: Progress, *, only_file: bool) -> None:
         self._files.append(file := _File(given, self._settings))
+        with explained(file.name, lambda: file.unit), rereadable(given) as source:
+            try:
+                self._read(file, source, progress, only_file=only_file)
+            except OpenQuestions as asked:
+                self._gather_questions(given, source, asked.questions)
+
+    def _gather_questions(self, given: Source, source: Source, asked: list[Question]) -> None:
+        """Tries the file with the likeliest answers, until it raises no new question."""
+        questions = list[Question]()
+        for _ in range(_MOST_TRIALS):
+            if not (asked := [question for question in asked if question not in questions]):
+                break
+            questions += asked
+            file = _File(given, self._settings)
+            file.settings = file.settings.answered(question.answers[0] for question in questions)
+            try:
+                with explained(file.name, partial(getattr, file, "unit")):
+                    _FilesReader(self._settings, None)._read(file, source, unwatched, only_file=True)
+            except OpenQuestions as further:
+                asked = further.questions
+            except UserError as error:
+                self._fault = self._fault or str(error)
+        self._questions += [replace(each, file=str(given) if isinstance(given, Path) else "") for each in questions]
+
+    def _read(self, file: _File, source: Source, progress: Progress, *, only_file: bool) -> None:
         self._builder.normaliser.zone = file.settings.timezone
         task = f"Reading {Path(file.name).name}"
-        with explained(file.name, lambda: file.unit), rereadable(given) as source:
-            report_at = 0.0
-            for export, entry in file.entries(source, self._builder.normaliser, only_file=only_file):
-                if isinstance(entry, list):
-                    self._builder.add_simple(entry)
-                    self._count(file, entry)
-                elif export and export.has_status and _is_named_order(entry[1]):
-                    self._hold(file, export, *entry)
-                else:
-                    self._add(file, export, *entry[:2])
-                if time.monotonic() > report_at and isinstance(source, Path):
-                    progress(task, file.bytes_read, source.stat().st_size)
-                    report_at = time.monotonic() + _PROGRESS_SECONDS
+        report_at = 0.0
+        for export, entry in file.entries(source, self._builder.normaliser, only_file=only_file):
+            if isinstance(entry, list):
+                self._builder.add_simple(entry)
+                self._count(file, entry)
+            elif export and export.has_status and _is_named_order(entry[1]):
+                self._hold(file, export, *entry)
+            else:
+                self._add(file, export, *entry[:2])
+            if time.monotonic() > report_at and isinstance(source, Path):
+                progress(task, file.bytes_read, source.stat().st_size)
+                report_at = time.monotonic() + _PROGRESS_SECONDS
         for export in file.exports:
             for message, at in export.people:
                 self._people.add_row(message, at, export)
@@ -184,7 +236,7 @@ class _FilesReader:
         self._count(file, events)
         described = export and (message.email or message.details) and events[0].kind != ONLY_NOTES
         if described and export and not is_nobody(message.customer_id):
-            self._people.add_row(message, events[0].time, export)
+            self._people.add_row(message, events[0].time, export, bought=events[0].kind == ORDER)
 
     def _count(self, file: _File, events: list[Event]) -> None:
         kinds = [event.kind for event in events]
@@ -194,8 +246,10 @@ class _FilesReader:
             for event in events:
                 self._visit(event)
 
-    def finish(self) -> tuple[EventLog, str]:
-        """The log, and the account of each file."""
+    def finish(self) -> tuple[Reading, str]:
+        """What was read, and the account of each file."""
+        if self._questions:
+            raise OpenQuestions(self._questions, self._fault)
         for latest, earlier in self._versions.settled():
             file, export = latest.origin
             try:
@@ -216,7 +270,11 @@ class _FilesReader:
             {sign for each in exports for sign in each.reader.amounts.ambiguous_signs}, self.currencies.own
         )
         accounts = [*(file.account() for file in self._files), self._people.account()]
-        return self._builder.build(), "\n".join(filter(None, accounts))
+        log = self._builder.build()
+        currency = self.currencies.own
+        left_out = sum((file.all_left_out for file in self._files), Counter[str]())
+        summary = Summary.of(log, currency, sum(file.rows for file in self._files), left_out)
+        return Reading(log, currency, summary), "\n".join(filter(None, accounts))
 
     def _refuse_missing_columns(self) -> None:
         """A column that the user named must be in at least one of the tables that it was named for."""
@@ -266,7 +324,7 @@ def read_files(
     say: Callable[[str], None] | None = None,
 ) -> EventLog:
     """The events in some files, with each person under one id."""
-    return merged(read_unmerged(paths, settings, progress, visit, say)[0])
+    return merged(read_unmerged(paths, settings, progress, visit, say).log)
 
 
 def read_unmerged(
@@ -275,15 +333,15 @@ def read_unmerged(
     progress: Progress = unwatched,
     visit: Visitor | None = None,
     say: Callable[[str], None] | None = None,
-) -> tuple[EventLog, str | None]:
-    """The events under the ids that the files give, and the currency of their amounts if any is named."""
-    reading = _FilesReader(settings, visit)
+) -> Reading:
+    """Raises OpenQuestions, with all that any of the files leaves open."""
+    reader = _FilesReader(settings, visit)
     with collector_paused():
         for source in paths:
-            reading.read(source, progress, only_file=len(paths) == 1)
-        log, account = reading.finish()
-    if not len(log) and not log.notes:
+            reader.read(source, progress, only_file=len(paths) == 1)
+        reading, account = reader.finish()
+    if not len(reading.log) and not reading.log.notes:
         raise UserError(f"There are no events with a customer_id. {account}")
     if say:
-        say(account)
-    return log, reading.currencies.own
+        say(f"{account}\n{reading.summary}")
+    return reading

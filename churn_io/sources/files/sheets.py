@@ -18,7 +18,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from bs4.dammit import UnicodeDammit
 
-from churn_core.errors import UserError
+from churn_core.errors import OpenQuestions, UserError
 from churn_io.sources.files.workbooks import read_workbook, refuse_overpacked
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ ROWS_AT_ONCE = 250
 HEADER_WITHIN = 30
 """The header must be within this many rows. Titles and blank rows may stand above it."""
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt)\b", re.I)
+FENCE = re.compile(r"(`{3,}|~{3,})\w*")
 _SAMPLE_BYTES = 2**20
 _CODECS = {"cp1252": "cp1252", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
@@ -183,6 +185,13 @@ def _parquet(path: Path) -> Rows:
         raise OSError(str(error)) from None
 
 
+def is_furniture(cells: Sequence[Any]) -> bool:
+    """Whether a row is blank, a row of totals, or the fence of a Markdown block that the table was pasted from."""
+    filled = (text for cell in cells if cell is not None and (text := str(cell).strip()))
+    first = next(filled, "")
+    return not first or bool(TOTAL.fullmatch(first.rstrip(":")) or (FENCE.fullmatch(first) and not any(filled)))
+
+
 def name_of(source: Source) -> str:
     if not isinstance(source, Path):
         return "the table"
@@ -222,6 +231,8 @@ def explained(name: str, unit: Callable[[], str]) -> Iterator[None]:
         yield
     except BrokenRow as error:
         raise UserError(f"{name}, {unit()} {error.number}: {error}.") from None
+    except OpenQuestions:
+        raise
     except UserError as error:
         raise UserError(f"{name}: {str(error).rstrip('.')}.") from None
     except UnicodeError:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from churn_core.errors import BadEvent
+from churn_core.errors import Answer, BadEvent
 from churn_core.events.message import Message, read_number
 from churn_core.events.money import minor_units
 from churn_io.settings import Settings
@@ -50,10 +50,12 @@ class Amounts:
         layout = columns.layout
         self._field = next((field for field in _FIELDS if field in columns), "amount")
         self._minor_units = layout.minor_units if layout and layout.minor_units else minor_units
+        if columns.unit(self._field) == "micros":
+            self._minor_units = lambda code: 1_000_000
         marked = {
             field
             for field in _FIELDS
-            if columns.unit(field).startswith(("cents", "pence", "minor")) or (layout and layout.minor_units)
+            if columns.unit(field).startswith(("cents", "pence", "minor", "micros")) or (layout and layout.minor_units)
         }
         self.in_minor_units = {None: marked, "minor": set(_FIELDS), "major": set()}[settings.amount_unit]
         unit = columns.unit(self._field).upper()
@@ -61,7 +63,7 @@ class Amounts:
         sign = unit if unit in CURRENCY_CODES else sign_in(bracketed)
         self._header_sign = sign if sign and codes_of(sign)[0] in CURRENCY_CODES else ""
         # A subscription's amount is the price of one seat.
-        per_seat = columns.kind == "subscriptions" and "total" not in columns.key("amount")
+        per_seat = columns.kind == "subscriptions" and not re.search("total|^[ma]rr$", columns.key("amount"))
         self._per_item = self._field == "unit_price" or per_seat
         priced_in = "currency" in columns or self._header_sign or settings.amount_currency
         self._bare = not (priced_in or self._per_item or self.in_minor_units or "refund_amount" in columns)
@@ -91,6 +93,7 @@ class Amounts:
                 "bad_number",
                 f"amounts seem to be in minor units, such as cents, but {amount:g} has a fraction. "
                 "Give --amount-unit major or --amount-unit minor",
+                [Answer(f"amounts are in {unit} units", "amount_unit", unit) for unit in ("major", "minor")],
             )
         return amount / self._minor_units(currency or self._settings.currency or "")
 

@@ -1,5 +1,6 @@
 """Ids, dates, time zones and numbers as exports spell them. The rest of a column settles what one cell leaves open."""
 
+import calendar
 import re
 import unicodedata
 import warnings
@@ -7,12 +8,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import cache, cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, cast
 from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil import parser
 
-from churn_core.errors import BadEvent
+from churn_core.errors import Answer, BadEvent
 from churn_core.events.ids import BLANKS
 
 OFFSET_HOURS = {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2}
@@ -55,7 +57,7 @@ _UNLIKE_DATES = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("20
 _PLAIN = re.compile(r"-?\d+(\.\d\d?|\.\d{4,})?|-?\d+(\.\d+)?[eE][+-]?\d+")
 _MONEY = re.compile(r"(?P<before>\D*?)(?P<digits>[.,]?\d[\d.,'’\s]*)(?P<after>\D*)")  # noqa: RUF001
 _SIGNS_AND_CURRENCY = re.compile(r"[\s()+\-−'$€£¥₹₩₽₺]*([A-Z]{3}|[A-Z]{1,2}\$|kr\.?|zł|Kč|Fr\.)?[\s()+\-−$]*")  # noqa: RUF001
-_WHOLE_NUMBER = re.compile(r"(\d+)\.0+|\d(\.\d+)?E\+\d\d")
+_WHOLE_NUMBER = re.compile(r"(\d+)(?:\.0+|,00?)|\d([.,]\d+)?E\+\d\d")
 _ONLY_ID_CHARACTERS = re.compile(r"[A-Za-z0-9_#-]*")
 _ERRORS = frozenset({"#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
 _GUARDED_FORMULAS = ("'=", "'+", "'-", "'@")
@@ -114,7 +116,7 @@ def as_id(cell: Any) -> str:
     if cell is None or (type(cell) is str and cell.isdecimal()):
         return cell or ""
     text = as_text(f"{cell:E}" if isinstance(cell, float) and abs(cell) >= 1e15 else cell)
-    if ("." in text or "E+" in text) and (match := _WHOLE_NUMBER.fullmatch(text)):
+    if ("." in text or "," in text or "E+" in text) and (match := _WHOLE_NUMBER.fullmatch(text)):
         if not match[1]:
             raise BadEvent("bad_field", f"a spreadsheet has rounded the id {text}. Export that column as text")
         return match[1]
@@ -152,6 +154,8 @@ class Dates:
             time_of_day = str(timedelta(seconds=min(round(float(time_of_day.replace(",", ".")) * 86_400), 86_399)))
         if ":" not in time_of_day:
             return day
+        if _ISO.match(time_of_day) or _DAY_AND_MONTH.match(time_of_day):
+            return time_of_day
         return f"{str(self(day))[:10] if _SERIAL.fullmatch(day) else day.removesuffix(' 00:00:00')} {time_of_day}"
 
     def _spell(self, text: str) -> datetime:
@@ -184,19 +188,33 @@ class Dates:
     def _settle(self, cells: Iterable[Any]) -> bool:
         order = self._order
         if order is None:
-            pairs = {(int(m[1]), int(m[3])) for cell in cells if (m := _DAY_AND_MONTH.search(str(cell)))}
-            day_first = any(a > 12 for a, _ in pairs)
-            month_first = any(b > 12 for _, b in pairs)
+            found = (_DAY_AND_MONTH.search(str(cell)) for cell in cells)
+            dates = list(dict.fromkeys((int(m[1]), int(m[3]), int(m[4]), m[0]) for m in found if m))
+            day_first = any(date[0] > 12 for date in dates)
+            month_first = any(date[1] > 12 for date in dates)
             if day_first == month_first:
                 trouble = (
                     "some dates have the day first and some the month"
                     if day_first
                     else "day and month cannot be told apart"
                 )
-                raise BadEvent("bad_timestamp", f"{trouble}. Give --dates day-first or --dates month-first")
+                advice = "Give --dates day-first or --dates month-first"
+                raise BadEvent("bad_timestamp", f"{trouble}. {advice}", _date_orders(dates))
             order = "day-first" if day_first else "month-first"
         self.remark = f"dates are {order}"
         return order == "day-first"
+
+
+def _date_orders(dates: list[tuple[int, int, int, str]]) -> list[Answer]:
+    """Both readings. Exports are mostly in time order, so the one whose dates jump about less comes first."""
+    readings = []
+    for order, day, month in (("day-first", 0, 1), ("month-first", 1, 0)):
+        parts = [(date[2], int(date[month]), int(date[day]), date[3]) for date in dates]
+        days = [372 * y + 31 * m + d for y, m, d, _ in parts]
+        samples = [f"{text} is {d} {calendar.month_name[m]}" for _, m, d, text in parts if m <= 12 and m != d]
+        jumps = sum(abs(later - earlier) for earlier, later in pairwise(days))
+        readings.append((jumps, order, tuple(samples[:3])))
+    return [Answer(order, "dates", order, samples) for _, order, samples in sorted(readings)]
 
 
 class Numbers:
@@ -236,8 +254,12 @@ class Numbers:
             return next(iter(self._marks))
         if not self._marks and self._commas_delimit and "." in digits:
             return "."
+        marks = ["point", "comma"] if "," in digits else ["comma", "point"]
+        meanings = re.sub("[.,]", "", digits), digits.replace(",", ".")
         raise BadEvent(
-            "bad_number", f"{digits!r} could be in thousands or not. Give --decimal point or --decimal comma"
+            "bad_number",
+            f"{digits!r} could be in thousands or not. Give --decimal point or --decimal comma",
+            [Answer(f"it is {meaning}", "decimal", mark) for mark, meaning in zip(marks, meanings, strict=True)],
         )
 
     @cached_property

@@ -1,9 +1,9 @@
 """Which column of a table holds which field, and what sort of table it is."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Literal
 
 from churn_core.errors import UserError
@@ -15,37 +15,50 @@ _CURRENCIES = (
 )
 CURRENCY_CODES = _CURRENCIES.split()
 """The codes that are looked for at the end of a column's name. In a cell, any three capitals are a code."""
-EMAILS = "email emailaddress customeremail billingemail buyeremail useremail"
+EMAILS = (
+    "email emailaddress customeremail billingemail buyeremail useremail purchaseemail contactemail clientemail "
+    "payeremail memberemail customeremailaddress"
+)
+BAGS = ("properties", "eventproperties", "props", "params", "eventparams", "attributes", "data", "payload")
+"""The objects in which a record keeps what it has to say, such as its amount."""
 ORDER_TOTALS = "ordertotal grandtotal orderamount ordervalue totalamount totalprice ordertotalinctax totalinctax"
 
-# For each field, its usual names in falling order of certainty. Two columns of one rank are ambiguous.
+# For each field, its usual names in falling order of certainty. A name may be a regular expression. Two columns of one
+# rank are ambiguous.
 NAMES = {
     "customer_id": (
         "customerid customerno customernumber customerref custid userid clientid accountid memberid buyerid "
-        "subscriberid householdid shopperid kundennummer",
+        "subscriberid householdid shopperid kundennummer appuserid msno",
         "customercode customerkey customeruuid clientnumber clientcode accountcode",
         f"customer client user buyer kunde {EMAILS}",
-        "customername",
+        "distinctid buyeruserid (contact|patient|donor|guest|payer|student|player)(id|number)",
+        "customername contactname clientname customerfullname",
     ),
     "email": ("customeremail", EMAILS),
-    "name": ("customername", "fullname clientname buyername billingname billtoname"),
+    "name": ("customername", "fullname clientname buyername billingname billtoname contactname"),
+    "phone": ("customerphone", "phone phonenumber telephone mobile", "billingphone"),
+    "marketing_consent": ("(buyer)?accepts(email)?marketing (email)?marketing(consent|optin) newsletteroptin",),
+    "opted_out": ("donotcontact (email|marketing)optout",),
+    "last_bought": ("lineitemname productname producttitle", "itemname itemtitle", "product"),
+    "plan": ("planname plannickname", "plan", "planid plancode"),
     "first_name": ("firstname customerfirstname", "billingfirstname"),
     "last_name": ("lastname customerlastname", "billinglastname"),
     "timestamp": (
-        "timestamp eventtimestamp ordertimestamp orderdatetime",
+        "timestamp eventtimestamp(ms)? order(purchase)?timestamp orderdatetime",
         "orderdate invoicedate purchasedate transactiondate eventtime eventdate orderedat bestelldatum",
         "date datetime createdat created datecreated createddate datum",
         "time paidat processedat ordertime day",
         "paymentdate chargedate datepaid paiddate placedat occurredat createdon",
+        "saledate purchasedat billedat dateplaced orderchargeddate",
     ),
-    "time_of_day": ("time ordertime invoicetime timeofday uhrzeit",),
+    "time_of_day": ("time ordertime invoicetime purchasetime transactiontime timeofday uhrzeit",),
     "time_zone": ("timezone tz",),
     "type": ("eventtype eventname", "type event", "transactiontype"),
     "event_id": ("eventid",),
     "order_id": (
         "orderid ordernumber orderno invoiceno invoiceid invoicenumber transactionid",
         "order invoice basketid",
-        "incrementid chargeid paymentid",
+        "incrementid chargeid paymentid purchaseid",
         "id",
     ),
     "parent_order_id": ("parentorderid originalorderid refundedorderid originaltransactionid refundedtransactionid",),
@@ -54,6 +67,7 @@ NAMES = {
         ORDER_TOTALS,
         "amount total betrag",
         "linetotal netsales totalsales sales revenue salesvalue value",
+        "paymentvalue actualamountpaid totalpaid chargedamount purchaseamount saleamount invoicetotal",
         "subtotal grosssales",
         "totalcollected amountpaid paidamount paymentamount transactionamount lineamount planamount gross",
     ),
@@ -67,10 +81,23 @@ NAMES = {
     ),
     "order_status": ("orderstatus orderstate", "status"),
     "paid": ("paid ispaid",),
-    "paid_at": ("paidat datepaid paiddate paymentdate paidon",),
+    "paid_at": ("paidat datepaid paiddate paymentdate paidon fullypaidondate statustransitionspaidat",),
     "captured": ("captured iscaptured",),
-    "livemode": ("livemode islive",),
-    "is_test": ("istest testmode testorder istestorder", "test sandbox"),
+    "livemode": ("livemode islive(mode)? isprod(uction)?", "environment env"),
+    "is_test": (
+        "is(test|sandbox) (is)?(test|sandbox)(mode|order|purchase|transaction|payment|flag|data|event)",
+        "test sandbox",
+        "(is)?(test|sandbox|demo)(user|account|customer) isdemo",
+    ),
+    "valid": ("(is)?valid(flag|order|transaction|payment|purchase)? (is|payment)?success(ful)?",),
+    "invalid": ("(is)?invalid (is)?deleted isduplicate", "fivetrandeleted"),
+    "is_trial": ("(is|in)?(free)?trial(period|purchase|flag)?", "periodtype"),
+    "is_refund": ("is(refund|return) (refund|return)flag",),
+    "is_cancel": ("iscancel(lation)? cancel(flag)?",),
+    "refunded": ("(is)?fullyrefunded", "(is)?refunded"),
+    "reason": ("(cancel|cancell?ation|churn)reason(code)? cancellationdetailsreason",),
+    "paused_at": ("pausedat pausedate pausedon",),
+    "resumed_at": ("resumedat resumedate resumedon",),
     "cancelled": ("iscancelled iscanceled isvoid isvoided", "cancelled canceled voided"),
     "cancelled_at": (
         "cancelrequestedat cancellationrequestedat",
@@ -95,15 +122,57 @@ NAMES = {
     "period_count": ("intervalcount chargeintervalfrequency", "orderintervalfrequency billinginterval billingperiod"),
     "traits": ("traits",),
     "previous_id": ("previousid",),
-    **dict.fromkeys(("milliseconds", "details", "campaign", "note", "until"), ()),
+    **dict.fromkeys(("milliseconds", "details", "campaign", "note", "until", "restarts"), ()),
 }
 REQUIRED = ("customer_id", "timestamp")
+_ABOVE_OUR_NAME = {"customer_id": "customeruniqueid uniquecustomerid", "event_id": "insertid"}
+"""Beside one of these, a column with our own name for the field is a counter, or is new for every order."""
+_IN_BAGS = (*REQUIRED, "event_id", "order_id", "amount", "unit_price", "quantity", "currency", "livemode", "is_test")
+_OF_MEMBERS = re.compile("plan|subscri|member|renew|expir|trial|mrr")
 _NEVER_GUESSED = (*REQUIRED, "amount", "order_id", "status", "currency", "time_zone")
 _PLANS = frozenset({"plan", "planid", "planname", "mrr", "currentperiodend", "nextchargedate", "nextbillingat"})
-_UNITS = ("utc", "gmt", "cents", "pence", r"minor(?:[\W_]?units)?", *CURRENCY_CODES)
+_UNITS = ("utc", "gmt", "cents", "pence", "micros", r"minor(?:[\W_]?units)?", *CURRENCY_CODES)
 _UNIT = re.compile(rf"(?:[\W_]+in)?[\W_]+({'|'.join(_UNITS)})\W*$", re.I)
 
 Kind = Literal["events", "subscriptions", "refunds"]
+
+
+class Undecided(UserError):
+    """The names alone do not say which column holds a field. `places` are those that fit equally well, if any do."""
+
+    def __init__(self, field: str, places: list[int], message: str) -> None:
+        super().__init__(message)
+        self.field = field
+        self.places = places
+
+
+def is_among(key: str, names: str) -> bool:
+    return bool(key and _pattern_of(names).fullmatch(key))
+
+
+@cache
+def _pattern_of(names: str) -> re.Pattern[str]:
+    return re.compile(names.replace(" ", "|"))
+
+
+def inner_key(name: str) -> str:
+    """The key of what a bag holds: `properties.$revenue` is `revenue`. It is empty for any other column."""
+    bag, _, inner = name.partition(".")
+    return _parts_of(inner)[0] if key_of(bag) in BAGS else ""
+
+
+def ranks_of(field: str, header: list[str], free: Sequence[int]) -> list[list[int]]:
+    """The columns whose names fit a field, in groups from the best fit to the worst."""
+    keys = {place: _parts_of(header[place])[0] for place in free}
+    inner = {place: key for place in free if field in _IN_BAGS and (key := inner_key(header[place]))}
+    above = _ABOVE_OUR_NAME.get(field, "")
+    groups = [
+        [place for place in free if is_among(inner.get(place, keys[place]), above)],
+        # A plain `status` may be that of the delivery, so a payment's status comes before it.
+        [place for place in free if header[place] == field != "status"],
+        *([p for p, key in each.items() if is_among(key, rank)] for each in (keys, inner) for rank in NAMES[field]),
+    ]
+    return [group for group in groups if group]
 
 
 def key_of(name: str) -> str:
@@ -133,7 +202,8 @@ def named_columns(settings: Settings) -> dict[str, str]:
     return {field: name for field, name in settings.mapping.items() if field in NAMES} | column_options(settings)
 
 
-def _layout_of(keys: set[str]) -> Layout | None:
+def layout_of(header: list[str]) -> Layout | None:
+    keys = {_parts_of(name)[0] for name in header}
     layouts = (layout for vendor in vendors().values() for layout in vendor.exports)
     return next((each for each in layouts if all(keys & set(names.split()) for names in each.marks)), None)
 
@@ -141,11 +211,16 @@ def _layout_of(keys: set[str]) -> Layout | None:
 def header_fit(header: list[str], settings: Settings) -> int:
     """How many of the required fields these names give."""
     keys = {_parts_of(name)[0] for name in header} | set(map(key_of, header))
-    if _layout_of(keys):
+    if layout_of(header):
         return len(REQUIRED)
     named = named_columns(settings)
     return sum(
-        any(keys & ({*" ".join(NAMES[field]).split(), key_of(named.get(field, ""))} - {""}) for field in fields)
+        any(
+            is_among(key, " ".join([*NAMES[field], _ABOVE_OUR_NAME.get(field, "")]))
+            or key == key_of(named.get(field, ""))
+            for field in fields
+            for key in keys - {""}
+        )
         for fields in (["customer_id"], ["timestamp", "started_at"])
     )
 
@@ -182,6 +257,17 @@ class Columns:
         row moves money."""
         return self.ours or self.key("type") in ("eventname", "event")
 
+    @cached_property
+    def of_members(self) -> bool:
+        """Whether the rows are about subscriptions, so that to cancel is to leave and not to take an order back."""
+        return any(_OF_MEMBERS.search(key_of(name)) for name in self.header)
+
+    @cached_property
+    def of_invoices(self) -> bool:
+        """Whether the rows are invoices that say when they were paid, which may be long after they were issued."""
+        due = any(is_among(key_of(name), "due(date|at|on) datedue") for name in self.header)
+        return due and "paid_at" in self and "timestamp" not in self.named
+
     def __str__(self) -> str:
         return ", ".join(f"{field} = {self.name(field)}" for field in self.places)
 
@@ -191,7 +277,7 @@ def find_columns(header: list[str], settings: Settings, kind: Kind | None = None
     may have the column."""
     keys = [_parts_of(name)[0] for name in header]
     plain_keys = list(map(key_of, header))
-    layout = _layout_of(set(keys))
+    layout = layout_of(header)
     places = dict[str, int]()
     named = dict[str, str]()
     for field, name in named_columns(settings).items():
@@ -201,13 +287,13 @@ def find_columns(header: list[str], settings: Settings, kind: Kind | None = None
             places[field] = plain_keys.index(key_of(name))
         if field in places or not name:
             named[field] = name
-    for field, usual in NAMES.items():
+    for field in NAMES:
         if field not in named:
-            ranks = layout.columns[field].split() if layout and field in layout.columns else usual
             free = [index for index in range(len(keys)) if index not in places.values()]
-            # A plain `status` may be that of the delivery, so a payment's status comes before it.
-            exact = [i for i in free if header[i] == field and field != "status" and ranks is usual]
-            choices = [exact, *([i for i in free if keys[i] in rank] for rank in map(str.split, ranks))]
+            if layout and field in layout.columns:
+                choices = [[place for place in free if keys[place] == key] for key in layout.columns[field].split()]
+            else:
+                choices = ranks_of(field, header, free)
             if (place := _choose(field, next(filter(None, choices), []), header)) is not None:
                 places[field] = place
 
@@ -218,7 +304,8 @@ def find_columns(header: list[str], settings: Settings, kind: Kind | None = None
         if field not in places and not (field == "customer_id" and columns.kind == "refunds"):
             if lacking := column_options(settings).get(field):
                 raise UserError(f"there is no column {lacking!r} among {', '.join(header):.300}")
-            raise UserError(f"no {field} column among {', '.join(header):.300}. Name it with --column '{field}=NAME'")
+            advice = f"Name it with --column '{field}=NAME'"
+            raise Undecided(field, [], f"no {field} column among {', '.join(header):.300}. {advice}")
     return columns
 
 
@@ -233,7 +320,8 @@ def _choose(field: str, places: list[int], header: list[str]) -> int | None:
         return with_tax[0]
     if len(places) > 1 and field in _NEVER_GUESSED:
         names = " and ".join(repr(header[place]) for place in places[:10])
-        raise UserError(f"{names} could each be the {field}. Choose with --column '{field}={header[places[0]]}'")
+        advice = f"Choose with --column '{field}={header[places[0]]}'"
+        raise Undecided(field, places, f"{names} could each be the {field}. {advice}")
     return None
 
 
@@ -259,10 +347,18 @@ def _drop_unused(columns: Columns) -> None:
     if columns.kind == "subscriptions":
         moves = {"started_at": "timestamp"} | ({} if "subscription_id" in columns else {"order_id": "subscription_id"})
         unused += ["type", "event_id", "order_id", "line_id", "refunded_at", "refund_amount", "paid", "order_status"]
+        unused += ["is_trial", "is_refund", "is_cancel", "refunded", "last_bought", "valid"]
+        recurring = [place for place, name in enumerate(columns.header) if _parts_of(name)[0] in ("mrr", "arr")]
+        if recurring and not ("amount" in columns or "unit_price" in columns or "amount" in columns.named):
+            places["amount"] = recurring[0]
     else:
         moves = {"refunded_at": "timestamp", "refund_amount": "amount"} if columns.kind == "refunds" else {}
-        unused += ["started_at", "ended_at"]
-    if columns.kind != "events" or not places.keys() & {"status", "cancelled", "cancelled_at"}:
+        unused += ["started_at", "ended_at", "paused_at", "resumed_at"]
+        if "is_cancel" in columns and not (
+            columns.of_members or places.keys() & {"cancelled"} or "is_cancel" in columns.named
+        ):
+            moves["is_cancel"] = "cancelled"
+    if columns.kind != "events" or not (places.keys() & {"status", "cancelled", "cancelled_at"} or columns.of_invoices):
         unused.append("paid_at")
     places |= {new: places.pop(old) for old, new in moves.items() if old in places}
     if "event_id" in columns and columns.key("order_id") == "id" and not columns.layout:

@@ -9,11 +9,12 @@ from churn_core.events.normaliser import kind_of, payment_status
 from churn_core.events.rows import ORDER
 from churn_io.settings import Settings
 from churn_io.sources.tables.cells import as_id
-from churn_io.sources.tables.columns import NAMES, REQUIRED, Kind, find_columns, header_fit, key_of, named_columns
-from churn_io.sources.tables.rows import Row, RowReader
+from churn_io.sources.tables.columns import BAGS, NAMES, REQUIRED, Kind, find_columns, header_fit, key_of, named_columns
+from churn_io.sources.tables.rows import DETAILS, Row, RowReader
 from churn_io.sources.vendors import Change, Document, person
 
 MAX_FIELDS = 1024
+MAX_DEPTH = 3
 _TABLES = {
     "order": r"order|sale|purchase|payment|charge|invoice|transaction",
     "refund": r"refund",
@@ -48,6 +49,7 @@ class RecordReader:
         return not ours and self._fits(tuple(document))
 
     def read(self, record: Document) -> list[Message]:
+        record = flattened(record, only_bags=True)
         reader = self._reader(tuple(record), None)
         return _with_details(_messages(reader, reader.row(list(record.values())), is_log=reader.columns.is_log))
 
@@ -102,10 +104,31 @@ class RecordReader:
         return Message(None, change.at, "refund", f"{order_id} deleted", order_id=order_id)
 
 
+def flattened(record: Document, *, only_bags: bool = False, depth: int = MAX_DEPTH) -> Document:
+    """The record with what its objects hold under names such as `properties.total`. Traits and details stay whole."""
+    flat = {}
+    for name, value in record.items():
+        if (
+            type(value) is not dict
+            or not depth
+            or name in ("traits", "details")
+            or (only_bags and key_of(name) not in BAGS)
+        ):
+            flat[name] = value
+        else:
+            flat |= {f"{name}.{inner}": cell for inner, cell in flattened(value, depth=depth - 1).items()}
+    return flat
+
+
 def _messages(reader: RowReader, row: Row, *, is_log: bool) -> list[Message]:
     messages = reader.messages(row)
     if not is_log and messages[0].amount and reader.may_be_a_sale(messages[0].type):
-        raise reader.unknown_type_error([str(messages[0].type)])
+        raise BadEvent(
+            "bad_field",
+            f"a record of the type {messages[0].type!r:.60} has an amount, and may or may not be an order. Settle it "
+            f"with --map 'type:{messages[0].type:.60}=order' (or refund, interaction, or nothing to drop it), unless "
+            "another type tells of the same sale. If every record is an order, give --column type=",
+        )
     return messages
 
 
@@ -121,11 +144,14 @@ def _checked(row: Row) -> Row:
 
 
 def _with_details(messages: list[Message]) -> list[Message]:
-    """Adds the customer's name and e-mail as details. The address links no ids, because one record cannot show
+    """Adds the customer's e-mail and other details. The address links no ids, because one record cannot show
     whether it is shared."""
     first = messages[0]
     if first.type in ("alias", "details") or not (first.email or first.details):
         return messages
-    about = person(first.customer_id, first.timestamp, name=(first.details or {}).get("name"), email=first.email)[1]
+    details = {field: (first.details or {}).get(field) for field in DETAILS}
+    if kind_of(first.type) != ORDER or payment_status(first) != "paid":
+        del details["last_bought"]
+    about = person(first.customer_id, first.timestamp, email=first.email, **details)[1]
     flags = {"livemode": first.livemode, "is_test": first.is_test}
     return messages + [Message(**fields | flags) for fields in about if fields["type"] == "details"]

@@ -15,15 +15,16 @@ from churn_core.errors import BadEvent, LeftOut
 from churn_core.events.ids import id_or_email
 from churn_core.events.message import Message, from_datetime, read_flag, read_number, read_time
 from churn_core.events.normaliser import is_refund, keep_vendors_event_id, kind_of, payment_status
+from churn_core.events.notes import INVOLUNTARY
 from churn_core.events.periods import read_period
-from churn_core.events.rows import INTERACTION, REFUND
+from churn_core.events.rows import INTERACTION, ORDER, REFUND
 from churn_core.events.vocabulary import Translation, meaning_of
 from churn_core.times import DAY, FOREVER, SECOND, format_iso
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.tables.amounts import Amounts
 from churn_io.sources.tables.cells import Dates, Numbers, as_id, as_text, in_zone, zone_named
-from churn_io.sources.tables.columns import NAMES, Columns
+from churn_io.sources.tables.columns import NAMES, Columns, is_among, key_of
 from churn_io.sources.vendors import cancellation_id
 
 Row = dict[str, Any]
@@ -32,8 +33,11 @@ Cells = Callable[..., Iterable[Any]]
 """Gives every cell in the table's columns for some fields."""
 
 _BASIC = {"customer_id", "timestamp", "type", "event_id", "amount", "unit_price", "quantity", "currency"}
+_FLAGS = ("valid", "invalid", "is_cancel", "is_refund", "is_trial")
 STATUS_FIELDS = ("status", "order_status", "paid", "captured", "cancelled", "cancelled_at")
-_TIMES = ("timestamp", "cancelled_at", "updated_at", "refunded_at", "ended_at", "paid_at")
+_TIMES = ("timestamp", "cancelled_at", "updated_at", "refunded_at", "ended_at", "paid_at", "paused_at", "resumed_at")
+DETAILS = ("name", "phone", "marketing_consent", "plan", "last_bought")
+"""What a row may say about its customer, besides an e-mail address."""
 _NEVER_BEGAN = {"incomplete", "incompleteexpired", "pending", "future", "draft", "autodraft", "trash", "test"}
 _ENDED = {"cancelled", "canceled", "expired", "ended", "churned", "terminated"}
 _NO_SALE = re.compile(r"view|cart|click|search|wish|log.?in|visit|fail|declin|begin|start|trial", re.I)
@@ -43,7 +47,26 @@ _LAST_READABLE = 10**14 - 2 * DAY
 """A time in milliseconds beyond this, in the year 5138, would be taken for one in microseconds."""
 _TYPED_ADDRESS = re.compile("billing|receipt|buyer|shipping|purchase|checkout")
 """Matches the name of a column whose address was typed at the checkout, and need not be the account's."""
-_MODES = {"live": True, "test": False}
+MODES = dict.fromkeys(("live", "production", "prod"), True) | dict.fromkeys(
+    ("test", "testing", "sandbox", "staging", "dev", "development", "demo", "qa"), False
+)
+_NO_SALE_IN_A_LEDGER = (
+    "payout(s|cancel|failure)? (stripe|google|paypal|application|processing|transaction|bank|listing)?fee(s|refund)? "
+    "transfer(s|refund)? withdrawal tax(refund)? reserve(dfunds)? currencyconversion expense billpayment(check)? "
+    "journal(entry)? estimate quote purchaseorder"
+)
+_USUAL_TYPES = {
+    "order": "(initial|nonrenewing)purchase revenueamount",
+    "refund": "salescreditnote refundreceipt chargerefund",
+}
+_TYPES_OF_MEMBERS = {
+    "cancel": "cancell?(ation|ed) churn(ed)?",
+    "signup": "trialstart(ed)? starttrial",
+    "paused": "pause",
+    "resumed": "resume unpause",
+}
+_INVOLUNTARY = re.compile(r"billing.?(error|issue)|payment.?fail|failed.?payment|non.?payment|not.?paid|dunning", re.I)
+_CONSENT = {"subscribed": True, "unsubscribed": False, "not_subscribed": False}
 
 
 class RowReader:
@@ -62,19 +85,22 @@ class RowReader:
         self._layout = columns.layout
         self._places = list(columns.places.items())
         self._zero_is_guest = zero_is_guest
-        self._vocabulary = Translation(settings.mapping, self._layout.words if self._layout else {})
+        self.vocabulary = Translation(settings.mapping, self._layout.words if self._layout else {})
         self.dates = Dates(cells and partial(cells, *_TIMES), settings.dates)
         amounts = partial(cells, "amount", "unit_price", "quantity", "refund_amount") if cells else tuple
         self.numbers = Numbers(amounts, settings.decimal, commas_delimit=commas_delimit)
         self.amounts = Amounts(columns, settings, self.numbers)
         self._in_utc = {field for field in _TIMES if columns.unit(field) in ("utc", "gmt")}
         self._zone = settings.timezone
-        self._type_of = lru_cache(4096)(self._read_type)
+        self.type_of = lru_cache(4096)(self._read_type)
         self._bare_times = not (self._in_utc or "time_of_day" in columns or "time_zone" in columns)
         self._ids_are_emails = "email" in columns.key("customer_id")
         self.email_is_typed = bool(_TYPED_ADDRESS.search(columns.key("email")))
         self._only_basic = columns.places.keys() <= _BASIC and columns.kind == "events" and not self._layout
         self._has_optional_fields = not columns.places.keys() <= {*_BASIC, *STATUS_FIELDS, "order_id"}
+        self._details = [field for field in ("phone", "plan") if field in columns]
+        self._has_flags = not columns.places.keys().isdisjoint(_FLAGS)
+        self.has_undated_refunds = False
         self.has_status = any(field in columns for field in STATUS_FIELDS)
         self.left_out = Counter[str]()
         """Counts of what was left out, by kind, for the account of the file."""
@@ -86,7 +112,9 @@ class RowReader:
         """The row's own message comes first. Raises LeftOut if it makes none."""
         cell = row.get("type")
         customer = self.customer(row)
-        event_type = self._type_of(cell if type(cell) is str else as_text(cell))
+        event_type = given_type = self.type_of(cell if type(cell) is str else as_text(cell))
+        if self._has_flags:
+            event_type = self._flagged_type(row, event_type)
         if not customer and not self._names_an_order(row, event_type):
             raise LeftOut("rows with no customer")
         message = Message(customer, self.time(row, "timestamp"), event_type, as_id(row.get("event_id")))
@@ -95,6 +123,9 @@ class RowReader:
             return [message]
         if self._has_optional_fields:
             self._add_optional_fields(message, row)
+        if event_type != given_type and event_type != "refund":
+            # Such a row repeats the plan's price, though no money moved.
+            message.amount = message.quantity = None
         if self.columns.kind == "subscriptions":
             messages = self._subscription(message, row)
         else:
@@ -105,7 +136,26 @@ class RowReader:
         return messages
 
     def _read_type(self, cell: str) -> str:
-        return self._vocabulary.type(as_text(cell)) or ("refund" if self.columns.kind == "refunds" else "")
+        theirs = as_text(cell)
+        if theirs and self.vocabulary.given("type", theirs) is None and not self.columns.ours:
+            key = key_of(theirs)
+            if not self.columns.is_log and is_among(key, _NO_SALE_IN_A_LEDGER):
+                raise LeftOut("payouts, fees and other rows that are no sale")
+            usual = _USUAL_TYPES | (_TYPES_OF_MEMBERS if self.columns.of_members else {})
+            return next((ours for ours, words in usual.items() if is_among(key, words)), theirs)
+        return self.vocabulary.type(theirs) or ("refund" if self.columns.kind == "refunds" else "")
+
+    def _flagged_type(self, row: Row, event_type: str) -> str:
+        """The row's type, once the columns that change its meaning are heeded."""
+        if read_flag(row.get("valid")) is False or read_flag(row.get("invalid")):
+            raise LeftOut("rows that are marked as not valid")
+        if kind_of(event_type) != ORDER or self.columns.kind != "events":
+            return event_type
+        if read_flag(row.get("is_cancel")):
+            return "cancel"
+        if read_flag(row.get("is_refund")):
+            return "refund"
+        return "signup" if is_trial(row.get("is_trial")) else event_type
 
     @staticmethod
     def _names_an_order(row: Row, event_type: str) -> bool:
@@ -116,14 +166,6 @@ class RowReader:
         """Whether a row of this type that has an amount may be a sale under a word that we do not know."""
         settled = event_type in (*self._settings.mapping.values(), "interaction")
         return kind_of(event_type) == INTERACTION and not settled and not _NO_SALE.search(event_type or "")
-
-    def unknown_type_error(self, types: list[str]) -> BadEvent:
-        return BadEvent(
-            "bad_field",
-            f"column {self.columns.name('type')!r} has {', '.join(map(repr, types[:20])):.300} on rows with an amount, "
-            f"which may or may not be orders. Settle each with --map 'type:{types[0]:.60}=order' (or refund, "
-            "interaction, or nothing to drop it). If every row is an order, give --column type=",
-        )
 
     def customer(self, row: Row) -> str:
         """Empty if the row has neither an id nor a guest's e-mail address."""
@@ -196,23 +238,36 @@ class RowReader:
             message.timestamp = self.instant(message.timestamp) + milliseconds
         if "livemode" in row or "is_test" in row:
             live = as_text(row.get("livemode")).lower()
-            message.livemode = _MODES.get(live, live)
+            message.livemode = MODES.get(live, live)
             message.is_test = as_text(row.get("is_test"))
         if "period" in row:
             message.period = self._period(row)
+        if "restarts" in row:
+            message.restarts = as_text(row["restarts"]) or None
+        if "reason" in row and (reason := as_detail(row["reason"])):
+            message.reason = INVOLUNTARY if _INVOLUNTARY.search(reason) else reason
         message.traits = _object(row, "traits")
         message.details = _object(row, "details")
         if message.details is not None and message.traits is None and message.type == "profile":
             message.type = "details"
         self.add_person(message, row)
+        if "last_bought" in row and kind_of(message.type) == ORDER and (item := as_detail(row["last_bought"])):
+            message.details = (message.details or {}) | {"last_bought": item}
 
     def add_person(self, message: Message, row: Row) -> None:
-        """Gives the message the row's e-mail address, and the customer's name as a detail."""
+        """Gives the message the row's e-mail address, and what else it says of the customer as details."""
         if "email" in row:
             message.email = as_text(row["email"]) or None
         if message.details is None and ("name" in row or "last_name" in row or "first_name" in row):
             parts = (as_text(row.get(part)) for part in ("first_name", "last_name"))
             message.details = {"name": as_text(row.get("name")) or " ".join(parts).strip()}
+        more = {field: text for field in self._details if (text := as_detail(row.get(field)))}
+        if "marketing_consent" in row or "opted_out" in row:
+            given = as_detail(row.get("marketing_consent")).lower()
+            consent = False if read_flag(row.get("opted_out")) else _CONSENT.get(given, read_flag(given))
+            more |= {} if consent is None else {"marketing_consent": "yes" if consent else "no"}
+        if more and message.type != "details":
+            message.details = (message.details or {}) | more
 
     def _period(self, row: Row) -> str | None:
         parts = (as_id(row.get(field)) for field in ("period_count", "period"))
@@ -244,12 +299,15 @@ class RowReader:
         if not paid and (not message.timestamp or self.instant(message.timestamp) > wall_clock()):
             # An unpaid order may have no date, or be dated when its payment is due. Neither is an error.
             raise LeftOut("orders that were not paid")
-        if refunds or not ("refunded_at" in row or "refund_amount" in row) or not paid:
+        if refunds or not paid:
             return [message]
-        amount = self.amounts.read(row, "refund_amount", message.currency)
-        when = self.time(row, "refunded_at")
-        if amount and not when:
-            self.left_out["refunds with no date"] += 1
+        if self.columns.of_invoices:
+            message.timestamp = self.time(row, "paid_at") or message.timestamp
+        amount = self.amounts.read(row, "refund_amount", message.currency) if "refund_amount" in row else None
+        when = self.time(row, "refunded_at") if "refunded_at" in row else None
+        if not when:
+            message.refunded = amount or self._refunded_by_flag(message, row)
+            self.has_undated_refunds |= bool(message.refunded)
         if not when or amount == 0:
             return [message]
         order_id = message.order_id or message.event_id
@@ -257,6 +315,16 @@ class RowReader:
         refund.event_id = order_id and f"{order_id} refunded {format_iso(self.instant(when, 'refunded_at'))}"
         refund.amount = amount or (None if order_id else message.amount)
         return [message, replace(refund, livemode=message.livemode, is_test=message.is_test)]
+
+    def _refunded_by_flag(self, message: Message, row: Row) -> Any:
+        """What was refunded of an order whose row has no `refund_amount`. Only our own `refunded` is never a flag."""
+        cell = row.get("refunded")
+        if cell is not None and (flag := read_flag(cell)) is not False:
+            if flag and not (self.columns.ours and isinstance(self.numbers(str(cell)), float)):
+                return message.amount
+            if isinstance(amount := self.numbers(cell), float):
+                return amount
+        return message.amount if "status" in row and _says_refunded(str(row["status"])) else None
 
     def _order_id(self, row: Row) -> str:
         try:
@@ -268,14 +336,14 @@ class RowReader:
             raise
 
     def _add_status(self, message: Message, row: Row) -> None:
-        message.status = self._vocabulary.status(as_text(row.get("status"))) or None
+        message.status = self.vocabulary.status(as_text(row.get("status"))) or None
         if "paid" in row or "captured" in row:
             paid, captured = (as_text(row.get(field)) for field in ("paid", "captured"))
             flags = read_flag(paid), read_flag(captured), False if meaning_of(paid) == "unpaid" else None
             message.paid = False if False in flags else flags[0]
         if "cancelled_at" in row:
             message.cancelled_at = self.time(row, "cancelled_at")
-        of_order = self._vocabulary.status(as_text(row.get("order_status")))
+        of_order = self.vocabulary.status(as_text(row.get("order_status")))
         if meaning_of(of_order) == "cancelled" or read_flag(row.get("cancelled")):
             was_paid = bool(message.status or message.paid) and payment_status(message) == "paid"
             message.paid = was_paid or None
@@ -296,7 +364,7 @@ class RowReader:
         return bool(self.time(row, "timestamp" if dated_by_payment else "paid_at"))
 
     def _subscription(self, signup: Message, row: Row) -> list[Message]:
-        status = re.sub(r"^wc-|[\W_]", "", self._vocabulary.status(as_text(row.get("status"))).lower())
+        status = re.sub(r"^wc-|[\W_]", "", self.vocabulary.status(as_text(row.get("status"))).lower())
         now = wall_clock()
         if status in _NEVER_BEGAN or (not signup.timestamp and status in _ENDED):
             raise LeftOut("subscriptions that have not begun")
@@ -306,6 +374,13 @@ class RowReader:
         signup.type = "signup"
         signup.event_id = f"{name}-signup"
         signup.subscription_id = name
+        signup.updated_at = self.time(row, "updated_at")
+        signup.period = {"mrr": "1mo", "arr": "1y"}.get(self.columns.key("amount"), signup.period)
+        bare = replace(signup, amount=None, quantity=None, details=None)
+        messages = [signup]
+        for change in ("paused", "resumed"):
+            if (when := self.time(row, f"{change}_at")) and (at := self.instant(when, f"{change}_at")) <= now:
+                messages.append(replace(bare, type=change, timestamp=at, event_id=f"{name} {change} {format_iso(at)}"))
         when = self.time(row, "cancelled_at")
         if not when and status not in ("active", "trialing"):
             when = self.time(row, "ended_at")
@@ -314,12 +389,28 @@ class RowReader:
         if not when and status in _ENDED:
             raise BadEvent("bad_timestamp", "a subscription has ended on no date. Give --column 'cancelled_at=NAME'")
         if not when:
-            return [signup]
+            return messages
         if (at := self.instant(when, "cancelled_at")) > now:
             self.left_out["cancellations dated in the future"] += 1
-            return [signup]
-        event_id = cancellation_id(name, at)
-        return [signup, replace(signup, type="cancel", timestamp=when, event_id=event_id, amount=None, quantity=None)]
+            return messages
+        return [*messages, replace(bare, type="cancel", timestamp=when, event_id=cancellation_id(name, at))]
+
+
+def is_trial(cell: Any) -> bool:
+    return bool(read_flag(cell)) or str(cell).strip().lower() == "trial"
+
+
+@lru_cache(256)
+def _says_refunded(status: str) -> bool:
+    return key_of(status).removeprefix("wc") in ("refunded", "fullyrefunded")
+
+
+def as_detail(cell: Any) -> str:
+    """A detail is not worth refusing a file for, so a spreadsheet's error counts as a blank."""
+    try:
+        return as_text(cell)
+    except BadEvent:
+        return ""
 
 
 def _object(row: Row, field: str) -> dict[str, Any] | None:

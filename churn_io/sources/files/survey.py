@@ -1,0 +1,284 @@
+"""Weighs a sheet's values before it is read, to settle what its names leave open. Where they cannot, it asks."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from statistics import median
+from typing import Any, NoReturn
+
+from churn_core.errors import Answer, BadEvent, LeftOut, OpenQuestions, Question
+from churn_core.events.message import read_flag
+from churn_core.events.money import minor_units
+from churn_core.events.normaliser import kind_of
+from churn_core.events.rows import ORDER
+from churn_io.settings import Settings
+from churn_io.sources.files.sheets import BrokenRow, Sheet, is_furniture
+from churn_io.sources.tables.amounts import Amounts, sign_in
+from churn_io.sources.tables.cells import Numbers
+from churn_io.sources.tables.columns import NAMES, Columns, Undecided, find_columns, is_among, key_of, layout_of
+from churn_io.sources.tables.rows import MODES, RowReader, is_trial
+from churn_io.sources.tables.sample import MOST_CELLS, MOST_ROWS, Sample, is_about_money, mostly
+from churn_io.sources.tables.whose import customer_column, likely_customers
+from churn_io.sources.vendors import vendors
+
+INVOICE = "(sales|tax|customer)?invoice"
+_LARGE = 400
+"""Whole amounts may be cents if their median is at least this, and hardly any is under a quarter of it."""
+_SMALL_COINS = dict.fromkeys(("SEK", "NOK", "DKK", "CZK", "MXN", "ZAR", "CNY", "HKD", "THB", "TRY", "TWD"), 10)
+_SMALL_COINS |= dict.fromkeys(("INR", "RUB", "PHP", "HUF", "PKR"), 50) | dict.fromkeys(("IDR", "COP", "NGN"), 5000)
+"""How many times larger than in dollars an ordinary price is."""
+_NOT_OF_THE_SALE = re.compile(
+    "birth|dob|due|expir|deliver|ship|updat|modif|sign|join|regist|end|cancel|refund|first|last"
+)
+_NO_MONEY = re.compile(
+    r"(id|no|number|num|code|key|ref|count|days|rate|age|year|month|week|day|hour|version|index|score|rating)$"
+    r"|zip|post|phone|percent|latitude|longitude|quantity|qty|weight|duration|^unnamed"
+)
+_PART_OF_A_PRICE = re.compile("tax|vat|fee|ship|discount|refund|cost|profit|margin|balance|due|list|net|unit|tip")
+_FORMATTED = re.compile("format|display|decimal|dollar|major|text|label")
+_WHOLE = re.compile(r"-?\d+(\.0)?")
+
+
+class Survey:
+    """`settings` are the file's own, with what the values have settled."""
+
+    def __init__(self, sheet: Sheet, settings: Settings) -> None:
+        self._sheet = sheet
+        self.settings = settings
+        self.sample = _sample_of(sheet)
+        self._by_values = set[str]()
+        self.columns = self._find_columns()
+        self._check_customer()
+        if not (self.columns.ours and set(sheet.header) <= NAMES.keys()):
+            self._find_test_mode()
+            self._settle_invoices()
+            self._check_amount()
+            self._check_trials()
+            self._check_unit()
+
+    def _settle(self, field: str, place: int | None) -> None:
+        name = "" if place is None else self.sample.header[place]
+        self._by_values.add(field)
+        self.settings = self.settings.model_copy(update={"column": [*self.settings.column, f"{field}={name}"]})
+
+    def _choose(self, field: str, place: int | None) -> None:
+        self._settle(field, place)
+        self.columns = self._find_columns()
+
+    def _ask(self, text: str, answers: list[Answer]) -> NoReturn:
+        raise OpenQuestions([Question(text, tuple(answers))])
+
+    def _unread(self) -> list[int]:
+        return [place for place in self.sample.places if place not in self.columns.places.values()]
+
+    def _whole_column(self, place: int) -> Iterator[Any]:
+        return (cells[place] for _, cells in self._sheet.rows() if place < len(cells))
+
+    def _find_columns(self) -> Columns:
+        while True:
+            try:
+                return find_columns(self.sample.header, self.settings)
+            except Undecided as undecided:
+                if undecided.field in self._by_values:
+                    raise
+                self._settle(undecided.field, self._decide(undecided))
+
+    def _decide(self, undecided: Undecided) -> int:
+        sample = self.sample
+        field = undecided.field
+        places = undecided.places
+        text = f"which column is the {field}?" if places else f"{undecided}."
+        if field == "customer_id" and not layout_of(sample.header):
+            if (place := customer_column(sample)) is not None:
+                return place
+            places = likely_customers(sample)
+        elif places:
+            places = sorted(places, key=lambda place: -len(sample.filled(place)))
+            if sample.size and all(sample.texts(p) == sample.texts(places[0]) or not sample.filled(p) for p in places):
+                return places[0]
+        elif field == "timestamp":
+            dates = sorted(filter(sample.holds_dates, sample.places), key=lambda place: -len(sample.filled(place)))
+            likely = [place for place in dates if not _NOT_OF_THE_SALE.search(key_of(sample.header[place]))]
+            if len(dates) == len(likely) == 1:
+                return likely[0]
+            places = list(dict.fromkeys(likely + dates))
+        if not places:
+            raise undecided
+        self._ask(text, sample.answers(field, places))
+
+    def _check_customer(self) -> None:
+        columns = self.columns
+        if "customer_id" in columns.named or "customer_id" not in columns:
+            return
+        place = columns.places["customer_id"]
+        if columns.layout and columns.layout.other_ids:
+            others = [p for p in self._unread() if is_among(key_of(columns.header[p]), "userid email billingemail")]
+            self._ask(columns.layout.other_ids, self.sample.answers("customer_id", [*others, place]))
+        own_format = columns.ours and ("event_id" in columns or set(columns.header) <= NAMES.keys())
+        if not (columns.layout or own_format) and (better := customer_column(self.sample)) not in (place, None):
+            self._choose("customer_id", better)
+
+    def _find_test_mode(self) -> None:
+        """A column of words such as `production` and `sandbox` is the mode, whatever it is called."""
+        if "livemode" in self.columns or "livemode" in self.columns.named:
+            return
+        for place in self._unread():
+            words = set(map(str.lower, self.sample.filled(place)))
+            named_so = re.search("env|mode$", key_of(self.sample.header[place]))
+            if words and words <= MODES.keys() and (named_so or any(MODES[word] for word in words)):
+                self._choose("livemode", place)
+                return
+
+    def _types(self, cells: list[str]) -> dict[str, int | None]:
+        """The kind of each of these types. It is None for one whose rows are left out."""
+        reader = RowReader(self.columns, self.settings)
+        kinds: dict[str, int | None] = dict.fromkeys(cells)
+        for cell in kinds:
+            with suppress(LeftOut, BadEvent):
+                kinds[cell] = kind_of(reader.type_of(cell))
+        return kinds
+
+    def _settle_invoices(self) -> None:
+        """Invoices are the sales of a table that has nothing else. Beside payments, each sale would count twice."""
+        if (place := self.columns.places.get("type")) is None:
+            return
+        given = self.settings.vocabulary().given
+        words = set(self.sample.filled(place))
+        invoices = [word for word in words if is_among(key_of(word), INVOICE) and given("type", word) is None]
+        if invoices and ORDER not in self._types([str(c) for c in set(self._whole_column(place)) if c]).values():
+            mapping = self.settings.mapping | {f"type:{word}": "order" for word in invoices}
+            self.settings = self.settings.model_copy(update={"mapping": mapping})
+
+    def _on_orders(self, place: int) -> list[str]:
+        """The column's filled cells, in the rows that are orders."""
+        if "type" not in self.columns:
+            return self.sample.filled(place)
+        types = self.sample.texts(self.columns.places["type"])
+        kinds = self._types(types)
+        return [
+            text for text, word in zip(self.sample.texts(place), types, strict=True) if text and kinds[word] == ORDER
+        ]
+
+    @property
+    def _price(self) -> int | None:
+        return self.columns.places.get("amount", self.columns.places.get("unit_price"))
+
+    def _check_amount(self) -> None:
+        columns = self.columns
+        sample = self.sample
+        if columns.kind != "events" or columns.layout or columns.named.keys() & {"amount", "unit_price"}:
+            return
+        if self._price is not None and self._on_orders(self._price):
+            return
+        keys = {place: key_of(sample.header[place]) for place in self._unread()}
+        places = [
+            place
+            for place, key in keys.items()
+            if not _NO_MONEY.search(key) and sample.holds_numbers(place) and not sample.holds_dates(place)
+            if any(read_flag(text) is None for text in self._on_orders(place))
+        ]
+        places.sort(
+            key=lambda place: (
+                bool(_PART_OF_A_PRICE.search(keys[place])),
+                not is_about_money(sample.header[place]),
+                all(map(_WHOLE.fullmatch, sample.filled(place))),
+                -median(sample.number(text) or 0 for text in sample.filled(place)),
+            )
+        )
+        answers = []
+        for place in places[:5]:
+            per_item = "quantity" in columns and re.search("unit|each|per|^(item|product|list|sale)?price", keys[place])
+            answers += sample.answers("unit_price" if per_item and self._price is None else "amount", [place])
+        if answers:
+            none = Answer("the orders have no amounts", "column", "amount=")
+            self._ask(
+                "the orders have no amounts, and some columns of numbers are unread. Which is it?", [*answers, none]
+            )
+
+    def _check_trials(self) -> None:
+        """A trial whose row has nothing, or only repeats a plan's price, was free. One with a price of its own was a
+        sale."""
+        columns = self.columns
+        if "is_trial" not in columns or "is_trial" in columns.named or columns.layout or self._price is None:
+            return
+        prices: dict[bool, set[float | None]] = {True: set(), False: set()}
+        for flag, price in zip(*map(self.sample.texts, (columns.places["is_trial"], self._price)), strict=True):
+            prices[is_trial(flag)].add(self.sample.number(price))
+        if prices[True] and prices[False] and all(prices[True]) and prices[True].isdisjoint(prices[False]):
+            self._choose("is_trial", None)
+
+    def _check_unit(self) -> None:
+        columns = self.columns
+        settings = self.settings
+        if (place := self._price) is None or columns.layout or settings.amount_unit:
+            return
+        name = columns.header[place]
+        marked = Amounts(columns, settings, Numbers(tuple, None, commas_delimit=True)).in_minor_units
+        texts = [text for text in self.sample.filled(place) if text not in ("0", "0.0")]
+        if marked or (columns.ours and name == "amount") or re.search("[$€£]|dollar", name, re.I):
+            return
+        if not texts or not all(map(_WHOLE.fullmatch, texts)):
+            return
+        if unit := self._unit_shown_beside(place):
+            self.settings = settings.model_copy(update={"amount_unit": unit})
+        elif self._may_be_cents(sorted(abs(float(text)) for text in texts)) and not any(
+            re.search(r"\d[.,]\d*[1-9]", str(cell)) for cell in self._whole_column(place)
+        ):
+            shown = [float(text) for text in dict.fromkeys(texts)][:3]
+            self._ask(
+                f"column {name!r} has only whole numbers. Are they cents?",
+                [
+                    Answer(label, "amount_unit", unit, tuple(f"{each:.0f} is {each / scale:,.2f}" for each in shown))
+                    for label, unit, scale in (("cents", "minor", 100), ("whole units", "major", 1))
+                ],
+            )
+
+    def _unit_shown_beside(self, place: int) -> str | None:
+        """The unit of whole amounts, if another column spells the same amounts out, or has money with fractions."""
+        sample = self.sample
+        amounts = list(map(sample.number, sample.texts(place)))
+        fractions = False
+        for other in self._unread():
+            key = key_of(sample.header[other])
+            if not (is_about_money(key) or _PART_OF_A_PRICE.search(key)) or not sample.holds_numbers(other):
+                continue
+            pairs = [(a, b) for a, b in zip(amounts, map(sample.number, sample.texts(other)), strict=True) if a and b]
+            same_field = key.startswith(key_of(sample.header[place])) and not _PART_OF_A_PRICE.search(key)
+            spelt_out = _FORMATTED.search(key) or sign_in(sample.filled(other)[0])
+            if (spelt_out or same_field) and mostly((abs(a - 100 * b) < 0.5 for a, b in pairs), 0.6):
+                return "minor"
+            if spelt_out and mostly(a == b for a, b in pairs) and minor_units(self._currency()) > 1:
+                return "major"
+            fractions |= (
+                bool(re.search("tax|vat|fee|ship|discount", key))
+                and not _NO_MONEY.search(key)
+                and (any(b % 1 for _, b in pairs) and mostly(abs(b) > 0.01 * abs(a) for a, b in pairs))
+            )
+        return "major" if fractions else None
+
+    def _currency(self) -> str:
+        """The currency of the first rows that name one with cents, or else of any. It may be unknown."""
+        codes = self.sample.filled(self.columns.places["currency"]) if "currency" in self.columns else []
+        codes = codes or [self.columns.unit("amount") or self.settings.amount_currency or self.settings.currency or ""]
+        return next((code for code in codes if minor_units(code.upper()) > 1), codes[0]).upper()
+
+    def _may_be_cents(self, amounts: list[float]) -> bool:
+        if minor_units(currency := self._currency()) == 1:
+            return False
+        prefixes = tuple(filter(None, (vendor.customer_prefix for vendor in vendors().values())))
+        customers = self.sample.filled(self.columns.places["customer_id"]) if "customer_id" in self.columns else []
+        if any(customer.startswith(prefixes) for customer in customers):
+            return True
+        large = _LARGE * _SMALL_COINS.get(currency, 1)
+        return len(amounts) >= 3 and median(amounts) >= large and amounts[len(amounts) // 10] >= large / 4 - 1
+
+
+def _sample_of(sheet: Sheet) -> Sample:
+    rows = []
+    # A broken row is reported when the sheet is read.
+    with suppress(BrokenRow):
+        for number, cells in islice(sheet.rows(), min(MOST_ROWS, MOST_CELLS // len(sheet.header))):
+            if not is_furniture(cells) and list(cells) != sheet.header:
+                rows.append(sheet.under_header(number, cells))
+    return Sample(sheet.header, rows)

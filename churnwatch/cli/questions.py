@@ -1,0 +1,68 @@
+"""Puts a file's open questions to the user: on a terminal one by one, and elsewhere as a command to paste."""
+
+import json
+import shlex
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from churn_core.errors import Answer, OpenQuestions, Question, UserError
+from churn_io.settings import FILE, settings_of
+from churnwatch.terminal import remark
+
+Answered = list[tuple[Question, Answer]]
+
+
+def on_a_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def answers_to(asked: OpenQuestions, files: list[Path]) -> Answered:
+    """Raises UserError, with a command to paste, if there is nobody to ask or a file cannot be read a second time."""
+    if not on_a_terminal() or not all(file.is_file() for file in files):
+        flags = (question.answers[0].flag(question.file * (len(files) > 1)) for question in asked.questions)
+        command = " ".join([shlex.join(["churnwatch", *sys.argv[1:]]), *dict.fromkeys(flags)])
+        raise UserError(f"{asked}\n\nThis gives the first answer to each. Check them, and run it:\n\n  {command}")
+    answered = []
+    for question in asked.questions:
+        answered.append((question, answer := _ask(question)))
+        if answer != question.answers[0]:
+            # The later questions took the first answer for granted, so they are worked out afresh.
+            break
+    return answered
+
+
+def _ask(question: Question) -> Answer:
+    remark(f"\n{question}")
+    for number, answer in enumerate(question.answers, 1):
+        remark(f"  {number}. {answer.value}  ({answer})")
+    while not 1 <= (number := typer.prompt("Which", type=int, err=True)) <= len(question.answers):
+        remark(f"Give a number from 1 to {len(question.answers)}.")
+    return question.answers[number - 1]
+
+
+def offer_to_save(answered: Answered) -> None:
+    if not typer.confirm(f"Save these answers in {FILE}?", default=True, err=True):
+        return
+    tables = ""
+    for file in dict.fromkeys(question.file for question, _ in answered):
+        own = settings_of(answer for question, answer in answered if question.file == file)
+        tables += f"\n[files.{_toml(file)}]\n" + "".join(f"{name} = {_toml(value)}\n" for name, value in own.items())
+    path = Path(FILE)
+    try:
+        tomllib.loads((path.read_text(encoding="utf-8") if path.exists() else "") + tables)
+    except tomllib.TOMLDecodeError:
+        remark(f"{FILE} has settings for this file already, and was left as it is. Add these to them:\n{tables}")
+        return
+    with path.open("a", encoding="utf-8") as settings_file:
+        settings_file.write(tables)
+    remark(f"Saved. To cover later exports too, change the file's name in {FILE} to a pattern such as orders-*.csv.")
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)
