@@ -27,7 +27,7 @@ def import_(settings: Settings, files: Files, yes: Yes = False) -> None:
 
     with progress_bars() as progress:
         log, currency, summary = read_unmerged(files, settings, progress, say=remark)
-        if not yes and (doubts := summary.doubts(whole_history=store.control.read().time.now == NEVER)):
+        if not yes and (doubts := summary.doubts(whole_history=not store.customers.census(NEVER).customers)):
             raise MakesNoSense(summary, doubts)
         names = [file.name for file in files]
         entry = import_history(log, settings, progress, remark, currency, files=names, confirmed=yes)

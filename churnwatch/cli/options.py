@@ -56,6 +56,10 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
                     break
                 except OpenQuestions as asked:
                     answered += (new := answers_to(asked, files))
+                except UserError:
+                    if answered:
+                        offer_to_save(answered)
+                    raise
                 for question, answer in new:
                     flags[answer.setting] = [*(flags[answer.setting] or ()), f"{question.file}:{answer.value}"]
             if answered:

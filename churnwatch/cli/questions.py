@@ -7,7 +7,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import typer
+from rich.console import Console
+from rich.prompt import Confirm, IntPrompt
 
 from churn_core.errors import Answer, OpenQuestions, Question, UserError
 from churn_io.settings import FILE, settings_of
@@ -39,13 +40,12 @@ def _ask(question: Question) -> Answer:
     remark(f"\n{question}")
     for number, answer in enumerate(question.answers, 1):
         remark(f"  {number}. {answer.value}  ({answer})")
-    while not 1 <= (number := typer.prompt("Which", type=int, err=True)) <= len(question.answers):
-        remark(f"Give a number from 1 to {len(question.answers)}.")
-    return question.answers[number - 1]
+    choices = [str(number) for number in range(1, len(question.answers) + 1)]
+    return question.answers[IntPrompt.ask("Which", choices=choices, console=Console(stderr=True)) - 1]
 
 
 def offer_to_save(answered: Answered) -> None:
-    if not typer.confirm(f"Save these answers in {FILE}?", default=True, err=True):
+    if not Confirm.ask(f"Save these answers in {FILE}?", console=Console(stderr=True)):
         return
     tables = ""
     for file in dict.fromkeys(question.file for question, _ in answered):

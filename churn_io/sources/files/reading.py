@@ -67,6 +67,7 @@ class _File:
         self._open: IO[bytes] | None = None
         self.unit = "line"
         self.exports = list[Export]()
+        self.column_names = list[str]()
         self.left_out = Counter[str]()
         self.events = self.orders = self._document_count = 0
         self._kind = "empty"
@@ -98,7 +99,9 @@ class _File:
         for sheet in sheets:
             if sheet.header:
                 self.unit = sheet.unit
-                self.exports.append(Export(with_bags_opened(sheet), self.settings))
+                opened = with_bags_opened(sheet)
+                self.column_names += opened.header
+                self.exports.append(Export(opened, self.settings))
             else:
                 # The sheet has no header. If that is because its first row is broken, reading the row raises the error.
                 next(sheet.rows(), None)
@@ -248,6 +251,7 @@ class _FilesReader:
 
     def finish(self) -> tuple[Reading, str]:
         """What was read, and the account of each file."""
+        self._refuse_missing_columns()
         if self._questions:
             raise OpenQuestions(self._questions, self._fault)
         for latest, earlier in self._versions.settled():
@@ -265,7 +269,6 @@ class _FilesReader:
                     if self._visit:
                         self._visit(event)
         exports = [export for file in self._files for export in file.exports]
-        self._refuse_missing_columns()
         _refuse_other_signs(
             {sign for each in exports for sign in each.reader.amounts.ambiguous_signs}, self.currencies.own
         )
@@ -280,9 +283,9 @@ class _FilesReader:
         """A column that the user named must be in at least one of the tables that it was named for."""
         wanted: dict[str, list[str]] = {}
         for file in self._files:
-            for export in file.exports:
+            if file.column_names:
                 for name in filter(None, column_options(file.settings).values()):
-                    wanted.setdefault(name, []).extend(export.columns.header)
+                    wanted.setdefault(name, []).extend(file.column_names)
         for name, header in wanted.items():
             if key_of(name) not in map(key_of, header):
                 raise UserError(f"--column: there is no column {name!r} among {', '.join(header):.300}.")

@@ -68,7 +68,7 @@ class Summary:
             doubts.append("No customer ordered twice. Check that the customer's id is not new for each order.")
         losses = {why: count for why, count in self.left_out.items() if any(loss in why for loss in _LOSSES)}
         lost = sum(losses.values())
-        if lost > self.rows / 2 or lost > max(self.rows / 3, 20):
+        if lost > self.rows * 2 / 3 or lost > max(self.rows / 3, 20):
             commonest = max(losses, key=losses.__getitem__)
             doubts.append(f"{lost / self.rows:.0%} of the rows were left out, most of them as {commonest}.")
         return doubts

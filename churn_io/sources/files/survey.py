@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from statistics import median
-from typing import Any, NoReturn
+from typing import Any
 
 from churn_core.errors import Answer, BadEvent, LeftOut, OpenQuestions, Question
 from churn_core.events.message import read_flag
@@ -66,9 +66,6 @@ class Survey:
         self._settle(field, place)
         self.columns = self._find_columns()
 
-    def _ask(self, text: str, answers: list[Answer]) -> NoReturn:
-        raise OpenQuestions([Question(text, tuple(answers))])
-
     def _unread(self) -> list[int]:
         return [place for place in self.sample.places if place not in self.columns.places.values()]
 
@@ -105,7 +102,7 @@ class Survey:
             places = list(dict.fromkeys(likely + dates))
         if not places:
             raise undecided
-        self._ask(text, sample.answers(field, places))
+        raise _question(text, sample.answers(field, places))
 
     def _check_customer(self) -> None:
         columns = self.columns
@@ -114,7 +111,7 @@ class Survey:
         place = columns.places["customer_id"]
         if columns.layout and columns.layout.other_ids:
             others = [p for p in self._unread() if is_among(key_of(columns.header[p]), "userid email billingemail")]
-            self._ask(columns.layout.other_ids, self.sample.answers("customer_id", [*others, place]))
+            raise _question(columns.layout.other_ids, self.sample.answers("customer_id", [*others, place]))
         own_format = columns.ours and ("event_id" in columns or set(columns.header) <= NAMES.keys())
         if not (columns.layout or own_format) and (better := customer_column(self.sample)) not in (place, None):
             self._choose("customer_id", better)
@@ -192,7 +189,7 @@ class Survey:
             answers += sample.answers("unit_price" if per_item and self._price is None else "amount", [place])
         if answers:
             none = Answer("the orders have no amounts", "column", "amount=")
-            self._ask(
+            raise _question(
                 "the orders have no amounts, and some columns of numbers are unread. Which is it?", [*answers, none]
             )
 
@@ -226,7 +223,7 @@ class Survey:
             re.search(r"\d[.,]\d*[1-9]", str(cell)) for cell in self._whole_column(place)
         ):
             shown = [float(text) for text in dict.fromkeys(texts)][:3]
-            self._ask(
+            raise _question(
                 f"column {name!r} has only whole numbers. Are they cents?",
                 [
                     Answer(label, "amount_unit", unit, tuple(f"{each:.0f} is {each / scale:,.2f}" for each in shown))
@@ -272,6 +269,10 @@ class Survey:
             return True
         large = _LARGE * _SMALL_COINS.get(currency, 1)
         return len(amounts) >= 3 and median(amounts) >= large and amounts[len(amounts) // 10] >= large / 4 - 1
+
+
+def _question(text: str, answers: list[Answer]) -> OpenQuestions:
+    return OpenQuestions([Question(text, tuple(answers))])
 
 
 def _sample_of(sheet: Sheet) -> Sample:

@@ -54,8 +54,8 @@ def about_statuses(sheet: Sheet, reader: RowReader) -> list[Question]:
             likeliest = "paid" if 2 * dated[word] > count else "unpaid"
         meanings = dict.fromkeys((likeliest, *reversed(_STATUSES)))
         answers = [Answer(_STATUSES[status][0], "mapping", f"status:{word}={status}") for status in meanings]
-        text = f"the status {word!r:.60} does not say whether money was taken. {count:,} rows have it"
-        questions.append(Question(f"{text}, from {sheet.unit} {first_at[word]}.", (*answers, unread)))
+        text = f"the status {word!r:.60} does not say whether money was taken. Rows that have it: {count:,}."
+        questions.append(Question(f"{sheet.unit} {first_at[word]}: {text}", (*answers, unread)))
     return questions
 
 

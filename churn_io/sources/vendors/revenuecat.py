@@ -29,7 +29,7 @@ _EVENTS = Layout(
         "plan": "productid",
     },
     words={f"type:{name}": "" for name in _NOBODYS_DOING.split()}
-    | {"type:renewal": "order", "type:uncancellation": "signup", "type:billing_issue": "payment_failed"},
+    | {"type:cancellation": "cancel", "type:uncancellation": "signup", "type:billing_issue": "payment_failed"},
     amend=_amend,
 )
 

@@ -1,6 +1,7 @@
 """Reading a table by the column changes nothing. The tables are synthetic."""
 
 import random
+import re
 from unittest.mock import patch
 
 import pytest
@@ -24,6 +25,9 @@ CELLS = {
     "cancelled_at": lambda rng: rng.choice([""] * 9 + ["2025-01-15"]),
     "refund_amount": lambda rng: rng.choice(["", "0", "0", "2"]),
     "subscription_id": lambda rng: rng.choice(["", "s"]),
+    "product_name": lambda rng: rng.choice(["Tea", "Cup", ""]),
+    "phone": lambda rng: rng.choice(["+1 555 0100", ""]),
+    "is_valid": lambda rng: rng.choice(["1", "1", "", "0"]),
     "timezone": lambda rng: rng.choice(["", "Tokyo"]),
 }
 
@@ -44,7 +48,7 @@ def outcome(text, zone):
     try:
         return printed(text, say=said.append, currency="EUR", rates="USD=0.5", timezone=zone), said
     except UserError as error:
-        return str(error).partition("a.csv")[2], []
+        return re.sub(r"\S*a\.csv", "", str(error)), []
 
 
 def assert_reads_the_same_row_by_row(text, zone="UTC"):

@@ -75,7 +75,7 @@ def test_a_shopify_export(read):
         ("kim@example.com", "2025-02-03T10:00", "refund", 5, 0),
     ]
     assert "left out 1 rows with no customer" in read.said
-    assert "left out 2 refunds with no date" in read.said
+    assert "refunds with no date lower their orders' value" in read.said
 
 
 def test_a_workbook_with_typed_cells_a_title_and_a_sheet_of_notes(read, tmp_path):

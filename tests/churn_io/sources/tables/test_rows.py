@@ -170,7 +170,7 @@ def test_a_table_gives_its_events(case):
     [
         (
             "user,date,status\na,2025-01-01,Posted",
-            "line 2: .*--map 'status:Posted=paid'",
+            "line 2: .*\n.*--map 'status:Posted=paid'",
             {"mapping": "status:posted=paid"},
             ["a 01-01 order"],
         ),

@@ -1,0 +1,56 @@
+"""The command's questions about a synthetic file, with and without a terminal."""
+
+import os
+import pty
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+TEXT = "Buyer's tag,Date,Total,Status\na,2025-01-01,4900,Posted\nb,2025-01-02,1900,Posted\na,2025-01-03,9900,Posted\n"
+COMMAND = [sys.executable, "-m", "churnwatch"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my shop.csv").write_text(TEXT)
+
+
+def run(*arguments):
+    return subprocess.run([*COMMAND, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+
+
+def amounts(output):
+    return [line.split(",")[4] for line in output.splitlines()[1:]]
+
+
+def test_the_advised_command_reads_the_files_and_keeps_what_was_set(tmp_path):
+    (tmp_path / "old.csv").write_text("user,day,Net\nc,2025-01-04,7000\n")
+    (tmp_path / "churnwatch.toml").write_text('column = ["amount=Net"]\n')
+    refused = run("events", "my shop.csv", "old.csv")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "3 questions are open" in refused.stderr
+    assert amounts(run(*shlex.split(refused.stderr.splitlines()[-1])[1:]).stdout) == ["49", "19", "99", "7000"]
+
+
+def test_a_terminal_is_asked_and_its_answers_are_saved():
+    ours, theirs = pty.openpty()
+    os.write(ours, b"1\n9\n2\n1\ny\n")
+    command = [*COMMAND, "events", "my shop.csv"]
+    asked = subprocess.run(
+        command, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, text=True, timeout=60, check=True
+    )
+    os.close(ours)
+    os.close(theirs)
+    assert amounts(asked.stdout) == ["4900", "1900", "9900"]
+    assert run("events", "my shop.csv").stdout == asked.stdout
+
+
+def test_nothing_is_trained_on_a_history_in_which_nobody_repeats(tmp_path):
+    (tmp_path / "a.csv").write_text("user,date\n" + "".join(f"c{n},2025-01-01\n" for n in range(12)))
+    refused = run("train", "a.csv", "--out", "model")
+    assert refused.returncode == 1
+    assert "No customer ordered twice" in refused.stderr
+    assert not (tmp_path / "model").exists()
