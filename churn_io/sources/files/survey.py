@@ -94,6 +94,9 @@ class Survey:
             places = sorted(places, key=lambda place: -len(sample.filled(place)))
             if sample.size and all(sample.texts(p) == sample.texts(places[0]) or not sample.filled(p) for p in places):
                 return places[0]
+            totals = [place for place in places if "total" in key_of(sample.header[place])]
+            if field == "amount" and len(totals) == 1 and all(self._is_part_of(totals[0], p) for p in places):
+                return totals[0]
         elif field == "timestamp":
             dates = sorted(filter(sample.holds_dates, sample.places), key=lambda place: -len(sample.filled(place)))
             likely = [place for place in dates if not _NOT_OF_THE_SALE.search(key_of(sample.header[place]))]
@@ -103,6 +106,11 @@ class Survey:
         if not places:
             raise undecided
         raise _question(text, sample.answers(field, places))
+
+    def _is_part_of(self, total: int, part: int) -> bool:
+        """Whether a column is the total before tax and shipping, as far as its size shows."""
+        totals, parts = (map(self.sample.number, self.sample.texts(place)) for place in (total, part))
+        return mostly((0.5 * a <= b <= a for a, b in zip(totals, parts, strict=True) if a and b), 0.6)
 
     def _check_customer(self) -> None:
         columns = self.columns
@@ -143,7 +151,11 @@ class Survey:
         given = self.settings.vocabulary().given
         words = set(self.sample.filled(place))
         invoices = [word for word in words if is_among(key_of(word), INVOICE) and given("type", word) is None]
-        if invoices and ORDER not in self._types([str(c) for c in set(self._whole_column(place)) if c]).values():
+        if not invoices:
+            return
+        kinds = self._types(list({str(cell) for cell in self._whole_column(place) if cell}))
+        # A sales receipt is a sale that had no invoice.
+        if not any(kind == ORDER and key_of(word) != "salesreceipt" for word, kind in kinds.items()):
             mapping = self.settings.mapping | {f"type:{word}": "order" for word in invoices}
             self.settings = self.settings.model_copy(update={"mapping": mapping})
 

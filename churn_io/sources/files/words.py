@@ -79,7 +79,7 @@ def about_types(unknown: list[str], sample: Sample, reader: RowReader) -> list[Q
         elif counted and (is_among(key_of(word), INVOICE) or _tell_of_the_same(own, counted)):
             meanings = ["", "interaction"]
             text += " They are not offered as orders, because other rows tell of the same sales."
-        elif re.search("adjust|deposit|payout|hold|expir|cancel|void|creat|updat", word, re.I):
+        elif re.search("adjust|verif|authori|deposit|payout|hold|expir|cancel|void|creat|updat", word, re.I):
             meanings = ["", "interaction", "order", "refund"]
         else:
             meanings = list(_TYPES)

@@ -68,7 +68,7 @@ def customer_column(sample: Sample) -> int | None:
     if len(ties) == 1 and not doubters and best.rank < len(sample.header):
         return best.place
     ties.sort(key=lambda each: (-each.order_count, not each.is_email))
-    places = list(dict.fromkeys(each.place for each in (*doubters, *ties, *left)))
+    places = list(dict.fromkeys(each.place for each in (*doubters, *ties, *left, *filled)))
     text = f"which column is the customer? It could be {' or '.join(repr(sample.header[p]) for p in places[:3])}."
     raise OpenQuestions([Question(text, tuple(sample.answers("customer_id", places)))])
 
@@ -78,7 +78,7 @@ def likely_customers(sample: Sample, taken: Iterable[int] = ()) -> list[int]:
 
     def unlikeliness(place: int) -> tuple[bool, ...]:
         key = key_of(sample.header[place])
-        other = _SOMEONE_ELSE.search(key) or _NO_PERSON.search(key) or key == "account"
+        other = _SOMEONE_ELSE.search(key) or key == "account"
         return bool(other), not _PERSON.search(key) and key != "name", distinct[place] == sample.size
 
     distinct = {place: len(set(sample.filled(place))) for place in set(sample.places) - set(taken)}
@@ -87,6 +87,7 @@ def likely_customers(sample: Sample, taken: Iterable[int] = ()) -> list[int]:
         place
         for place, count in sorted(distinct.items())
         if count >= min(2, sample.size) and place not in ids and not sample.holds_dates(place)
+        if not _NO_PERSON.search(key_of(sample.header[place]))
         if not (sample.holds_numbers(place) and (is_about_money(sample.header[place]) or _has_fractions(sample, place)))
     ]
     return sorted(possible, key=lambda place: (unlikeliness(place), -distinct[place]))
@@ -105,7 +106,7 @@ def _candidates(sample: Sample) -> list[_Candidate]:
     for place in sample.places:
         key = key_of(header[place])
         by_name = _PERSON.search(key) or key.endswith(("email", "emailaddress"))
-        if place not in ranks and by_name and not _SOMEONE_ELSE.search(key):
+        if place not in ranks and by_name and not (_SOMEONE_ELSE.search(key) or _NO_PERSON.match(key)):
             ranks[place] = len(header) + ("name" in key)
     orders = [f"row {number}" for number in range(sample.size)]
     if groups := ranks_of("order_id", header, sample.places):

@@ -1,6 +1,8 @@
 """RevenueCat: its webhook events, as a table."""
 
 from churn_core.events.message import Message
+from churn_core.events.normaliser import kind_of
+from churn_core.events.rows import ORDER
 from churn_io.sources.vendors import Layout, VendorFormat
 
 _NOBODYS_DOING = "expiration transfer test subscriber_alias subscription_extended product_change subscription_paused"
@@ -12,7 +14,7 @@ def _amend(message: Message) -> None:
     if message.type == "cancel" and message.reason == "CUSTOMER_SUPPORT":
         # This is how a refund is told. It need not end the subscription.
         message.type = "refund"
-    elif message.type != "order":
+    elif kind_of(message.type) != ORDER:
         message.amount = None
 
 

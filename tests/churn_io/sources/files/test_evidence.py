@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from churn_core.errors import OpenQuestions
+from churn_core.errors import OpenQuestions, UserError
 from churn_io.settings import Settings
 from churn_io.sources.files.customers import read_details
 from churn_io.sources.files.reading import read_unmerged
@@ -293,3 +293,18 @@ def test_a_summary_counts_each_order_once(tmp_path):
         "Dates 2025-01-01 to 2025-01-09",
         "Left out 1 of 5 rows",
     ]
+
+
+def test_invoices_and_sales_receipts_are_different_sales():
+    text = "client,date,type,amount\na,2025-01-01,Invoice,5\na,2025-01-09,Sales Receipt,6"
+    assert events_of(text) == ["a 01-01 order 5", "a 01-09 order 6"]
+
+
+def test_an_orders_total_outranks_its_value_before_shipping():
+    assert events_of("user,date,Order Value,Order Total\na,2025-01-01,5,7") == ["a 01-01 order 7"]
+
+
+def test_a_report_that_names_nobody_is_not_advised_to_take_a_city_for_the_customer():
+    with pytest.raises(UserError, match="no customer_id column") as caught:
+        events_of(table("Date,City of Buyer,Amount", lambda n, day, who: f"{day},{who},9.5"))
+    assert not isinstance(caught.value, OpenQuestions)
