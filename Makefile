@@ -25,11 +25,10 @@ bench: install services .tools/quix/installed
 	$(BIN)/python -m benchmarks.throughput
 
 install: .venv/installed
-	@scripts/need redis-server redis-server redis redis-server
 
 # Tests that need a missing service skip and say why. Under CI=true they fail.
 services:
-	-@scripts/setup-kafka
+	@scripts/need redis-server redis-server redis redis-server
 	-@scripts/need promtool prometheus prometheus prometheus
 	-@scripts/need chromium chromium ""
 	-@scripts/need firefox-esr firefox-esr ""

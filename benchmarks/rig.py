@@ -15,10 +15,11 @@ from churn_core.model.bundle import Bundle
 from churn_io.clock import wall_clock
 from churn_io.customers.transaction import LiveModel
 from churn_io.disk import write_bundle
-from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.sending import Outgoing
+from churnwatch.up.processes import free_port
 from tests.harness.broker import Broker
 from tests.harness.installation import Installation
+from tests.harness.redis_server import private_redis
 from trainer.fitting.fit import Recipe, fit
 from trainer.history.backfill import backfill, move_clock_after_import
 

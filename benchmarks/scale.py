@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmarks.rig import empty_site, note
 from benchmarks.workload import STREAM_START, messages
 from churn_core.times import DAY, format_iso
-from churnwatch.demo.processes import churnwatch_command
 from churnwatch.terminal import show_table
+from churnwatch.up.processes import churnwatch_command
 from tests.harness.installation import Installation
 
 EVENTS_EACH = 10

@@ -6,8 +6,8 @@ import sys
 
 from benchmarks.rig import loaded_site
 from benchmarks.workload import synthetic
-from churnwatch.demo.processes import churnwatch_command
 from churnwatch.terminal import show_table
+from churnwatch.up.processes import churnwatch_command
 
 ROUNDS = 7
 COMMANDS = {

@@ -1,8 +1,11 @@
 """Files that appear whole or not at all, and model bundles as folders of such files."""
 
+import fcntl
 import os
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,11 +16,11 @@ from churn_core.model.bundle import CARD_FILE, WEIGHTS_FILE, Bundle, decode_card
 PARTIAL = ".partial"
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Write a file that takes its name only once all of it is safely on disk."""
     draft = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
     try:
-        with draft.open("wb") as file:
+        with open(draft, "wb", opener=partial(os.open, mode=mode)) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -32,6 +35,15 @@ def write_whole(path: Path, content: bytes) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """A lock against other threads and processes. The operating system releases it if its holder dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def read_bundle(folder: Path) -> Bundle:

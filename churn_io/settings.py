@@ -1,4 +1,4 @@
-"""Settings: flags first, then CHURNWATCH_* variables, then churnwatch.toml."""
+"""Settings: flags first, then CHURNWATCH_* variables, then churnwatch.toml, then what is saved in DATA_DIR."""
 
 import difflib
 import json
@@ -6,7 +6,7 @@ import os
 import pkgutil
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from zoneinfo import ZoneInfo
@@ -43,6 +43,10 @@ from churn_core.times import DAY, HOUR, MINUTE, SECOND, parse_duration
 
 PREFIX = "CHURNWATCH_"
 FILE = "churnwatch.toml"
+SAVED_FILE = "settings.json"
+"""The file in DATA_DIR that holds the settings which were chosen in the console."""
+SERVERS_FILE = "servers.json"
+"""The file in DATA_DIR in which `up` keeps the addresses and the passwords of its Kafka, Redis and console."""
 
 
 def _threshold(value: Any) -> float | str:
@@ -107,14 +111,15 @@ def _fit_for_a_file(given: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
+VENDOR_NAMES = [vendor.name for vendor in pkgutil.iter_modules([str(Path(__file__).parent / "sources" / "vendors")])]
+"""Each vendor's file brings the setting NAME_secret. The files are listed and not imported, as they import this one."""
+
 if TYPE_CHECKING:
 
     class _VendorSecrets(BaseSettings): ...
 
 else:
-    # Each vendor's file brings the setting NAME_secret. The files are listed and not imported, as they import this one.
-    _vendors = pkgutil.iter_modules([str(Path(__file__).parent / "sources" / "vendors")])
-    _secrets = {f"{vendor.name}_secret": (SecretStr | None, None) for vendor in _vendors}
+    _secrets = {f"{name}_secret": (SecretStr | None, None) for name in VENDOR_NAMES}
     _VendorSecrets = create_model("VendorSecrets", __base__=BaseSettings, **_secrets)
 
 
@@ -189,6 +194,16 @@ class Settings(_VendorSecrets, BaseSettings):
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda.")
     data_dir: Path = Field(Path("churnwatch-data"), description="Holds the archive and copies of models.")
 
+    woocommerce_url: str | None = None
+    woocommerce_key: SecretStr | None = None
+    woocommerce_key_secret: SecretStr | None = None
+    stripe_key: SecretStr | None = None
+    stripe_url: str | None = None
+    shopify_shop: str | None = None
+    shopify_client_id: str | None = None
+    shopify_client_secret: SecretStr | None = None
+    pull_every: Duration = Field(MINUTE, description="How often `pull` asks the shop for changes. Default: 1m.")
+
     webhook_url: SecretStr | None = None
     webhook_secret: SecretStr | None = None
     webhook_auth_header: SecretStr | None = None
@@ -219,9 +234,19 @@ class Settings(_VendorSecrets, BaseSettings):
     console_token: SecretStr | None = None
     receive_token: SecretStr | None = None
 
+    maven_url: str = "https://repo.maven.apache.org/maven2"
+    """Where `up` and the demo fetch the jars of Apache Kafka."""
+
     log_format: Literal["text", "json"] = Field("text", description="text or json.")
     http_host: str = Field("127.0.0.1", description="The address to listen on.")
     http_port: Port | None = Field(None, description="The port to listen on. Each process has its default.")
+
+    @classmethod
+    def only(cls, **values: Any) -> "Settings":
+        """Settings from these values and the defaults, with nothing from the environment or from a file."""
+        settings = cls.__new__(cls)
+        BaseModel.__init__(settings, **values)
+        return settings
 
     def for_file(self, path: PurePath) -> "Settings":
         settings = self
@@ -331,7 +356,42 @@ def settings_of(answers: Iterable[Answer]) -> dict[str, Any]:
     return split_by_file(flags)
 
 
+def as_given(settings: Settings) -> dict[str, Any]:
+    """The settings that are not left to their defaults, in the form that they are given in, and with their secrets."""
+    values = {name: getattr(settings, name) for name in sorted(settings.model_fields_set)}
+    plain = {name: each.get_secret_value() if isinstance(each, SecretStr) else each for name, each in values.items()}
+    return {
+        name: each if isinstance(each, dict | list) else str(each) for name, each in plain.items() if each is not None
+    }
+
+
+def read_saved(data_dir: Path, name: str = SAVED_FILE) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes())) if (file := data_dir / name).exists() else {}
+    except (ValueError, TypeError):
+        raise UserError(f"{data_dir / name} is damaged. Remove it, and give those settings again.") from None
+
+
+def save_settings(data_dir: Path, changes: Mapping[str, Any], name: str = SAVED_FILE) -> None:
+    """Change the settings that are saved in DATA_DIR. None removes one. If a value is bad, nothing is saved."""
+    from churn_io.disk import write_whole
+
+    saved = {key: value for key, value in (read_saved(data_dir, name) | dict(changes)).items() if value is not None}
+    _checked(saved)
+    write_whole(data_dir / name, json.dumps(saved, indent=2).encode(), mode=0o600)
+
+
 def load_settings(**flags: Any) -> Settings:
+    given = _checked(flags)
+    saved = read_saved(given.data_dir)
+    # The passwords of `up`'s own servers must not go to any others.
+    if given.model_fields_set.isdisjoint(("kafka_brokers", "redis_url")):
+        saved |= read_saved(given.data_dir, SERVERS_FILE)
+    saved = {name: value for name, value in saved.items() if name not in given.model_fields_set}
+    return _checked(flags | saved) if saved else given
+
+
+def _checked(flags: dict[str, Any]) -> Settings:
     """Read and check the settings. An error message never repeats a value, since it may be a secret."""
     for variable in os.environ:
         name = variable.upper().removeprefix(PREFIX).lower()

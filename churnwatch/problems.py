@@ -10,6 +10,8 @@ from churn_io.store.connection import MayEvict, StateLost
 from churn_io.store.control import Control
 from stream_app.worker.holds import NIGHTLY_LATENESS, USUAL_WEEKS, WEEK_HOURS, orders_overdue, usual_week
 
+MOST_FAILURES = 3
+"""A child of `up` that has ended this often in a row is a problem, even in the moments when it runs."""
 MOST_OVERDUE = 16
 LONGEST_QUIET = 14 * DAY
 """The feed is stale once the shop would usually have had MOST_OVERDUE orders, or after this long in any shop."""
@@ -46,10 +48,24 @@ class Problem(NamedTuple):
 
 def find_problems(store: Store, control: Control, *, had_state: bool = False) -> list[Problem]:
     """`had_state` says that Redis is known to have held this installation, so that an empty one has lost it."""
-    found = [_service_problem(store, name) for name in SERVICES]
+    children = store.services.supervised()
+    failing = {name: child for name, child in children.items() if not child.running or child.failures >= MOST_FAILURES}
+    found = [_service_problem(store, name, supervised=name in children) for name in SERVICES if name not in failing]
+    for name, child in failing.items():
+        advice = f"It {child.how}. `churnwatch up` starts it again. If this lasts, see {child.log}."
+        found.append(Problem(name, f"The {name} process has stopped.", advice))
     if waiting := waiting_for(store, control, had_state=had_state):
         found.append(Problem("waiting", "Nobody is being monitored.", f"churnwatch is waiting for {waiting}"))
     return list(filter(None, [*found, _stale_feed(store, control), _held_alerts(control)]))
+
+
+def restarts_in_words(store: Store) -> list[str]:
+    return [
+        f"The {name} process has been restarted {'once' if child.restarts == 1 else f'{child.restarts:,} times'}. "
+        f"It last {child.how} at {format_iso(child.ended_at)[:16].replace('T', ' ')} UTC."
+        for name, child in store.services.supervised().items()
+        if child.restarts
+    ]
 
 
 def waiting_for(store: Store, control: Control, *, had_state: bool) -> str | None:
@@ -69,7 +85,7 @@ def waiting_for(store: Store, control: Control, *, had_state: bool) -> str | Non
     return None
 
 
-def _service_problem(store: Store, name: str) -> Problem | None:
+def _service_problem(store: Store, name: str, *, supervised: bool) -> Problem | None:
     service = SERVICES[name]
     heartbeat = store.services.heartbeat(name)
     if heartbeat.ready or (service.optional and not heartbeat.last_seen):
@@ -77,6 +93,8 @@ def _service_problem(store: Store, name: str) -> Problem | None:
     if heartbeat.why_unready:
         advice = f"It says: {heartbeat.why_unready.rstrip('.')}. If this lasts, see its log."
         return Problem(name, f"No {service.title} is ready.", advice)
+    if supervised:
+        return Problem(name, f"The {service.title} is starting.", "That takes a few seconds.")
     advice = f"{service.without_it} Start `churnwatch {name}`."
     if heartbeat.last_seen:
         advice += f" One last ran at {format_iso(heartbeat.last_seen)[:16].replace('T', ' ')} UTC."

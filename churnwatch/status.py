@@ -7,13 +7,15 @@ from churn_core.times import format_date, format_iso
 from churn_io import kafka
 from churn_io.customers.opening import open_store
 from churn_io.settings import Settings
-from churnwatch.problems import find_problems, waiting_for
+from churnwatch.problems import find_problems, restarts_in_words, waiting_for
 
 
 class Status(msgspec.Struct):
     watching: bool
     problems: list[str]
     """What keeps churnwatch from watching, each with what to do about it."""
+    restarts: list[str]
+    """A sentence for each child process that `up` has had to start again."""
     lag: int
     clock: str | None
     monitoring_since: str | None
@@ -68,6 +70,7 @@ async def read_status(settings: Settings) -> Status:
     return Status(
         watching=not problems,
         problems=list(map(str, problems)),
+        restarts=restarts_in_words(store),
         lag=applied.lag(ends, starts),
         clock=format_iso(control.time.clock) if control.time.clock else None,
         monitoring_since=format_iso(control.time.since) if control.time.since else None,

@@ -1,4 +1,4 @@
-<!-- Names the jars of the Apache Kafka broker that the tests and benchmarks run. -->
+<!-- Names the jars of the Apache Kafka broker that `churnwatch up`, the demo and the tests run. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>churnwatch</groupId>

@@ -7,17 +7,17 @@ from hypothesis import settings as hypothesis_settings
 
 from churn_core.model.bundle import CARD_FILE, Bundle
 from churn_io.clock import wall_clock
-from churn_io.disk import read_bundle, write_bundle
+from churn_io.disk import locked, read_bundle, write_bundle
 from churn_io.settings import Settings
-from churnwatch.demo.processes import free_port, private_redis
+from churnwatch.up.processes import free_port
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.browser import browser_page, chromium_path
 from tests.harness.events import HORIZON_DAYS, day, log_of, shop
 from tests.harness.installation import Installation
+from tests.harness.redis_server import private_redis
 from tests.harness.subscribers import subscribers
 from tests.harness.tools import require
 from trainer.fitting.fit import Recipe, fit
-from trainer.history.parquet_store import locked
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis_settings.load_profile("seeded")

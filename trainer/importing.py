@@ -22,6 +22,7 @@ from churn_io.customers.erasure import tombstones_in
 from churn_io.customers.opening import open_store
 from churn_io.customers.people import forgotten_among, identities_of, known_ids, link
 from churn_io.customers.transaction import PAGE, LiveModel
+from churn_io.disk import locked
 from churn_io.settings import Settings
 from churn_io.store import Store
 from trainer.differences import MOST_CHANGED, DetailDifferences, compare_orders
@@ -29,7 +30,6 @@ from trainer.history.archive import Archive
 from trainer.history.backfill import backfill, load_notes, move_clock_after_import
 from trainer.history.checkpoint import Checkpoints
 from trainer.history.imports import Import
-from trainer.history.parquet_store import locked
 from trainer.history.recomputing import split_waiting_customers
 from trainer.history.tables import with_format_1_ids
 

@@ -2,8 +2,6 @@
 
 import secrets
 import time
-from dataclasses import dataclass
-from typing import Literal
 
 import msgspec
 
@@ -21,7 +19,7 @@ from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.control import ModelState
-from churn_io.store.registry import Decision
+from churn_io.store.registry import Decision, Report
 from trainer.fitting.fit import MAX_EVENTS
 from trainer.fitting.horizon import CAPPED_WORDS, was_capped
 from trainer.fitting.starting import has_starting_model
@@ -30,12 +28,6 @@ from trainer.gate import judge, yardsticks_among
 from trainer.history.archive import Archive
 
 LEASE_SECONDS = 20
-
-
-@dataclass(frozen=True)
-class Report:
-    outcome: Literal["published", "refused", "waiting", "skipped"]
-    summary: str
 
 
 def refresh(store: Store, archive: Archive, settings: Settings, progress: Progress) -> Report:

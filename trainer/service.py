@@ -21,15 +21,15 @@ from churn_io.process import run_until_stopped, with_retries
 from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.connection import StateLost, WritesLost
-from churn_io.store.registry import Decision
+from churn_io.store.registry import Decision, Report
 from churn_io.tombstones import Tombstone
+from trainer.apart import refresh_apart
 from trainer.evaluation.outcomes import measure_outcomes
 from trainer.history.archive import Archive
 from trainer.history.archiver import Archiver, sync_tombstones
 from trainer.history.checkpoint import Checkpoints
 from trainer.history.parquet_store import DamagedFile
 from trainer.history.recomputing import split_waiting_customers
-from trainer.refresh import Report, refresh
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +41,6 @@ JUDGE_EVERY = 15 * MINUTE
 MOST_TIME_JUDGING = 0.02
 """On a large archive, the alerts are judged less often, so as to take no more than this share of the time."""
 OUTCOMES = ("published", "refused", "waiting", "skipped", "failed")
-
-
-class _Stopping(Exception):
-    """Raised inside a fit to end it, since its thread cannot be cancelled from outside."""
 
 
 class TrainerMetrics(Instruments):
@@ -205,12 +201,8 @@ class Trainer:
         self.metrics.run_seconds.set(time.monotonic() - started)
 
     def _refresh(self) -> Report:
-        def unless_stopping(task: str, done: int, total: int) -> None:
-            if self._stopping.is_set():
-                raise _Stopping
-
         self._checkpoint()
-        report = refresh(self._store, self._archive, self._settings, unless_stopping)
+        report = refresh_apart(self._settings, self._stopping)
         self._checkpoints.update(self._store)
         self._judge()
         return report

@@ -217,4 +217,4 @@ class Definition(ABC):
         return last_order
 
     def has_lapsed(self, facts: Structs, now: Ints) -> Mask:
-        return is_cancelled(facts) | ((now >= self.lapses_at(facts)) & ~facts["paused"])
+        return np.asarray(is_cancelled(facts) | ((now >= self.lapses_at(facts)) & ~facts["paused"]))

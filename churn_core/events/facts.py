@@ -74,7 +74,7 @@ def facts_after_each_row(windows: Windows) -> Structs:
 def is_cancelled(facts: Structs) -> Mask:
     restarted = np.maximum(facts["last_order"], facts["last_signup"])
     cancelled: Mask = (facts["last_cancel"] != NEVER) & (facts["last_cancel"] >= restarted)
-    return cancelled | facts["stays_cancelled"]
+    return np.asarray(cancelled | facts["stays_cancelled"])
 
 
 def kept_spend(facts: Structs) -> Floats:

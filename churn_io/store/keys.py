@@ -58,6 +58,7 @@ class Keys:
         self.currency_votes = f"{shared}:votes"  # hash: customer id -> their payments before the currency was known
         self.refunds = f"{shared}:refunds"  # sorted set: refunds whose order is not known, by when to look again
         self.services = f"{shared}:services"  # hash: the name of each service that has run -> when it last did
+        self.supervised = f"{shared}:supervised"  # string of JSON that expires: the state of each child of `up`
         self.notices = f"{shared}:notices"  # hash: a destination's name -> JSON: the problems that it was told of
         self.group = group
         self._shared = shared

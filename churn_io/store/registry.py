@@ -1,7 +1,7 @@
 """The models, which of them is live, and what became of each."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -24,6 +24,13 @@ class Decision(msgspec.Struct, frozen=True):
     why: str
     figures: dict[str, float] = {}
     at: int = msgspec.field(default_factory=wall_clock)
+
+
+class Report(NamedTuple):
+    """How a refresh of the model ended."""
+
+    outcome: Literal["published", "refused", "waiting", "skipped"]
+    summary: str
 
 
 class Registry:

@@ -18,6 +18,19 @@ class Heartbeat(NamedTuple):
     """When the service last ran, or NEVER if this installation has not had it."""
 
 
+class Supervised(msgspec.Struct, kw_only=True):
+    """What `up` says about one of its child processes."""
+
+    log: str
+    running: bool = True
+    restarts: int = 0
+    failures: int = 0
+    """How many times in a row it has ended soon after it started."""
+    ended_at: int = 0
+    how: str = ""
+    """How it last ended, as in "exited with code 1"."""
+
+
 class Services:
     """Heartbeats expire by Redis's own clock, so the clocks of the machines need not agree."""
 
@@ -39,6 +52,13 @@ class Services:
         gets = [("GET", self._keys.heartbeat(service, state)) for state in ("ready", "unready")]
         ready, unready, last_seen = self._redis.run([*gets, ("HGET", self._keys.services, service)])
         return Heartbeat(ready is not None, (unready or b"").decode(), int(last_seen or 0))
+
+    def set_supervised(self, children: Mapping[str, Supervised], lasts: int) -> None:
+        self._redis.client.set(self._keys.supervised, msgspec.json.encode(children), px=lasts)
+
+    def supervised(self) -> dict[str, Supervised]:
+        """The children of `up`, by name. There are none on a cluster."""
+        return msgspec.json.decode(self._redis.client.get(self._keys.supervised) or b"{}", type=dict[str, Supervised])
 
     def retire(self, service: str) -> None:
         self._redis.client.hdel(self._keys.services, service)

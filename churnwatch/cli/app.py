@@ -8,7 +8,7 @@ import sys
 import typer
 
 from churn_core.errors import UserError
-from churnwatch.cli import history, live, models, offline, operating, policy, services
+from churnwatch.cli import history, live, models, offline, one_machine, operating, policy, services
 from churnwatch.terminal import remark
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for panel, commands in {
+    "On one machine": [one_machine.up, one_machine.backup, one_machine.restore],
     "With a file, and no services": [
         offline.events,
         offline.demo,
@@ -76,7 +77,8 @@ def _explain(error: Exception) -> str | None:
     if missing := missing_right(error):
         return str(missing)
     if isinstance(error, RedisError | RedisClusterException):
-        return f"Redis failed: {str(error).rstrip('.')}. Check that it is up, and CHURNWATCH_REDIS_URL."
+        advice = "Check that Redis, or `churnwatch up`, is running, and check CHURNWATCH_REDIS_URL or DATA_DIR."
+        return f"Redis failed: {str(error).rstrip('.')}. {advice}"
     if isinstance(error, KafkaError):
         return f"Kafka failed: {error}. Check that it is up, and CHURNWATCH_KAFKA_BROKERS."
     if isinstance(error, OSError) and error.filename:

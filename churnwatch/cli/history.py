@@ -15,7 +15,7 @@ from churnwatch.terminal import progress_bars, remark, show, show_table
 imports_app = typer.Typer()
 
 
-@with_settings(*REDIS, "data_dir", "threshold", *FITTING, *READING)
+@with_settings(*REDIS, "threshold", *FITTING, *READING)
 def import_(settings: Settings, files: Files, yes: Yes = False) -> None:
     """Load history into the archive and Redis, with no alerts. Trains a model if the shop has none of its own."""
     from churn_io.customers.opening import open_store
@@ -34,7 +34,7 @@ def import_(settings: Settings, files: Files, yes: Yes = False) -> None:
     show(f"{entry.summary} {census(settings)} `churnwatch imports undo {entry.id}` takes it back.")
 
 
-@with_settings(*REDIS, "data_dir", "column")
+@with_settings(*REDIS, "column")
 def details(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A row for each customer.")],
@@ -69,7 +69,7 @@ def imports(settings: Settings, context: typer.Context, json: Json = False) -> N
 
 
 @imports_app.command()
-@with_settings(*KAFKA, *REDIS, "data_dir", *FITTING)
+@with_settings(*KAFKA, *REDIS, *FITTING)
 def undo(settings: Settings, number: Annotated[int, typer.Argument(metavar="ID")]) -> None:
     """Take back an import or a details file, and any model that was trained on it. Nobody is alerted."""
     from trainer.undoing import undo_import
@@ -79,7 +79,7 @@ def undo(settings: Settings, number: Annotated[int, typer.Argument(metavar="ID")
     show(f"Undid import {entry.id} ({', '.join(entry.files)}). {census(settings)}")
 
 
-@with_settings(*KAFKA, *REDIS, "data_dir")
+@with_settings(*KAFKA, *REDIS)
 def unmerge(settings: Settings, customer_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Take an id out of the customer that it was joined to. It stays out until an alias with a later time."""
     customer = customer_id.strip()

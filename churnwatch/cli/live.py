@@ -15,7 +15,7 @@ from churnwatch.cli.options import KAFKA, REDIS, Json, time_option, with_setting
 from churnwatch.terminal import show, show_record, show_table
 
 
-@with_settings("kafka_brokers", "alerts_topic")
+@with_settings("kafka_brokers", "alerts_topic", "data_dir")
 def alerts(
     settings: Settings,
     from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest alert kept.")] = False,
@@ -83,7 +83,7 @@ def customer(settings: Settings, customer_id: Annotated[str, typer.Argument(meta
         show(describe(detail))
 
 
-@with_settings(*KAFKA, *REDIS, "data_dir")
+@with_settings(*KAFKA, *REDIS)
 def outcomes(settings: Settings, json: Json = False) -> None:
     """Show how the alerts turned out, and what acting on them was worth."""
     from churn_io.customers.opening import open_store

@@ -15,7 +15,7 @@ app = typer.Typer(help="Publish, list and roll back models.", no_args_is_help=Tr
 
 
 @app.command()
-@with_settings(*REDIS, "data_dir")
+@with_settings(*REDIS)
 def publish(settings: Settings, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Make a bundle the live model, with no gate. Workers swap to it with no restart."""
     from trainer.publishing import publish
@@ -55,7 +55,7 @@ def list_(settings: Settings, json: Json = False) -> None:
 
 
 @app.command()
-@with_settings(*REDIS, "data_dir")
+@with_settings(*REDIS)
 def rollback(
     settings: Settings, version: Annotated[str | None, typer.Argument(help="Default: the one before.")] = None
 ) -> None:
@@ -66,7 +66,7 @@ def rollback(
 
 
 @app.command()
-@with_settings(*REDIS, "data_dir")
+@with_settings(*REDIS)
 def release(settings: Settings) -> None:
     """Let the trainer publish again after a rollback."""
     from trainer.publishing import release

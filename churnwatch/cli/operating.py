@@ -43,7 +43,7 @@ def announce(
     show(msgspec.json.encode(announced._asdict()).decode() if json else describe(announced))
 
 
-@with_settings(*KAFKA, *REDIS, "data_dir", "device", *TOPIC_READING)
+@with_settings(*KAFKA, *REDIS, "device", *TOPIC_READING)
 def rebuild(settings: Settings) -> None:
     """Restore Redis from the archive, and from the topics where the archive ends."""
     from trainer.history.rebuilding import rebuild
@@ -87,7 +87,7 @@ def resume(
     show(f"Lifted the hold ({control.hold})." if control.hold else "Alerts were not held.")
 
 
-@with_settings(*REDIS, "kafka_brokers", "alerts_topic", "data_dir")
+@with_settings(*REDIS, "kafka_brokers", "alerts_topic")
 def forget(
     settings: Settings,
     customer_id: Annotated[str, typer.Argument(metavar="ID")],

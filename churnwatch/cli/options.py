@@ -19,8 +19,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Go on although the reading makes no sense, or would change much.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32, help="Seeds every random choice.")]
 
-REDIS = ("redis_url", "group")
-KAFKA = ("kafka_brokers", "orders_topic", "interactions_topic", "alerts_topic")
+REDIS = ("redis_url", "group", "data_dir")
+KAFKA = ("kafka_brokers", "orders_topic", "interactions_topic", "alerts_topic", "data_dir")
 READING = (
     "timezone",
     "column",
@@ -43,6 +43,8 @@ def time_option(text: str, *names: str) -> Any:
 
 def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command a flag for each of these settings, and pass it the result as its first argument."""
+
+    names = tuple(dict.fromkeys(names))
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)

@@ -21,7 +21,7 @@ def policy(settings: Settings, context: typer.Context, json: Json = False) -> No
 
 
 @app.command("set")
-@with_settings(*REDIS, "data_dir")
+@with_settings(*REDIS)
 def set_(
     settings: Settings,
     pairs: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...")],

@@ -37,7 +37,7 @@ def worker(settings: Settings) -> None:
         run_until_granted(settings, DEFAULT_PORT, lambda: serve(settings), runs_scripts=True)
 
 
-@with_settings(*KAFKA, *REDIS, "data_dir", *FITTING, "refresh_every", *TOPIC_READING, *HTTP)
+@with_settings(*KAFKA, *REDIS, *FITTING, "refresh_every", *TOPIC_READING, *HTTP)
 def trainer(
     settings: Settings, once: Annotated[bool, typer.Option("--once", help="Catch up, refresh, and exit.")] = False
 ) -> None:
@@ -55,9 +55,7 @@ def trainer(
         show(report.summary)
 
 
-@with_settings(
-    "kafka_brokers", "alerts_topic", *REDIS, "data_dir", "daily_budget", "digest_every", "webhook_content_type", *HTTP
-)
+@with_settings("kafka_brokers", "alerts_topic", *REDIS, "daily_budget", "digest_every", "webhook_content_type", *HTTP)
 def deliver(
     settings: Settings,
     retry_parked: Annotated[
@@ -103,7 +101,7 @@ def console(
     serve(settings, new_token=new_token)
 
 
-@with_settings(*KAFKA, *REDIS, "data_dir", *TOPIC_READING, *HTTP)
+@with_settings(*KAFKA, *REDIS, *TOPIC_READING, *HTTP)
 def receive(settings: Settings) -> None:
     """Take events and vendors' webhooks over HTTP, and put them on the topics."""
     from churn_io.process import start_logging

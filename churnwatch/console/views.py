@@ -31,7 +31,7 @@ from churn_io.settings import Settings
 from churn_io.store.registry import Decision
 from churnwatch.console.actions import Work, record_unmerge, record_work
 from churnwatch.console.trust import Trust, trust_in
-from churnwatch.problems import find_problems
+from churnwatch.problems import find_problems, restarts_in_words
 from churnwatch.score_table import as_cell
 
 T = TypeVar("T")
@@ -122,6 +122,8 @@ class Overview(msgspec.Struct):
     watching: bool
     problems: list[str]
     """What keeps churnwatch from watching, each with what to do about it."""
+    restarts: list[str]
+    """A sentence for each process that `up` has had to start again."""
     alerts_waiting: int
     """About how many alerts wait because of a hold or of missing orders."""
     currency: str | None
@@ -191,6 +193,7 @@ class Views:
             control.why_held,
             not problems,
             list(map(str, problems)),
+            restarts_in_words(self._store),
             control.holds.alerts_waiting,
             self._settings.currency or control.metadata.currency or None,
             definition.say(definition.words.value) if definition else "value",

@@ -16,26 +16,20 @@ from churn_core.events.identity import merged
 from churn_core.events.log import EventLog
 from churn_core.events.notes import LINKS
 from churn_core.model.scoring import Model
-from churn_core.times import DAY, NEVER, format_date
+from churn_core.times import DAY, HOUR, NEVER, format_date
 from churn_io.customers.opening import open_store
 from churn_io.settings import Milliseconds, Settings
 from churn_io.sources.files.reading import read_unmerged
 from churnwatch.demo import journey
-from churnwatch.demo.processes import (
-    Child,
-    churnwatch_command,
-    configured_services,
-    environment_for,
-    free_port,
-    own_services,
-    private_services,
-    running,
-)
+from churnwatch.demo.services import configured_services, own_services, private_services
 from churnwatch.demo.streaming import Refresh, Stream
 from churnwatch.demo.summary import show_scorecard, show_work
 from churnwatch.sending import SendQueue
 from churnwatch.terminal import progress_bars, remark, show
 from churnwatch.terminal_views import show_results
+from churnwatch.up.processes import churnwatch_command, environment_for, free_port
+from churnwatch.up.run import start_console
+from churnwatch.up.supervisor import Supervisor
 from trainer.evaluation.outcomes import measure_outcomes
 from trainer.fitting.horizon import settle_horizon
 from trainer.history.archive import Archive
@@ -65,18 +59,23 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             if not files and settings.holdout_share is None:
                 settings = settings.model_copy(update={"holdout_share": journey.HOLDOUT_SHARE})
             services = own_services if feed else configured_services if use_configured else private_services
-            demo_settings = stack.enter_context(services(settings, folder))
+            supervisor, demo_settings = stack.enter_context(services(settings, folder))
 
             # All aliases are known from the start, so that the alerts name the ids that they are judged by.
             history = replace(given.before(split), notes=[n for n in given.notes if n.time < split or n.kind in LINKS])
             model = _prepare(history, split, demo_settings)
-            worker = {} if feed else _start("worker", demo_settings, stack, folder)
-            console = _start("console", demo_settings, stack, folder, settings) if stay and not feed else {}
+            worker_port = free_port()
+            if not feed:
+                _start(supervisor, "worker", demo_settings, worker_port)
+            if stay and not feed:
+                # The demo runs the trainer itself until the stream has ended.
+                open_store(demo_settings).services.beat("trainer", HOUR)
+                address = {"http_host": settings.http_host, "http_port": settings.http_port or free_port()}
+                link = start_console(supervisor, demo_settings.model_copy(update=address))
             later = [event for event in queue.in_order() if split <= event.at < end]
             remark(f"Streaming {len(later):,} events from {format_date(split)} on. A line shows a day's top alert.")
-            children = [*worker.values(), *console.values()]
             refresh = None if feed else Refresh(demo_settings, stack, folder)
-            stream = Stream(demo_settings, children, refresh, None if files else journey.made_up_contacts)
+            stream = Stream(demo_settings, supervisor, refresh, None if files else journey.made_up_contacts)
             asyncio.run(stream.run(later))
             show_scorecard(log, stream.alerts.values(), model, split, end)
             if feed:
@@ -91,33 +90,20 @@ def run_demo(settings: Settings, files: list[Path], *, stay: bool, use_configure
             if not stay:
                 remark("\n`churnwatch demo --stay` ends with all this in the console.")
                 return
+            _start(supervisor, "trainer", demo_settings, 0)
             remark("\nStill running, until Ctrl-C.")
-            remark(f"  console: {next(iter(console))}/" + ", with your token" * bool(settings.console_token))
-            remark(f"  worker: {next(iter(worker))}/metrics")
-            remark(
-                f"  churnwatch customers --at-risk --group {demo_settings.group}"
-                + _addresses(demo_settings) * (not use_configured)
-            )
+            remark(f"  console: {link.partition('?')[0] + ', with your token' if settings.console_token else link}")
+            remark(f"  worker: http://127.0.0.1:{worker_port}/metrics")
+            remark(f"  churnwatch customers --at-risk --data-dir {folder} --group {demo_settings.group}")
             signal.pause()
         finally:
             # A second Ctrl-C must not cut the tidying short.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _start(
-    name: str, demo_settings: Settings, stack: ExitStack, folder: Path, asked: Settings | None = None
-) -> dict[str, Child]:
-    """Start a process, and give it by its URL. It listens where `asked` says, or else on a free loopback port."""
-    host = asked.http_host if asked else "127.0.0.1"
-    port = (asked and asked.http_port) or free_port()
-    own = demo_settings.model_copy(update={"console_token": asked and asked.console_token})
-    command = churnwatch_command(name, "--http-host", host, "--http-port", port)
-    child = stack.enter_context(running(command, folder / f"{name}.log", environment_for(own)))
-    return {f"http://{host.replace('0.0.0.0', '127.0.0.1')}:{port}": child}
-
-
-def _addresses(demo_settings: Settings) -> str:
-    return f" --redis-url {demo_settings.redis_url.get_secret_value()}\nKafka is at {demo_settings.kafka_brokers}."
+def _start(supervisor: Supervisor, name: str, settings: Settings, port: int) -> None:
+    command = churnwatch_command(name, "--http-host", "127.0.0.1", "--http-port", port)
+    supervisor.keep(name, command, environment_for(settings))
 
 
 def _read(files: list[Path], settings: Settings) -> tuple[EventLog, SendQueue]:

@@ -14,18 +14,14 @@ from churn_core.times import DAY
 from churn_io import kafka
 from churn_io.customers.opening import open_store
 from churn_io.settings import Settings
-from churnwatch.demo.processes import Child, churnwatch_command, environment_for, running
 from churnwatch.following import alert_line
 from churnwatch.sending import Outgoing, produce
 from churnwatch.terminal import show
-from trainer.history.archive import Archive
-from trainer.history.archiver import Archiver
+from churnwatch.up.processes import Child, churnwatch_command, environment_for, running
+from churnwatch.up.supervisor import Supervisor
 
 STARTS_AT, ENDS_BY = 0.25, 0.8
 """The refresh starts at the first share of the stream. If it has not ended by the second, the stream waits for it."""
-
-MOST_UNREAD = 10_000
-"""The built-in broker keeps only 5 MB a partition, and drops the rest unread."""
 
 React = Callable[[list[Alert]], list[Outgoing]]
 """What a team does about a day's alerts."""
@@ -56,9 +52,11 @@ class Refresh:
 
 
 class Stream:
-    def __init__(self, settings: Settings, children: list[Child], refresh: Refresh | None, react: React | None) -> None:
+    def __init__(
+        self, settings: Settings, supervisor: Supervisor, refresh: Refresh | None, react: React | None
+    ) -> None:
         self._settings = settings
-        self._children = children
+        self._supervisor = supervisor
         self._refresh = refresh
         self._react = react
         self._store = open_store(settings)
@@ -73,19 +71,13 @@ class Stream:
             await stack.enter_async_context(kafka.started(reader, settings))
             reader.assign(await topics.partitions(settings.alert_topics))
             await self._until(lambda: self._store.control.read().time.caught_up)
-            archiver = Archiver(Archive(settings), topics, settings)
             sent = 0
-            archived = 0
             # With longer strides the clock would jump, and alerts would come later than in real use.
             for _, grouped in itertools.groupby(events, lambda event: event.at // DAY):
                 batch = list(grouped)
-                for start in range(0, len(batch), MOST_UNREAD):
-                    await produce(producer, batch[start : start + MOST_UNREAD], settings)
-                    await self._until(partial(self._settled, await topics.ends(settings.source_topics)))
-                    sent += min(MOST_UNREAD, len(batch) - start)
-                    if sent - archived > 3 * MOST_UNREAD:
-                        await archiver.catch_up()
-                        archived = sent
+                await produce(producer, batch, settings)
+                await self._until(partial(self._settled, await topics.ends(settings.source_topics)))
+                sent += len(batch)
                 if self._refresh:
                     await self._until(partial(self._refresh.lets_pass, sent / len(events)))
                 alerts = await self._collect(reader, await topics.ends(settings.alert_topics))
@@ -103,8 +95,7 @@ class Stream:
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
-            for child in self._children:
-                child.require_running()
+            self._supervisor.require_steady()
             await asyncio.sleep(0.02)
 
     async def _collect(self, reader: AIOKafkaConsumer, ends: kafka.Offsets) -> list[Alert]:

@@ -5,7 +5,7 @@ import pytest
 from churn_core.errors import UserError
 from churn_io.probes import Instruments, listen, serving_probes
 from churn_io.settings import Settings
-from churnwatch.demo.processes import free_port
+from churnwatch.up.processes import free_port
 from tests.harness.installation import http_get
 
 

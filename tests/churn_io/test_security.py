@@ -16,12 +16,13 @@ from churn_io import kafka
 from churn_io.missing_rights import MissingRights, missing_right
 from churn_io.service import require_redis_commands
 from churn_io.settings import Settings
-from churnwatch.demo.processes import free_port, private_redis
+from churnwatch.up.processes import free_port
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.end_to_end import end_to_end
 from tests.harness.events import alias, till, write_jsonl
 from tests.harness.installation import wait_for
 from tests.harness.receiving import TOKEN, post
+from tests.harness.redis_server import private_redis
 from tests.harness.rights import KAFKA_ROWS, Restricted
 from tests.harness.token_server import token_server
 from tests.harness.tools import require, tool

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from churnwatch.demo.processes import churnwatch_command, free_port
+from churnwatch.up.processes import churnwatch_command, free_port
 from tests.harness.events import event, regular, shop, write_jsonl
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from churnwatch.demo.processes import churnwatch_command, free_port
+from churnwatch.up.processes import churnwatch_command, free_port
 from tests.harness.events import shop, write_jsonl
 from tests.harness.installation import http_get, wait_for
 

@@ -10,14 +10,15 @@ from churn_core.times import DAY, format_date, format_iso
 from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.customers.erasure import tombstones_in
-from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.forgetting import forget_everywhere, forget_on_request
+from churnwatch.up.processes import free_port
 from stream_app.delivery.database import FILE, open_database
 from stream_app.delivery.queue import Arrival, Queue
 from tests.harness.delivery import Receiver, delivering, produce_alerts
 from tests.harness.events import START, alias, an_alert, event, log_of, regular
 from tests.harness.installation import wait_for
 from tests.harness.monitor import Monitor
+from tests.harness.redis_server import private_redis
 from trainer.history.archive import Archive
 from trainer.history.archiver import archive_now
 from trainer.history.rebuilding import rebuild

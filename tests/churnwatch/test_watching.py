@@ -16,14 +16,15 @@ from churn_core.events.rows import ROW
 from churn_core.times import DAY, HOUR, MINUTE
 from churn_io.clock import wall_clock
 from churn_io.customers.opening import open_store
-from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.notices import RETRY_AFTER, Notifier
 from churnwatch.problems import find_problems
+from churnwatch.up.processes import free_port
 from stream_app.delivery.destinations import channels_of
 from tests.harness.browser import browser_page
 from tests.harness.delivery import SECRET, MockCrms, Receiver
 from tests.harness.events import event, regular, till
 from tests.harness.installation import wait_for
+from tests.harness.redis_server import private_redis
 
 
 def healthy_store(settings):

@@ -13,7 +13,7 @@ import yaml
 
 from churn_io.settings import Settings
 from churn_io.sources.vendors import vendors
-from churnwatch.demo.processes import free_port, running
+from churnwatch.up.processes import free_port, running
 from tests.harness.events import shop, till
 from tests.harness.installation import http_get, wait_for
 from tests.harness.tools import require, tool

@@ -22,12 +22,13 @@ from churn_core.times import DAY, format_iso, parse_iso
 from churn_io.clock import wall_clock
 from churn_io.customers.transaction import LiveModel, pages_of_ids, read
 from churn_io.disk import read_bundle, write_bundle
-from churnwatch.demo.processes import free_port, private_redis
+from churnwatch.up.processes import free_port
 from stream_app.worker.fetches import SESSION_SECONDS
 from tests.faults.cutting_proxy import CuttingProxy
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.events import day, event, log_of, shop, when, write_jsonl
 from tests.harness.installation import Installation, time_of, wait_for
+from tests.harness.redis_server import private_redis
 from tests.harness.tools import require
 from trainer.history.archive import Archive
 

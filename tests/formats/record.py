@@ -11,12 +11,13 @@ from churn_io.customers import erasure
 from churn_io.customers.transaction import LiveModel
 from churn_io.settings import Settings
 from churn_io.store.registry import Decision
-from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.score_table import stored_scores
+from churnwatch.up.processes import free_port
 from stream_app.delivery.database import open_database
 from stream_app.delivery.queue import Arrival, Queue
 from tests.harness.events import alias, day, event, log_of, regular, shop
 from tests.harness.monitor import Monitor
+from tests.harness.redis_server import private_redis
 from trainer.fitting.fit import Recipe, fit
 from trainer.history.archive import Archive
 from trainer.history.checkpoint import Checkpoints

@@ -28,12 +28,13 @@ from churn_io.disk import read_bundle
 from churn_io.settings import Settings
 from churn_io.store.keys import SHARDS
 from churn_io.store.registry import Decision
-from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.score_table import stored_scores
+from churnwatch.up.processes import free_port
 from stream_app.delivery.database import open_database
 from stream_app.delivery.queue import Queue
 from tests.harness.events import day, event, log_of, regular
 from tests.harness.monitor import Monitor
+from tests.harness.redis_server import private_redis
 from trainer.history.archive import Archive
 from trainer.history.checkpoint import Checkpoints
 from trainer.history.recomputing import split_waiting_customers

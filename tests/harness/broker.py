@@ -1,22 +1,30 @@
 """One Apache Kafka node in KRaft mode, on loopback."""
 
-import shutil
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
+from functools import cache
 
 from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import AdminClient
 
-from churnwatch.demo.processes import free_port, running
-
-JARS = Path(__file__).parents[2] / ".tools" / "kafka"
+from churn_core.errors import UserError
+from churn_core.progress import unwatched
+from churn_io.settings import Settings
+from churnwatch.up.processes import free_port, running
+from churnwatch.up.programs import find_programs
 
 
 def why_no_kafka():
-    if not shutil.which("java"):
-        return "Kafka needs Java 17, which is not on PATH"
-    return None if JARS.is_dir() else "Kafka's jars are missing: run scripts/setup-kafka"
+    try:
+        kafka_program()
+    except UserError as error:
+        return str(error)
+    return None
+
+
+@cache
+def kafka_program():
+    return find_programs(Settings(), unwatched)
 
 
 class Broker:
@@ -56,7 +64,7 @@ class Broker:
             "-XX:TieredStopAtLevel=1",
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         ]
-        return ["java", *options, "-cp", f"{JARS}/*", *map(str, arguments)]
+        return [kafka_program().java, *options, "-cp", kafka_program().class_path, *map(str, arguments)]
 
     def __enter__(self):
         command = self._java("kafka.tools.StorageTool", "format", "-t", "Y2h1cm53YXRjaC10ZXN0cw", "-c", self.config)

@@ -19,7 +19,7 @@ from churn_core.alerts.alert import encode_alert
 from churn_core.times import format_iso
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
-from churnwatch.demo.processes import free_port
+from churnwatch.up.processes import free_port
 from stream_app.delivery.bookmark import Bookmark
 from stream_app.delivery.collector import AlertCollector
 from stream_app.delivery.database import Erasures

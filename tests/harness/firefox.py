@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import aiohttp
 
-from churnwatch.demo.processes import free_port, running
+from churnwatch.up.processes import free_port, running
 from tests.harness.installation import wait_for
 
 

@@ -13,12 +13,13 @@ from churn_io.clock import wall_clock
 from churn_io.customers.lookup import look_up
 from churn_io.customers.opening import open_store
 from churn_io.customers.transaction import LiveModel
-from churnwatch.demo.processes import free_port, private_redis
 from churnwatch.forgetting import forget_everywhere
 from churnwatch.score_table import stored_scores
+from churnwatch.up.processes import free_port
 from tests.harness.events import alias, day, event, log_of, regular, shop, when, write_jsonl
 from tests.harness.installation import Installation, wait_for
 from tests.harness.monitor import Monitor
+from tests.harness.redis_server import private_redis
 from trainer import undoing
 from trainer.history.archive import Archive
 from trainer.importing import NeedsConfirmation, import_details, import_history

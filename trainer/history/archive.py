@@ -15,13 +15,13 @@ from churn_core.events.ids import stable_fractions, usual_spelling
 from churn_core.events.log import EventLog
 from churn_core.events.notes import ACTIONS, IDENTITY, Note, Notes
 from churn_core.events.refunds import NO_CUSTOMER, with_refunds_placed
-from churn_io.disk import write_whole
+from churn_io.disk import locked, write_whole
 from churn_io.kafka import Offsets
 from churn_io.settings import Settings
 from churn_io.tombstones import Tombstone, newer
 from trainer.history.coverage import ArchivedOffsets, Gaps
 from trainer.history.imports import Imports
-from trainer.history.parquet_store import FILE_ROWS, Origin, ParquetStore, locked
+from trainer.history.parquet_store import FILE_ROWS, Origin, ParquetStore
 from trainer.history.tables import (
     FROM_OLDER_FORMAT,
     IMPORT,

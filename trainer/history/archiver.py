@@ -15,13 +15,14 @@ from churn_core.events.normaliser import Event
 from churn_core.times import format_iso
 from churn_io import kafka
 from churn_io.clock import wall_clock
+from churn_io.disk import locked
 from churn_io.settings import Settings
 from churn_io.sources.topics import TopicReader
 from churn_io.store import Store
 from churn_io.tombstones import newer, publish_tombstones, read_tombstones
 from trainer.history.archive import Archive
 from trainer.history.coverage import ArchivedOffsets, LastRecord
-from trainer.history.parquet_store import DamagedFile, LostFiles, Origin, locked, origin_of
+from trainer.history.parquet_store import DamagedFile, LostFiles, Origin, origin_of
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """A folder of Parquet files that together hold one table, and the manifest by which a lost file is noticed."""
 
-import fcntl
 import io
 import logging
 import secrets
@@ -18,7 +17,7 @@ from xxhash import xxh3_64_intdigest
 
 from churn_core.errors import UserError
 from churn_core.times import NEVER, format_iso
-from churn_io.disk import PARTIAL, write_whole
+from churn_io.disk import PARTIAL, locked, write_whole
 from churn_io.kafka import Offsets
 
 log = logging.getLogger(__name__)
@@ -85,15 +84,6 @@ class Manifest(msgspec.Struct):
 
     def save(self, path: Path) -> None:
         write_whole(path, msgspec.json.encode(self))
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """A lock against other threads and processes. The operating system releases it if its holder dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
 
 
 class DamagedFile(UserError):

@@ -25,9 +25,9 @@ from churn_core.progress import Progress, unwatched
 from churn_io.customers.people import identities_of, link
 from churn_io.customers.records import Records
 from churn_io.customers.transaction import PAGE, LiveModel, read
+from churn_io.disk import locked
 from churn_io.store import Store
 from trainer.history.archive import Archive
-from trainer.history.parquet_store import locked
 from trainer.history.tables import notes_in
 
 

@@ -10,9 +10,10 @@ from churn_io.customers.packing import pack_rows, unpack_rows
 from churn_io.customers.transaction import read
 from churn_io.store.connection import StateLost
 from churn_io.store.offsets import Consumed
-from churnwatch.demo.processes import free_port, private_redis
+from churnwatch.up.processes import free_port
 from tests.harness.events import event, regular, when
 from tests.harness.monitor import Monitor
+from tests.harness.redis_server import private_redis
 
 NUMBERS = st.one_of(st.integers(0, 300), st.floats(allow_nan=False, allow_infinity=False, width=32))
 LINKS = st.just((0, 0, 0, 0)) | st.tuples(

@@ -14,7 +14,7 @@ from segment.analytics.client import Client as SegmentClient
 from churn_core.times import DAY, HOUR, MINUTE, format_iso, parse_iso
 from churn_io.clock import wall_clock
 from churn_io.sources.topics import TopicReader
-from churnwatch.demo.processes import free_port
+from churnwatch.up.processes import free_port
 from stream_app.receive.bodies import MAX_BODY_BYTES, MAX_ITEMS
 from tests.harness.installation import Installation
 from tests.harness.receiving import BEARER, SECRETS, TOKEN, post, shopify_order, signature, webhook

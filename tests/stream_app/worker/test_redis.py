@@ -10,10 +10,11 @@ import redis
 
 from churn_core.events.window_rules import MAX_OF_ALL_TYPES, MAX_ORDERS
 from churn_io.store.keys import SHARDS, Keys
-from churnwatch.demo.processes import free_port, private_redis, running
+from churnwatch.up.processes import free_port, running
 from tests.harness.end_to_end import end_to_end
 from tests.harness.events import day, event, shop, till, when, write_jsonl
 from tests.harness.installation import Installation, http_get, wait_for
+from tests.harness.redis_server import private_redis
 
 
 def test_lost_writes_are_read_again_and_an_evicting_redis_stops_the_worker(broker, model_dir, tmp_path):

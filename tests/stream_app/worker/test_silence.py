@@ -8,7 +8,7 @@ import pytest
 from cloudevents.core.bindings.kafka import KafkaMessage, from_structured_event
 
 from churn_core.times import DAY, format_iso
-from churnwatch.demo.processes import churnwatch_command
+from churnwatch.up.processes import churnwatch_command
 from tests.harness.events import HORIZON_DAYS, day, event, regular, till
 from tests.harness.installation import risks_in, time_of, wait_for
 

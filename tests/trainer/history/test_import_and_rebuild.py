@@ -3,9 +3,10 @@ from confluent_kafka import OFFSET_END, TopicPartition
 
 from churn_core.alerts.lookahead import RESOLUTION
 from churn_core.times import DAY, format_iso
-from churnwatch.demo.processes import free_port, private_redis
+from churnwatch.up.processes import free_port
 from tests.harness.events import day, shop, when, write_jsonl
 from tests.harness.installation import Installation, risks_in, time_of, wait_for
+from tests.harness.redis_server import private_redis
 from trainer.history.archive import Archive
 from trainer.history.archiver import archive_now
 
