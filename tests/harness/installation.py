@@ -101,9 +101,10 @@ class Installation(ExitStack):
         self.producer = self.new_producer()
 
     def new_producer(self, **options):
-        return Producer(
-            {"bootstrap.servers": self.broker.address, "log_level": 0, "enable.idempotence": True, **options}
-        )
+        return Producer({**self.client_options(), "enable.idempotence": True, **options})
+
+    def client_options(self):
+        return {"bootstrap.servers": self.broker.address, "log_level": 0}
 
     def create_topics(self, orders=2, interactions=2, config=None):
         counts = zip(self.settings.source_topics, (orders, interactions), strict=True)
@@ -172,9 +173,8 @@ class Installation(ExitStack):
     def messages(self, topic):
         consumer = Consumer(
             {
-                "bootstrap.servers": self.broker.address,
+                **self.client_options(),
                 "group.id": "reader",
-                "log_level": 0,
                 "enable.partition.eof": True,
                 "enable.auto.commit": False,
                 "fetch.wait.max.ms": 10,
