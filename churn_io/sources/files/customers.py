@@ -59,7 +59,7 @@ def read_columns(source: Source, label: str, settings: Settings) -> dict[str, li
 
 def _plain(number: Numbers, cell: str) -> str:
     value = number(cell)
-    return f"{value:.15g}" if isinstance(value, float) else cell if value else ""
+    return f"{value:.15g}" if isinstance(value, float) else cell.replace("\N{NO-BREAK SPACE}", " ") if value else ""
 
 
 def read_details(source: Source, settings: Settings, now: int) -> list[Message]:

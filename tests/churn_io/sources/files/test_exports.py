@@ -220,3 +220,8 @@ def test_a_table_from_a_spreadsheet_loses_its_title_and_its_totals(tmp_path):
         "Customers\n\nId;Balance;Left\na;1.204,50;1\nb;n/a;0\nTotal:;1.204,50;1\n"
     )
     assert read_columns(path, "left", Settings()) == {"Id": ["a", "b"], "Balance": ["1204.5", ""], "Left": ["1", "0"]}
+
+
+def test_a_no_break_space_does_not_split_a_category(tmp_path):
+    (path := tmp_path / "table.csv").write_text("Plan,Left\nPro plus,1\nPro\u00a0plus,0\n", encoding="utf-8")
+    assert read_columns(path, "left", Settings())["Plan"] == ["Pro plus", "Pro plus"]
