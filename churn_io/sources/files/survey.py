@@ -37,6 +37,7 @@ _NO_MONEY = re.compile(
 )
 _PART_OF_A_PRICE = re.compile("tax|vat|fee|ship|discount|refund|cost|profit|margin|balance|due|list|net|unit|tip")
 _FORMATTED = re.compile("format|display|decimal|dollar|major|text|label")
+_IN_THOUSANDS = re.compile(r"-?\d{1,3}([\s,.']\d{3})+")
 _WHOLE = re.compile(r"-?\d+(\.0)?")
 
 
@@ -46,7 +47,7 @@ class Survey:
     def __init__(self, sheet: Sheet, settings: Settings) -> None:
         self._sheet = sheet
         self.settings = settings
-        self.sample = _sample_of(sheet)
+        self.sample = _sample_of(sheet, settings)
         self._by_values = set[str]()
         self.columns = self._find_columns()
         self._check_customer()
@@ -224,13 +225,16 @@ class Survey:
             return
         name = columns.header[place]
         marked = Amounts(columns, settings, Numbers(tuple, None, commas_delimit=True)).in_minor_units
-        texts = [text for text in self.sample.filled(place) if text not in ("0", "0.0")]
+        texts = [text for text in self.sample.filled(place) if self.sample.number(text)]
         if marked or (columns.ours and name == "amount") or re.search("[$€£]|dollar", name, re.I):
             return
-        if not texts or not all(map(_WHOLE.fullmatch, texts)):
+        if not texts or not all(_WHOLE.fullmatch(text) or _IN_THOUSANDS.fullmatch(text) for text in texts):
             return
         if unit := self._unit_shown_beside(place):
             self.settings = settings.model_copy(update={"amount_unit": unit})
+        elif not all(map(_WHOLE.fullmatch, texts)):
+            # Numbers that are grouped in thousands were written for people, who do not count in cents.
+            return
         elif self._may_be_cents(sorted(abs(float(text)) for text in texts)) and not any(
             re.search(r"\d[.,]\d*[1-9]", str(cell)) for cell in self._whole_column(place)
         ):
@@ -287,11 +291,11 @@ def _question(text: str, answers: list[Answer]) -> OpenQuestions:
     return OpenQuestions([Question(text, tuple(answers))])
 
 
-def _sample_of(sheet: Sheet) -> Sample:
+def _sample_of(sheet: Sheet, settings: Settings) -> Sample:
     rows = []
     # A broken row is reported when the sheet is read.
     with suppress(BrokenRow):
         for number, cells in islice(sheet.rows(), min(MOST_ROWS, MOST_CELLS // len(sheet.header))):
             if not is_furniture(cells) and list(cells) != sheet.header:
                 rows.append(sheet.under_header(number, cells))
-    return Sample(sheet.header, rows)
+    return Sample(sheet.header, rows, settings.decimal)

@@ -162,6 +162,8 @@ class Dates:
         if _SERIAL.fullmatch(text):
             return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
         written = text
+        # A program that took a date such as 20250425 for a number may have given it a fraction.
+        text = re.sub(r"^(\d{8})[.,]0+$", r"\1", text)
         if match := _DAY_AND_MONTH.search(text):
             day_first = match[1] == match[3] or (self._day_first if self._column else self._settle([text]))
             day, month = (match[1], match[3]) if day_first else (match[3], match[1])

@@ -36,12 +36,12 @@ def mostly(verdicts: Iterable[object], share: float = 0.9) -> bool:
 
 
 class Sample:
-    def __init__(self, header: list[str], rows: list[Sequence[Any]]) -> None:
+    def __init__(self, header: list[str], rows: list[Sequence[Any]], decimal: str | None) -> None:
         self.header = header
         self.size = len(rows)
         self.places = [place for place, name in enumerate(header) if name]
         self._rows = rows
-        self._read_number = Numbers(tuple, "point", commas_delimit=True)
+        self._read_number = Numbers(tuple, decimal or "point", commas_delimit=True)
         self.texts = cache(self._texts)
 
     def _texts(self, place: int) -> list[str]:

@@ -308,3 +308,8 @@ def test_a_report_that_names_nobody_is_not_advised_to_take_a_city_for_the_custom
     with pytest.raises(UserError, match="no customer_id column") as caught:
         events_of(table("Date,City of Buyer,Amount", lambda n, day, who: f"{day},{who},9.5"))
     assert not isinstance(caught.value, OpenQuestions)
+
+
+def test_cents_are_found_under_a_row_of_units_and_in_groups_of_thousands():
+    text = "user,date,total,total_formatted\n,,(units),\na,20250101.0,2 900,$29.00"
+    assert events_of(text) == ["a 01-01 order 29"]
