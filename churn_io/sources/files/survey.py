@@ -258,7 +258,7 @@ class Survey:
                 continue
             pairs = [(a, b) for a, b in zip(amounts, map(sample.number, sample.texts(other)), strict=True) if a and b]
             same_field = key.startswith(key_of(sample.header[place])) and not _PART_OF_A_PRICE.search(key)
-            spelt_out = _FORMATTED.search(key) or sign_in(sample.filled(other)[0])
+            spelt_out = _FORMATTED.search(key) or mostly(map(sign_in, sample.filled(other)), 0.5)
             if (spelt_out or same_field) and mostly((abs(a - 100 * b) < 0.5 for a, b in pairs), 0.6):
                 return "minor"
             if spelt_out and mostly(a == b for a, b in pairs) and minor_units(self._currency()) > 1:

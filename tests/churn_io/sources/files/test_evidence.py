@@ -313,3 +313,8 @@ def test_a_report_that_names_nobody_is_not_advised_to_take_a_city_for_the_custom
 def test_cents_are_found_under_a_row_of_units_and_in_groups_of_thousands():
     text = "user,date,total,total_formatted\n,,(units),\na,20250101.0,2 900,$29.00"
     assert events_of(text) == ["a 01-01 order 29"]
+
+
+def test_one_currency_sign_above_a_column_does_not_show_its_unit():
+    rows = "".join(f"\na,2025-01-{day:02},2900,2900,$29.00" for day in range(1, 13))
+    assert events_of("user,date,total,total_usd,total_formatted\n,,,$," + rows)[0] == "a 01-01 order 29"
