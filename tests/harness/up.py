@@ -67,8 +67,8 @@ class Up(Installation):
     def pids(self):
         """The children that still run, by name."""
         pids = {file.stem: int(file.read_text() or 0) for file in self.data_dir.glob("logs/*.pid")}
-        logs = str((self.data_dir / "logs").resolve())
-        return {name: pid for name, pid in pids.items() if os.path.realpath(Path(f"/proc/{pid}/cwd")) == logs}
+        folders = {name: Path(os.path.realpath(f"/proc/{pid}/cwd")) for name, pid in pids.items()}
+        return {name: pid for name, pid in pids.items() if folders[name].parent == self.data_dir.resolve()}
 
     def interrupt(self):
         self.child.process.send_signal(signal.SIGINT)
