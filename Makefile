@@ -32,6 +32,7 @@ services:
 	-@scripts/need promtool prometheus prometheus prometheus
 	-@scripts/need chromium chromium ""
 	-@scripts/need firefox-esr firefox-esr ""
+	-@scripts/need systemd-analyze systemd ""
 	-@scripts/need openssl openssl openssl openssl
 	-@scripts/need docker-compose "" docker-compose docker-compose
 	-@scripts/need kubectl "" kubectl kubernetes-client
