@@ -66,9 +66,12 @@ class Up(Installation):
 
     def pids(self):
         """The children that still run, by name."""
-        pids = {file.stem: int(file.read_text() or 0) for file in self.data_dir.glob("logs/*.pid")}
-        folders = {name: Path(os.path.realpath(f"/proc/{pid}/cwd")) for name, pid in pids.items()}
-        return {name: pid for name, pid in pids.items() if folders[name].parent == self.data_dir.resolve()}
+        running = {}
+        for file in self.data_dir.glob("logs/*.pid"):
+            with suppress(OSError, ValueError):
+                if Path(f"/proc/{int(file.read_text())}/cwd").readlink().parent == self.data_dir.resolve():
+                    running[file.stem] = int(file.read_text())
+        return running
 
     def interrupt(self):
         self.child.process.send_signal(signal.SIGINT)

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import tarfile
+import time
 from collections import defaultdict
 from contextlib import suppress
 from itertools import pairwise
@@ -38,8 +39,9 @@ def started_with_history(up):
 
 def is_watching(up):
     """The synthetic shop's orders are from 2024, so its feed is always stale."""
-    with suppress(Exception):
-        return up.pids().keys() == CHILDREN and all("stale" in problem for problem in up.status().problems)
+    time.sleep(0.2)
+    with suppress(OSError):
+        return up.pids().keys() == CHILDREN and all("stale" in each for each in up.api("overview")["problems"])
 
 
 def assert_nothing_lost_or_repeated(up, last_day):
