@@ -8,8 +8,8 @@ import msgspec
 from churn_core.events.ids import is_email
 from churn_core.events.message import read_flag
 from churn_core.events.normaliser import MAX_DETAILS
-from churn_core.events.notes import ACTIONS, CANCEL_REASON, CHECKOUT_EMAIL, Note, Notes
-from churn_core.times import DAY, NEVER, format_iso, parse_iso
+from churn_core.events.notes import ACTIONS, CANCEL_REASON, CHECKOUT_EMAIL, INVOLUNTARY, Note, Notes
+from churn_core.times import DAY, NEVER, format_date, format_iso, parse_iso
 
 MAX_ACTIONS = 100
 OWN_FIELDS = ("name", "email", "owner", "phone", "marketing_consent", "last_bought")
@@ -59,6 +59,17 @@ def details_of(customer: str, notes: Iterable[Note]) -> Details:
 def cancel_reason(notes: Iterable[Note], cancelled_at: int) -> str | None:
     """The reason for the cancellation at this time. An earlier cancellation's reason does not stand in for it."""
     return next((note.value for note in notes if note.name == CANCEL_REASON and note.time >= cancelled_at), None)
+
+
+def cancellation_in_words(notes: Iterable[Note], cancelled_at: int) -> str:
+    reason = cancel_reason(notes, cancelled_at)
+    why = {None: "", INVOLUNTARY: ", because a payment failed"}.get(reason, f": {reason}")
+    return f"Cancelled on {format_date(cancelled_at)}{why.rstrip('.')}."
+
+
+def contacts_in(notes: Iterable[Note]) -> list[Note]:
+    """The contacts that count among one customer's notes."""
+    return [note for note in notes if note.kind == "contacted"]
 
 
 def actions_in(notes: Iterable[Note]) -> list[TeamAction]:

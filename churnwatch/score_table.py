@@ -48,7 +48,7 @@ def stored_scores(live: LiveModel, at: int | None, *, at_risk: bool) -> list[Row
 
 
 def _riskiest_first(rows: Iterable[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: (-row.risk, row.customer_id))
+    return sorted(rows, key=lambda row: (-(row.risk or 0), row.customer_id))
 
 
 def as_text(cell: str) -> str:

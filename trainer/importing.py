@@ -32,6 +32,7 @@ from trainer.history.checkpoint import Checkpoints
 from trainer.history.imports import Import
 from trainer.history.recomputing import split_waiting_customers
 from trainer.history.tables import with_format_1_ids
+from trainer.recording import record_figures
 
 
 class NeedsConfirmation(UserError):
@@ -115,6 +116,7 @@ def _load(
     load_notes(live, log.notes)
     if until != NEVER:
         move_clock_after_import(live, until)
+        record_figures(store, live.context(), history_changed=True)
 
 
 def import_details(

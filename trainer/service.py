@@ -30,6 +30,7 @@ from trainer.history.archiver import Archiver, sync_tombstones
 from trainer.history.checkpoint import Checkpoints
 from trainer.history.parquet_store import DamagedFile
 from trainer.history.recomputing import split_waiting_customers
+from trainer.recording import record_figures
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ FIRST_MODEL_RETRY = 10 * MINUTE
 FAILURE_RETRY = HOUR
 JUDGE_EVERY = 15 * MINUTE
 MOST_TIME_JUDGING = 0.02
-"""On a large archive, the alerts are judged less often, so as to take no more than this share of the time."""
+"""In a large shop, alerts are judged and figures recorded less often, so that each takes this share of the time."""
 OUTCOMES = ("published", "refused", "waiting", "skipped", "failed")
 
 
@@ -96,7 +97,9 @@ class Trainer:
 
     async def run(self) -> None:
         try:
-            await run_until_stopped([self._keep_archiving(), self._keep_checkpointing(), self._keep_refreshing()])
+            await run_until_stopped(
+                [self._keep_archiving(), self._keep_checkpointing(), self._keep_recording(), self._keep_refreshing()]
+            )
         finally:
             self._stopping.set()
 
@@ -118,6 +121,20 @@ class Trainer:
             await with_retries(self._share_tombstones)
             await with_retries(self._split_customers)
             await asyncio.sleep(self._settings.archive_every / SECOND)
+
+    async def _keep_recording(self) -> None:
+        live = LiveModel(self._store, self._settings.model_copy(update={"device": "cpu"}))
+
+        def record() -> None:
+            self._checkpoints.require_state(self._store)
+            record_figures(self._store, live.context())
+
+        while True:
+            started = time.monotonic()
+            with contextlib.suppress(StateLost, WritesLost):
+                await with_retries(partial(asyncio.to_thread, record))
+            pause = min((time.monotonic() - started) / MOST_TIME_JUDGING, JUDGE_EVERY / SECOND)
+            await asyncio.sleep(max(self._settings.archive_every / SECOND, pause))
 
     async def _split_customers(self) -> None:
         if await asyncio.to_thread(len, self._store.to_split):

@@ -30,6 +30,7 @@ from trainer.history.imports import Import
 from trainer.history.recomputing import recompute
 from trainer.history.tables import IMPORT, events_in, notes_in
 from trainer.importing import opened
+from trainer.recording import drop_figures_since, record_figures
 
 
 def unmerge(customer: str, settings: Settings) -> None:
@@ -64,6 +65,8 @@ def undo_import(number: int, settings: Settings, progress: Progress, say: Callab
         recompute(live, archive, ids - {NO_CUSTOMER}, progress)
         if entry.kind == "events":
             _replace_model(live, archive, entry, settings, progress, say)
+            drop_figures_since(store, parse_iso(entry.at))
+            record_figures(store, live.context(), history_changed=True)
         for files in (archive.event_files, archive.note_files):
             files.remove(its_rows)
         entry.state = "undone"

@@ -33,6 +33,7 @@ def next_check(policy: Policy, cases: Cases) -> Ints:
     # The stage `slipping` begins as the usual gap ends, which may be later than when silence counts.
     gap_ends = usual_gap_ends(facts)
     moments += [(gap_ends + 1) * (gap_ends > silence_counts), np.where(interacted, earliest, opens)]
+    moments.append(definition.new_until(facts))
     if (queued := status["unsent"] == QUEUED).any():
         moments.append(definition.too_late_at(facts) * queued)
     due = np.full(len(now), FOREVER)

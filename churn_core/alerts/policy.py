@@ -49,6 +49,7 @@ STATUS = np.dtype(
         ("raised_as", "<u8"),  # the `id_code` of the last raise's subject, if that was an earlier id
         ("draw", "<f8"),  # decides the side of the hold-out, if that comes from an earlier id
         ("drawn_at", "<i8"),  # when that id first ordered or signed up
+        ("queued_at", "<i8"),  # when they joined the queue of the weekly limit. It stays until they are cleared.
     ]
 )
 
@@ -188,6 +189,7 @@ class Policy:
         actions = actions * (silently | (sending & ~over_capacity)) + self._clears(cases, clock)
         changed = self._apply(cases, actions, np.where(silently, MARKED, QUEUED if self.alerts_per_week else 0))
         if (queued := changed["unsent"] == QUEUED).any():
+            changed["queued_at"][queued & ~status["at_risk"]] = now[queued & ~status["at_risk"]]
             changed["unsent"][queued & (now >= self.definition.too_late_at(cases.facts))] = LEFT_OUT
         changed["not_before"][now >= status["not_before"]] = NEVER
         return Decisions(changed, actions * (changed["sequence"] != status["sequence"]), ahead, over_capacity)
@@ -345,9 +347,9 @@ class Policy:
         return actions
 
     def stages(self, status: Structs, facts: Structs, risk: Floats, now: Ints) -> Ints:
-        repeat = facts["order_days"] > 1
-        stages = np.where(repeat, ACTIVE, NEW)
-        stages[repeat & (now > usual_gap_ends(facts)) & (risk >= self.thresholds(facts) / 2)] = SLIPPING
+        established = now >= self.definition.new_until(facts)
+        stages = np.where(established, ACTIVE, NEW)
+        stages[established & (now > usual_gap_ends(facts)) & (risk >= self.thresholds(facts) / 2)] = SLIPPING
         stages[status["at_risk"]] = AT_RISK
         stages[self.definition.has_lapsed(facts, now)] = LAPSED
         return stages
@@ -421,12 +423,19 @@ class Policy:
         status["clear_below"][acted] = (can_recover * RECOVERY * self.thresholds(cases.facts))[acted]
         status["held_out"][raised] = self._held_out(cases.evidence.ids(np.flatnonzero(raised)), status[raised])
         status["not_before"][acted] = NEVER
+        status["queued_at"][acted & ~raised] = NEVER
         return status
 
 
 def has_open_alert(status: Structs) -> Mask:
     alerted: Mask = status["at_risk"] & (status["unsent"] == 0)
     return alerted
+
+
+def at_risk_since(status: Structs) -> Ints:
+    """When each customer became at risk. NEVER for those who were marked silently, since no event of theirs did it."""
+    since = np.where(status["queued_at"], status["queued_at"], status["raised_at"] * (status["unsent"] == 0))
+    return np.where(status["at_risk"], since, NEVER)
 
 
 def _keep_open(status: Structs, risk: Floats, chosen: Mask) -> None:

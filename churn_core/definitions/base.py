@@ -28,6 +28,7 @@ class Words(NamedTuple):
     stayed: str = "came back"
     survival: str = "Chance of no order yet"
     value: str = "usual spend in {days} days"
+    gone: str = "lapsed"
 
 
 class Departure(NamedTuple):
@@ -211,6 +212,10 @@ class Definition(ABC):
     def overdue_at(self, facts: Structs, high_spend: float) -> Ints | int:
         """When a customer is raised for the wait alone, whatever their risk."""
         return FOREVER
+
+    def new_until(self, facts: Structs) -> Ints:
+        """When each customer stops being new. In a shop, that takes an order on a second day."""
+        return np.where(facts["order_days"] > 1, NEVER, FOREVER)
 
     def case_starts(self, last_order: int, now: int) -> int:
         """When the customer's present case began. Earlier actions by the team no longer take them off the worklist."""

@@ -25,6 +25,7 @@ class Cancel(Definition):
         stayed="stayed",
         survival="Chance of still subscribing",
         value="monthly value",
+        gone="cancelled",
     )
     outcome_kinds = (CANCEL,)
     fixed_horizon_days = 30
@@ -102,6 +103,11 @@ class Cancel(Definition):
 
     def silence_counts_from(self, facts: Structs) -> Ints:
         return np.full(facts.shape, NEVER)
+
+    def new_until(self, facts: Structs) -> Ints:
+        """A subscriber is new for one horizon at most, however long it is until their second payment."""
+        started = np.maximum(facts["last_signup"], facts["last_order"])
+        return super().new_until(facts).clip(max=started + self.horizon)
 
     def case_starts(self, last_order: int, now: int) -> int:
         """A renewal does not close a case, so what the team did stands for a horizon."""

@@ -88,6 +88,14 @@ def has_joined(facts: Structs) -> Mask:
     return joined
 
 
+def first_order_day_after(facts: Structs, at: Ints) -> Ints:
+    """The first day on which each customer ordered after `at`, among their latest order days. Zero if there is none."""
+    last_day = facts["last_order"] // DAY
+    earlier_days = last_day[:, None] - facts["gaps"].astype(np.int64).cumsum(1)
+    days: Ints = np.where(earlier_days > at[:, None] // DAY, earlier_days, last_day[:, None]).min(1)
+    return days * (facts["last_order"] > at)
+
+
 def usual_gap_ends(facts: Structs) -> Ints:
     """When each customer's usual gap ends. For someone who has paid in advance, that is not before their renewal."""
     gaps = (facts["usual_gap"].astype(np.float64) * DAY).astype(np.int64)

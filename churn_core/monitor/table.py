@@ -8,19 +8,21 @@ import numpy as np
 from churn_core.alerts.alert import days_left, standings
 from churn_core.alerts.policy import has_open_alert
 from churn_core.alerts.scores import AT_RISK, LAPSED, SLIPPING, STAGE_NAMES, Stage
-from churn_core.arrays import Ints, Structs
-from churn_core.events.facts import has_joined
+from churn_core.arrays import Floats, Ints, Structs
+from churn_core.definitions.base import Definition
+from churn_core.events.facts import facts_of, has_joined, is_cancelled
 from churn_core.events.notes import Note
 from churn_core.explain.reasons import explain
 from churn_core.explain.wording import silence_sentences, spend_sentences
 from churn_core.monitor.customers import Context, Customers
-from churn_core.people import Details, TeamAction, WorkState, actions_in, details_of, work_state
-from churn_core.times import DAY, NEVER, format_times
+from churn_core.people import Details, TeamAction, WorkState, actions_in, cancellation_in_words, details_of, work_state
+from churn_core.times import DAY, NEVER, format_date, format_times
 
 
 class Row(Details, msgspec.Struct, kw_only=True, gc=False):
     customer_id: str
-    risk: float
+    risk: float | None
+    """None for a subscriber who has cancelled, and for someone in the hold-out."""
     value_at_risk: float
     usual_spend: float
     orders: int
@@ -28,7 +30,8 @@ class Row(Details, msgspec.Struct, kw_only=True, gc=False):
     usual_gap_days: int | None
     alerted_at: str | None
     """When their open alert was raised. None if there is none, or they were marked silently."""
-    stage: Stage
+    stage: Stage | None
+    """None for someone in the hold-out, who must not be contacted. Only a search and lists of revenue show them."""
     lapses_at: str | None
     last_order_at: str | None
     renews_at: str | None
@@ -99,6 +102,40 @@ def rows_of(
     return rows
 
 
+def rows_without_risk(customers: Customers, context: Context, now: Ints) -> list[Row]:
+    """A row for each customer whom `rows_of` leaves out: those in the hold-out, and subscribers who have cancelled."""
+    definition = context.policy.definition
+    hidden = context.policy.hidden(customers.ids, customers.status)
+    chosen = np.flatnonzero(has_joined(customers.facts) & (hidden | ~definition.has_risk(customers.facts)))
+    facts = customers.facts.take(chosen)
+    values = worth(customers, definition)[chosen].round(2).tolist()
+    rows = []
+    for place, standing in enumerate(standings(definition, facts, now[chosen])):
+        standing.usual_spend = values[place]
+        cancelled = is_cancelled(facts[place : place + 1])[0]
+        rows.append(
+            Row(
+                customer_id=customers.ids[chosen[place]],
+                risk=None,
+                value_at_risk=0.0,
+                alerted_at=None,
+                stage=None if hidden[chosen[place]] else "lapsed" if cancelled else "new",
+                reason=f"Cancelled on {format_date(facts['last_cancel'][place])}." if cancelled else "",
+                **msgspec.structs.asdict(standing),
+            )
+        )
+    return rows
+
+
+def worth(customers: Customers, definition: Definition) -> Floats:
+    """Each customer's usual spend. A subscriber who has cancelled counts for what they paid until then."""
+    values = definition.usual_spend(customers.facts).astype(np.float64)
+    if definition.renews_by_itself and len(gone := np.flatnonzero(is_cancelled(customers.facts))):
+        before = customers.windows(gone).before(customers.facts["last_cancel"][gone])
+        values[gone] = definition.usual_spend(facts_of(before))
+    return values
+
+
 def add_people(
     rows: Iterable[Row], customers: Customers, notes: Mapping[str, list[Note]], context: Context, now: int
 ) -> None:
@@ -108,6 +145,9 @@ def add_people(
         theirs = notes.get(row.customer_id, [])
         for field, value in msgspec.structs.asdict(details_of(row.customer_id, theirs)).items():
             setattr(row, field, value)
+        if row.risk is None and row.reason:
+            cancelled_at = int(customers.facts["last_cancel"][customers.ids.index(row.customer_id)])
+            row.reason = cancellation_in_words(theirs, cancelled_at)
         if actions := actions_in(theirs):
             row.work = work_state(theirs, context.policy.definition.case_starts(last_orders[row.customer_id], now), now)
             row.last_action = actions[-1]

@@ -7,12 +7,11 @@ from churn_core.alerts.policy import LEFT_OUT, MARKED, QUEUED
 from churn_core.alerts.scores import STAGE_NAMES
 from churn_core.errors import UserError
 from churn_core.events.facts import is_cancelled
-from churn_core.events.notes import INVOLUNTARY
 from churn_core.explain.detail import CustomerDetail, detail_of
 from churn_core.model.renewals import trust_in_network
 from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.table import latest_moments
-from churn_core.people import actions_in, cancel_reason, details_of, work_state, work_time
+from churn_core.people import actions_in, cancel_reason, cancellation_in_words, details_of, work_state, work_time
 from churn_core.times import FOREVER, format_date
 from churn_io.clock import wall_clock
 from churn_io.customers.people import identities_of
@@ -56,10 +55,7 @@ def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
         detail.other_ids = sorted(identities.groups.keys() - {customer})
         if is_cancelled(facts)[0]:
             detail.cancel_reason = cancel_reason(notes, int(facts["last_cancel"][0]))
-            why = {None: "", INVOLUNTARY: ", because a payment failed"}.get(
-                detail.cancel_reason, f": {detail.cancel_reason}"
-            )
-            detail.standing = f"Cancelled on {format_date(facts['last_cancel'][0])}{why.rstrip('.')}."
+            detail.standing = cancellation_in_words(notes, int(facts["last_cancel"][0]))
         detail.actions = actions_in(notes)
         detail.work = work_state(notes, policy.definition.case_starts(int(facts["last_order"][0]), now), now)
         detail.alerts = [] if hidden else store.past_alerts.of([customer, *detail.other_ids])

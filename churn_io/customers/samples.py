@@ -1,7 +1,6 @@
-"""Figures that are worked out from the customers in Redis, or from a sample of a large shop's. Nothing is stored."""
+"""What a policy would do, worked out from the customers in Redis, or from a sample of a large shop's."""
 
 from dataclasses import replace
-from functools import partial
 
 import msgspec
 import numpy as np
@@ -13,16 +12,12 @@ from churn_core.errors import UserError
 from churn_core.monitor.advance import NO_EVENTS, advance
 from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.replay import replay
-from churn_core.monitor.trends import Trends, WeeklyStages, trends_of, weekly_stages
-from churn_core.people import details_of
 from churn_core.times import WEEK
-from churn_io.customers.transaction import PAGE, read
+from churn_io.customers.transaction import read
 from churn_io.store import Store
 
 PREVIEW_SAMPLE = 20_000
 PREVIEW_WEEKS = 4
-
-TRENDS_SAMPLE = 30_000
 
 
 class Preview(msgspec.Struct):
@@ -54,16 +49,3 @@ def preview(store: Store, context: Context, choices: PolicyChoices) -> Preview:
         return Preview(round(scale * (customers.tracking["listed_as"] == AT_RISK).sum()), round(a_week, 1))
 
     return read(store, ids, context, look)
-
-
-def read_trends(store: Store, context: Context) -> Trends:
-    context.require_model()
-    ids, scale = store.customers.sample_of_all(TRENDS_SAMPLE)
-    if not (context.monitoring and ids):
-        raise UserError("There is no overview until monitoring has begun. `churnwatch status` says what is missing.")
-    pages = [ids[start : start + PAGE] for start in range(0, len(ids), PAGE)]
-    people = WeeklyStages.join([read(store, page, context, partial(weekly_stages, context=context)) for page in pages])
-    details = {
-        customer: details_of(customer, notes) for page in pages for customer, notes in store.notes.read(page).items()
-    }
-    return trends_of(people, details, context.clock, scale)

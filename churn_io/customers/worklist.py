@@ -1,42 +1,62 @@
-"""One stage's customers as columns in memory, so that a page can filter, count and sort a long list at once."""
+"""Lists of customers, read from the records that the worker keeps. Every total on every page is a sum over one."""
 
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from itertools import compress
 from typing import Literal, get_args
+from urllib.parse import urlencode
 
 import numpy as np
 
-from churn_core.alerts.scores import AT_RISK, LAPSED, SLIPPING
-from churn_core.arrays import Ints, Mask
-from churn_core.events.ids import usual_spelling
+from churn_core.alerts.alert import days_left
+from churn_core.alerts.policy import at_risk_since, has_open_alert
+from churn_core.alerts.scores import ACTIVE, AT_RISK, LAPSED, NEW, SLIPPING, STAGE_NAMES
+from churn_core.arrays import Mask, Structs
+from churn_core.events.facts import facts_of, first_order_day_after, has_joined, is_cancelled
+from churn_core.events.notes import INVOLUNTARY, Note
 from churn_core.monitor.customers import Context, Customers
-from churn_core.monitor.table import Row, add_people, latest_moments, rows_of
-from churn_core.people import WorkState, work_time
+from churn_core.monitor.table import Row, add_people, latest_moments, rows_of, rows_without_risk, worth
+from churn_core.monitor.trends import Total
+from churn_core.people import WorkState, cancel_reason, contacts_in, details_of, work_state, work_time
+from churn_core.times import DAY, NEVER, WEEK
 from churn_io.clock import wall_clock
-from churn_io.customers.transaction import read
+from churn_io.customers.transaction import PAGE, read
 from churn_io.store import Store
 
-ListedStage = Literal["at_risk", "slipping", "lapsed"]
+ListedStage = Literal["at_risk", "slipping", "lapsed", "active", "new", "in_danger", "current", "all"]
+"""A stage, or several: `in_danger` is slipping or at risk, and `current` is everyone who has not lapsed."""
+Move = Literal["at_risk", "contacted", "came_back", "lapsed", "joined"]
 Order = Literal["priority", "value", "days_left", "risk"]
-STAGES: dict[ListedStage, int] = {"at_risk": AT_RISK, "slipping": SLIPPING, "lapsed": LAPSED}
 WORK_STATES: tuple[WorkState, ...] = get_args(WorkState)
-NO_OWNER = "-"
+NO_OWNER = NO_CAMPAIGN = "-"
+MONTH = 30 * DAY
 RECORDS_AT_ONCE = 1000
 
+_INDEXED = {"at_risk": (AT_RISK,), "slipping": (SLIPPING,), "in_danger": (AT_RISK, SLIPPING)}
+"""The lists that the worker keeps in Redis. Any other list is found by reading every customer."""
+_PLAIN_LETTERS = str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "\N{LATIN SMALL LETTER DOTLESS I}": "i", "æ": "ae", "œ": "oe", "þ": "th"}
+)
+"""Letters that Unicode does not split into a plain letter and an accent."""
 _COLUMNS = np.dtype(
     [
-        ("priority", "f8"),
-        ("value", "f8"),
+        ("stage", "u1"),  # zero for a visitor
+        ("on_the_list", "?"),  # Under `inactivity`, whoever was raised stays on the at-risk list when they lapse.
+        ("held_out", "?"),
         ("risk", "f8"),
+        ("value", "f8"),
+        ("value_at_risk", "f8"),
+        ("value_a_month_ago", "f8"),  # only for subscribers, and only where `with_past` is asked for
+        ("priority", "f8"),
         ("days_silent", "f8"),
         ("days_left", "f8"),  # NaN where there is no deadline, so that those sort last
+        ("renews_at", "i8"),
         ("alerted", "?"),
+        ("involuntary", "?"),
         ("work", "u1"),
-        ("owner", "O"),
-        ("text", "O"),  # what a search looks in
-        ("present", "?"),  # still in this stage
+        *((f"{move}_at", "i8") for move in get_args(Move)),
     ]
 )
 
@@ -54,120 +74,223 @@ class Filters:
     alerted: Literal["", "yes", "no"] = ""
     work: WorkState | Literal["all"] = "all"
     sort: Order = "priority"
+    moved: Move | Literal[""] = ""
+    """Only those to whom this happened in the last seven days."""
+    cancelled: Literal["", "voluntary", "involuntary"] = ""
+    """Only subscribers who cancelled in this way in the last 30 days."""
+    renewal_week: int = 0
+    """Only subscribers who renew in this one of the coming weeks, counted from 1."""
+    campaign: str = ""
+    """Only those who were contacted in this campaign."""
+    holdout: bool = False
+    """Whether to include the hold-out. It is never in a list that would give away a risk."""
+
+    def query(self) -> str:
+        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        return urlencode({"stage": self.stage, "work": self.work} | given)
 
 
-def live_rows(store: Store, context: Context, ids: list[str], stage: ListedStage, *, with_reasons: bool) -> list[Row]:
-    """Rows for those of the ids that are in this stage now, in the order given."""
+def live_rows(store: Store, context: Context, ids: list[str], *, with_reasons: bool) -> list[Row]:
+    """Rows for these customers, in the order given."""
 
     def look(customers: Customers) -> list[Row]:
-        at = latest_moments(customers.facts, context.clock)
-        found = rows_of(customers, context, at, only_listed=stage == "at_risk", with_reasons=with_reasons)
-        found = [row for row in found if stage in ("at_risk", row.stage)]
-        notes = store.notes.read([row.customer_id for row in found])
-        add_people(found, customers, notes, context, work_time(context.clock, wall_clock()))
+        now = latest_moments(customers.facts, context.clock)
+        found = rows_of(customers, context, now, with_reasons=with_reasons) + rows_without_risk(customers, context, now)
+        add_people(found, customers, store.notes.read(ids), context, work_time(context.clock, wall_clock()))
         return found
 
-    rows = {row.customer_id: row for row in read(store, ids, context, look)}
+    rows = {row.customer_id: row for row in read(store, ids, context, look)} if ids else {}
     return [rows[customer] for customer in ids if customer in rows]
 
 
 class Worklist:
-    def __init__(self, store: Store, context: Context, stage: ListedStage, most: int | None = None) -> None:
-        """Read a stage's list from Redis. With `most`, only that many of the most valuable customers are read."""
-        listed = (customer for customer, _ in store.lists.by_spend(STAGES[stage]))
-        if stage == "lapsed":
-            # Under `inactivity`, a customer who was raised stays on the at-risk list when they lapse, so both lists are
-            # read.
-            listed = (customer for customer in chain(listed, dict(store.lists.by_spend())))
-        ids = list(dict.fromkeys(islice(listed, most)))
-        self.cut_short = next(listed, None) is not None
+    """The customers who may be on a stage's list, as columns. With `search`, only those who match it are read."""
+
+    def __init__(
+        self, store: Store, context: Context, stage: ListedStage, search: str = "", *, with_past: bool = False
+    ) -> None:
+        self._context = context
+        self._work_time = work_time(context.clock, wall_clock())
         self.ids: list[str] = []
-        members: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+        self.members: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+        """The places of the customers who have each value of each segment field, and of the field `owner`."""
+        self._campaigns: defaultdict[str, list[int]] = defaultdict(list)
+        if stage in _INDEXED:
+            ids = list({customer for each in _INDEXED[stage] for customer, _ in store.lists.by_spend(each)})
+        else:
+            ids = store.customers.ids()
+        words = _searchable(search).split()
         parts = [np.zeros(0, _COLUMNS)]
-        for start in range(0, len(ids), RECORDS_AT_ONCE):
-            rows = live_rows(store, context, ids[start : start + RECORDS_AT_ONCE], stage, with_reasons=False)
-            for row in rows:
-                for segment in row.segments.items():
-                    members[segment].append(len(self.ids))
-                self.ids.append(row.customer_id)
-            parts.append(np.array(list(map(_columns_of, rows)), _COLUMNS))
-        self._columns = np.concatenate(parts)
-        self._places = {customer: place for place, customer in enumerate(self.ids)}
-        self._members = {f"{field}={value}": places for (field, value), places in members.items()}
-        self.segments: dict[str, list[str]] = {}
-        """The values that each segment field has among these customers."""
-        for field, value in sorted(members):
-            self.segments.setdefault(field, []).append(value)
-        by_value = np.argsort(-self._columns["value"], kind="stable")
-        keys = {name: -self._columns[name] for name in ("priority", "risk")} | {"days_left": self._columns["days_left"]}
-        self._orders = {"value": by_value} | {
-            name: by_value[np.argsort(key[by_value], kind="stable")] for name, key in keys.items()
-        }
-        self._owners = set(self._columns["owner"].tolist())
+        for start in range(0, len(ids), PAGE):
+            notes = store.notes.read(page := ids[start : start + PAGE])
+            if page := [each for each in page if _has_words(each, notes, words)] if words else page:
+                customers, columns = read(
+                    store, page, context, lambda found: (found, _columns_of(found, context, with_past))
+                )
+                self._add_people(customers, columns, notes)
+                parts.append(columns)
+        self.columns = np.concatenate(parts)
+
+    def _add_people(self, customers: Customers, columns: Structs, notes: Mapping[str, list[Note]]) -> None:
+        definition = self._context.policy.definition
+        for place, customer in enumerate(customers.ids):
+            if not (theirs := notes.get(customer)):
+                continue
+            details = details_of(customer, theirs)
+            for segment in details.segments.items():
+                self.members[segment].append(len(self.ids) + place)
+            if details.owner:
+                self.members["owner", details.owner].append(len(self.ids) + place)
+            if theirs[-1].kind != "detail":
+                case_starts = definition.case_starts(int(customers.facts["last_order"][place]), self._work_time)
+                columns["work"][place] = WORK_STATES.index(work_state(theirs, case_starts, self._work_time))
+                columns["contacted_at"][place] = max((note.time for note in contacts_in(theirs)), default=NEVER)
+                for note in contacts_in(theirs):
+                    self._campaigns[note.name].append(len(self.ids) + place)
+            if definition.renews_by_itself and columns["stage"][place] == LAPSED:
+                columns["involuntary"][place] = cancel_reason(theirs, columns["lapsed_at"][place]) == INVOLUNTARY
+        self.ids += customers.ids
 
     @property
-    def owners(self) -> list[str]:
-        return sorted(self._owners - {NO_OWNER})
-
-    def update(self, asked_for: Iterable[str], rows: list[Row]) -> None:
-        """Take in rows that were read more recently. A customer who was asked for and has no row has left the stage."""
-        self._columns["present"][[self._places[each] for each in asked_for if each in self._places]] = False
-        for row in (row for row in rows if row.customer_id in self._places):
-            self._columns[self._places[row.customer_id]] = _columns_of(row)
-            self._owners.add(row.owner or NO_OWNER)
+    def choices(self) -> dict[str, list[str]]:
+        """The values that each segment field, and `owner`, has among these customers."""
+        choices: dict[str, list[str]] = {}
+        for field, value in sorted(self.members):
+            choices.setdefault(field, []).append(value)
+        return choices
 
     def select(self, filters: Filters) -> "Matches":
-        columns = self._columns
-        matching = self._matching(filters)
-        counts = np.bincount(columns["work"][matching], minlength=len(WORK_STATES)).tolist()
+        matching = self.matching(filters)
+        counts = np.bincount(self.columns["work"][matching], minlength=len(WORK_STATES)).tolist()
         if filters.work != "all":
-            matching &= columns["work"] == WORK_STATES.index(filters.work)
-        order = self._orders[filters.sort]
-        value = round(float(columns["value"][matching].sum()), 2)
-        return Matches(self.ids, order[matching[order]], value, Counter(dict(zip(WORK_STATES, counts, strict=True))))
-
-    def _matching(self, filters: Filters) -> Mask:
-        columns = self._columns
-        matching: Mask = (
-            columns["present"] & (columns["value"] >= filters.min_value) & (columns["risk"] >= filters.min_risk)
+            matching &= self.columns["work"] == WORK_STATES.index(filters.work)
+        ids = list(compress(self.ids, matching))
+        rows = self.columns[matching]
+        keys = {"priority": -rows["priority"], "risk": -rows["risk"], "days_left": rows["days_left"]}
+        order = np.lexsort(
+            (np.array(ids, object), -rows["value"], -rows["value_at_risk"], keys.get(filters.sort, rows["work"] * 0))
         )
+        by_work = Counter(dict(zip(WORK_STATES, counts, strict=True)))
+        return Matches([ids[place] for place in order.tolist()], _total(rows, filters), by_work)
+
+    def total(self, filters: Filters) -> Total:
+        """The total of a list that is not filtered by the state of the work."""
+        return _total(self.columns[self.matching(filters)], filters)
+
+    def matching(self, filters: Filters) -> Mask:
+        """Marks those who pass every filter but that on the state of the work."""
+        columns = self.columns
+        clock = self._context.clock
+        matching = self._in_stage(filters.stage) & (columns["value_at_risk"] >= filters.min_value)
+        matching &= columns["risk"] >= filters.min_risk
+        if not (filters.holdout and filters.stage in ("lapsed", "current", "all")):
+            matching &= ~columns["held_out"]
         if filters.max_days is not None:
             matching &= columns["days_silent"] <= filters.max_days
         if filters.alerted:
             matching &= columns["alerted"] == (filters.alerted == "yes")
-        if filters.owner:
-            matching &= columns["owner"] == filters.owner
+        if filters.moved:
+            now = self._work_time if filters.moved == "contacted" else clock
+            matching &= columns[f"{filters.moved}_at"] > now - WEEK
+        if filters.cancelled:
+            matching &= (columns["lapsed_at"] > clock - MONTH) & (
+                columns["involuntary"] == (filters.cancelled == "involuntary")
+            )
+        if filters.renewal_week:
+            matching &= (columns["renews_at"] - clock) // WEEK == filters.renewal_week - 1
+        if filters.owner == NO_OWNER:
+            matching &= ~self.marking(
+                [each for name in self.choices.get("owner", ()) for each in self.members["owner", name]]
+            )
+        elif filters.owner:
+            matching &= self.marking(self.members.get(("owner", filters.owner), []))
         if filters.segment:
-            matching &= np.isin(np.arange(len(matching)), self._members.get(filters.segment, []))
-        if wanted := _searchable(filters.search.strip()):
-            matching[matching] = [wanted in text for text in columns["text"][matching].tolist()]
+            matching &= self.marking(
+                next((each for key, each in self.members.items() if "=".join(key) == filters.segment), [])
+            )
+        if filters.campaign:
+            matching &= self.marking(
+                self._campaigns.get("" if filters.campaign == NO_CAMPAIGN else filters.campaign, [])
+            )
         return matching
+
+    def marking(self, places: list[int]) -> Mask:
+        marked = np.zeros(len(self.ids), np.bool_)
+        marked[places] = True
+        return marked
+
+    def _in_stage(self, name: ListedStage) -> Mask:
+        stages = self.columns["stage"]
+        if name == "at_risk":
+            return np.array(self.columns["on_the_list"])
+        several = {"in_danger": (SLIPPING, AT_RISK), "current": range(NEW, LAPSED), "all": range(NEW, LAPSED + 1)}
+        return np.isin(stages, several.get(name) or [code for code, each in STAGE_NAMES.items() if each == name])
 
 
 @dataclass(frozen=True)
 class Matches:
-    _ids: list[str]
-    _places: Ints
-    value_at_risk: float
+    ids: list[str]
+    total: Total
     by_work: Counter[WorkState]
     """How many customers are in each state of work, among those who match all the other filters."""
 
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def ids(self, start: int = 0, count: int | None = None) -> list[str]:
-        return [self._ids[place] for place in self._places[start:][:count].tolist()]
-
     def in_chunks(self) -> Iterator[list[str]]:
-        return (self.ids(start, RECORDS_AT_ONCE) for start in range(0, len(self), RECORDS_AT_ONCE))
+        return (self.ids[start : start + RECORDS_AT_ONCE] for start in range(0, len(self.ids), RECORDS_AT_ONCE))
+
+
+def _total(rows: Structs, filters: Filters) -> Total:
+    value, at_risk = (round(float(rows[name].sum()), 2) for name in ("value", "value_at_risk"))
+    return Total(len(rows), value, at_risk, filters.query())
+
+
+def _columns_of(customers: Customers, context: Context, with_past: bool) -> Structs:
+    """A risk is the last step of the model on the state that the worker stored, so no history is gone through again."""
+    policy = context.policy
+    definition = policy.definition
+    facts = customers.facts
+    status = customers.status
+    everyone = np.arange(len(customers))
+    now = latest_moments(facts, context.clock)
+    columns = np.zeros(len(customers), _COLUMNS)
+    columns["held_out"] = hidden = policy.hidden(customers.ids, status)
+    snapshot = customers.snapshot(context.require_model(), everyone, now)
+    risk = snapshot.risk(now) * (snapshot.scored & ~hidden)
+    stages = policy.stages(status, snapshot.facts, risk, now) * has_joined(facts)
+    # The worker's list says who is slipping, so that it makes no difference whether everyone is read or only that list.
+    keeping = (stages == ACTIVE) | (stages == SLIPPING)
+    columns["stage"] = np.where(
+        keeping, np.where(customers.tracking["listed_as"] == SLIPPING, SLIPPING, ACTIVE), stages
+    )
+    columns["on_the_list"] = policy.on_the_list(status, facts, now) & (customers.tracking["listed_as"] == AT_RISK)
+    columns["risk"] = risk.round(6)
+    columns["value"] = worth(customers, definition).round(2)
+    columns["value_at_risk"] = (columns["risk"] * columns["value"]).round(2)
+    columns["priority"] = policy.priorities(facts, risk, now).round(2)
+    columns["days_silent"] = np.maximum(now - facts["last_order"], 0) // DAY * (facts["orders"] > 0)
+    columns["days_left"] = np.array(days_left(definition, facts, now), np.float64)
+    columns["renews_at"] = definition.next_renewals(facts, now)
+    columns["alerted"] = has_open_alert(status) & ~hidden
+    columns["at_risk_at"] = at_risk_since(status) * ~hidden
+    columns["joined_at"] = customers.summary["joined_at"]
+    gone_at = np.where(is_cancelled(facts), facts["last_cancel"], definition.lapses_at(facts))
+    columns["lapsed_at"] = gone_at * (stages == LAPSED)
+    warned_at = status["raised_at"] if definition.renews_by_itself else status["last_order"]
+    return_day = first_order_day_after(facts, warned_at) * ((warned_at != NEVER) & (stages != LAPSED) & ~hidden)
+    columns["came_back_at"] = np.where(return_day == facts["last_order"] // DAY, facts["last_order"], return_day * DAY)
+    if with_past:
+        then = facts_of(customers.windows(everyone).before(np.full(len(everyone), context.clock - MONTH)))
+        columns["value_a_month_ago"] = definition.usual_spend(then).round(2)
+    return columns
 
 
 def _searchable(text: str) -> str:
-    return usual_spelling(text).casefold()
+    """The text without its case or accents."""
+    if text.isascii():
+        return text.lower()
+    letters = unicodedata.normalize("NFKD", text.casefold()).translate(_PLAIN_LETTERS)
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-def _columns_of(row: Row) -> tuple[object, ...]:
-    text = "\n".join(filter(None, (row.customer_id, row.name, row.email, row.owner, *row.segments.values())))
-    days_left = np.nan if row.days_left is None else row.days_left
-    numbers = row.value_at_risk, row.risk, row.days_since_last_order or 0, days_left, row.alerted_at is not None
-    return row.priority, *numbers, WORK_STATES.index(row.work), row.owner or NO_OWNER, _searchable(text), True
+def _has_words(customer: str, notes: Mapping[str, list[Note]], words: list[str]) -> bool:
+    text = _searchable(" ".join([customer, *(note.value for note in notes.get(customer, ()) if note.kind == "detail")]))
+    return all(word in text for word in words)

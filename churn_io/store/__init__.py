@@ -9,6 +9,7 @@ from churn_io.store.connection import Connection
 from churn_io.store.control import ControlStore
 from churn_io.store.currency import StoredCurrency
 from churn_io.store.customers import CustomerStore
+from churn_io.store.figures import Figures
 from churn_io.store.keys import Keys
 from churn_io.store.lists import Lists, Timers
 from churn_io.store.offsets import OffsetStore
@@ -33,6 +34,7 @@ class Store:
         self.rates = Rates(redis, keys)
         self.weekly_limit = WeeklyLimit(redis, keys)
         self.refunds = RefundStore(redis, keys)
+        self.figures = Figures(redis, keys)
         self.services = Services(redis, keys)
         self.aliases = ByCustomer[LinkedIds](redis, keys.aliases, LinkedIds)
         self.notes = ByCustomer[list[Note]](redis, keys.notes, list[Note])

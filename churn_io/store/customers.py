@@ -235,6 +235,10 @@ class CustomerStore:
         cursor, page = self._redis.client.hscan(self._shards[shard].heads, cursor, count=count)
         return cursor, [customer.decode() for customer in page]
 
+    def ids(self) -> list[str]:
+        """The id of every customer. Each shard is asked by itself, so that Redis can serve others in between."""
+        return [customer.decode() for keys in self._shards for customer in self._redis.one(("HKEYS", keys.heads))]
+
     def sample(self, most: int) -> list[str]:
         replies = self._redis.run([("HRANDFIELD", keys.heads, most // SHARDS) for keys in self._shards])
         return [customer.decode() for reply in replies for customer in reply]

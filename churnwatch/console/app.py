@@ -6,7 +6,6 @@ import ipaddress
 import logging
 import re
 import secrets
-import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
@@ -155,8 +154,6 @@ def serve(settings: Settings, *, new_token: bool) -> None:
     app = make_app(views := Views(settings), token or made)
     views.start()
     tune_memory_for_batches()
-    # After each of a page's many calls to Redis, its thread may wait this long for one that is renewing a cached view.
-    sys.setswitchinterval(0.0005)
     listener = listen(settings, DEFAULT_PORT)
     host = settings.http_host
     port = listener.getsockname()[1]

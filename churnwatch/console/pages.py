@@ -122,7 +122,7 @@ def pages(views: Views) -> APIRouter:
         overview = views.overview()
         trends = views.trends()
         renewing = views.page(Filters(sort="days_left"), 1).customers[:10] if overview.subscriptions else []
-        charts = stage_charts(trends, overview.value_means)
+        charts = stage_charts(trends, overview.currency)
         return _render("overview", overview=overview, trends=trends, charts=charts, renewing=renewing)
 
     @router.get("/results")

@@ -6,7 +6,7 @@ from fastapi import Depends, Query, Request
 from pydantic import BeforeValidator, Field
 
 from churn_core.people import WorkState
-from churn_io.customers.worklist import Filters, ListedStage, Order
+from churn_io.customers.worklist import Filters, ListedStage, Move, Order
 from churnwatch.console.actions import BadRequest
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -20,7 +20,7 @@ CustomerId = Annotated[str, Query(alias="id", max_length=1000)]
 def filters_with(default_work: WorkState | Literal["all"]) -> Any:
     def filters(
         stage: ListedStage = "at_risk",
-        q: Annotated[str, Query(max_length=256, description="Part of an id, a name or any other detail.")] = "",
+        q: Annotated[str, Query(max_length=256, description="Words from an id, a name or any other detail.")] = "",
         owner: Annotated[str, Query(max_length=256, description="Or `-`, for those with none.")] = "",
         segment: Annotated[str, Query(max_length=600, description="FIELD=VALUE.")] = "",
         min_value: Number = None,
@@ -29,9 +29,17 @@ def filters_with(default_work: WorkState | Literal["all"]) -> Any:
         alerted: Literal["", "yes", "no"] = "",
         work: Literal["open", "contacted", "snoozed", "dismissed", "all"] = default_work,
         sort: Order = "priority",
+        moved: Annotated[Move | Literal[""], Query(description="What happened to them in the last 7 days.")] = "",
+        cancelled: Annotated[Literal["", "voluntary", "involuntary"], Query(description="In the last 30 days.")] = "",
+        renewal_week: Annotated[int, Query(ge=0, le=53, description="The week in which they renew, from 1.")] = 0,
+        campaign: Annotated[str, Query(max_length=256, description="Or `-`, for contacts with none.")] = "",
+        holdout: Annotated[bool, Query(description="Adds the hold-out to `current`, `lapsed` and `all`.")] = False,
     ) -> Filters:
         days = None if max_days is None else int(max_days)
-        return Filters(stage, q, owner, segment, min_value or 0, min_risk or 0, days, alerted, work, sort)
+        limits = min_value or 0, min_risk or 0, days
+        return Filters(
+            stage, q, owner, segment, *limits, alerted, work, sort, moved, cancelled, renewal_week, campaign, holdout
+        )
 
     return Depends(filters)
 

@@ -3,12 +3,8 @@
 import contextlib
 import csv
 import io
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
 from redis.exceptions import NoPermissionError
@@ -21,70 +17,26 @@ from churn_core.monitor.table import Row
 from churn_core.monitor.trends import Trends
 from churn_core.people import OWN_FIELDS, WorkState
 from churn_core.times import format_iso
+from churn_io.customers.figures import read_trends
 from churn_io.customers.lookup import look_up
 from churn_io.customers.opening import open_store
 from churn_io.customers.people import known_ids
-from churn_io.customers.samples import read_trends
 from churn_io.customers.transaction import LiveModel
-from churn_io.customers.worklist import STAGES, Filters, ListedStage, Worklist, live_rows
+from churn_io.customers.worklist import WORK_STATES, Filters, Worklist, live_rows
 from churn_io.settings import Settings
+from churn_io.store.keys import SHARDS
 from churn_io.store.registry import Decision
 from churnwatch.console.actions import Work, record_unmerge, record_work
 from churnwatch.console.trust import Trust, trust_in
 from churnwatch.problems import find_problems, restarts_in_words
 from churnwatch.score_table import as_cell
 
-T = TypeVar("T")
-
-LEAST_PAUSE_SECONDS = 10
-PAUSE_PER_SECOND_OF_WORK = 9
-
 _FIELDS = [field for field in Row.__struct_fields__ if field not in (*OWN_FIELDS, "work", "last_action", "segments")]
 _FIELDS += [*OWN_FIELDS, "work"]
 _ACTION_COLUMNS = {"last_action_at": "time", "campaign": "campaign", "snoozed_until": "until", "note": "note"}
 
 PAGE_ROWS = 50
-MOST_CACHED = 200_000
-"""The most customers of one stage that are cached, from the most valuable down. The CSV export has no such limit."""
-QUICK_LIST, QUICK_TRENDS = 2000, 300
-"""A list, or the trends, of at most this many customers is computed afresh for each request and not cached."""
 MOST_CHOICES = 100
-
-
-class CachedView(Generic[T]):
-    def __init__(self, load: Callable[[], T], is_quick: Callable[[], bool]) -> None:
-        """A value that is cached and renewed in the background, except while it is quick to load."""
-        self._load = load
-        self._is_quick = is_quick
-        self._first_load = threading.Lock()
-        self.value: T | None = None
-
-    def get(self) -> T:
-        if self._is_quick():
-            self.value = None
-            return self._load()
-        with self._first_load:
-            if (value := self.value) is None:
-                value = self.value = self._load()
-        return value
-
-    def renew(self) -> None:
-        try:
-            self.value = None if self._is_quick() else self._load()
-        except Exception:
-            # The next request then loads it again, and reports the error.
-            self.value = None
-
-
-def keep_renewing(views: Sequence[CachedView[Any]]) -> NoReturn:
-    """Renew the cached views for ever, with pauses that keep this under a tenth of a core."""
-    worked = 0.0
-    while True:
-        time.sleep(max(LEAST_PAUSE_SECONDS, PAUSE_PER_SECOND_OF_WORK * worked))
-        started = time.thread_time()
-        for view in views:
-            view.renew()
-        worked = time.thread_time() - started
 
 
 def as_csv(chunks: Iterable[list[Row]], segment_fields: list[str]) -> Iterator[str]:
@@ -130,6 +82,8 @@ class Overview(msgspec.Struct):
     value_means: str
     """What a customer's value is, in words."""
     subscriptions: bool
+    gone: str
+    """The word for the stage `lapsed`, which is "cancelled" for subscribers."""
     holdout_share: float
 
 
@@ -137,10 +91,10 @@ class Page(msgspec.Struct):
     customers: list[Row]
     page: int
     more: bool
-    cut_short: bool
-    """True if the stage has further customers of lower value, which only the CSV export includes."""
     total: int
     value_at_risk: float
+    value: float
+    """The sum of their usual spend, or of their monthly value."""
     by_work: dict[WorkState, int]
     """How many customers match the other filters, in each state of work."""
     owners: list[str]
@@ -161,21 +115,14 @@ class Views:
         self._settings = settings
         self._store = open_store(settings)
         self._live = LiveModel(self._store, settings)
-        self._lists = {
-            stage: CachedView(partial(self._load_list, stage), partial(self._is_short, stage)) for stage in STAGES
-        }
-        self._trends = CachedView(
-            lambda: read_trends(self._store, self._live.context()),
-            lambda: self._store.customers.census(0).customers <= QUICK_TRENDS,
-        )
 
     def start(self) -> None:
-        """Load the model, the compiled code and the large views now, so that the first visitor does not wait."""
+        """Load the model and the compiled code now, so that the first visitor does not wait for them."""
         with contextlib.suppress(UserError):
-            for row in [row for stage in STAGES for row in self.page(Filters(stage), 1).customers][:1]:
+            for row in live_rows(
+                self._store, self._live.context(), self._store.customers.sample(SHARDS), with_reasons=True
+            ):
                 self.customer(row.customer_id)
-            self.trends()
-        threading.Thread(target=keep_renewing, args=([*self._lists.values(), self._trends],), daemon=True).start()
 
     def overview(self) -> Overview:
         control = self._store.control.read()
@@ -198,41 +145,41 @@ class Views:
             self._settings.currency or control.metadata.currency or None,
             definition.say(definition.words.value) if definition else "value",
             bool(definition and definition.renews_by_itself),
+            definition.words.gone if definition else "lapsed",
             control.policy.holdout_share,
         )
 
     def page(self, filters: Filters, number: int) -> Page:
-        """One page of a list. Its rows are read afresh, and any that no longer belong make way for the next."""
-        worklist = self._lists[filters.stage].get()
         context = self._live.context()
-        selection = worklist.select(filters)
-        for _ in range(3):
-            ids = selection.ids(start := (number - 1) * PAGE_ROWS, PAGE_ROWS)
-            rows = live_rows(self._store, context, ids, filters.stage, with_reasons=True) if ids else []
-            worklist.update(ids, rows)
-            if (selection := worklist.select(filters)).ids(start, PAGE_ROWS) == ids:
-                break
-        segments = {field: values for field, values in worklist.segments.items() if len(values) <= MOST_CHOICES}
-        more = number * PAGE_ROWS < len(selection)
-        counts = dict(selection.by_work)
+        if not context.model:
+            return Page([], number, False, 0, 0, 0, dict.fromkeys(WORK_STATES, 0), [], {})
+        worklist = Worklist(self._store, context, filters.stage, filters.search)
+        matches = worklist.select(filters)
+        choices = worklist.choices
         return Page(
-            rows, number, more, worklist.cut_short, len(selection), selection.value_at_risk, counts,
-            worklist.owners[: 5 * MOST_CHOICES], segments,
-        )  # fmt: skip
+            customers=live_rows(
+                self._store, context, matches.ids[(number - 1) * PAGE_ROWS :][:PAGE_ROWS], with_reasons=True
+            ),
+            page=number,
+            more=number * PAGE_ROWS < len(matches.ids),
+            total=matches.total.customers,
+            value_at_risk=matches.total.value_at_risk,
+            value=matches.total.value,
+            by_work=dict(matches.by_work),
+            owners=choices.pop("owner", [])[: 5 * MOST_CHOICES],
+            segments={field: values for field, values in choices.items() if len(values) <= MOST_CHOICES},
+        )
 
     def matching(self, filters: Filters) -> list[str]:
-        return self._lists[filters.stage].get().select(filters).ids()
+        return Worklist(self._store, self._live.context(), filters.stage, filters.search).select(filters).ids
 
     def export(self, filters: Filters) -> Iterator[str]:
-        """A list as CSV. It fails at once if there is no model or no Redis, as a response cannot fail once it has
-        begun.
-        """
+        """A list as CSV. Without a model or Redis it fails at once, as a response cannot fail once it has begun."""
         context = self._live.context()
         context.require_model()
-        worklist = Worklist(self._store, context, filters.stage)
-        chunks = worklist.select(filters).in_chunks()
-        rows = (live_rows(self._store, context, ids, filters.stage, with_reasons=True) for ids in chunks)
-        return as_csv(rows, list(worklist.segments))
+        worklist = Worklist(self._store, context, filters.stage, filters.search)
+        rows = (live_rows(self._store, context, ids, with_reasons=True) for ids in worklist.select(filters).in_chunks())
+        return as_csv(rows, [field for field in worklist.choices if field != "owner"])
 
     def customer(self, customer: str) -> CustomerDetail:
         return look_up(self._store, self._live.context(), customer)
@@ -241,7 +188,7 @@ class Views:
         return bool(known_ids(self._store, [text]))
 
     def trends(self) -> Trends:
-        return self._trends.get()
+        return read_trends(self._store, self._live.context())
 
     def outcomes(self) -> Outcomes | None:
         return self._store.control.outcomes()
@@ -255,12 +202,7 @@ class Views:
         return ModelReport(model.card if model else None, control.model.pinned, history, outcomes, trust)
 
     def record(self, work: Work) -> int:
-        ids = record_work(work, self._store, self._settings)
-        context = self._live.context()
-        for stage, kept in self._lists.items():
-            if (worklist := kept.value) is not None:
-                worklist.update(ids, live_rows(self._store, context, ids, stage, with_reasons=False))
-        return len(ids)
+        return len(record_work(work, self._store, self._settings))
 
     def release_alerts(self) -> None:
         try:
@@ -270,10 +212,3 @@ class Views:
 
     def unmerge(self, customer: str) -> None:
         record_unmerge(customer, self._store, self._settings)
-
-    def _load_list(self, stage: ListedStage) -> Worklist:
-        return Worklist(self._store, self._live.context(), stage, MOST_CACHED)
-
-    def _is_short(self, stage: ListedStage) -> bool:
-        lists = self._store.lists
-        return lists.count(STAGES[stage]) + (stage == "lapsed") * lists.count(STAGES["at_risk"]) <= QUICK_LIST

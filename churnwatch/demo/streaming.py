@@ -13,12 +13,14 @@ from churn_core.alerts.alert import RAISED, Alert, alerts_among
 from churn_core.times import DAY
 from churn_io import kafka
 from churn_io.customers.opening import open_store
+from churn_io.customers.transaction import LiveModel
 from churn_io.settings import Settings
 from churnwatch.following import alert_line
 from churnwatch.sending import Outgoing, produce
 from churnwatch.terminal import show
 from churnwatch.up.processes import Child, churnwatch_command, environment_for, running
 from churnwatch.up.supervisor import Supervisor
+from trainer.recording import record_figures
 
 STARTS_AT, ENDS_BY = 0.25, 0.8
 """The refresh starts at the first share of the stream. If it has not ended by the second, the stream waits for it."""
@@ -60,6 +62,7 @@ class Stream:
         self._refresh = refresh
         self._react = react
         self._store = open_store(settings)
+        self._live = LiveModel(self._store, settings)
         self.alerts: dict[str, Alert] = {}
 
     async def run(self, events: Sequence[Outgoing]) -> None:
@@ -77,6 +80,7 @@ class Stream:
                 batch = list(grouped)
                 await produce(producer, batch, settings)
                 await self._until(partial(self._settled, await topics.ends(settings.source_topics)))
+                record_figures(self._store, self._live.context())
                 sent += len(batch)
                 if self._refresh:
                     await self._until(partial(self._refresh.lets_pass, sent / len(events)))

@@ -9,8 +9,8 @@ from churn_core.model.scoring import Model
 from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.times import DAY, format_date
+from churn_io.customers.figures import read_trends
 from churn_io.customers.opening import open_store
-from churn_io.customers.samples import read_trends
 from churn_io.customers.transaction import LiveModel
 from churn_io.customers.worklist import Filters, Worklist, live_rows
 from churn_io.settings import Settings
@@ -52,7 +52,7 @@ def show_work(settings: Settings) -> None:
     store = open_store(settings)
     context = LiveModel(store, settings).context()
     to_do = Worklist(store, context, "at_risk").select(Filters(work="open"))
-    show(f"\nThe worklist has {len(to_do):,} customers still to contact. The first of them:\n")
+    show(f"\nThe worklist has {len(to_do.ids):,} customers still to contact. The first of them:\n")
     show_table(
         ["Customer", "Value at risk", "Days left", "Why"],
         [
@@ -62,7 +62,7 @@ def show_work(settings: Settings) -> None:
                 "" if row.days_left is None else row.days_left,
                 row.reason,
             ]
-            for row in live_rows(store, context, to_do.ids(0, ROWS_SHOWN), "at_risk", with_reasons=True)
+            for row in live_rows(store, context, to_do.ids[:ROWS_SHOWN], with_reasons=True)
         ],
     )
     moves = read_trends(store, context).moves.items()

@@ -140,14 +140,14 @@ def outcomes_chart(outcomes: Outcomes) -> Chart:
     return chart.add("dots", risk, churned, "alerts", sizes=3 + 7 * np.sqrt(alerts / alerts.max()))
 
 
-def stage_charts(trends: Trends, value_means: str) -> list[Chart]:
+def stage_charts(trends: Trends, currency: str | None) -> list[Chart]:
     """Weekly charts of the two stages that a team works on. The other stages would dwarf them."""
     days = _days([week.end for week in trends.weeks])
     charts = []
     tones: dict[Stage, Tone] = {"slipping": "second", "at_risk": "danger"}
     for title, label, measure in (
         ("Customers in danger", "customers", "customers"),
-        ("Revenue in danger", value_means, "value"),
+        ("Value at risk", currency or "value", "value_at_risk"),
     ):
         lines = {stage: [getattr(week.stages[stage], measure) for week in trends.weeks] for stage in tones}
         y = Axis(label, 0, 1.1 * max(max(map(max, lines.values())), 5), short)
@@ -156,4 +156,9 @@ def stage_charts(trends: Trends, value_means: str) -> list[Chart]:
             chart.add("line", days, values, stage.replace("_", " "), tones[stage]).add(
                 "dots", days, values, "", tones[stage], 3
             )
+        for day, week in zip(days, trends.weeks, strict=True):
+            if "policy" in week.changes:
+                chart.add("guide", [day, day], [0, y.high], "the policy had changed", "muted")
+        if estimated := [week.end[:10] for week in trends.weeks if week.estimated]:
+            chart.caption = f"The weeks up to {estimated[-1]} are estimates."
     return charts

@@ -9,6 +9,7 @@ import msgspec
 
 from churn_core.errors import UserError
 from churn_core.model.bundle import CARD_FILE
+from churn_core.monitor.trends import Week
 from churn_core.times import DAY, NEVER
 from churn_io.disk import locked, read_bundle, write_bundle, write_whole
 from churn_io.store import Store
@@ -30,6 +31,8 @@ class Checkpoint(msgspec.Struct):
     history: list[Decision] = []
     settled: int = NEVER
     """Every customer who was at risk by this stream time has been alerted, or was deliberately marked in silence."""
+    days: dict[str, Week] = {}
+    """The figures that were recorded on each day."""
 
     @property
     def control(self) -> Control:
@@ -81,6 +84,7 @@ class Checkpoints:
                 settled = max(settled, min(control.time.clock, store.timers.first_due()) - DAY)
             versions = store.registry.cards()
             history = store.registry.history()
+            days = store.figures.days()
             # Redis may have been emptied while we read.
             emptied = self.require_state(store).metadata.format != control.metadata.format
             if emptied or control.model.live not in {"", *versions}:
@@ -88,7 +92,9 @@ class Checkpoints:
             for version in versions:
                 if not (self._models / version / CARD_FILE).exists():
                     write_bundle(store.registry.bundle(version), self._models / version)
-            write_whole(self._file, msgspec.json.encode(Checkpoint(ARCHIVE_FORMAT, control.fields(), history, settled)))
+            write_whole(
+                self._file, msgspec.json.encode(Checkpoint(ARCHIVE_FORMAT, control.fields(), history, settled, days))
+            )
             for card in self._models.glob(f"*/{CARD_FILE}"):
                 if control.model.epoch and card.parent.name not in versions:
                     shutil.rmtree(card.parent)

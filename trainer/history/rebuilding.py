@@ -52,6 +52,7 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
     if lost:
         _reopen(store, checkpoint.control)
     checkpoints.restore_models(store)
+    store.figures.put(checkpoint.days | store.figures.days())
     archive.erase(tombstones_in(store))
     restore_tombstones(live, archive.tombstones().entries)
 

@@ -5,9 +5,6 @@ import urllib.request
 
 import pytest
 
-from churn_io.customers.worklist import Filters
-from churnwatch.console import views
-from churnwatch.console.actions import Work
 from churnwatch.forgetting import forget_everywhere
 from tests.harness.proxy import other_site, tls_proxy
 from trainer.history.archive import Archive
@@ -103,17 +100,6 @@ def test_another_sites_page_changes_nothing_and_a_token_works_through_a_tls_prox
             "Marked 1 customer as contacted.",
         )
         assert [cookie["secure"] for cookie in page.context.cookies(page.url)] == [True]
-
-
-def test_a_long_list_that_is_kept_in_memory_shows_work_at_once_whoever_did_it(shop, monkeypatch):
-    monkeypatch.setattr(views, "QUICK_LIST", 10)
-    mine, theirs, to_do = views.Views(shop.settings), views.Views(shop.settings), Filters(work="open")
-    before = [row.customer_id for row in theirs.page(to_do, 1).customers]
-    assert mine.page(to_do, 1).total == 75
-    mine.record(Work(action="dismissed", customer_ids=[*before[:3], "c69"]))
-    assert mine.page(to_do, 1).total == 71
-    rows = theirs.page(to_do, 1).customers
-    assert (len(rows), [row.customer_id for row in rows[:47]]) == (50, before[3:])
 
 
 def test_with_no_model_the_pages_say_so(site):

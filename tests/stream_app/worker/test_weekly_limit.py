@@ -35,8 +35,8 @@ def busiest_week(alerts):
 
 def worklist(site, **filters):
     context = LiveModel(site.store, site.settings).context()
-    ids = Worklist(site.store, context, "at_risk").select(Filters(**filters)).ids()
-    return live_rows(site.store, context, ids, "at_risk", with_reasons=False)
+    ids = Worklist(site.store, context, "at_risk").select(Filters(**filters)).ids
+    return live_rows(site.store, context, ids, with_reasons=False)
 
 
 def test_two_workers_keep_to_one_limit_through_a_kill_and_a_rebuild_and_say_who_was_left_out(site, model_dir):
