@@ -1,7 +1,7 @@
 """What can be done with files and no servers. The commands and the Python API both come here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,13 +18,13 @@ from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.monitor.table import Row
 from churn_core.progress import Progress
-from churn_core.times import format_iso
+from churn_core.times import DAY, format_iso
 from churn_io.clock import wall_clock
 from churn_io.disk import write_bundle
 from churn_io.settings import Settings
 from churn_io.sources.files.customers import read_columns
 from churn_io.sources.files.reading import read_files, read_unmerged
-from churn_io.sources.files.sheets import Source, name_of
+from churn_io.sources.files.sheets import STANDARD_INPUT, Source, name_of
 from churn_io.sources.files.summary import MakesNoSense
 from churn_io.store.control import StoredPolicy
 from churnwatch.policy import read_changes
@@ -46,7 +46,7 @@ class History:
     """Whether to learn from the events even if their summary makes no sense."""
 
     def train(self, out: Path | None, until: int | None, seed: int) -> Bundle:
-        log = self._read_to_learn()
+        log, _ = self._read_to_learn()
         from trainer.fitting.training import train_model
 
         kind = self._definition(log.before(until) if until else log)
@@ -102,8 +102,10 @@ class History:
                 read_columns(self.sources[0], label, self.settings), label, plan, self.progress
             )
         else:
-            kind = self._definition(log := self._read_to_learn())
+            log, currency = self._read_to_learn()
+            kind = self._definition(log)
             result = history.backtest(log, self._end(log, kind), kind, self.settings, plan, self.progress)
+            result = replace(result, currency=currency, arguments=self._arguments())
         if report:
             names = ", ".join(Path(name_of(source)).name for source in self.sources)
             report.write_text(render(result, names), encoding="utf-8")
@@ -112,12 +114,20 @@ class History:
     def _read(self) -> EventLog:
         return read_files(self.sources, self.settings, self.progress, say=self.say)
 
-    def _read_to_learn(self) -> EventLog:
-        log, _, summary = read_unmerged(self.sources, self.settings, self.progress, say=self.say)
+    def _arguments(self) -> list[str]:
+        is_file = [isinstance(source, Path) and source != STANDARD_INPUT for source in self.sources]
+        files = list(map(name_of, self.sources)) if all(is_file) else ["FILE"]
+        churn = self.settings.churn
+        horizon = self.settings.horizon
+        return files + ([f"--churn={churn}"] if churn else []) + ([f"--horizon={horizon / DAY:g}d"] if horizon else [])
+
+    def _read_to_learn(self) -> tuple[EventLog, str | None]:
+        """The events, and the currency of their amounts."""
+        log, currency, summary = read_unmerged(self.sources, self.settings, self.progress, say=self.say)
         # With no orders, the choice of a definition says what is missing, or finds activity to learn from.
         if not self.confirmed and (doubts := summary.doubts(whole_history=summary.orders > 0)):
             raise MakesNoSense(summary, doubts)
-        return merged(log)
+        return merged(log), currency
 
     def _definition(self, log: EventLog) -> type[Definition]:
         choice = choose_definition(log, given=self.settings.churn, horizon_given=self.settings.horizon is not None)

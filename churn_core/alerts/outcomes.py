@@ -68,6 +68,19 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         return "All alerts" if self.campaign is None else self.campaign or "No campaign named"
 
 
+class RawFigures(msgspec.Struct, frozen=True):
+    """What all the customers of a campaign did, alerted or not, for a horizon at most from their first contact."""
+
+    days: float
+    customers: int
+    returned: int
+    """How many came back, or are still subscribed."""
+    revenue: float
+    """What they spent in all, net of refunds."""
+    too_recent: int
+    """How many have not had the whole horizon. What they have done so far is counted."""
+
+
 class HoldoutPlan(msgspec.Struct, frozen=True, kw_only=True):
     """A hold-out that would show a rise of `effect` in the share who come back, four times in five."""
 
@@ -111,3 +124,5 @@ class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
     """The return rate of alerted customers, less that of held-out ones. All three rates repeat `results.alerts`."""
     results: Results | None = None
     """What acting on the alerts was worth. None until there is an alert."""
+    contacted: dict[str, RawFigures] = {}
+    """The raw figures of each campaign, by its name, with the latest first."""

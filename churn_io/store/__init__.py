@@ -7,6 +7,7 @@ from churn_io.store.alerts import Outbox, PastAlerts, WeeklyLimit
 from churn_io.store.by_customer import ByCustomer
 from churn_io.store.connection import Connection
 from churn_io.store.control import ControlStore
+from churn_io.store.costs import Costs
 from churn_io.store.currency import StoredCurrency
 from churn_io.store.customers import CustomerStore
 from churn_io.store.figures import Figures
@@ -35,6 +36,7 @@ class Store:
         self.weekly_limit = WeeklyLimit(redis, keys)
         self.refunds = RefundStore(redis, keys)
         self.figures = Figures(redis, keys)
+        self.costs = Costs(redis, keys)
         self.services = Services(redis, keys)
         self.aliases = ByCustomer[LinkedIds](redis, keys.aliases, LinkedIds)
         self.notes = ByCustomer[list[Note]](redis, keys.notes, list[Note])

@@ -49,6 +49,7 @@ class Keys:
         self.history = f"{shared}:history"  # list of JSON: what became of each model, oldest first
         self.names = f"{shared}:names"  # hash: type or trait code -> its name
         self.outcomes = f"{shared}:outcomes"  # string of JSON: how the alerts turned out
+        self.costs = f"{shared}:costs"  # hash: a campaign's name -> what it cost, or zero once that is taken away
         self.days = f"{shared}:days"  # hash: stream date -> JSON: the stages as they last stood on that day
         self.trends = f"{shared}:trends"  # string of JSON: all the overview's figures, as last recorded
         self.raises = f"{shared}:raises"  # hash: stream day -> alerts raised

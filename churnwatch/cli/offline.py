@@ -152,6 +152,7 @@ def backtest(
 ) -> None:
     """Compare every method on your own history, and replay the alerts."""
     from churnwatch.report import tables
+    from churnwatch.report.opening import opening_of
 
     first = read_time(cutoff, "--cutoff")
     names = methods.split(",") if methods else None
@@ -170,13 +171,16 @@ def backtest(
     if json:
         print(msgspec.json.encode(tables.as_json(result)).decode())
     else:
-        for each in tables.method_tables(result) + (tables.alert_tables(result.alerts) if result.alerts else []):
+        alerts = tables.alert_tables(result.alerts, result.currency) if result.alerts else []
+        for each in tables.method_tables(result) + alerts:
             show(f"\n{each.title}\n")
             show_table(each.columns, each.rows)
             if each.note:
                 show(f"\n{each.note}")
         show("\n".join(["", *tables.remarks(result), "", str(result.verdict)]))
-        if result.alerts:
-            show(f"\nTo get these alerts:\n\n  {result.alerts.advised.command}")
+        opening = opening_of(result)
+        show("\n".join(["", opening.headline, *(f"  {label}: {value}" for label, value, _ in opening.tiles)]))
+        if opening.next_step:
+            show("\n".join(["", opening.next_step, *(f"  {command}" for command in opening.commands)]))
     if report:
         remark(f"Wrote {report}.")

@@ -27,27 +27,34 @@ def trust_in(card: Card, control: Control, history: list[Decision], outcomes: Ou
     evidence = []
     cautions = []
     figures = card.metrics
+    words = card.definition.words
     if "auc" in figures:
+        tested = f"{figures['held_out']:,.0f} {words.people}" if "held_out" in figures else words.people
         baseline = (
-            f" A simple rule on recency and frequency gets {figures['baseline_auc']:.0%}."
+            f", and a simple rule on how lately and how often they pay gets {figures['baseline_auc']:.0%}"
             if "baseline_auc" in figures
             else ""
         )
         evidence.append(
-            "Tested on a period that it had not learnt from, it gave a leaver a higher risk than a customer who stayed "
-            f"{figures['auc']:.0%} of the time. A coin would get 50%.{baseline}"
+            f"Does it pick the right people? It was tested on {tested}, in weeks that it had not learnt from. Given "
+            f"one who left and one who stayed, it picked the leaver {figures['auc']:.0%} of the time. A coin gets "
+            f"50%{baseline}."
         )
         if figures["auc"] < WEAK_AUC:
             cautions.append("It tells leavers from the rest only weakly, so expect many alerts about people who stay.")
     if "ece" in figures:
-        evidence.append(f"On that period its risks were off by {100 * figures['ece']:.0f} in 100, on average.")
+        evidence.append(
+            f"Do its risks come true? In that test, for every 100 {words.people}, the number that it expected to leave "
+            f"was off by {100 * figures['ece']:.1f} on average."
+        )
         if figures["ece"] > LOOSE_ECE:
-            cautions.append("Use its risks to rank customers, and do not take them at their word.")
+            cautions.append(f"Use its risks to rank {words.people}, and do not take them at their word.")
     if outcomes and outcomes.precision and outcomes.mean_risk is not None:
         precision = outcomes.precision
         evidence.append(
-            f"Of {outcomes.judged:,} real alerts old enough to judge, {precision.value:.0%} were followed by churn. "
-            f"It had said {outcomes.mean_risk:.0%}."
+            f"Were your alerts right? Of {outcomes.judged:,} that are old enough to judge, {precision.value:.0%} were "
+            f"about someone who then left, where {outcomes.mean_risk:.0%} was expected. This counts only those alerted, "
+            "by this model and earlier ones, so it is not the test's figure. Anyone whom your team won back lowers it."
         )
         if precision.high < outcomes.mean_risk - LOOSE_ECE:
             cautions.append(

@@ -131,12 +131,16 @@ def calibration_chart(shares: ArrayLike, caption: str) -> Chart:
     """An empty calibration chart, whose axes reach the highest of the risks and outcomes in `shares`."""
     axes = share_axis("predicted risk", shares), share_axis("share who left", shares)
     diagonal = [0, axes[0].high]
-    return Chart("Calibration", *axes, caption).add("guide", diagonal, diagonal, "risk means what it says", "muted")
+    return Chart("Did as many leave as expected?", *axes, caption).add(
+        "guide", diagonal, diagonal, "risk means what it says", "muted"
+    )
 
 
 def outcomes_chart(outcomes: Outcomes) -> Chart:
     risk, churned, alerts = np.transpose([(each.risk, each.churned, each.alerts) for each in outcomes.calibration])
-    chart = calibration_chart([risk, churned], "A dot's size follows its number of alerts.")
+    chart = calibration_chart(
+        [risk, churned], "Each dot is a group of your alerts. Below the line, fewer left than expected."
+    )
     return chart.add("dots", risk, churned, "alerts", sizes=3 + 7 * np.sqrt(alerts / alerts.max()))
 
 

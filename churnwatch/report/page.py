@@ -24,6 +24,7 @@ from churnwatch.report.charts import (
     templates,
     timeline_chart,
 )
+from churnwatch.report.opening import opening_of
 from trainer.backtest.comparison import Predictions
 from trainer.backtest.history import Backtest, Period
 from trainer.backtest.importance import importance
@@ -51,10 +52,13 @@ def render(result: Backtest, source: str) -> str:
             choices = PolicyChoices(None if result.alerts and result.alerts.advised.auto else threshold)
             page["importance"] = importance(period)
             page["examples"] = _examples(period, predictions, choices)
-    page["alerts"] = tables.alert_tables(result.alerts) if result.alerts else []
+    page["alerts"] = tables.alert_tables(result.alerts, result.currency) if result.alerts else []
     page["methods"] = tables.method_tables(result)
+    page["people"] = period.splits[0].definition.words.people if period else "customers"
     page["remarks"] = tables.remarks(result)
-    return templates().get_template("report.html").render(page, result=result, source=source)
+    return (
+        templates().get_template("report.html").render(page, opening=opening_of(result), result=result, source=source)
+    )
 
 
 def _evidence(predictions: Predictions, ranked: list[str], threshold: float) -> list[Chart]:
@@ -90,8 +94,8 @@ def _confusion(predictions: Predictions, name: str, threshold: float) -> tables.
         *(v[predictions.active] for v in (predictions.churned, predictions.risks[name] >= threshold))
     )
     rows = [[label, *(f"{n:,}" for n in row)] for label, row in zip(("Stayed", "Left"), counts, strict=True)]
-    title = f"Confusion matrix: {name} at a risk of {threshold:.3g}"
-    return tables.Table(title, ["In fact", "Said to stay", "Said to leave"], rows)
+    title = f"Confusion matrix: {name} at a risk of {100 * threshold:.3g}%"
+    return tables.Table(title, ["In fact", "Number said to stay", "Number said to leave"], rows)
 
 
 def _gap_chart(gaps: Ints, horizon_days: float) -> Chart:

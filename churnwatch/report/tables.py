@@ -4,16 +4,22 @@ import math
 from typing import Any, NamedTuple
 
 from churn_core.times import DAY, format_date, format_iso
+from churnwatch.report.opening import alerts_a_week, opening_of
 from trainer.backtest.history import Backtest
 from trainer.backtest.methods import OURS
 from trainer.backtest.thresholds import AlertTrial
 from trainer.evaluation.intervals import Interval
-from trainer.evaluation.scorecard import RULE_SHARES, SCORECARD_COLUMNS, figure, least_warning
+from trainer.evaluation.scorecard import RULE_SHARES, Scorecard, figure, least_warning
 
 _MEASURES = {
     "auc": "AUC", "pr_auc": "PR-AUC", "brier": "Brier", "ece": "ECE",
-    "accuracy": "Accuracy", "precision": "Precision", "recall": "Recall", "f1": "F1",
+    "accuracy": "Accuracy", "precision": "Precision at one cut", "recall": "Recall", "f1": "F1",
 }  # fmt: skip
+_SHARES = ("accuracy", "precision", "recall")
+_ALERT_COLUMNS = (
+    "Alerts a week", "Alerts that were right", "Leavers caught in time", "Mean warning", "Top fifth caught in time",
+    "Top fifth's warning", "Warned value",
+)  # fmt: skip
 
 
 class Table(NamedTuple):
@@ -38,7 +44,7 @@ def remarks(result: Backtest) -> list[str]:
     return [*said, *result.notes, *(f"Not fitted, as {why}: {', '.join(names)}." for why, names in failed.items())]
 
 
-def alert_tables(trial: AlertTrial) -> list[Table]:
+def alert_tables(trial: AlertTrial, currency: str | None = None) -> list[Table]:
     """The advised policy against the rules, then every threshold, for each group that the policy alerts."""
     definition = trial.definition
     advised = trial.advised
@@ -47,49 +53,67 @@ def alert_tables(trial: AlertTrial) -> list[Table]:
     if advised.by_value_setting and advised.by_value and advised.own_gap:
         compared = "repeat"
         titles["repeat"] = "Repeat buyers"
-        titles |= {"one_time": "One-time buyers"} if definition.alerts_first_time_buyers else {}
+        titles |= {"one_time": "First-time buyers"} if definition.alerts_first_time_buyers else {}
         share, least_value = advised.by_value_setting
+        worth = f"{least_value:,.0f} {currency or ''}".strip()
         rules = {
-            f"Own-gap rule with as many alerts: at {share:.0%}, from a value of {least_value:,.0f}": advised.by_value,
-            f"Own-gap rule as precise: at {advised.own_gap_share or RULE_SHARES[-1]:.0%}": advised.own_gap,
+            f"Own-gap rule with as many alerts: at {share:.0%}, from a value of {worth}": advised.by_value,
+            f"Own-gap rule as often right: at {advised.own_gap_share or RULE_SHARES[-1]:.0%}": advised.own_gap,
         }
-        leaving = "lapse"
         setting = (
-            "The own-gap rule alerts when a silence is past the usual gap and has used a fixed share of the customer's "
-            "limit. Both of its settings were chosen with hindsight."
+            "The own-gap rule alerts when a silence is past the usual gap and has used a fixed share of the time until "
+            "the customer would lapse. Both of its settings were chosen with hindsight."
         )
     else:
         compared = "all"
-        leaving = "cancellation"
         rules = {f"Rule: no payment for {advised.rule_days} days": advised.rule["all"]}
         setting = "The rule waits just long enough to send no more alerts than churnwatch, if it can."
-    policies = {f"churnwatch: {advised.label}": advised.buyers[compared], **rules}
+
+    def table(title: str, first: str, cards: dict[str, Scorecard], note: str = "") -> Table:
+        priced = trial.scorecard(advised).revenue_lost > 0
+        columns = [first, *_ALERT_COLUMNS, "Money warned about"]
+        rows = [
+            [name, *_cells(card), f"{card.revenue_caught_in_time:,.0f} {currency or ''}".strip()]
+            for name, card in cards.items()
+        ]
+        kept = slice(None if priced else -1)
+        return Table(title, columns[kept], [row[kept] for row in rows], 0, note)
+
     tables = [
-        Table(
+        table(
             f"{titles[compared]}: alerts from {format_date(trial.start)} to {format_date(trial.until)}",
-            ["Policy", *SCORECARD_COLUMNS],
-            [[name, *card.cells()] for name, card in policies.items()],
-            0,
-            f"Precision is the share of those alerted who then {definition.say(words.churned)}. Warned value is the "
-            "share of the leavers' value that was alerted, each weighed by the share of their time that was left. In "
-            f"time means at least {least_warning(definition) / DAY:g} days before the {leaving}, and the top fifth is "
-            f"by value. {setting}",
+            "Policy",
+            {f"churnwatch: {advised.in_words}": advised.buyers[compared], **rules},
+            f"An alert was right if the {words.people[:-1]} then {definition.say(words.churned)}; analysts call that "
+            f"precision. In time means at least {least_warning(definition) / DAY:g} days before they {words.gone}, and "
+            f"the top fifth is by {definition.say(words.value)}. The money is that of the leavers who were caught in "
+            "time. Warned value is stricter: it is the share of all the leavers' value that was alerted, with a late "
+            f"alert counting for less than an early one. {setting}",
         )
     ]
     rows = [trial.limited, *trial.rows] if trial.limited else trial.rows
     for who, title in titles.items():
-        cells = [
-            [row.label, *row.buyers[who].cells(), figure(row.buyers[who].revenue_caught_in_time or math.nan, ",.0f")]
-            for row in rows
-        ]
-        tables.append(
-            Table(f"{title}, at each threshold", ["Threshold", *SCORECARD_COLUMNS, "Revenue in time"], cells, 0)
-        )
-    note = (
-        f"Auto is {trial.auto_means}. Revenue in time is the {definition.say(words.value)} of those caught. It is at "
-        "stake, not saved."
-    )
-    return [*tables[:-1], tables[-1]._replace(note=note)]
+        cards = {row.in_words + " (advised)" * (row is advised): row.buyers[who] for row in rows}
+        tables.append(table(f"{title}, at each threshold", "Alert at", cards))
+    return [*tables[:-1], tables[-1]._replace(note=f"Auto alerts at a risk of {trial.auto_means}. {trial.why_advised}")]
+
+
+def _cells(card: Scorecard) -> list[str]:
+    def share(value: float, of: int) -> str:
+        return f"{value:.0%} of {of:,}" if of else "-"
+
+    def days(value: float) -> str:
+        return "-" if math.isnan(value) else f"{value:.0f} days"
+
+    return [
+        alerts_a_week(card.alerts_a_week),
+        share(card.precision, card.judged),
+        share(card.caught_in_time, card.lapses),
+        days(card.warning_days),
+        figure(card.top_fifth_caught_in_time, ".0%"),
+        days(card.top_fifth_warning_days),
+        figure(card.warned_value, ".0%"),
+    ]
 
 
 def method_tables(result: Backtest) -> list[Table]:
@@ -98,18 +122,17 @@ def method_tables(result: Backtest) -> list[Table]:
 
     tables = []
     predictions = result.predictions
-    people = result.period.splits[0].definition.words.people if result.period else "customers"
     for who, figures in result.figures.items():
         if predictions is None or not figures or (who == "all" and predictions.active.all()):
             continue
         churned = predictions.churned[predictions.active | (who == "all")]
-        title = f"{who} {people}" if result.period else people
+        title = _group(result, who)
         ranked = sorted(figures.items(), key=lambda item: -item[1].auc)
         rows = [
             [
                 name,
-                *(figure(getattr(f, key), ".3f") for key in _MEASURES),
-                figure(f.top_decile_lift, ".2f"),
+                *(figure(getattr(f, key), ".1%" if key in _SHARES else ".3f") for key in _MEASURES),
+                figure(f.top_decile_lift, ".2f") + "x" * (f.top_decile_lift >= 0),
                 gain(f.auc_gain, "+.3f"),
                 gain(f.brier_gain, "+.4f"),
             ]
@@ -121,7 +144,8 @@ def method_tables(result: Backtest) -> list[Table]:
                 ["Method", *_MEASURES.values(), "Top-decile lift", "Our AUC gain, 95%", "Our Brier gain, 95%"],
                 rows,
                 next((index for index, (name, _) in enumerate(ranked) if name == OURS), None),
-                f"Accuracy, precision, recall and F1 count a risk of {result.threshold:.3g} or more as leaving.",
+                f"Accuracy, precision, recall and F1 count a risk of {100 * (result.threshold or 0):.3g}% or more as "
+                "leaving." + _unlike_the_alerts(result),
             )
         )
     if result.sweep:
@@ -130,13 +154,37 @@ def method_tables(result: Backtest) -> list[Table]:
     return tables
 
 
+def _group(result: Backtest, who: str) -> str:
+    """Who is in the group `active`, or in the group `all`."""
+    if not result.period:
+        return "customers"
+    definition = result.period.splits[0].definition
+    if not definition.alerts_first_time_buyers:
+        return "repeat buyers" if who == "active" else "repeat and first-time buyers"
+    return f"{who} {definition.words.people}"
+
+
+def _unlike_the_alerts(result: Backtest) -> str:
+    if not (trial := result.alerts) or not (card := trial.scorecard(trial.advised)).judged:
+        return ""
+    return (
+        f" This precision is not the {card.precision:.0%} of alerts that were right. It takes everyone in this table on "
+        "one day, at one cut, including those who are about to leave. An alert comes on the first day that the policy "
+        "allows, when less is known."
+    )
+
+
 def as_json(result: Backtest) -> dict[str, Any]:
     names = result.figures.get("active", {})
     period = result.period
     trial = result.alerts
+    opening = opening_of(result)
     return {
         "verdict": str(result.verdict),
         "caveats": result.verdict.caveats,
+        "go_live": opening.go_live,
+        "next_commands": opening.commands,
+        "currency": result.currency,
         "churn": period.splits[0].definition.name() if period else None,
         "horizon_days": period.horizon.days if period else None,
         "cutoffs": [format_iso(split.cutoff) for split in period.splits] if period else [],

@@ -70,6 +70,9 @@ class Backtest:
     """The test period. It is None for a table, which has no dates."""
     alerts: AlertTrial | None = None
     sweep: list[Variation] = field(default_factory=list)
+    currency: str | None = None
+    arguments: Sequence[str] = ("FILE",)
+    """The arguments with which `up` would read the same files, and define churn in the same way."""
 
 
 def backtest(

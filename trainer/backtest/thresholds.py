@@ -41,9 +41,9 @@ class ThresholdResult:
         return self.buyers["all"].alerts_a_week
 
     @property
-    def label(self) -> str:
+    def in_words(self) -> str:
         limit = f", at most {self.alerts_per_week:,} a week" if self.alerts_per_week else ""
-        return ("auto" if self.auto else f"{self.threshold:.3g}") + limit
+        return ("auto" if self.auto else f"a risk of {100 * self.threshold:.3g}%") + limit
 
     @property
     def command(self) -> str:
@@ -111,7 +111,10 @@ def try_thresholds(
         cards = {name: judge.score(raises, repeat) for name, repeat in BUYERS.items()}
         return {
             name: replace(
-                c, alerts_a_week=c.alerts_a_week / sampled, revenue_caught_in_time=c.revenue_caught_in_time / sampled
+                c,
+                alerts_a_week=c.alerts_a_week / sampled,
+                revenue_caught_in_time=c.revenue_caught_in_time / sampled,
+                revenue_lost=c.revenue_lost / sampled,
             )
             for name, c in cards.items()
         }

@@ -1,7 +1,7 @@
 """A backtest's conclusion in words: first the alerts, then the ranking."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from churn_core.definitions.cancel import LEAST_LIFT
 from churn_core.times import DAY
@@ -14,10 +14,13 @@ from trainer.fitting.candidates import CLEAR_AUC_GAIN
 FEWEST_OF_A_CLASS = 20
 FEWEST_ALERTS = 30
 POOR_CATCH = 0.5
+POOR_AUC = 0.6
 LEVEL_WITHIN = 0.02
 """Two warned values that are this close count as the same."""
 OFF_BY_POINTS, OFF_BY_RATIO = 0.08, 1.5
 """Risks count as off when they miss the real rate by this many points, or by this ratio."""
+
+GoLive = Literal["yes", "with_care", "no", "unknown"]
 
 
 class Verdict(NamedTuple):
@@ -38,6 +41,15 @@ def verdict_of(predictions: Predictions, figures: dict[str, Figures], trial: Ale
         return ranking
     alerts = _on_alerts(trial)
     return Verdict(alerts.findings + ranking.findings, alerts.caveats + ranking.caveats)
+
+
+def go_live(verdict: Verdict, figures: dict[str, Figures], trial: AlertTrial | None) -> GoLive:
+    if trial is None or (card := trial.scorecard(trial.advised)).judged < FEWEST_ALERTS:
+        return "unknown"
+    at_random = card.precision <= trial.base_rate and not trial.advised.by_value
+    if at_random or figures[OURS].auc < POOR_AUC:
+        return "no"
+    return "with_care" if verdict.caveats else "yes"
 
 
 def _on_alerts(trial: AlertTrial) -> Verdict:
@@ -63,7 +75,8 @@ def _on_alerts(trial: AlertTrial) -> Verdict:
         findings.append(
             f"Of the most valuable fifth of leavers, {percent(card.top_fifth_caught_in_time)} were caught in time: "
             f"at least {least_warning(trial.definition) / DAY:g} days ahead. Of all leavers, "
-            f"{percent(card.caught_in_time)} were. The warned value was {percent(card.warned_value)}."
+            f"{percent(card.caught_in_time)} were. The warned value was {percent(card.warned_value)}. "
+            f"{who_is_counted(trial)}"
         )
     if card.precision < POOR_PRECISION:
         caveats.append(f"Most alerts were false alarms: {percent(1 - card.precision)} of those alerted stayed.")
@@ -81,6 +94,19 @@ def _on_alerts(trial: AlertTrial) -> Verdict:
     rule = _against_own_gap_rule(row)
     findings = findings[:2] + _against_a_higher_threshold(trial) + rule.findings + findings[2:]
     return Verdict(findings, caveats + rule.caveats)
+
+
+def who_is_counted(trial: AlertTrial) -> str:
+    counted = trial.scorecard(trial.advised).lapses
+    everyone = trial.advised.buyers["all"]
+    words = trial.definition.words
+    if trial.definition.alerts_first_time_buyers:
+        return f"The leavers are the {counted:,} {words.people} who {words.gone}."
+    said = f"The leavers are the {counted:,} repeat buyers who {words.gone}."
+    return said + (
+        f" So did {everyone.lapses - counted:,} first-time buyers, who get no alerts: with them, "
+        f"{percent(everyone.caught_in_time)} of {everyone.lapses:,} were caught in time."
+    ) * (everyone.lapses > counted)
 
 
 def _against_a_higher_threshold(trial: AlertTrial) -> list[str]:
@@ -137,7 +163,7 @@ def _on_ranking(predictions: Predictions, figures: dict[str, Figures], *, with_r
         how = "clearly" if abs(gain.value) >= CLEAR_AUC_GAIN else "slightly"
         standing = f"{how} better than" if gain.low > 0 else f"{how} worse than" if gain.high < 0 else "level with"
         said += f", {standing} the best other method, {rival} ({figures[rival].auc:.3f})"
-    verdict = Verdict([f"{said}."], ["Its ranking is too little above chance to act on."] * (own.auc < 0.6))
+    verdict = Verdict([f"{said}."], ["Its ranking is too little above chance to act on."] * (own.auc < POOR_AUC))
     if with_risks:
         top = percent(own.top_decile_lift * rate)
         verdict.findings.insert(

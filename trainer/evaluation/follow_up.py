@@ -17,6 +17,18 @@ FEWEST = 30
 """No figure is given on fewer alerts, and no comparison with fewer customers on either side."""
 
 
+class Payments:
+    def __init__(self, log: EventLog) -> None:
+        # A window's rows are in a timeline's order already, so the amounts line up with it.
+        money = Windows.unbounded(log.where(np.isin(log.rows["kind"], (ORDER, REFUND))))
+        self._timeline = Timeline(money.owners, money.rows["time"])
+        self._amounts = money.rows["amount"] * np.where(money.rows["kind"] == ORDER, 1, -1)
+
+    def total(self, owners: Ints, since: Ints, before: Ints) -> Floats:
+        """What each customer spent between the two times, net of refunds."""
+        return self._timeline.total(self._amounts, owners, since, before)
+
+
 class FollowUp:
     """What followed some raises, given in time order.
 
@@ -60,10 +72,7 @@ class FollowUp:
         self.due_at = np.where(limits < FOREVER, limits, facts["paid_until"])
         """When each customer lapses, or when a subscriber renews."""
 
-        # A window's rows are in a timeline's order already, so the amounts line up with it.
-        money = Windows.unbounded(log.where(np.isin(log.rows["kind"], (ORDER, REFUND))))
-        self._payments = Timeline(money.owners, money.rows["time"])
-        self._amounts = money.rows["amount"] * np.where(money.rows["kind"] == ORDER, 1, -1)
+        self._payments = Payments(log)
 
     def churn(self) -> tuple[Mask, Ints, Mask]:
         """For each alert, by its own definition: whether churn followed, its deadline, and whether that has passed."""
@@ -86,5 +95,4 @@ class FollowUp:
         return returned
 
     def spend(self, alerts: Ints, since: Ints, before: Ints) -> Floats:
-        """What each customer spent between the two times, net of refunds."""
-        return self._payments.total(self._amounts, self.owners[alerts], since, before)
+        return self._payments.total(self.owners[alerts], since, before)

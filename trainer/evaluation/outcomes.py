@@ -15,6 +15,7 @@ from churn_core.events.notes import Note
 from churn_core.events.refunds import NO_CUSTOMER
 from churn_core.times import DAY, NEVER, format_date, parse_iso
 from churn_io.store import Store
+from trainer.evaluation.contacts import contacts_among, raw_figures
 from trainer.evaluation.follow_up import FEWEST, FollowUp
 from trainer.evaluation.intervals import CALIBRATION_BINS, calibration_error
 from trainer.evaluation.results import measure_results
@@ -38,11 +39,12 @@ def measure_outcomes(store: Store, archive: Archive) -> Outcomes:
     for alert in raises:
         alert.subject = identities.id_in_use(alert.subject)
         alert.data.churn = alert.data.churn or churn_of.get(alert.data.model_version, unnamed)
-    contacts = [
-        note._replace(customer=identities.id_in_use(note.customer)) for note in notes if note.kind == "contacted"
-    ]
+    contacts = contacts_among(notes, identities)
     sample_share = min(MOST_ROWS / max(archive.event_files.rows(), 1), 1.0)
-    outcomes = judge_alerts(raises, archive.sample(MOST_ROWS), contacts, holdout_share, sample_share)
+    log = archive.sample(MOST_ROWS)
+    outcomes = judge_alerts(raises, log, contacts, holdout_share, sample_share)
+    if contacts and (live := store.registry.live_card()):
+        outcomes = replace(outcomes, contacted=raw_figures(contacts, log, live.definition))
     store.control.save_outcomes(outcomes)
     return outcomes
 

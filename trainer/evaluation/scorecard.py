@@ -75,6 +75,10 @@ class Scorecard:
     top_fifth_caught_in_time: float
     revenue_caught_in_time: float
     """The total usual spend of the leavers who were caught in time."""
+    revenue_lost: float = np.nan
+    """The total usual spend of all the leavers."""
+    top_fifth_warning_days: float = np.nan
+    """The mean warning for those of the most valuable fifth of the leavers who were alerted."""
 
     def cells(self) -> list[str]:
         return [
@@ -152,6 +156,8 @@ class Judge:
             caught_in_time=_mean(caught),
             top_fifth_caught_in_time=_mean(caught[top_fifth]),
             revenue_caught_in_time=float(definition.usual_spend(leavers.facts)[caught].sum()),
+            revenue_lost=float(definition.usual_spend(leavers.facts).sum()),
+            top_fifth_warning_days=_mean(warning[top_fifth & (warning > 0)] / DAY),
         )
 
     def base_rate(self) -> float:

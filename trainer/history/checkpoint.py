@@ -33,6 +33,8 @@ class Checkpoint(msgspec.Struct):
     """Every customer who was at risk by this stream time has been alerted, or was deliberately marked in silence."""
     days: dict[str, Week] = {}
     """The figures that were recorded on each day."""
+    costs: dict[str, float] = {}
+    """What each campaign cost."""
 
     @property
     def control(self) -> Control:
@@ -84,7 +86,9 @@ class Checkpoints:
                 settled = max(settled, min(control.time.clock, store.timers.first_due()) - DAY)
             versions = store.registry.cards()
             history = store.registry.history()
-            days = store.figures.days()
+            checkpoint = Checkpoint(
+                ARCHIVE_FORMAT, control.fields(), history, settled, store.figures.days(), store.costs.read()
+            )
             # Redis may have been emptied while we read.
             emptied = self.require_state(store).metadata.format != control.metadata.format
             if emptied or control.model.live not in {"", *versions}:
@@ -92,9 +96,7 @@ class Checkpoints:
             for version in versions:
                 if not (self._models / version / CARD_FILE).exists():
                     write_bundle(store.registry.bundle(version), self._models / version)
-            write_whole(
-                self._file, msgspec.json.encode(Checkpoint(ARCHIVE_FORMAT, control.fields(), history, settled, days))
-            )
+            write_whole(self._file, msgspec.json.encode(checkpoint))
             for card in self._models.glob(f"*/{CARD_FILE}"):
                 if control.model.epoch and card.parent.name not in versions:
                     shutil.rmtree(card.parent)

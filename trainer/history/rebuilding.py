@@ -53,6 +53,7 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
         _reopen(store, checkpoint.control)
     checkpoints.restore_models(store)
     store.figures.put(checkpoint.days | store.figures.days())
+    store.costs.put(checkpoint.costs | store.costs.read())
     archive.erase(tombstones_in(store))
     restore_tombstones(live, archive.tombstones().entries)
 

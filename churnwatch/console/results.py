@@ -1,0 +1,124 @@
+"""The results page. Its campaigns come from the stored notes, so a new one shows before the trainer has judged it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import compress
+from typing import Annotated
+from urllib.parse import parse_qs
+
+import msgspec
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import RedirectResponse
+from redis.exceptions import NoPermissionError
+
+from churn_core.alerts.outcomes import Estimate, Outcomes, RawFigures, Result
+from churn_core.errors import UserError
+from churn_core.events.facts import has_joined
+from churn_core.events.notes import Note
+from churn_core.monitor.customers import Context
+from churn_core.people import contacts_in
+from churn_core.times import format_date
+from churn_io.customers.transaction import PAGE, read
+from churn_io.customers.worklist import NO_CAMPAIGN, Filters
+from churn_io.store import Store
+from churnwatch.console.actions import BadRequest
+from churnwatch.console.requests import Body
+from churnwatch.console.views import Views
+
+LATEST_SHOWN = 30
+"""An older campaign is shown only if the trainer has compared it, or it has a cost."""
+MOST_COST = 1e12
+
+
+class Campaign(msgspec.Struct):
+    name: str
+    first_day: str
+    last_day: str
+    customers: int
+    query: str
+    """The worklist's query that lists those customers."""
+    cost: float | None
+    raw: RawFigures | None
+    """None until the trainer has seen the campaign."""
+    result: Result | None
+    after_cost: Estimate | None
+    """The extra revenue less the cost. It needs a cost, and a comparison with the hold-out."""
+
+
+def _stored_contacts(store: Store) -> dict[str, list[Note]]:
+    """Each campaign's contacts. As on the worklist, an id that has neither ordered nor signed up is no customer."""
+    contacts = {customer: theirs for customer, notes in store.notes.items() if (theirs := contacts_in(notes))}
+    ids = list(contacts)
+    by_campaign = defaultdict(list)
+    for start in range(0, len(ids), PAGE):
+        page = ids[start : start + PAGE]
+        for customer in read(store, page, Context(), lambda found: list(compress(found.ids, has_joined(found.facts)))):
+            for note in contacts[customer]:
+                by_campaign[note.name].append(note)
+    return by_campaign
+
+
+def campaigns_in(store: Store, outcomes: Outcomes | None) -> list[Campaign]:
+    """Every campaign, with the latest first."""
+    costs = store.costs.read()
+    results = outcomes.results if outcomes else None
+    compared = {each.campaign: each for each in results.campaigns} if results else {}
+    campaigns = []
+    for name, notes in sorted(_stored_contacts(store).items(), key=lambda item: -max(note.time for note in item[1])):
+        times = [note.time for note in notes]
+        cost = costs.get(name) or None
+        result = compared.get(name)
+        after_cost = None
+        if cost and results and result and result.spend and (gain := result.spend.total):
+            after_cost = Estimate(*(each / results.sample_share - cost for each in msgspec.structs.astuple(gain)))
+        campaigns.append(
+            Campaign(
+                name=name,
+                first_day=format_date(min(times)),
+                last_day=format_date(max(times)),
+                customers=len({note.customer for note in notes}),
+                query=Filters("all", campaign=name or NO_CAMPAIGN, holdout=True).query(),
+                cost=cost,
+                raw=outcomes.contacted.get(name) if outcomes else None,
+                result=result,
+                after_cost=after_cost,
+            )
+        )
+    return campaigns
+
+
+def _cost_in(body: bytes) -> float:
+    try:
+        cost = float(parse_qs(body.decode(errors="replace")).get("cost", ["0"])[0])
+    except ValueError:
+        cost = math.nan
+    if not 0 <= cost <= MOST_COST:
+        raise BadRequest(f"Nothing was changed. A cost is a number from 0 to {MOST_COST:,.0f}, such as 250.50.")
+    return round(cost, 2)
+
+
+def results_pages(views: Views, render: Callable[..., Response]) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    store = views.store
+
+    @router.get("/results")
+    def results() -> Response:
+        outcomes = views.outcomes()
+        campaigns = campaigns_in(store, outcomes)
+        shown = [each for rank, each in enumerate(campaigns) if rank < LATEST_SHOWN or each.result or each.cost]
+        more = len(campaigns) - len(shown)
+        return render("results", overview=views.overview(), outcomes=outcomes, campaigns=shown, more=more)
+
+    @router.post("/results")
+    def set_cost(body: Body, campaign: Annotated[str, Query(max_length=256)] = "", place: int = 0) -> Response:
+        cost = _cost_in(body)
+        if campaign not in _stored_contacts(store):
+            raise BadRequest(f"There is no campaign {campaign!r}, so nothing was changed.")
+        try:
+            store.costs.put({campaign: cost})
+        except NoPermissionError:
+            raise UserError("This console may only read from Redis, so it cannot keep a cost.") from None
+        return RedirectResponse(f"/results#campaign-{place}", 303)
+
+    return router

@@ -1,0 +1,92 @@
+"""What a backtest opens with: whether to go live, four figures, and the commands to run next."""
+
+import math
+import shlex
+from typing import NamedTuple
+
+from churn_core.times import DAY
+from trainer.backtest.history import Backtest
+from trainer.backtest.methods import OURS
+from trainer.backtest.thresholds import AlertTrial
+from trainer.backtest.verdict import GoLive, go_live, percent, who_is_counted
+from trainer.evaluation.scorecard import least_warning
+
+_HEADLINES: dict[GoLive, str] = {
+    "yes": "Go live: the alerts would have worked on your own history.",
+    "with_care": "Go live, with care: the alerts would have helped, within these limits.",
+    "no": "Do not go live yet: the alerts were hardly better than chance.",
+    "unknown": "This history is too short or too small to say whether the alerts would work.",
+}
+_NO_DATES = "A table has no dates, so no alerts were tested. To decide on going live, test your events."
+_NO_MODEL = "No alerts were tested, as churnwatch's own model did not run."
+_AFTER_NO = "Add more history, or more kinds of event such as visits and complaints, and run the backtest again."
+
+
+class Tile(NamedTuple):
+    label: str
+    value: str
+    note: str
+
+
+class Opening(NamedTuple):
+    go_live: GoLive
+    headline: str
+    tiles: list[Tile]
+    next_step: str
+    commands: list[str]
+
+
+def opening_of(result: Backtest) -> Opening:
+    trial = result.alerts
+    decision = go_live(result.verdict, result.figures.get("active", {}), trial)
+    if result.predictions and not result.period:
+        return Opening(decision, _NO_DATES, [], "", [])
+    if result.predictions and OURS not in result.predictions.risks:
+        return Opening(decision, _NO_MODEL, [], "", [])
+    tiles = _tiles(trial, result.currency) if trial and decision != "unknown" else []
+    if decision == "no":
+        return Opening(decision, _HEADLINES[decision], tiles, _AFTER_NO, [])
+    commands = [shlex.join(["churnwatch", "up", *result.arguments])]
+    step = "To start all the same" if decision == "unknown" else "To go live"
+    step += ", run this with any options that you gave to read the files"
+    if trial and trial.limited:
+        commands.append(trial.advised.command)
+        step += ". Once it is up, run the second line in another terminal"
+    return Opening(decision, _HEADLINES[decision], tiles, f"{step}.", commands)
+
+
+def alerts_a_week(count: float) -> str:
+    return format(count, ",.0f" if count >= 10 else ".1f")
+
+
+def _tiles(trial: AlertTrial, currency: str | None) -> list[Tile]:
+    card = trial.scorecard(trial.advised)
+    definition = trial.definition
+    words = definition.words
+    ahead = f"at least {least_warning(definition) / DAY:g} days ahead"
+    tiles = []
+    if card.revenue_lost > 0:
+        tiles.append(
+            Tile(
+                "Money warned about",
+                f"{card.revenue_caught_in_time:,.0f} {currency or ''}".strip(),
+                f"of the leavers' {card.revenue_lost:,.0f} in {definition.say(words.value)}, over "
+                f"{(trial.until - trial.start) / DAY:.0f} days of alerts. It is at stake, not saved.",
+            )
+        )
+    tiles.append(
+        Tile(
+            "Work each week",
+            f"{alerts_a_week(card.alerts_a_week)} alerts",
+            f"{percent(card.precision)} were right: the {words.people[:-1]} then {definition.say(words.churned)}.",
+        )
+    )
+    if card.lapses:
+        tiles.append(Tile(f"Leavers warned of {ahead}", percent(card.caught_in_time), who_is_counted(trial)))
+    if not math.isnan(card.warning_days):
+        best = card.top_fifth_warning_days
+        note = "there was no alert" if math.isnan(best) else f"it was {best:.0f} days"
+        tiles.append(
+            Tile("Time to act", f"{card.warning_days:.0f} days", f"on average. For the most valuable fifth, {note}.")
+        )
+    return tiles

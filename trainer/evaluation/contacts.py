@@ -1,0 +1,62 @@
+"""The contacts that count, and what their customers did next, whether or not they had an alert."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from churn_core.alerts.outcomes import RawFigures
+from churn_core.definitions.base import Definition
+from churn_core.events.facts import is_cancelled
+from churn_core.events.feed import complete_until
+from churn_core.events.identity import Identities
+from churn_core.events.log import EventLog
+from churn_core.events.notes import IDENTITY, Note
+from churn_core.people import contacts_in
+from churn_core.times import DAY
+from churn_io.clock import wall_clock
+from trainer.evaluation.follow_up import Payments
+from trainer.evaluation.histories import Histories
+
+
+def contacts_among(notes: Iterable[Note], identities: Identities) -> list[Note]:
+    """Everyone's contacts that count, under their ids in use."""
+    by_customer = defaultdict(list)
+    for note in notes:
+        if note.kind not in (*IDENTITY, "detail"):
+            customer = identities.id_in_use(note.customer)
+            by_customer[customer].append(note._replace(customer=customer))
+    return [
+        contact
+        for theirs in by_customer.values()
+        for contact in contacts_in(sorted(theirs, key=lambda note: (note.time, note)))
+    ]
+
+
+def raw_figures(contacts: list[Note], log: EventLog, definition: Definition) -> dict[str, RawFigures]:
+    until = complete_until(log, wall_clock(), definition.feed_kinds())
+    reached = {note.customer for note in contacts}
+    log = log.of(np.flatnonzero([customer in reached for customer in log.customers]))
+    owner_of = {customer: number for number, customer in enumerate(log.customers)}
+    histories = Histories(log)
+    joined = set(histories.windows.joined.tolist())
+    first_contacts: dict[str, dict[int, int]] = defaultdict(dict)
+    for note in sorted(contacts, key=lambda note: -note.time):
+        if owner_of.get(note.customer) in joined:
+            first_contacts[note.name][owner_of[note.customer]] = note.time
+    payments = Payments(log)
+    figures = {}
+    for campaign, times in first_contacts.items():
+        owners, starts = np.array(list(times.items()), np.int64).T
+        ends = starts + definition.horizon
+        # A subscriber may be contacted after cancelling, so having no later cancellation does not mean that they stayed.
+        returned = (
+            ~is_cancelled(histories.facts_at(owners, ends))
+            if definition.renews_by_itself
+            else ~definition.churned(histories.fates(definition, owners, starts).outcome_at, ends)
+        )
+        revenue = round(float(payments.total(owners, starts, ends).sum()), 2)
+        figures[campaign] = RawFigures(
+            definition.horizon / DAY, len(owners), int(returned.sum()), revenue, int((ends > until).sum())
+        )
+    return figures
