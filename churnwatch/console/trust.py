@@ -53,8 +53,9 @@ def trust_in(card: Card, control: Control, history: list[Decision], outcomes: Ou
         precision = outcomes.precision
         evidence.append(
             f"Were your alerts right? Of {outcomes.judged:,} that are old enough to judge, {precision.value:.0%} were "
-            f"about someone who then left, where {outcomes.mean_risk:.0%} was expected. This counts only those alerted, "
-            "by this model and earlier ones, so it is not the test's figure. Anyone whom your team won back lowers it."
+            f"about someone who then left, where {outcomes.mean_risk:.0%} was expected. This counts only those "
+            "alerted, by this model and earlier ones, so it is not the test's figure. Anyone whom your team won back "
+            "lowers it."
         )
         if precision.high < outcomes.mean_risk - LOOSE_ECE:
             cautions.append(

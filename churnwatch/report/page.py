@@ -113,7 +113,7 @@ def _curves_chart(curves: Curves) -> Chart:
         Axis("training steps", 0, curves.steps[-1]),
         Axis("loss (negative log-likelihood)", min(losses) - 0.01, max(losses) + 0.01),
     )
-    chart = Chart("Training curves", *axes, "The weights kept are those that did best on the validation customers.")
+    chart = Chart("Training curves", *axes, "The weights kept are those that did best in validation.")
     return chart.add("line", curves.steps, curves.training, "training", "second").add(
         "line", curves.steps, curves.validation, "validation"
     )

@@ -168,9 +168,9 @@ def _unlike_the_alerts(result: Backtest) -> str:
     if not (trial := result.alerts) or not (card := trial.scorecard(trial.advised)).judged:
         return ""
     return (
-        f" This precision is not the {card.precision:.0%} of alerts that were right. It takes everyone in this table on "
-        "one day, at one cut, including those who are about to leave. An alert comes on the first day that the policy "
-        "allows, when less is known."
+        f" This precision is not the {card.precision:.0%} of alerts that were right. It takes everyone in this table "
+        "on one day, at one cut, and each table has different people. An alert comes on any day, as soon as the "
+        "policy allows."
     )
 
 

@@ -11,10 +11,14 @@ from churn_core.model.scoring import Model
 from churn_core.monitor.customers import Context
 from churn_core.monitor.replay import replay
 from churn_core.progress import Progress
+from churn_core.times import WEEK
 from trainer.evaluation.scorecard import RULE_SHARES, Judge, Raises, Rule, Scorecard
 
 BUYERS = {"all": None, "repeat": True, "one_time": False}
 POOR_PRECISION = 1 / 3
+ROOM_TO_SPARE = 0.8
+"""A threshold leaves room to spare if its alerts fill less than this share of the capacity."""
+LOWER_THRESHOLDS = 4
 STEPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 
 
@@ -67,14 +71,15 @@ class AlertTrial:
     """The policies with no weekly limit: `auto` first, and then fixed thresholds from low to high."""
     capacity: float | None
     limited: ThresholdResult | None = None
-    """The best policy that has the capacity as its weekly limit."""
+    """The policy that has the capacity as its weekly limit. It was set before the period, with no hindsight."""
 
     @property
     def within_capacity(self) -> ThresholdResult | None:
-        """The best threshold that keeps to the capacity by itself. Spare room is no reason for mostly false alarms."""
+        """The best threshold that keeps to the capacity by itself, with hindsight."""
+        least = least_precision(self.definition, self.base_rate)
 
         def fits(row: ThresholdResult) -> bool:
-            useful = row.alerts_a_week <= self.rows[0].alerts_a_week or row.buyers["all"].precision >= POOR_PRECISION
+            useful = row.alerts_a_week <= self.rows[0].alerts_a_week or row.buyers["all"].precision >= least
             return useful and self.capacity is not None and row.alerts_a_week <= self.capacity
 
         return max(filter(fits, self.rows), key=self.warned_value, default=None)
@@ -82,6 +87,13 @@ class AlertTrial:
     @property
     def advised(self) -> ThresholdResult:
         return self.limited or self.rows[0]
+
+    @property
+    def why_advised(self) -> str:
+        if not self.limited:
+            return "Give --capacity to test a weekly limit."
+        why = "" if self.limited.auto else "Auto would have left room to spare, so the advice has a lower threshold. "
+        return f"{why}The advice was set before these dates, so another row may have done better by chance."
 
     def scorecard(self, row: ThresholdResult) -> Scorecard:
         """A policy's figures, over the customers whom the default policy may alert."""
@@ -95,6 +107,36 @@ def threshold_grid(highest_risk: float) -> list[float]:
     """Up to ten round thresholds that span the risks."""
     step = next(step for step in STEPS if 10 * step >= highest_risk)
     return [round(k * step, 3) for k in range(1, 11) if (k - 1) * step <= highest_risk and k * step < 1]
+
+
+def least_precision(definition: Definition, base_rate: float) -> float:
+    """How often an alert must be right to be worth spare room.
+
+    So few subscribers cancel in a month that even good alerts are mostly false, so those need only beat the base rate.
+    """
+    return base_rate if definition.renews_by_itself else POOR_PRECISION
+
+
+def threshold_to_fill(model: Model, log: EventLog, start: int, capacity: float) -> float | None:
+    """The threshold to go with a weekly limit, or None for `auto`. It uses only the events before `start`.
+
+    The limit keeps the best alerts when there are too many, but it cannot add any. So where `auto` leaves room to
+    spare, the threshold is lowered until the room is filled, or until lower risks would not be worth an alert.
+    """
+    definition = model.definition
+    auto = model.card.threshold
+    length = definition.trial_period
+    log = log.before(start)
+    lowest = least_precision(definition, Judge(log, definition, start - 2 * length, start, start).base_rate())
+    # A threshold that follows value is low already for the customers who matter most.
+    if model.card.leaver_value or not 0 < lowest < auto:
+        return None
+    lower = [float(f"{each:.2g}") for each in np.geomspace(auto, lowest, LOWER_THRESHOLDS + 1)[1:]]
+    for threshold in (None, *lower[:-1]):
+        alerts = replay(log, Context(model=model, choices=PolicyChoices(threshold)), start - length, start)
+        if len(Raises.of(alerts, log).times) * WEEK / length >= ROOM_TO_SPARE * capacity:
+            return threshold
+    return lower[-1]
 
 
 def try_thresholds(
@@ -138,11 +180,8 @@ def try_thresholds(
         progress("Replaying the alerts", len(rows), len(grid) + 2)
         rows.append(result_of(threshold))
     auto_means = Policy.of(card, PolicyChoices()).thresholds_in_words()
-    trial = AlertTrial(definition, start, judge.until, judge.base_rate(), auto_means, rows, capacity)
+    limited = None
     if capacity:
-        limited = [result_of(None, max(int(capacity), 1))]
-        if (rival := trial.within_capacity) and not rival.auto:
-            limited.append(result_of(rival.threshold, limited[0].alerts_per_week))
-        trial = replace(trial, limited=max(limited, key=trial.warned_value))
+        limited = result_of(threshold_to_fill(model, log, start, capacity * sampled), max(int(capacity), 1))
     progress("Replaying the alerts", 1, 1)
-    return trial
+    return AlertTrial(definition, start, judge.until, judge.base_rate(), auto_means, rows, capacity, limited)

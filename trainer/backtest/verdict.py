@@ -57,7 +57,7 @@ def _on_alerts(trial: AlertTrial) -> Verdict:
     card = trial.scorecard(trial.advised)
     words = trial.definition.words
     volume = f"{card.cells()[0]} alerts a week" if card.alerts else "no alerts"
-    policy = "With the default policy" if row.auto else f"At a threshold of {row.threshold:.3g}"
+    policy = "With the default policy" if row.auto else f"With alerts at {100 * row.threshold:.3g}% risk"
     if row.alerts_per_week:
         policy += f" and a limit of {row.alerts_per_week:,} a week"
     opening = f"{policy}, churnwatch would have sent {volume}"
@@ -92,7 +92,7 @@ def _on_alerts(trial: AlertTrial) -> Verdict:
     else:
         findings.append(f"The alerts' risks were about right: they said {percent(card.mean_risk)} on average.")
     rule = _against_own_gap_rule(row)
-    findings = findings[:2] + _against_a_higher_threshold(trial) + rule.findings + findings[2:]
+    findings = findings[:2] + _against_a_threshold_alone(trial) + rule.findings + findings[2:]
     return Verdict(findings, caveats + rule.caveats)
 
 
@@ -109,12 +109,19 @@ def who_is_counted(trial: AlertTrial) -> str:
     ) * (everyone.lapses > counted)
 
 
-def _against_a_higher_threshold(trial: AlertTrial) -> list[str]:
-    higher = trial.within_capacity
-    if not (trial.capacity and higher) or trial.rows[0].alerts_a_week <= trial.capacity or not trial.advised.auto:
+def _against_a_threshold_alone(trial: AlertTrial) -> list[str]:
+    other = trial.within_capacity
+    if not (trial.capacity and other):
         return []
-    warned = percent(trial.warned_value(higher))
-    return [f"Sending as few by a threshold of {higher.threshold:.3g} instead gave a warned value of {warned}."]
+    warned = percent(trial.warned_value(other))
+    if trial.warned_value(other) > trial.warned_value(trial.advised) + LEVEL_WITHIN:
+        return [
+            f"With hindsight, alerts at {other.in_words} also kept to the capacity, and had a warned value of "
+            f"{warned}. The advice was set before the test, as a row that is picked afterwards may have been lucky."
+        ]
+    if trial.rows[0].alerts_a_week <= trial.capacity or not trial.advised.auto:
+        return []
+    return [f"Sending as few by a threshold of {100 * other.threshold:.3g}% instead gave a warned value of {warned}."]
 
 
 def _how_far_off(card: Scorecard) -> str:

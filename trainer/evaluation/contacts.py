@@ -49,7 +49,7 @@ def raw_figures(contacts: list[Note], log: EventLog, definition: Definition) -> 
     for campaign, times in first_contacts.items():
         owners, starts = np.array(list(times.items()), np.int64).T
         ends = starts + definition.horizon
-        # A subscriber may be contacted after cancelling, so having no later cancellation does not mean that they stayed.
+        # A subscriber may be contacted after cancelling, so it is not enough that no cancellation follows.
         returned = (
             ~is_cancelled(histories.facts_at(owners, ends))
             if definition.renews_by_itself

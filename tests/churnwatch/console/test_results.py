@@ -136,9 +136,9 @@ def test_the_model_page_gives_one_figure_for_the_live_model_and_no_jargon(site, 
     store = site.store
     tested = {"auc": 0.7184, "baseline_auc": 0.66, "live_auc": 0.7, "ece": 0.031, "held_out": 1200}
     bundle = store.registry.bundle(store.control.read().model.live)
-    card = msgspec.structs.replace(bundle.card, version="tested", metrics=tested)
+    card = msgspec.structs.replace(bundle.card, version=f"tested-{bundle.card.version}", metrics=tested)
     store.registry.add(replace(bundle, card=card))
-    store.registry.go_live(Decision("tested", "published", "no worse than the baseline.", tested))
+    store.registry.go_live(Decision(card.version, "published", "no worse than the baseline.", tested))
     store.registry.note(Decision("later", "refused", "its AUC is 0.02 below the live model's.", {"auc": 0.61}))
     page.goto(f"http://127.0.0.1:{site.start('console').ready('/healthz').port}/model")
     assert "tested on 1,200 customers" in page.inner_text("#trust")

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,21 +9,18 @@ from typer.testing import CliRunner
 
 from churnwatch.cli.offline import backtest
 from churnwatch.policy import read_changes
+from tests.churnwatch.console.test_pages import CUT_OFF
 from tests.harness.events import shop, write_jsonl
+from tests.harness.subscribers import subscribers
 from trainer.fitting.training import recipe_for
 
+OVERHANGS = "all => all.map(box => box.scrollWidth - box.clientWidth)"
 A4_PIXELS = 718
 """The width of a sheet, less margins of a centimetre."""
 
 
-@pytest.fixture(scope="module")
-def backtested(tmp_path_factory):
-    """The command's JSON and its page, for a shop whose ids and event types are hostile."""
-    folder = tmp_path_factory.mktemp("report")
-    events = [
-        {**e, "type": e["type"].replace("complaint", "<img src=x onerror=alert(1)>")} for e in shop(500, prefix="<b>")
-    ]
-    arguments = ["--methods", "attention_rnn,recency,cadence", "--capacity", 15, "--report", "report.html", "--json"]
+def run_backtest(folder, events, *options):
+    arguments = ["--methods", "attention_rnn,recency,cadence", "--report", "report.html", "--json", *options]
     command = Typer()
     command.command()(backtest)
     with pytest.MonkeyPatch.context() as patch:
@@ -32,9 +30,18 @@ def backtested(tmp_path_factory):
         patch.setattr("trainer.fitting.descent.EVENTS_PER_STEP", 600)
         patch.setattr("trainer.fitting.descent.CUTOFFS_PER_STEP", 512)
         patch.setattr("trainer.backtest.history.recipe_for", lambda *given: replace(recipe_for(*given), steps=60))
-        orders = write_jsonl(folder / "orders.jsonl", events)
+        orders = write_jsonl(folder / "my orders.jsonl", events).name
         printed = CliRunner().invoke(command, list(map(str, [orders, *arguments])), catch_exceptions=False).stdout
     return json.loads(printed), (folder / "report.html").as_uri()
+
+
+@pytest.fixture(scope="module")
+def backtested(tmp_path_factory):
+    """The command's JSON and its page, for a shop whose ids and event types are hostile."""
+    events = [
+        {**e, "type": e["type"].replace("complaint", "<img src=x onerror=alert(1)>")} for e in shop(500, prefix="<b>")
+    ]
+    return run_backtest(tmp_path_factory.mktemp("report"), events, "--capacity", 15, "--currency", "USD")
 
 
 @pytest.fixture
@@ -53,20 +60,56 @@ def test_the_command_judges_lapses_and_advises_a_policy_that_keeps_to_the_capaci
     assert 12 <= advised["alerts_a_week"] <= 16 < auto["alerts_a_week"]
     assert higher["buyers"]["repeat"]["alerts_a_week"] <= 15
     assert advised["warned_value"] > result["advised"]["by_value"]["warned_value"]
-    assert f"instead gave a warned value of {higher['buyers']['repeat']['warned_value']:.0%}." in result["verdict"]
+    assert f"a warned value of {higher['buyers']['repeat']['warned_value']:.0%}." in result["verdict"]
     assert {"auto", "rule_days", "rule", "own_gap", "by_value"} < set(higher)
 
 
-def test_the_page_opens_with_the_verdict_and_the_command_that_applies_it(backtested, report):
-    result, threshold = backtested[0], f"{backtested[0]['threshold']:g}"
-    assert (
-        " ".join(report.inner_text(".verdict").split())
-        == f"{result['verdict']} To get these alerts: {result['advice']}"
-    )
+def test_the_first_screen_has_the_decision_the_money_the_work_and_the_next_commands(backtested, report):
+    result = backtested[0]
+    repeat, everyone = (result["advised"]["buyers"][who] for who in ("repeat", "all"))
+    box = report.locator("#opening").bounding_box()
+    assert box["y"] + box["height"] < 720
+    assert report.inner_text("#opening").startswith("Go live")
+    assert report.locator(".headline b").all_inner_texts() == [
+        f"{repeat['revenue_caught_in_time']:,.0f} USD",
+        f"{repeat['alerts_a_week']:.0f} alerts",
+        f"{repeat['caught_in_time']:.0%}",
+        f"{repeat['warning_days']:.0f} days",
+    ]
+    for said in (
+        f"So did {everyone['lapses'] - repeat['lapses']} first-time buyers",
+        f"with them, {everyone['caught_in_time']:.0%} of {everyone['lapses']}",
+        f"most valuable fifth, it was {repeat['top_fifth_warning_days']:.0f} days",
+    ):
+        assert said in report.inner_text("#opening")
+    commands = report.locator(".command").all_inner_texts()
+    assert commands == result["next_commands"] == ["churnwatch up 'my orders.jsonl'", result["advice"]]
+
+
+def test_the_page_has_the_whole_verdict_and_says_why_its_precisions_differ(backtested, report):
+    result, text = backtested[0], report.inner_text("main")
+    findings = report.locator("#findings p").all_inner_texts()
+    assert " ".join([findings[0], *report.locator(".caveat").all_inner_texts(), *findings[1:]]) == result["verdict"]
     assert result["verdict"].startswith("With the default policy and a limit of 15 a week")
     assert report.locator(".marked").nth(1).inner_text().startswith("auto, at most 15 a week")
-    assert f"Confusion matrix: attention_rnn at a risk of {threshold}\n" in report.inner_text("main")
-    assert "In time means at least 7 days" in report.inner_text("main")
+    assert f"Confusion matrix: attention_rnn at a risk of {100 * result['threshold']:g}%\n" in text
+    assert "In time means at least 7 days" in text
+    assert (
+        text.count(f"is not the {result['advised']['buyers']['repeat']['precision']:.0%} of alerts that were right")
+        == 2
+    )
+
+
+def test_subscribers_get_their_own_words_and_advice_that_uses_the_spare_capacity(tmp_path, page, monkeypatch):
+    monkeypatch.setattr("trainer.backtest.thresholds.threshold_grid", lambda _: [])
+    result, address = run_backtest(tmp_path, subscribers(1200, days=240).events, "--capacity", 200, "--churn", "cancel")
+    advised, auto = result["advised"]["buyers"]["all"], result["thresholds"][0]["buyers"]["all"]
+    assert auto["alerts_a_week"] < advised["alerts_a_week"] <= 200
+    assert advised["warned_value"] > auto["warned_value"]
+    assert result["next_commands"] == ["churnwatch up 'my orders.jsonl' --churn=cancel", result["advice"]]
+    page.goto(address)
+    assert "monthly value" in page.inner_text("#opening")
+    assert re.findall(r".*(?:[Cc]ustomer|buyer|lapse|\border|spend).*", page.inner_text("main")) == []
 
 
 def test_the_page_needs_nothing_else_and_users_text_stays_text(report):
@@ -84,15 +127,13 @@ def test_on_a_phone_every_chart_is_readable_and_has_units_and_a_legend(report):
         assert all(figure.locator(part).first.inner_text() for part in (".x-label", ".y-label", ".key"))
 
 
-def test_on_a_phone_the_keyboard_scrolls_a_wide_table(report):
-    report.set_viewport_size({"width": 360, "height": 740})
-    report.keyboard.press("Tab")
-    report.keyboard.press("ArrowRight")
-    assert report.wait_for_function("document.querySelector('.scroll').scrollLeft").json_value() > 0
+@pytest.mark.parametrize("width", [320, 768, 1101])
+def test_no_table_is_cut_off(report, width):
+    report.set_viewport_size({"width": width, "height": 740})
+    assert (report.evaluate(CUT_OFF), report.locator(".card:has(.figures)").evaluate_all(OVERHANGS)) == ([], [0] * 5)
 
 
 def test_in_print_no_table_is_wider_than_its_card(report):
     report.emulate_media(media="print")
     report.set_viewport_size({"width": A4_PIXELS, "height": 1000})
-    overhangs = report.locator(".scroll").evaluate_all("all => all.map(box => box.scrollWidth - box.clientWidth)")
-    assert overhangs == [0] * 5
+    assert report.locator(".card:has(.figures)").evaluate_all(OVERHANGS) == [0] * 5

@@ -1,4 +1,7 @@
+from copy import copy
+
 import pytest
+from msgspec.structs import replace
 
 from churn_core.alerts.alert import RAISED
 from churn_core.monitor.customers import Context
@@ -6,7 +9,7 @@ from churn_core.monitor.replay import replay
 from churn_core.progress import unwatched
 from churn_core.times import parse_iso
 from tests.harness.events import day, log_of, shop
-from trainer.backtest.thresholds import try_thresholds
+from trainer.backtest.thresholds import threshold_to_fill, try_thresholds
 
 
 def test_the_alerts_are_the_monitors_and_the_rules_are_as_precise_or_as_sparing_on_the_same_customers(
@@ -24,3 +27,12 @@ def test_the_alerts_are_the_monitors_and_the_rules_are_as_precise_or_as_sparing_
     assert trial.advised.own_gap.precision >= ours.precision
     assert 0 < rule.alerts <= ours.alerts
     assert rule.lapses == ours.lapses
+
+
+def test_the_threshold_for_a_capacity_falls_with_the_room_and_ignores_the_test_period(model):
+    model = copy(model)
+    model.card = replace(model.card, threshold=0.8, leaver_value=0.0)
+    log = log_of(shop(200, days=130, seed=4))
+    tight, roomy, ample = (threshold_to_fill(model, log, day(90), capacity) for capacity in (1, 15, 1000))
+    assert (tight, ample) == (None, 0.33)
+    assert ample <= roomy == threshold_to_fill(model, log.before(day(90)), day(90), 15)

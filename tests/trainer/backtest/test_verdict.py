@@ -9,7 +9,7 @@ from churn_core.times import DAY
 from trainer.backtest.comparison import Predictions
 from trainer.backtest.methods import OURS
 from trainer.backtest.thresholds import AlertTrial, ThresholdResult, threshold_grid
-from trainer.backtest.verdict import verdict_of
+from trainer.backtest.verdict import go_live, verdict_of
 from trainer.evaluation.scorecard import Rule, Scorecard
 
 GOOD = Scorecard(
@@ -86,7 +86,7 @@ def test_under_a_capacity_the_verdict_is_about_the_weekly_limit_and_not_a_higher
     alerts = trial(row(), row(0.7, alerts_a_week=30, warned_value=0.21), limited=limited)
     findings, caveats = verdict(alerts)
     assert findings[0].startswith("With the default policy and a limit of 40 a week, churnwatch would have sent 39")
-    assert "a threshold of 0.7 instead gave a warned value of 21%" in findings[2]
+    assert "a threshold of 70% instead gave a warned value of 21%" in findings[2]
     assert (caveats, alerts.advised.command) == ([], "churnwatch policy set threshold=auto alerts_per_week=40")
 
 
@@ -106,3 +106,37 @@ def test_thresholds_follow_the_range_of_the_risks():
     assert threshold_grid(0.99) == [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
     assert threshold_grid(0.11) == [0.02, 0.04, 0.06, 0.08, 0.1, 0.12]
     assert (predictions(rate=0.3).default_threshold, predictions(rate=0.04).default_threshold) == (0.5, 0.1)
+
+
+def test_for_subscriptions_a_row_need_only_beat_the_base_rate_and_one_that_beat_the_advice_is_named():
+    rows = [
+        row(rule_value=None, precision=0.2),
+        row(0.1, rule_value=None, precision=0.1, alerts_a_week=90, warned_value=0.8),
+    ]
+    alerts = trial(*rows, kind=Cancel, base_rate=0.02, limited=row(limit=100, rule_value=None))
+    assert "With hindsight, alerts at a risk of 10% also kept to the capacity" in str(verdict(alerts))
+
+
+def test_the_verdict_says_how_many_leavers_it_does_not_count():
+    counted = row()
+    counted.buyers["all"] = replace(GOOD, lapses=390, caught_in_time=0.46)
+    assert (
+        "The leavers are the 200 repeat buyers who lapsed. So did 190 first-time buyers, who get no alerts: with them, "
+        "46% of 390 were caught in time."
+    ) in str(verdict(trial(counted)))
+
+
+@pytest.mark.parametrize(
+    ("changes", "our_noise", "decision"),
+    [
+        ({}, 1, "yes"),
+        ({"caught_in_time": 0.2}, 1, "with_care"),
+        ({}, 9, "no"),
+        ({"rule_value": None, "precision": 0.19}, 1, "no"),
+        ({"judged": 12}, 1, "unknown"),
+    ],
+)
+def test_whether_to_go_live(changes, our_noise, decision):
+    tested, alerts = predictions(our_noise), trial(row(**changes))
+    figures = tested.figures(tested.active, 0.5)
+    assert go_live(verdict_of(tested, figures, alerts), figures, alerts) == decision
