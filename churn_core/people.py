@@ -1,6 +1,7 @@
 """A customer as the team knows them: their details, and what has been done about them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import zip_longest
 from typing import Any, Literal, cast
 
 import msgspec
@@ -12,6 +13,8 @@ from churn_core.events.notes import ACTIONS, CANCEL_REASON, CHECKOUT_EMAIL, INVO
 from churn_core.times import DAY, NEVER, format_date, format_iso, parse_iso
 
 MAX_ACTIONS = 100
+MISTAKE_WITHIN = DAY
+"""Reopening a customer this soon after a contact says that the contact was marked by mistake."""
 OWN_FIELDS = ("name", "email", "owner", "phone", "marketing_consent", "last_bought")
 REPLAY_LAG = 30 * DAY
 """If the clock is this far behind the wall clock, the stream is taken to be a replay of the past."""
@@ -37,6 +40,20 @@ class TeamAction(msgspec.Struct):
     campaign: str | None
     until: str | None
     note: str | None
+    by: str | None
+    action_id: str
+    """Give this to undo the action."""
+    owner: str | None
+    previous_owner: str | None
+    undone_at: str | None
+    undone_by: str | None
+
+    def in_words(self) -> str:
+        if self.action == "assigned":
+            change = f"Assigned to {self.owner}" if self.owner else "Owner removed"
+            return change + f" (was {self.previous_owner})" * bool(self.previous_owner)
+        about = f" ({self.campaign})" if self.campaign else f" until {self.until[:10]}" if self.until else ""
+        return self.action.capitalize() + about
 
 
 def kept_notes(notes: Iterable[Note]) -> list[Note]:
@@ -67,23 +84,54 @@ def cancellation_in_words(notes: Iterable[Note], cancelled_at: int) -> str:
     return f"Cancelled on {format_date(cancelled_at)}{why.rstrip('.')}."
 
 
+def owner_key(owner: str) -> str:
+    """Two spellings with the same key are one owner."""
+    return " ".join(owner.casefold().split())
+
+
+def decisions_in(notes: Iterable[Note]) -> list[Note]:
+    """The actions that move one customer on or off the list, less those that were undone."""
+    actions = [note for note in notes if note.kind in ACTIONS and note.kind != "assigned"]
+    undone = {note.action_id for note in actions if note.kind == "undone"}
+    return [note for note in actions if note.reference not in undone] if undone else actions
+
+
 def contacts_in(notes: Iterable[Note]) -> list[Note]:
-    """The contacts that count among one customer's notes."""
-    return [note for note in notes if note.kind == "contacted"]
+    """The contacts that count among one customer's notes, which must be oldest first.
 
-
-def actions_in(notes: Iterable[Note]) -> list[TeamAction]:
+    A contact does not count if it was undone, or if the next decision was to reopen the customer within a day. To
+    reopen them later is to follow up a contact that did take place.
+    """
+    decisions = decisions_in(notes)
     return [
-        TeamAction(
-            format_iso(note.time),
-            note.kind,
-            note.name or None if note.kind == "contacted" else None,
-            note.name if note.kind == "snoozed" else None,
-            note.value or None,
-        )
-        for note in notes
-        if note.kind in ACTIONS
+        note
+        for note, after in zip_longest(decisions, decisions[1:])
+        if note.kind == "contacted"
+        and not (after and after.kind == "reopened" and after.time - note.time <= MISTAKE_WITHIN)
     ]
+
+
+def actions_in(notes: Collection[Note]) -> list[TeamAction]:
+    undoings = {note.action_id: note for note in notes if note.kind == "undone"}
+
+    def described(note: Note) -> TeamAction:
+        about = {note.kind: note.name or None}
+        undoing = undoings.get(note.reference)
+        return TeamAction(
+            time=format_iso(note.time),
+            action=note.kind,
+            campaign=about.get("contacted"),
+            until=about.get("snoozed"),
+            note=note.value or None,
+            by=note.by or None,
+            action_id=note.reference,
+            owner=about.get("assigned"),
+            previous_owner=note.previous_owner or None,
+            undone_at=format_iso(undoing.time) if undoing else None,
+            undone_by=undoing.by or None if undoing else None,
+        )
+
+    return [described(note) for note in notes if note.kind in ACTIONS and note.kind != "undone"]
 
 
 def work_time(clock: int, wall: int) -> int:
@@ -93,7 +141,7 @@ def work_time(clock: int, wall: int) -> int:
 
 def work_state(notes: Iterable[Note], case_starts: int, now: int) -> WorkState:
     """The last action decides. A snooze runs to its end, and any other action stands until a new case starts."""
-    actions = [note for note in notes if note.kind in ACTIONS]
+    actions = decisions_in(notes)
     if not actions or (last := actions[-1]).kind == "reopened":
         return "open"
     # A snooze is stored with its end as text.

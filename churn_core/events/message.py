@@ -61,6 +61,8 @@ class Message(msgspec.Struct, gc=False, omit_defaults=True):
     reason: Any = None
     restarts: Any = None
     payment_id: Any = None
+    by: Any = None
+    action_id: Any = None
 
 
 _decode = msgspec.json.Decoder(Message).decode

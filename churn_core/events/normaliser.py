@@ -47,6 +47,8 @@ ACTION_TYPES: dict[str, NoteKind] = {
     "churnwatch.snoozed": "snoozed",
     "churnwatch.dismissed": "dismissed",
     "churnwatch.reopened": "reopened",
+    "churnwatch.assigned": "assigned",
+    "churnwatch.undone": "undone",
 }
 
 
@@ -106,8 +108,11 @@ class Event(msgspec.Struct, gc=False):
         (note,) = self.notes
         if self.kind == CANCEL:
             return {"reason": note.value}
+        fields = {"note": note.value or None, "by": note.by or None, "action_id": note.action_id or None}
+        if note.kind == "assigned":
+            return {"details": {"owner": note.name, "previous_owner": note.previous_owner}, **fields}
         field = {"alias": "previous_id", "email": "email", "snoozed": "until"}.get(note.kind, "campaign")
-        return {field: note.name or None, "note": note.value or None}
+        return {field: note.name or None, **fields}
 
 
 class Normaliser:
@@ -227,15 +232,29 @@ class Normaliser:
         elif name == "churnwatch.unmerge":
             notes = (Note(customer, "unmerge", "", at),)
         elif action := ACTION_TYPES.get(name):
-            about = read_text(message.campaign, "campaign") if action == "contacted" else ""
-            if action == "snoozed":
-                about = format_iso(read_time(message.until, self.zone, FOREVER // 1000, "until"))
-            notes = (Note(customer, action, about, at, read_text(message.note, "note", MAX_NOTE_CHARS)),)
+            notes = (self._action(customer, action, at, message),)
         else:
             return event
         if event.kind == CONTACT:
             return replace(event, notes=notes)
         return Event(event.customer_id, at, ONLY_NOTES, name, notes=notes)
+
+    def _action(self, customer: str, kind: NoteKind, at: int, message: Message) -> Note:
+        about = previous_owner = ""
+        action_id = read_text(message.action_id, "action_id")
+        if kind == "contacted":
+            about = read_text(message.campaign, "campaign")
+        elif kind == "snoozed":
+            about = format_iso(read_time(message.until, self.zone, FOREVER // 1000, "until"))
+        elif kind == "assigned":
+            if not isinstance(message.details, dict):
+                raise BadEvent("bad_field", "an assignment needs details with an owner")
+            about = read_text(message.details.get("owner"), "owner")
+            previous_owner = read_text(message.details.get("previous_owner"), "previous_owner")
+        elif kind == "undone" and not action_id:
+            raise BadEvent("bad_field", "undoing needs the action_id of the action to take back")
+        text = read_text(message.note, "note", MAX_NOTE_CHARS)
+        return Note(customer, kind, about, at, text, read_text(message.by, "by"), action_id, previous_owner)
 
 
 def leave_out_tests(livemode: Any = None, is_test: Any = None, test: Any = None) -> None:

@@ -1,15 +1,18 @@
 """What is said about a customer in words: their other ids, their details, and what the team did. No model sees it."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-NoteKind = Literal["alias", "email", "unmerge", "shared", "detail", "contacted", "snoozed", "dismissed", "reopened"]
+from churn_core.times import format_iso
+
+ActionKind = Literal["contacted", "snoozed", "dismissed", "reopened", "assigned", "undone"]
+NoteKind = Literal["alias", "email", "unmerge", "shared", "detail", ActionKind]
 LINKS = ("alias", "email")
 """The kinds of note that join two ids. The shop states an `alias`, and an `email` is inferred from a record."""
 BARS = ("unmerge", "shared")
 """The kinds of note that keep an id from being joined. A `shared` note is derived for an address that many ids have."""
 IDENTITY = (*LINKS, *BARS)
-ACTIONS = ("contacted", "snoozed", "dismissed", "reopened")
+ACTIONS: tuple[ActionKind, ...] = get_args(ActionKind)
 CHECKOUT_EMAIL = "checkout_email"
 """The detail that holds the address last typed on an order. It is shown only if the account has no address."""
 CANCEL_REASON = "cancel_reason"
@@ -21,15 +24,27 @@ class Note(NamedTuple):
     customer: str
     kind: NoteKind
     name: str
-    """The other id, the detail's field, the campaign, or the end of a snooze."""
+    """The other id, the detail's field, the campaign, the end of a snooze, or the new owner."""
     time: int
     value: str = ""
     """The detail's value, or what the team wrote."""
+    by: str = ""
+    """The member of the team who took an action."""
+    action_id: str = ""
+    """An action that is sent twice with one id counts once. An `undone` note has the id of what it takes back."""
+    previous_owner: str = ""
+
+    @property
+    def reference(self) -> str:
+        """What an `undone` note calls this action. One that came with no id is known by its time."""
+        return self.action_id or format_iso(self.time)
 
     @property
     def subject(self) -> tuple[object, ...]:
         """Only one of the notes with the same subject counts. Each action has a subject of its own, so all count."""
-        return self if self.kind in ACTIONS else self[:3]
+        if self.kind not in ACTIONS:
+            return self[:3]
+        return (self.customer, self.kind, self.action_id) if self.action_id else self
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -48,8 +63,9 @@ class Notes:
         for note in notes:
             known = self._by_subject.setdefault(subject := note.subject, note)
             # The latest note counts, but for links by e-mail. Every order repeats its link, so if the latest counted,
-            # two ids that share an address would take turns as the id in use.
-            self._by_subject[subject] = min(known, note) if note.kind == "email" else max(known, note)
+            # two ids that share an address would take turns as the id in use. A repeated action keeps its first time.
+            first_counts = note.kind == "email" or note.action_id
+            self._by_subject[subject] = min(known, note) if first_counts else max(known, note)
 
     def all(self) -> list[Note]:
         return list(self._by_subject.values())

@@ -15,7 +15,16 @@ from churn_core.events.notes import Note
 from churn_core.explain.reasons import explain
 from churn_core.explain.wording import silence_sentences, spend_sentences
 from churn_core.monitor.customers import Context, Customers
-from churn_core.people import Details, TeamAction, WorkState, actions_in, cancellation_in_words, details_of, work_state
+from churn_core.people import (
+    Details,
+    TeamAction,
+    WorkState,
+    actions_in,
+    cancellation_in_words,
+    decisions_in,
+    details_of,
+    work_state,
+)
 from churn_core.times import DAY, NEVER, format_date, format_times
 
 
@@ -148,6 +157,6 @@ def add_people(
         if row.risk is None and row.reason:
             cancelled_at = int(customers.facts["last_cancel"][customers.ids.index(row.customer_id)])
             row.reason = cancellation_in_words(theirs, cancelled_at)
-        if actions := actions_in(theirs):
+        if actions := actions_in(decisions_in(theirs)):
             row.work = work_state(theirs, context.policy.definition.case_starts(last_orders[row.customer_id], now), now)
             row.last_action = actions[-1]

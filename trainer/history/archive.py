@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -33,6 +32,7 @@ from trainer.history.tables import (
     table_of_events,
     table_of_notes,
     upgraded_events,
+    upgraded_notes,
     without_rows_of,
 )
 from trainer.history.tombstones import Tombstones
@@ -44,7 +44,7 @@ class Archive:
         self._group = settings.group
         self.event_files = ParquetStore(self.folder / "events", upgraded_events)
         self.alert_files = ParquetStore(self.folder / "alerts")
-        self.note_files = ParquetStore(self.folder / "notes", partial(numbered, number=FROM_OLDER_FORMAT))
+        self.note_files = ParquetStore(self.folder / "notes", upgraded_notes)
         self.stores = self.event_files, self.note_files, self.alert_files
         self.offsets_file = self.folder / "offsets.json"
         self.gaps = Gaps(self.folder)

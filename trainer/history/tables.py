@@ -24,6 +24,7 @@ IMPORT = "import"
 FROM_OLDER_FORMAT = -1
 """The import number of a row from before imports had numbers."""
 _ADDED_IN_FORMAT_3 = ("version", "refunded", "payment")
+_ADDED_TO_NOTES = ("by", "action_id", "previous_owner")
 _PLAIN = ("id", "kind", "amount", "quantity", *LINK_COLUMNS)
 
 
@@ -34,6 +35,12 @@ def upgraded_events(table: pa.Table) -> pa.Table:
         table = table.append_column(FROM_FORMAT_1, pa.array(np.ones(len(table), np.bool_)))
     for name in (name for name in _ADDED_IN_FORMAT_3 if name not in table.column_names):
         table = table.append_column(name, pa.array(np.zeros(len(table), ROW[name])))
+    return numbered(table, FROM_OLDER_FORMAT)
+
+
+def upgraded_notes(table: pa.Table) -> pa.Table:
+    for name in (name for name in _ADDED_TO_NOTES if name not in table.column_names):
+        table = table.append_column(name, pa.repeat("", len(table)))
     return numbered(table, FROM_OLDER_FORMAT)
 
 
@@ -106,7 +113,7 @@ def table_of_notes(notes: Sequence[Note]) -> pa.Table:
             "timestamp": pa.array([note.time for note in notes], TIME),
             **{
                 name: pa.array([getattr(note, name) for note in notes], pa.string())
-                for name in ("kind", "name", "value")
+                for name in ("kind", "name", "value", *_ADDED_TO_NOTES)
             },
         }
     )
@@ -121,8 +128,12 @@ def notes_in(table: pa.Table) -> Iterator[Note]:
         .group_by(["customer_id", "kind", "name", "value"])
         .aggregate([("time", "min"), ("time", "max")])
     )
-    for part, time in ((table.filter(is_action), "time"), (spans, "time_min"), (spans, "time_max")):
-        yield from map(Note, *(part[name].to_pylist() for name in ("customer_id", "kind", "name", time, "value")))
+    for part, rest in (
+        (table.filter(is_action), ("time", "value", *_ADDED_TO_NOTES)),
+        (spans, ("time_min", "value")),
+        (spans, ("time_max", "value")),
+    ):
+        yield from map(Note, *(part[name].to_pylist() for name in ("customer_id", "kind", "name", *rest)))
 
 
 def table_of_alerts(alerts: Sequence[Alert]) -> pa.Table:
