@@ -34,7 +34,7 @@ def between(first, last):
 
 def started_with_history(up):
     history = write_jsonl(up.folder / "history.jsonl", between(-1, 100))
-    return up.launch(history, "--horizon", "20d", "--threshold", "0.5")
+    return up.launch(history, "--horizon", "20d", "--threshold", "0.4")
 
 
 def is_watching(up):
@@ -99,6 +99,7 @@ def test_up_is_private_outlives_every_kill_and_moves_by_a_backup_to_a_cluster_an
             up.send(between(first, first + 1))
             os.kill(killed := up.pids()[name], signal.SIGKILL)
             wait_for(lambda: up.pids().get(name, killed) != killed and is_watching(up), name)  # noqa: B023
+        up.producer.list_topics(timeout=90)
         wait_for(lambda: len(up.status().restarts) == 3, up.status)
         assert "The kafka process has been restarted once. It last was killed by signal 9" in up.run("status").stdout
         assert up.api("overview")["restarts"] == up.status().restarts
