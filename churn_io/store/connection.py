@@ -229,6 +229,10 @@ class Connection:
     def _memories(self) -> list[dict[str, Any]]:
         return [memory for node in self._primaries() if (memory := node.info("memory")).get("maxmemory")]
 
+    def cannot_save(self) -> bool:
+        """Whether a node refuses writes because it failed to write to its disk, which is usually full."""
+        return any(node.info("persistence").get("aof_last_write_status") == "err" for node in self._primaries())
+
     def eviction_policy(self) -> str | None:
         """The policy under which some node may evict our keys, or None. A `volatile` policy can take only leases."""
         policies = [memory.get("maxmemory_policy", "") for memory in self._memories()]
