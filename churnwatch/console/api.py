@@ -13,6 +13,7 @@ from churn_core.monitor.trends import Trends
 from churn_io.customers.worklist import Filters
 from churnwatch.console.actions import BadRequest, Work
 from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with
+from churnwatch.console.results import Campaign, campaigns_in
 from churnwatch.console.views import ModelReport, Overview, Page, Views
 from churnwatch.schemas import schema_of
 
@@ -59,6 +60,10 @@ def add_api(app: FastAPI, views: Views) -> None:
     @get("results", Outcomes | None)
     def results() -> Response:
         return _json(views.outcomes())
+
+    @get("campaigns", list[Campaign])
+    def campaigns() -> Response:
+        return _json(campaigns_in(views.store, views.outcomes()))
 
     @get("model", ModelReport)
     def model() -> Response:

@@ -14,6 +14,7 @@ from churn_core.times import days_in_words, format_iso
 from churn_io.customers.worklist import NO_OWNER, Filters
 from churnwatch.console.actions import MOST_CUSTOMERS, BadRequest, Work
 from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with
+from churnwatch.console.results import results_pages
 from churnwatch.console.views import PAGE_ROWS, Overview, Views
 from churnwatch.report.charts import outcomes_chart, stage_charts, survival_chart, templates, timeline_chart
 from churnwatch.terminal_views import history_of, risk_in_words
@@ -125,9 +126,7 @@ def pages(views: Views) -> APIRouter:
         charts = stage_charts(trends, overview.currency)
         return _render("overview", overview=overview, trends=trends, charts=charts, renewing=renewing)
 
-    @router.get("/results")
-    def results() -> Response:
-        return _render("results", overview=views.overview(), outcomes=views.outcomes())
+    router.include_router(results_pages(views, _render))
 
     @router.get("/model")
     def model() -> Response:

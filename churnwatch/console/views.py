@@ -24,6 +24,7 @@ from churn_io.customers.people import known_ids
 from churn_io.customers.transaction import LiveModel
 from churn_io.customers.worklist import WORK_STATES, Filters, Worklist, live_rows
 from churn_io.settings import Settings
+from churn_io.store import Store
 from churn_io.store.keys import SHARDS
 from churn_io.store.registry import Decision
 from churnwatch.console.actions import Work, record_unmerge, record_work
@@ -189,6 +190,10 @@ class Views:
 
     def trends(self) -> Trends:
         return read_trends(self._store, self._live.context())
+
+    @property
+    def store(self) -> Store:
+        return self._store
 
     def outcomes(self) -> Outcomes | None:
         return self._store.control.outcomes()

@@ -1,5 +1,6 @@
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import jsonschema
@@ -27,6 +28,12 @@ def imported(site, model_dir, events):
     site.publish(model_dir)
     import_history(log_of(events), site.settings, unwatched, print)
     return Archive(site.settings)
+
+
+def beside_the_browser(job, *arguments):
+    """The browser's driver has this thread's event loop."""
+    with ThreadPoolExecutor() as pool:
+        pool.submit(job, *arguments).result()
 
 
 def enter_cost(page, place, text):
@@ -111,11 +118,14 @@ def test_a_campaign_shows_at_once_with_its_list_then_gets_raw_figures_and_keeps_
         card(name).locator(".about a").click()
         assert sorted(page.locator(".who a").all_inner_texts()) == ids
 
-    archive_now(archive, site.settings)
+    beside_the_browser(archive_now, archive, site.settings)
     archive.add(log_of([event(each, 103, amount=70) for each in ("c1", "c2", "c4")] + till(101, 104)))
     measure_outcomes(site.store, archive)
     assert "Of all 4 contacted, 2 (50%) came back so far, and they spent 140 in all." in card("Spring").inner_text()
     assert page.locator(".to-come").count() == 0
+
+    listed = {each["name"]: each["raw"]["customers"] for each in page.request.get(f"{url}/api/campaigns").json()}
+    assert listed == {"Spring & co": 4, "": 1}
 
     place = card("Spring").get_attribute("id").removeprefix("campaign-")
     enter_cost(page, place, "50")
@@ -124,10 +134,10 @@ def test_a_campaign_shows_at_once_with_its_list_then_gets_raw_figures_and_keeps_
         assert page.request.post(f"{url}/results", params={"campaign": campaign}, form={"cost": cost}).status == 400
     Checkpoints(site.settings.data_dir).update(site.store)
     site.store.redis.client.delete(*site.store.redis.client.scan_iter(f"{site.settings.group}:*"))
-    rebuild(site.settings, unwatched)
+    beside_the_browser(rebuild, site.settings, unwatched)
     assert "It cost 50.00, or 12.50 for each one contacted." in card("Spring").inner_text()
     enter_cost(page, place, "")
-    rebuild(site.settings, unwatched)
+    beside_the_browser(rebuild, site.settings, unwatched)
     assert "It cost" not in card("Spring").inner_text()
 
 
