@@ -13,8 +13,8 @@ from trainer.evaluation.scorecard import least_warning
 
 _HEADLINES: dict[GoLive, str] = {
     "yes": "Go live: the alerts would have worked on your own history.",
-    "with_care": "Go live, with care: the alerts would have helped, within these limits.",
-    "no": "Do not go live yet: the alerts were hardly better than chance.",
+    "with_care": "Go live, with care: on your own history the alerts had these weaknesses.",
+    "no": "Do not go live yet: on your history it did little better than chance.",
     "unknown": "This history is too short or too small to say whether the alerts would work.",
 }
 _NO_DATES = "A table has no dates, so no alerts were tested. To decide on going live, test your events."
@@ -82,7 +82,7 @@ def _tiles(trial: AlertTrial, currency: str | None) -> list[Tile]:
         )
     )
     if card.lapses:
-        tiles.append(Tile(f"Leavers warned of {ahead}", percent(card.caught_in_time), who_is_counted(trial)))
+        tiles.append(Tile("Leavers caught in time", percent(card.caught_in_time), f"{ahead}. {who_is_counted(trial)}"))
     if not math.isnan(card.warning_days):
         best = card.top_fifth_warning_days
         note = "there was no alert" if math.isnan(best) else f"it was {best:.0f} days"

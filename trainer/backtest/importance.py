@@ -17,13 +17,14 @@ def importance(period: Period) -> list[tuple[str, float]]:
     model = split.ours[0].model
     card = model.card
     width = model.features.width
+    order = "payment" if model.definition.renews_by_itself else "order"
     groups = {
-        "Time since the last order": [f.SINCE_EVENT, f.SINCE_ORDER],
-        "Time as a customer": [f.TENURE],
-        "Orders in all": [f.ORDER_DAYS, f.ORDERS],
-        "Recent orders": list(range(f.RECENT_ORDER_DAYS, f.RECENT_SPEND)),
-        "Spend": [f.SPEND, f.LAST_AMOUNT, *range(f.RECENT_SPEND, f.RECENT_BY_TYPE)],
-        "Gaps between orders": [f.GAP_MEAN, f.GAP_VARIANCE, f.LAST_GAP],
+        f"Time since the last {order}": [f.SINCE_EVENT, f.SINCE_ORDER],
+        "Time since joining": [f.TENURE],
+        f"Number of {order}s": [f.ORDER_DAYS, f.ORDERS],
+        f"Recent {order}s": list(range(f.RECENT_ORDER_DAYS, f.RECENT_SPEND)),
+        "Amounts paid": [f.SPEND, f.LAST_AMOUNT, *range(f.RECENT_SPEND, f.RECENT_BY_TYPE)],
+        f"Gaps between {order}s": [f.GAP_MEAN, f.GAP_VARIANCE, f.LAST_GAP],
         "Memory of the sequence": list(range(width, model.state_width)),
     }
     by_type = np.arange(f.RECENT_BY_TYPE, len(model.features.rates)).reshape(-1, len(f.TYPE_DECAYS)).tolist()

@@ -6,6 +6,7 @@ import numpy as np
 
 from churn_core.alerts.policy import Policy, PolicyChoices
 from churn_core.definitions.base import Definition
+from churn_core.definitions.cancel import LEAST_LIFT
 from churn_core.events.log import EventLog
 from churn_core.model.scoring import Model
 from churn_core.monitor.customers import Context
@@ -93,7 +94,11 @@ class AlertTrial:
         if not self.limited:
             return "Give --capacity to test a weekly limit."
         why = "" if self.limited.auto else "Auto would have left room to spare, so the advice has a lower threshold. "
-        return f"{why}The advice was set before these dates, so another row may have done better by chance."
+        least = least_precision(self.definition, self.base_rate)
+        return (
+            f"{why}Spare room is not worth filling with alerts of which under {100 * least:.2g}% are right. The advice "
+            "was set before these dates, so another row may have done better by chance."
+        )
 
     def scorecard(self, row: ThresholdResult) -> Scorecard:
         """A policy's figures, over the customers whom the default policy may alert."""
@@ -112,31 +117,37 @@ def threshold_grid(highest_risk: float) -> list[float]:
 def least_precision(definition: Definition, base_rate: float) -> float:
     """How often an alert must be right to be worth spare room.
 
-    So few subscribers cancel in a month that even good alerts are mostly false, so those need only beat the base rate.
+    So few subscribers cancel in a month that even good alerts are mostly false. Those are set against the base rate.
     """
-    return base_rate if definition.renews_by_itself else POOR_PRECISION
+    return LEAST_LIFT * base_rate if definition.renews_by_itself else POOR_PRECISION
 
 
 def threshold_to_fill(model: Model, log: EventLog, start: int, capacity: float) -> float | None:
     """The threshold to go with a weekly limit, or None for `auto`. It uses only the events before `start`.
 
     The limit keeps the best alerts when there are too many, but it cannot add any. So where `auto` leaves room to
-    spare, the threshold is lowered until the room is filled, or until lower risks would not be worth an alert.
+    spare, the threshold is lowered until the room is filled, or until by their own risks too few of the alerts
+    would be right.
     """
     definition = model.definition
     auto = model.card.threshold
     length = definition.trial_period
     log = log.before(start)
-    lowest = least_precision(definition, Judge(log, definition, start - 2 * length, start, start).base_rate())
+    least = least_precision(definition, Judge(log, definition, start - 2 * length, start, start).base_rate())
     # A threshold that follows value is low already for the customers who matter most.
-    if model.card.leaver_value or not 0 < lowest < auto:
+    if model.card.leaver_value or not 0 < least / 2 < auto:
         return None
-    lower = [float(f"{each:.2g}") for each in np.geomspace(auto, lowest, LOWER_THRESHOLDS + 1)[1:]]
-    for threshold in (None, *lower[:-1]):
-        alerts = replay(log, Context(model=model, choices=PolicyChoices(threshold)), start - length, start)
-        if len(Raises.of(alerts, log).times) * WEEK / length >= ROOM_TO_SPARE * capacity:
-            return threshold
-    return lower[-1]
+    lower = [float(f"{each:.2g}") for each in np.geomspace(auto, least / 2, LOWER_THRESHOLDS + 1)[1:]]
+    chosen = None
+    for threshold in (None, *lower):
+        context = Context(model=model, choices=PolicyChoices(threshold))
+        risks = Raises.of(replay(log, context, start - length, start), log).risks
+        if risks.sum() < least * len(risks):
+            break
+        chosen = threshold
+        if len(risks) * WEEK / length >= ROOM_TO_SPARE * capacity:
+            break
+    return chosen
 
 
 def try_thresholds(

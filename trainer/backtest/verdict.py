@@ -91,7 +91,7 @@ def _on_alerts(trial: AlertTrial) -> Verdict:
         caveats.append(off)
     else:
         findings.append(f"The alerts' risks were about right: they said {percent(card.mean_risk)} on average.")
-    rule = _against_own_gap_rule(row)
+    rule = _against_the_rule(row)
     findings = findings[:2] + _against_a_threshold_alone(trial) + rule.findings + findings[2:]
     return Verdict(findings, caveats + rule.caveats)
 
@@ -137,14 +137,20 @@ def _how_far_off(card: Scorecard) -> str:
     ) + " With so few alerts, that may be chance." * by_chance
 
 
-def _against_own_gap_rule(row: ThresholdResult) -> Verdict:
+def _against_the_rule(row: ThresholdResult) -> Verdict:
     ours, rule = row.against_rule
-    if row.by_value is None or ours.judged < FEWEST_ALERTS or math.isnan(ours.warned_value + rule.precision):
-        return Verdict([], [])
     lead = ours.warned_value - rule.warned_value
+    # For subscriptions the rule is a weak one, so it is worth a word only when it wins.
+    if (
+        (row.by_value is None and lead >= -LEVEL_WITHIN)
+        or ours.judged < FEWEST_ALERTS
+        or math.isnan(lead + rule.precision)
+    ):
+        return Verdict([], [])
+    name = "the best own-gap rule" if row.by_value else f'the rule "no payment for {row.rule_days} days"'
     standing = "less than" if lead > LEVEL_WITHIN else "more than" if lead < -LEVEL_WITHIN else "about as much as"
     said = (
-        f"With as many alerts, the best own-gap rule, which needs no model but was set with hindsight, warned of "
+        f"With as many alerts, {name}, which needs no model but was set with hindsight, warned of "
         f"{standing} churnwatch did: {percent(rule.warned_value)} of the value against {percent(ours.warned_value)}, "
         f"at a precision of {percent(rule.precision)} against {percent(ours.precision)}."
     )

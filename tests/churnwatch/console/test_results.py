@@ -153,8 +153,8 @@ def test_the_model_page_gives_one_figure_for_the_live_model_and_no_jargon(site, 
     page.goto(f"http://127.0.0.1:{site.start('console').ready('/healthz').port}/model")
     assert "tested on 1,200 customers" in page.inner_text("#trust")
     assert re.findall(r"\d+%", page.inner_text("#trust")) == ["72%", "50%", "66%"]
-    assert page.locator("#refreshes .marked td").all_inner_texts()[1:5] == [
-        "Put to work, and in use now", "72%", "70%", "66%",
+    assert page.locator("#refreshes .marked td").all_inner_texts()[1:4] == [
+        "Put to work, and in use now", "72%", "66%",
     ]  # fmt: skip
     assert "Not used\t61%" in page.inner_text("#refreshes")
     assert not re.search("AUC|ECE|[Bb]aseline|gru", page.inner_text("main").partition("Analysts call")[0])

@@ -41,7 +41,9 @@ def backtested(tmp_path_factory):
     events = [
         {**e, "type": e["type"].replace("complaint", "<img src=x onerror=alert(1)>")} for e in shop(500, prefix="<b>")
     ]
-    return run_backtest(tmp_path_factory.mktemp("report"), events, "--capacity", 15, "--currency", "USD")
+    return run_backtest(
+        tmp_path_factory.mktemp("report"), events, "--capacity", 15, "--currency", "USD", "--churn", "lapse"
+    )
 
 
 @pytest.fixture
@@ -83,7 +85,7 @@ def test_the_first_screen_has_the_decision_the_money_the_work_and_the_next_comma
     ):
         assert said in report.inner_text("#opening")
     commands = report.locator(".command").all_inner_texts()
-    assert commands == result["next_commands"] == ["churnwatch up 'my orders.jsonl'", result["advice"]]
+    assert commands == result["next_commands"] == ["churnwatch up 'my orders.jsonl' --churn=lapse", result["advice"]]
 
 
 def test_the_page_has_the_whole_verdict_and_says_why_its_precisions_differ(backtested, report):
@@ -100,16 +102,12 @@ def test_the_page_has_the_whole_verdict_and_says_why_its_precisions_differ(backt
     )
 
 
-def test_subscribers_get_their_own_words_and_advice_that_uses_the_spare_capacity(tmp_path, page, monkeypatch):
+def test_subscribers_get_their_own_words(tmp_path, page, monkeypatch):
     monkeypatch.setattr("trainer.backtest.thresholds.threshold_grid", lambda _: [])
-    result, address = run_backtest(tmp_path, subscribers(1200, days=240).events, "--capacity", 200, "--churn", "cancel")
-    advised, auto = result["advised"]["buyers"]["all"], result["thresholds"][0]["buyers"]["all"]
-    assert auto["alerts_a_week"] < advised["alerts_a_week"] <= 200
-    assert advised["warned_value"] > auto["warned_value"]
-    assert result["next_commands"] == ["churnwatch up 'my orders.jsonl' --churn=cancel", result["advice"]]
+    _, address = run_backtest(tmp_path, subscribers(1200, days=240).events, "--methods", "attention_rnn")
     page.goto(address)
     assert "monthly value" in page.inner_text("#opening")
-    assert re.findall(r".*(?:[Cc]ustomer|buyer|lapse|\border|spend).*", page.inner_text("main")) == []
+    assert re.findall(r".*(?:[Cc]ustomer|buyer|lapse|(?<!my )\border|spend).*", page.inner_text("main")) == []
 
 
 def test_the_page_needs_nothing_else_and_users_text_stays_text(report):

@@ -9,6 +9,7 @@ from churn_core.monitor.replay import replay
 from churn_core.progress import unwatched
 from churn_core.times import parse_iso
 from tests.harness.events import day, log_of, shop
+from tests.harness.subscribers import subscribers
 from trainer.backtest.thresholds import threshold_to_fill, try_thresholds
 
 
@@ -29,10 +30,15 @@ def test_the_alerts_are_the_monitors_and_the_rules_are_as_precise_or_as_sparing_
     assert rule.lapses == ours.lapses
 
 
-def test_the_threshold_for_a_capacity_falls_with_the_room_and_ignores_the_test_period(model):
-    model = copy(model)
-    model.card = replace(model.card, threshold=0.8, leaver_value=0.0)
-    log = log_of(shop(200, days=130, seed=4))
-    tight, roomy, ample = (threshold_to_fill(model, log, day(90), capacity) for capacity in (1, 15, 1000))
-    assert (tight, ample) == (None, 0.33)
-    assert ample <= roomy == threshold_to_fill(model, log.before(day(90)), day(90), 15)
+def test_for_subscriptions_the_advice_uses_spare_capacity_and_is_set_before_the_test(subscription_model, monkeypatch):
+    monkeypatch.setattr("trainer.backtest.thresholds.threshold_grid", lambda _: [])
+    model = copy(subscription_model)
+    model.card = replace(model.card, threshold=0.6)
+    log = log_of(subscribers(700, days=200, seed=9).events)
+    trial = try_thresholds(model, log, day(140), day(200), 1.0, 60, unwatched)
+    advised, auto = (row.buyers["all"] for row in (trial.advised, trial.rows[0]))
+    assert auto.alerts_a_week < advised.alerts_a_week <= 60
+    assert advised.warned_value > auto.warned_value
+    assert advised.precision > 2 * trial.base_rate
+    assert threshold_to_fill(model, log.before(day(140)), day(140), 60) == trial.advised.threshold
+    assert threshold_to_fill(subscription_model, log, day(140), 1) is None

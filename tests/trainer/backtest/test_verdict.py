@@ -108,7 +108,7 @@ def test_thresholds_follow_the_range_of_the_risks():
     assert (predictions(rate=0.3).default_threshold, predictions(rate=0.04).default_threshold) == (0.5, 0.1)
 
 
-def test_for_subscriptions_a_row_need_only_beat_the_base_rate_and_one_that_beat_the_advice_is_named():
+def test_for_subscriptions_a_row_is_set_against_the_base_rate_and_named_if_it_beat_the_advice():
     rows = [
         row(rule_value=None, precision=0.2),
         row(0.1, rule_value=None, precision=0.1, alerts_a_week=90, warned_value=0.8),
@@ -140,3 +140,9 @@ def test_whether_to_go_live(changes, our_noise, decision):
     tested, alerts = predictions(our_noise), trial(row(**changes))
     figures = tested.figures(tested.active, 0.5)
     assert go_live(verdict_of(tested, figures, alerts), figures, alerts) == decision
+
+
+def test_for_subscriptions_it_is_a_caveat_when_the_plain_rule_warned_of_more():
+    beaten = replace(row(rule_value=None), rule={"all": replace(GOOD, warned_value=0.7)})
+    (said,) = verdict(trial(beaten, kind=Cancel)).caveats
+    assert '"no payment for 30 days", which needs no model but was set with hindsight, warned of more' in said
