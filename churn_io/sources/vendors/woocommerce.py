@@ -29,7 +29,7 @@ from churn_io.sources.vendors import (
 
 def _time(record: Document, name: str) -> str | None:
     """WooCommerce writes no offset on its dates, and only the fields that end in `_gmt` are in UTC."""
-    return f"{text}Z" if (text := record.get(f"{name}_gmt")) else None
+    return f"{text}Z" if (text := at(record, f"{name}_gmt")) else None
 
 
 def _read(record: Document, settings: Settings) -> list[Fields]:
@@ -74,10 +74,16 @@ def _read(record: Document, settings: Settings) -> list[Fields]:
     }
     if meaning_of(str(settings.vocabulary().status(record.get("status")))) == "cancelled":
         order |= {"cancelled_at": modified, "paid": bool(record.get("date_paid_gmt")) or None}
-    # A refund has no date here. It is dated by the first change to the order that lists it.
-    refund = sale | {"type": "refund", "timestamp": modified, "order_id": record.get("id")}
+    # Only `pull` adds a refund's date. In a webhook, it is dated by the first change to the order that lists it.
+    refund = sale | {"type": "refund", "order_id": record.get("id")}
     refunds = [
-        refund | {"event_id": at(each, "id"), "amount": at(each, "total")} for each in items_at(record, "refunds")
+        refund
+        | {
+            "event_id": at(each, "id"),
+            "amount": at(each, "total"),
+            "timestamp": _time(each, "date_created") or modified,
+        }
+        for each in items_at(record, "refunds")
     ]
     return [order, *(each for each in refunds if read_number(each["amount"], "amount")), *about]
 

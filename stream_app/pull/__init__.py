@@ -1,0 +1,1 @@
+"""`pull`: fetches a shop's history with its API key, and then its changes."""

@@ -1,0 +1,177 @@
+"""Stripe's API, through its SDK. Changes come from its events. Older history comes from its lists of objects, each
+of which is restated as the events that it must have caused."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from functools import partial
+from http import HTTPStatus
+from typing import Any, ClassVar
+
+import stripe
+
+from churn_core.errors import UserError
+from churn_core.times import DAY, NEVER, SECOND
+from churn_io.clock import wall_clock
+from churn_io.settings import Settings
+from churn_io.sources.vendors import Document, at
+from churn_io.sources.vendors.stripe import VENDOR
+from stream_app.pull.apis import Answer, Page, ShopApi, required_key, shop_address
+
+API_VERSION = "2025-08-27.basil"
+"""The version whose objects the reader knows. Events keep the version of the account, and the reader takes either."""
+PAGE_ROWS = 100
+EVENTS_KEPT = 29 * DAY
+"""Stripe keeps events for 30 days. One day is left for the pull itself."""
+LEAST_SECONDS_BETWEEN_REQUESTS = 0.05
+"""Stripe allows 25 requests a second to one endpoint, and the shop's own checkout needs some of them."""
+_OBJECTS = ["customers", "subscriptions", "invoices", "charges", "invoice_payments"]
+_PERMISSIONS = {"charges": "Charges and Refunds", "refunds": "Charges and Refunds", "invoice_payments": "Invoices"}
+
+
+class _Transport(stripe.HTTPClient):
+    """The SDK's own clients follow redirects, and heed neither a 429 nor Retry-After."""
+
+    name = "churnwatch"
+
+    def __init__(self, api: ShopApi) -> None:
+        super().__init__()
+        self._api = api
+
+    async def request_async(self, method: str, url: str, headers: Mapping[str, str], post_data: Any = None) -> Answer:
+        answer = await self._api.send(method, url, headers=headers)
+        self._api.pause(LEAST_SECONDS_BETWEEN_REQUESTS)
+        return answer
+
+
+class StripeApi(ShopApi):
+    title = "Stripe"
+    setting = "stripe_key"
+    reader = VENDOR
+    steps: ClassVar[list[str]] = [
+        "In Stripe's Dashboard, open Developers, API keys, and create a restricted key named churnwatch.",
+        "Give it Read for Customers, Charges and Refunds, Events, Invoices and Subscriptions, and nothing else.",
+        "Create the key, and copy it. It is shown only once.",
+    ]
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(shop_address(settings.stripe_url or stripe.DEFAULT_API_BASE, "STRIPE_URL"))
+        key = required_key(settings, "stripe_key")
+        if key.startswith("pk_"):
+            raise UserError("STRIPE_KEY is a publishable key, which can read nothing. Make a restricted key.")
+        self.name = "Stripe"
+        # A restricted key may not ask whose it is, so each key counts as a shop of its own.
+        self.identity += f" {hashlib.sha256(key.encode()).hexdigest()[:12]}"
+        self._test_mode = key[2:8] == "_test_"
+        self._client = stripe.StripeClient(
+            key,
+            stripe_version=API_VERSION,
+            base_addresses={"api": self.address},
+            http_client=_Transport(self),
+            max_network_retries=0,
+        )
+
+    async def check(self) -> str:
+        for collection in (*_OBJECTS, "refunds", "events"):
+            await self._list(collection, limit=1)
+        return f"Connected to Stripe{', in test mode, whose payments will count as real ones' * self._test_mode}."
+
+    def collections(self, since: int) -> list[str]:
+        return _OBJECTS * (since < wall_clock() - EVENTS_KEPT) + ["events"] * (since != NEVER)
+
+    async def page(self, collection: str, since: int, place: Any) -> Page:
+        """Each page starts after an object's id, so objects that are added meanwhile move nothing."""
+        filters = {"events": {"created": {"gte": since // SECOND}}, "subscriptions": {"status": "all"}}
+        rows, more = await self._list(collection, limit=PAGE_ROWS, starting_after=place, **filters.get(collection, {}))
+        events = rows if collection == "events" else [e for row in rows for e in await self._events_of(row, since)]
+        # Whoever gives a test key wants to see its data, which the reader would otherwise leave out.
+        mode = {"livemode": None} if self._test_mode else {}
+        wanted = [event | mode for event in events if event["created"] >= since // SECOND]
+        return Page(wanted, rows[-1]["id"] if more else None, len(rows))
+
+    async def _events_of(self, thing: Document, since: int) -> list[Document]:
+        status = thing.get("status")
+        paid_at = at(thing, "status_transitions", "paid_at") or thing["created"]
+        match thing["object"]:
+            case "customer":
+                return [_event("customer.updated", thing, max(thing["created"], since // SECOND))]
+            case "subscription":
+                return list(_subscription_events(thing, since))
+            case "invoice" | "invoice_payment" if status == "paid":
+                return [_event(f"{thing['object']}.paid", thing, paid_at)]
+            case "charge" if status == "failed":
+                # No list has an invoice's failed attempts, so the charge stands for the attempt, invoice or not.
+                return [_event("charge.failed", thing | {"invoice": None}, thing["created"])]
+            case "charge" if status == "succeeded":
+                return [_event("charge.succeeded", thing, thing["created"]), *await self._refund_events(thing)]
+        return []
+
+    async def _refund_events(self, charge: Document) -> list[Document]:
+        if not charge.get("amount_refunded") or charge.get("captured") is False:
+            return []
+        refunds, _ = await self._list("refunds", charge=charge["id"], limit=PAGE_ROWS)
+        events = []
+        total = 0
+        # Stripe lists the newest first, and that order decides between refunds of the same second.
+        for refund in sorted(reversed(refunds), key=lambda each: each["created"]):
+            if refund.get("status") not in ("failed", "canceled"):
+                after = charge | {"amount_refunded": total + refund["amount"]}
+                events.append(_event("charge.refunded", after, refund["created"], amount_refunded=total))
+                total += refund["amount"]
+        return events
+
+    async def _list(self, collection: str, **query: Any) -> tuple[list[Document], bool]:
+        """Some objects, and whether there are more."""
+        return await self.patiently(partial(self._list_once, collection, query))
+
+    async def _list_once(self, collection: str, query: dict[str, Any]) -> tuple[list[Document], bool]:
+        try:
+            reply = await self._client.raw_request_async("get", f"/v1/{collection}", **query)
+        except stripe.StripeError as error:
+            status = error.http_status
+            if status == HTTPStatus.UNAUTHORIZED:
+                raise UserError("Stripe refused STRIPE_KEY: it is wrong, expired or revoked. Make another.") from None
+            if status == HTTPStatus.FORBIDDEN:
+                permission = _PERMISSIONS.get(collection, collection.title())
+                raise UserError(f"STRIPE_KEY lacks Read for {permission}. Add that in Stripe's Dashboard.") from None
+            if error.code == "resource_missing" and query.get("starting_after"):
+                # The object that this page starts after has been deleted, so the list is read again from its start.
+                return await self._list_once(collection, query | {"starting_after": None})
+            if status == HTTPStatus.NOT_FOUND and collection == "invoice_payments":
+                # A host with an older API lacks this list, and needs none: its charges name their invoices.
+                return [], False
+            raise UserError(f"Stripe gave no list of {collection}: it answered {status}.") from None
+        rows: list[Document] = reply.data["data"]
+        if reply.data["has_more"] and not rows:
+            raise self.empty_page()
+        return rows, reply.data["has_more"]
+
+
+def _event(kind: str, thing: Document, created: int, **before: Any) -> Document:
+    return {
+        "object": "event",
+        "id": " ".join([thing["id"], kind, str(created), *before]),
+        "type": kind,
+        "created": created,
+        "livemode": thing.get("livemode"),
+        "data": {"object": thing, "previous_attributes": before},
+    }
+
+
+def _subscription_events(subscription: Document, since: int) -> Iterator[Document]:
+    """A subscription shows when it began and when it was cancelled. Of other changes it shows only the outcome."""
+    began = subscription.get("start_date") or subscription["created"]
+    yield _event("customer.subscription.created", subscription, began)
+    updated = partial(_event, "customer.subscription.updated", subscription)
+    now = wall_clock() // SECOND
+    if cancelled_at := subscription.get("canceled_at"):
+        yield updated(cancelled_at)
+    elif subscription.get("status") == "unpaid":
+        period_start = at(subscription, "items", "data", 0, "current_period_start") or now
+        yield updated(max(period_start, since // SECOND), status="past_due")
+    elif since != NEVER or subscription.get("status") == "paused" or subscription.get("pause_collection"):
+        # Each of these counts only if it differs from the state that is known.
+        yield updated(now, plan=None)
+        yield updated(now, pause_collection=None)
+
+
+API = StripeApi

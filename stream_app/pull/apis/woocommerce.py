@@ -1,0 +1,120 @@
+"""WooCommerce's REST API, version 3. Its records are the same as its webhooks' payloads."""
+
+from base64 import b64encode
+from functools import partial
+from http import HTTPStatus
+from typing import Any, ClassVar
+
+from churn_core.errors import UserError
+from churn_core.times import DAY, NEVER, format_iso
+from churn_io.clock import wall_clock
+from churn_io.settings import Settings
+from churn_io.sources.vendors import Document, items_at, woocommerce
+from stream_app.pull.apis import Page, ShopApi, required_key, shop_address
+
+PAGE_ROWS = 100
+
+
+class WooCommerceApi(ShopApi):
+    title = "WooCommerce"
+    setting = "woocommerce_url"
+    reader = woocommerce.VENDOR
+    steps: ClassVar[list[str]] = [
+        "In WordPress, open WooCommerce, Settings, Advanced, REST API, and choose Add key.",
+        "Describe it as churnwatch, choose a user who manages the shop, and leave Permissions at Read.",
+        "Choose Generate API key, and copy the consumer key and the consumer secret. They are shown only once.",
+    ]
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(shop_address(settings.woocommerce_url or "", "WOOCOMMERCE_URL"))
+        login = f"{required_key(settings, 'woocommerce_key')}:{required_key(settings, 'woocommerce_key_secret')}"
+        self._headers = {"Authorization": f"Basic {b64encode(login.encode()).decode()}", "Cache-Control": "no-cache"}
+        self._customers_read_at = NEVER
+
+    async def check(self) -> str:
+        _, orders = await self._list("orders", per_page=1)
+        for collection in ("customers", "subscriptions"):
+            await self._list(collection, per_page=1)
+        return f"Connected to {self.name}, which has {orders:,} {'order' if orders == 1 else 'orders'}."
+
+    def collections(self, since: int) -> list[str]:
+        # Customers cannot be listed by their time of change. They come with their orders, and all of them once a day.
+        all_customers = since == NEVER or wall_clock() - self._customers_read_at > DAY
+        return ["orders", "trashed orders", "subscriptions", *["customers"] * all_customers]
+
+    async def page(self, collection: str, since: int, place: Any) -> Page:
+        """Pages are by offset, in the order of ids. Each must begin with a row that is not past the last one read.
+
+        If it does not, earlier rows have been deleted and later ones have moved up, so the offset steps back.
+        """
+        offset, last_id = place or (0, 0)
+        query: dict[str, Any] = {"orderby": "id", "order": "asc", "per_page": PAGE_ROWS, "offset": offset}
+        if collection == "customers":
+            query["role"] = "all"
+        elif since != NEVER:
+            # WordPress would turn a time that names its zone into the shop's own, even with `dates_are_gmt`.
+            query |= {"modified_after": format_iso(since)[:19], "dates_are_gmt": "true"}
+        if collection == "trashed orders":
+            query["status"] = "trash"
+        rows, total = await self._list(collection.removeprefix("trashed "), **query)
+        if offset and not (rows and rows[0]["id"] <= last_id):
+            return Page([], (max(offset - PAGE_ROWS // 2, 0), last_id))
+        new = [row for row in rows if row["id"] > last_id]
+        end = offset + len(rows)
+        next_place = (end - 1, max(rows[-1]["id"], last_id)) if end < total else None
+        if collection != "customers":
+            return Page(await self._completed(new, since), next_place, len(new))
+        if next_place is None:
+            self._customers_read_at = wall_clock()
+        # The last daily reading may have been two days before `since`. Rows that are older than that are known.
+        oldest = format_iso(since - 2 * DAY)[:19] if since != NEVER else ""
+        changed = [row for row in new if str(row.get("date_modified_gmt") or row.get("date_created_gmt")) >= oldest]
+        return Page(changed, next_place, len(new))
+
+    async def _completed(self, records: list[Document], since: int) -> list[Document]:
+        """The records with their refunds' dates, and after the history also the accounts that they belong to."""
+        for order in records:
+            if refunds := items_at(order, "refunds"):
+                dated, _ = await self._list(f"orders/{order['id']}/refunds", per_page=PAGE_ROWS)
+                dates = {each["id"]: each.get("date_created_gmt") for each in dated}
+                order["refunds"] = [each | {"date_created_gmt": dates.get(each.get("id"))} for each in refunds]
+        ids = {str(each["customer_id"]) for each in records if each.get("customer_id")}
+        if since == NEVER or not ids:
+            return records
+        accounts, _ = await self._list("customers", include=",".join(sorted(ids)), role="all", per_page=PAGE_ROWS)
+        return accounts + records
+
+    async def _list(self, path: str, **query: Any) -> tuple[list[Document], int]:
+        """Some rows, and how many the whole list has."""
+        return await self.patiently(partial(self._list_once, path, query))
+
+    async def _list_once(self, path: str, query: dict[str, Any]) -> tuple[list[Document], int]:
+        answer = await self.send("GET", f"{self.address}/wp-json/wc/v3/{path}", params=query, headers=self._headers)
+        if answer.status == HTTPStatus.UNAUTHORIZED:
+            raise UserError(
+                f"{self.name} refused the key: it is wrong or revoked, or lacks the Read permission. Make another, "
+                "and give it as WOOCOMMERCE_KEY and WOOCOMMERCE_KEY_SECRET."
+            )
+        if answer.status == HTTPStatus.FORBIDDEN:
+            raise UserError(
+                f"{self.name} does not let the key read {path}. Make the key for a user who manages the shop, and "
+                "let it through any firewall."
+            )
+        if answer.status == HTTPStatus.NOT_FOUND:
+            # Subscriptions are an extension, and an order may be deleted just before its refunds are asked for.
+            if path not in ("orders", "customers"):
+                return [], 0
+            raise UserError(
+                f"{self.name} has no WooCommerce API. Check the address, and that WordPress's permalinks are not Plain."
+            )
+        rows = self.decoded(answer, list[Document])
+        total = answer.headers.get("X-WP-Total", "")
+        if not all(isinstance(row.get("id"), int) for row in rows) or not total.isdecimal():
+            raise UserError(f"{self.name} lists {path} without ids or X-WP-Total, so some could be missed unseen.")
+        # A page of one row would only repeat the row before it.
+        if len(rows) < min(2, query["per_page"]) and query.get("offset", 0) + len(rows) < int(total):
+            raise self.empty_page()
+        return rows, int(total)
+
+
+API = WooCommerceApi
