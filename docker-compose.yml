@@ -62,15 +62,6 @@ x-churnwatch: &churnwatch
     CHURNWATCH_NOTICE_AFTER:
     CHURNWATCH_DAILY_BUDGET:
     CHURNWATCH_MAVEN_URL:
-    CHURNWATCH_WOOCOMMERCE_URL:
-    CHURNWATCH_WOOCOMMERCE_KEY:
-    CHURNWATCH_WOOCOMMERCE_KEY_SECRET:
-    CHURNWATCH_STRIPE_KEY:
-    CHURNWATCH_STRIPE_URL:
-    CHURNWATCH_SHOPIFY_SHOP:
-    CHURNWATCH_SHOPIFY_CLIENT_ID:
-    CHURNWATCH_SHOPIFY_CLIENT_SECRET:
-    CHURNWATCH_PULL_EVERY:
 
 x-probe: &probe
   interval: 10s
@@ -178,6 +169,26 @@ services:
     healthcheck:
       <<: *probe
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9468/readyz')"]
+
+  # Export the shop's address and key, and run `docker compose --profile pull up`.
+  pull:
+    <<: *churnwatch
+    profiles: [pull]
+    command: [pull]
+    environment:
+      <<: *settings
+      CHURNWATCH_WOOCOMMERCE_URL:
+      CHURNWATCH_WOOCOMMERCE_KEY:
+      CHURNWATCH_WOOCOMMERCE_KEY_SECRET:
+      CHURNWATCH_STRIPE_KEY:
+      CHURNWATCH_STRIPE_URL:
+      CHURNWATCH_SHOPIFY_SHOP:
+      CHURNWATCH_SHOPIFY_CLIENT_ID:
+      CHURNWATCH_SHOPIFY_CLIENT_SECRET:
+      CHURNWATCH_PULL_EVERY:
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9469/readyz')"]
 
   # docker compose --profile demo up
   demo:

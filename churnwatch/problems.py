@@ -30,6 +30,7 @@ SERVICES = {
     "worker": Service("worker", "No events are read, so the lists grow old and nobody is raised."),
     "trainer": Service("trainer", "Events are not archived, and the model is not refreshed."),
     "deliver": Service("`deliver`", "Alerts wait in Kafka, and reach no CRM, webhook or Slack.", optional=True),
+    "pull": Service("`pull`", "Nothing is fetched from the shop, so the lists grow old.", optional=True),
 }
 """To watch another service, add it here under its command's name, and run it within `heartbeat.reporting`."""
 
@@ -50,7 +51,9 @@ def find_problems(store: Store, control: Control, *, had_state: bool = False) ->
     """`had_state` says that Redis is known to have held this installation, so that an empty one has lost it."""
     children = store.services.supervised()
     failing = {name: child for name, child in children.items() if not child.running or child.failures >= MOST_FAILURES}
-    found = [_service_problem(store, name, supervised=name in children) for name in SERVICES if name not in failing]
+    found = [
+        _service_problem(store, control, name, supervised=name in children) for name in SERVICES if name not in failing
+    ]
     for name, child in failing.items():
         advice = f"It {child.how}. `churnwatch up` starts it again. If this lasts, see {child.log}."
         found.append(Problem(name, f"The {name} process has stopped.", advice))
@@ -85,12 +88,15 @@ def waiting_for(store: Store, control: Control, *, had_state: bool) -> str | Non
     return None
 
 
-def _service_problem(store: Store, name: str, *, supervised: bool) -> Problem | None:
+def _service_problem(store: Store, control: Control, name: str, *, supervised: bool) -> Problem | None:
     service = SERVICES[name]
     heartbeat = store.services.heartbeat(name)
     if heartbeat.ready or (service.optional and not heartbeat.last_seen):
         return None
     if heartbeat.why_unready:
+        # The hold on alerts gives this same cause.
+        if heartbeat.why_unready == control.holds.source_note and control.hold == "source":
+            return None
         advice = f"It says: {heartbeat.why_unready.rstrip('.')}. If this lasts, see its log."
         return Problem(name, f"No {service.title} is ready.", advice)
     if supervised:

@@ -24,6 +24,8 @@ HOLDS = {
     "gap": "{gap_note} The hold ends by itself after a horizon. If the trainer archived those events, "
     "`churnwatch rebuild` restores them and lifts the hold. If not, send them again, and run `churnwatch resume`.",
     "source": "{source_note}",
+    "pull": "`pull` has yet to catch up with the shop. The hold ends by itself once it has. If `pull` is no longer "
+    "wanted, run `churnwatch pull --retire`.",
 }
 
 _RAISE_FIELDS = Script("raise_fields")
@@ -55,6 +57,10 @@ class StreamTime(msgspec.Struct, frozen=True):
     """The time of the latest events of any kind."""
     moved_at: int = NEVER
     """When, by the wall clock and to within a minute, a worker last moved the clock."""
+    pulled_until: int = NEVER
+    """The start of the last round that `pull` finished. Kafka has every change that the shop made before then."""
+    pull_read_until: int = NEVER
+    """The latest `pulled_until` all of whose events the workers have read."""
     queue_served_at: int = NEVER
     places_used_until: int = NEVER
     """Together with `queue_served_at`, this paces the alerts under a weekly limit. See `Allowance`."""
@@ -109,6 +115,10 @@ class Holds(msgspec.Struct, frozen=True):
     """The feed time after which those events were lost."""
     source_note: str = ""
     """Why a service that fetches the shop's orders cannot, and what to do. That service sets it and empties it."""
+    pull_needed_from: int = NEVER
+    """Alerts are held until the workers have read a round of `pull` that started at this time or later."""
+    pull_patience: int = 0
+    """Alerts are held while the last round that was read is older than this. Zero means that no `pull` is expected."""
     alerts_waiting: int = 0
     """About how many customers would be raised now but for a hold or missing orders, as a worker last counted."""
     recheck: bool = False
@@ -151,7 +161,13 @@ class Control(NamedTuple):
         clock = self.time.clock
         ends = {"gap": holds.gap_until, "outage": holds.outage_until}
         flags = {"paused": holds.paused, "breaker": holds.tripped, "source": bool(holds.source_note)}
-        return flags | {name: clock < end for name, end in ends.items()}
+        return flags | {"pull": self.awaits_pull} | {name: clock < end for name, end in ends.items()}
+
+    @property
+    def awaits_pull(self) -> bool:
+        holds = self.holds
+        oldest = wall_clock() - holds.pull_patience if holds.pull_patience else NEVER
+        return self.time.pull_read_until < max(holds.pull_needed_from, oldest)
 
     @property
     def why_held(self) -> str | None:
@@ -235,6 +251,14 @@ class ControlStore:
         resumed_at = max(control.time.clock, control.time.activity) if doubted else control.holds.resumed_at
         recheck = control.holds.recheck or control.holds.doubt_until != NEVER
         self.set(**msgspec.to_builtins(Holds(resumed_at=resumed_at, recheck=recheck)))
+
+    def ask_for_a_pull(self) -> None:
+        """Where `pull` is kept running, hold alerts until its next round, which it then starts at once."""
+        if self.read().holds.pull_patience:
+            self.raise_to(pull_needed_from=wall_clock())
+
+    def retire_pull(self) -> None:
+        self.set(pull_patience=0, pull_needed_from=NEVER, source_note="")
 
     def lease(self, job: str, owner: str, seconds: float) -> bool:
         """Take or renew the sole right to do a job, and say whether we have it. Zero seconds gives the right up."""

@@ -27,7 +27,14 @@ for panel, commands in {
         offline.replay,
         offline.backtest,
     ],
-    "Processes": [services.receive, services.worker, services.trainer, services.deliver, services.console],
+    "Processes": [
+        services.pull,
+        services.receive,
+        services.worker,
+        services.trainer,
+        services.deliver,
+        services.console,
+    ],
     "Looking in": [live.status, live.customers, live.customer, live.alerts, live.outcomes, live.schemas],
     "Operating": [
         operating.send,

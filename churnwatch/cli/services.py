@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from churn_core.errors import UserError
 from churn_io.settings import Settings
-from churnwatch.cli.options import FITTING, HTTP, KAFKA, REDIS, with_settings
+from churnwatch.cli.options import FITTING, HTTP, KAFKA, REDIS, Yes, with_settings
 from churnwatch.terminal import show
 
 TOPIC_READING = ("timezone", "currency", "rates", "customer_is")
@@ -116,3 +118,45 @@ def receive(settings: Settings) -> None:
     secrets = secrets_of(settings)
     start_logging(settings.log_format)
     asyncio.run(serve(settings, secrets, forget))
+
+
+@with_settings(*KAFKA, *REDIS, "pull_every", "mapping", "currency", "rates", *HTTP)
+def pull(
+    settings: Settings,
+    once: Annotated[bool, typer.Option("--once", help="Catch up with the shop, and exit.")] = False,
+    retire: Annotated[bool, typer.Option("--retire", help="Stop expecting a `pull` to run, and exit.")] = False,
+    yes: Yes = False,
+    import_fetched: Annotated[bool, typer.Option("--import-fetched", hidden=True)] = False,
+) -> None:
+    """Fetch the history of a WooCommerce, Stripe or Shopify shop with its API key, and then its changes."""
+    from churn_io.process import start_logging
+    from churn_io.service import run_until_granted
+    from churn_io.store import Store
+    from churnwatch import pulling
+    from churnwatch.heartbeat import reporting
+    from stream_app.pull import service, shops
+
+    if retire:
+        store = Store(settings)
+        store.services.retire("pull")
+        store.control.retire_pull()
+        shops.progress_file(settings.data_dir).unlink(missing_ok=True)
+        show("No `pull` is expected until one runs again, and alerts no longer wait for one.")
+        return
+    if import_fetched:
+        print(pulling.import_fetched(settings, confirmed=yes))
+        return
+    start_logging(settings.log_format)
+    # A mistake in the settings must end the process before the installation comes to expect a `pull`.
+    try:
+        shops.api_of(settings)
+    except UserError as error:
+        if settings.data_dir.is_dir() and not once:
+            shops.save_progress(settings.data_dir, "failed", str(error))
+        raise
+    import_history = partial(pulling.import_apart, settings, confirmed=yes)
+    if once:
+        show(asyncio.run(service.pull_once(settings, import_history)))
+        return
+    with reporting("pull", settings):
+        run_until_granted(settings, service.DEFAULT_PORT, lambda: service.serve(settings, import_history))

@@ -14,3 +14,5 @@ scrape_configs:
     dns_sd_configs: [{ names: [deliver], type: A, port: 9467 }]
   - job_name: churnwatch-receive
     dns_sd_configs: [{ names: [receive], type: A, port: 9468 }]
+  - job_name: churnwatch-pull
+    dns_sd_configs: [{ names: [pull], type: A, port: 9469 }]

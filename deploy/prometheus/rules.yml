@@ -158,3 +158,17 @@ groups:
         annotations:
           summary: Most requests to a route have a wrong token or signature.
           runbook: docs/runbook.md#signaturesrefused
+      - alert: ChurnwatchPullFailing
+        expr: max(churnwatch_pull_failing) == 1
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: The shop has not been read for ten minutes, and alerts are held.
+          runbook: docs/runbook.md#pullfailing
+      - alert: ChurnwatchPullBehind
+        expr: max(churnwatch_alerts_held{reason="pull"}) == 1  # workers report this, so it fires when pull is down too
+        for: 30m
+        labels: { severity: critical }
+        annotations:
+          summary: No pull has finished lately, and alerts are held.
+          runbook: docs/runbook.md#pullbehind

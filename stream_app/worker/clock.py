@@ -30,6 +30,8 @@ class _Watermark:
     activity: int = NEVER
     after_history: bool = False
     """Whether the feed time was noted after the worker had read all that the topics held when it started."""
+    pulled: int = NEVER
+    """The start of the last round of `pull` whose events were in the topics before their ends were noted."""
     ends: Offsets = field(default_factory=dict)
 
 
@@ -73,7 +75,8 @@ class Clock:
     @property
     def behind(self) -> bool:
         """Whether events are unread, or the clock has yet to catch up with those that were read."""
-        return self.lag > 0 or self.control.time.clock <= self.applied.feed != NEVER
+        now = self.control.time
+        return self.lag > 0 or now.clock <= self.applied.feed != NEVER or now.pull_read_until < now.pulled_until
 
     async def tick(self) -> None:
         ends = await self._topics.ends(self._source)
@@ -114,7 +117,8 @@ class Clock:
         self.control = control
         if self._mark is None:
             self._reached_at = time.monotonic()
-        self._noted = _Watermark(applied.feed, control.time.activity, self._reached_at is not None)
+        after_history = self._reached_at is not None
+        self._noted = _Watermark(applied.feed, control.time.activity, after_history, control.time.pulled_until)
 
     def _audit(self, control: Control, applied: Applied) -> None:
         metas, damaged = self._store.customers.audit()
@@ -125,20 +129,28 @@ class Clock:
         self._audited_at = time.monotonic()
 
     def _reach(self, mark: _Watermark, control: Control) -> Control:
-        if mark.feed == NEVER or not mark.after_history:
+        if not mark.after_history:
             return control
         now = control.time
-        clock = max(mark.feed + 1, now.clock)
+        pulled = mark.pulled if mark.pulled > now.pull_read_until else NEVER
+        if mark.feed == NEVER:
+            if pulled:
+                self._store.control.raise_to(pull_read_until=pulled)
+            return control
+        # A finished pull proves that no order before its start is missing, so it moves the clock on a quiet day too.
+        if pulled:
+            self._store.offsets.raise_to(pulled - 1, {})
+        clock = max(mark.feed + 1, now.clock, pulled)
         holds: dict[str, float | str] = {}
         if outage := self.outages.judge(control, clock, mark.activity, sum(self.applied.offsets.values())):
             holds |= outage._asdict()
         if control.holds.gap_until == FOREVER:
             cards = self._store.registry.cards()
             holds["gap_until"] = clock + (cards[control.model.live].horizon if control.model.live else DAY)
-        numbers = {"clock": clock}
+        numbers = {"clock": clock, "pull_read_until": pulled}
         if clock > now.clock and wall_clock() > now.moved_at + MINUTE:
             numbers["moved_at"] = wall_clock()
-        if control.model.live and not now.caught_up:
+        if control.model.live and not now.caught_up and mark.pulled >= control.holds.pull_needed_from:
             numbers |= {"caught_up": 1, "since": clock if clock - now.since > LONGEST_HANDOVER else NEVER}
         fields = control.fields()
         holds = {name: value for name, value in holds.items() if value != fields[name]}

@@ -26,6 +26,7 @@ from tests.harness.redis_server import private_redis
 from tests.harness.rights import KAFKA_ROWS, Restricted
 from tests.harness.token_server import token_server
 from tests.harness.tools import require, tool
+from tests.harness.woocommerce import WooCommerce
 
 PASSWORD = "correct-horse-9f2c"
 LOGIN = "org.apache.kafka.common.security.{} required{};"
@@ -141,6 +142,10 @@ def test_everything_runs_with_only_its_listed_rights_and_no_secret_in_any_output
         site.run(*command)
     for command in (["rebuild"], ["outcomes"], ["unmerge", "joined"], ["imports", "undo", 2], ["forget", "ann"]):
         printed += site.run(*command).stdout
+    woo = site.enter_context(WooCommerce())
+    site.run("pull", "--once", **woo.settings)
+    woo.order(1)
+    printed += site.run("pull", "--once", **woo.settings).stderr
     assert site.used == set(KAFKA_ROWS)
     assert [service.process.poll() for service in site.services] == [None] * 6
     printed += "".join(service.log for service in site.services)

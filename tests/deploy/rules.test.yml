@@ -228,3 +228,23 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, route: stripe }
             exp_annotations: { summary: "Most requests to a route have a wrong token or signature.", runbook: "docs/runbook.md#signaturesrefused" }
+  - interval: 1m
+    input_series:
+      - { series: 'churnwatch_pull_failing', values: 0x4 1x40 }
+    alert_rule_test:
+      - { alertname: ChurnwatchPullFailing, eval_time: 14m }
+      - alertname: ChurnwatchPullFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "The shop has not been read for ten minutes, and alerts are held.", runbook: "docs/runbook.md#pullfailing" }
+  - interval: 1m
+    input_series:
+      - { series: 'churnwatch_alerts_held{reason="pull"}', values: 0x4 1x40 }
+    alert_rule_test:
+      - { alertname: ChurnwatchPullBehind, eval_time: 34m }
+      - alertname: ChurnwatchPullBehind
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "No pull has finished lately, and alerts are held.", runbook: "docs/runbook.md#pullbehind" }

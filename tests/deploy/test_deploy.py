@@ -17,6 +17,7 @@ from churnwatch.up.processes import free_port, running
 from tests.harness.events import shop, till
 from tests.harness.installation import http_get, wait_for
 from tests.harness.tools import require, tool
+from tests.harness.woocommerce import WooCommerce
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/prometheus/rules.yml"
@@ -65,7 +66,7 @@ def test_compose_passes_on_every_setting_but_those_of_its_own_network(monkeypatc
 def test_the_kubernetes_manifests_build_with_probes_and_limits():
     documents = yaml.safe_load_all(output("kubectl", "kustomize", ROOT / "deploy/kubernetes"))
     pods = [document["spec"]["template"]["spec"] for document in documents if document["kind"] == "Deployment"]
-    assert sorted(pod["containers"][0]["args"] for pod in pods) == [["receive"], ["trainer"], ["worker"]]
+    assert sorted(pod["containers"][0]["args"] for pod in pods) == [["pull"], ["receive"], ["trainer"], ["worker"]]
     for pod in pods:
         (container,) = pod["containers"]
         assert container["readinessProbe"]["httpGet"]["path"] == "/readyz"
@@ -121,6 +122,8 @@ def test_the_compose_services_run_as_processes_and_prometheus_answers_every_dash
                 variables["webhook_secret"] = "whsec_" + "A" * 44
             if "receive_token" in variables:
                 variables["receive_token"] = "a token"
+            if "woocommerce_url" in variables:
+                variables |= site.enter_context(WooCommerce()).settings
             services[name] = site.start(
                 *service["command"], **{k: v for k, v in variables.items() if v and k not in addresses}
             )
@@ -130,7 +133,7 @@ def test_the_compose_services_run_as_processes_and_prometheus_answers_every_dash
 
     jobs = [
         {"job_name": f"churnwatch-{name}", "static_configs": [{"targets": [f"127.0.0.1:{services[name].port}"]}]}
-        for name in ("worker", "trainer", "deliver", "receive")
+        for name in ("worker", "trainer", "deliver", "receive", "pull")
     ]
     config = {"global": {"scrape_interval": "1s"}, "rule_files": [str(RULES)], "scrape_configs": jobs}
     (site.folder / "prometheus.yml").write_text(json.dumps(config))
@@ -158,7 +161,7 @@ def test_the_compose_services_run_as_processes_and_prometheus_answers_every_dash
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     queries += re.findall(r"churnwatch_\w+(?:{.*?})?", " ".join(rule["expr"] for rule in rules()))
     wait_for(lambda: not empty(queries), lambda: f"data from {empty(queries)}")
-    for name in ("worker", "trainer", "deliver", "receive"):
+    for name in ("worker", "trainer", "deliver", "receive", "pull"):
         output("promtool", "check", "metrics", input=services[name].get("/metrics")[1])
         assert {json.loads(line)["level"] for line in services[name].log.splitlines()} <= {"INFO", "WARNING", "ERROR"}
     assert services["worker"].stop() == 0

@@ -58,6 +58,8 @@ class ShopApi(ABC):
     steps: ClassVar[list[str]]
     """How the shop's owner makes a read-only key."""
     reader: ClassVar[VendorFormat]
+    daily_collections: ClassVar[list[str]] = []
+    """Lists that cannot be filtered by the time of a change. They are read with the history, and then once a day."""
 
     def __init__(self, address: str) -> None:
         self.address = address

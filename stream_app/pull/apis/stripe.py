@@ -22,6 +22,7 @@ API_VERSION = "2025-08-27.basil"
 PAGE_ROWS = 100
 EVENTS_KEPT = 29 * DAY
 """Stripe keeps events for 30 days. One day is left for the pull itself."""
+SLOWEST_PAYMENT = 30 * DAY
 LEAST_SECONDS_BETWEEN_REQUESTS = 0.05
 """Stripe allows 25 requests a second to one endpoint, and the shop's own checkout needs some of them."""
 _OBJECTS = ["customers", "subscriptions", "invoices", "charges", "invoice_payments"]
@@ -85,7 +86,8 @@ class StripeApi(ShopApi):
         events = rows if collection == "events" else [e for row in rows for e in await self._events_of(row, since)]
         # Whoever gives a test key wants to see its data, which the reader would otherwise leave out.
         mode = {"livemode": None} if self._test_mode else {}
-        wanted = [event | mode for event in events if event["created"] >= since // SECOND]
+        # A charge is dated when it was made, and a bank debit may succeed weeks after that.
+        wanted = [event | mode for event in events if event["created"] * SECOND >= since - SLOWEST_PAYMENT]
         return Page(wanted, rows[-1]["id"] if more else None, len(rows))
 
     async def _events_of(self, thing: Document, since: int) -> list[Document]:
@@ -112,7 +114,7 @@ class StripeApi(ShopApi):
         events = []
         total = 0
         # Stripe lists the newest first, and that order decides between refunds of the same second.
-        for refund in sorted(reversed(refunds), key=lambda each: each["created"]):
+        for refund in sorted(refunds[::-1], key=lambda each: each["created"]):
             if refund.get("status") not in ("failed", "canceled"):
                 after = charge | {"amount_refunded": total + refund["amount"]}
                 events.append(_event("charge.refunded", after, refund["created"], amount_refunded=total))

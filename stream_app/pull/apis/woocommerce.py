@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from churn_core.errors import UserError
 from churn_core.times import DAY, NEVER, format_iso
-from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.vendors import Document, items_at, woocommerce
 from stream_app.pull.apis import Page, ShopApi, required_key, shop_address
@@ -19,6 +18,7 @@ class WooCommerceApi(ShopApi):
     title = "WooCommerce"
     setting = "woocommerce_url"
     reader = woocommerce.VENDOR
+    daily_collections: ClassVar[list[str]] = ["customers"]
     steps: ClassVar[list[str]] = [
         "In WordPress, open WooCommerce, Settings, Advanced, REST API, and choose Add key.",
         "Describe it as churnwatch, choose a user who manages the shop, and leave Permissions at Read.",
@@ -29,7 +29,6 @@ class WooCommerceApi(ShopApi):
         super().__init__(shop_address(settings.woocommerce_url or "", "WOOCOMMERCE_URL"))
         login = f"{required_key(settings, 'woocommerce_key')}:{required_key(settings, 'woocommerce_key_secret')}"
         self._headers = {"Authorization": f"Basic {b64encode(login.encode()).decode()}", "Cache-Control": "no-cache"}
-        self._customers_read_at = NEVER
 
     async def check(self) -> str:
         _, orders = await self._list("orders", per_page=1)
@@ -38,9 +37,7 @@ class WooCommerceApi(ShopApi):
         return f"Connected to {self.name}, which has {orders:,} {'order' if orders == 1 else 'orders'}."
 
     def collections(self, since: int) -> list[str]:
-        # Customers cannot be listed by their time of change. They come with their orders, and all of them once a day.
-        all_customers = since == NEVER or wall_clock() - self._customers_read_at > DAY
-        return ["orders", "trashed orders", "subscriptions", *["customers"] * all_customers]
+        return ["orders", "trashed orders", "subscriptions"]
 
     async def page(self, collection: str, since: int, place: Any) -> Page:
         """Pages are by offset, in the order of ids. Each must begin with a row that is not past the last one read.
@@ -64,9 +61,7 @@ class WooCommerceApi(ShopApi):
         next_place = (end - 1, max(rows[-1]["id"], last_id)) if end < total else None
         if collection != "customers":
             return Page(await self._completed(new, since), next_place, len(new))
-        if next_place is None:
-            self._customers_read_at = wall_clock()
-        # The last daily reading may have been two days before `since`. Rows that are older than that are known.
+        # The last daily reading was less than two days before `since`, so older rows are known.
         oldest = format_iso(since - 2 * DAY)[:19] if since != NEVER else ""
         changed = [row for row in new if str(row.get("date_modified_gmt") or row.get("date_created_gmt")) >= oldest]
         return Page(changed, next_place, len(new))

@@ -1,0 +1,83 @@
+"""How far `pull` has got, and the history that it has fetched but not yet imported. Both lie in DATA_DIR/pull."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from churn_core.errors import UserError
+from churn_core.times import NEVER
+from churn_io.disk import write_whole
+from churn_io.process import NotYet
+
+
+class Round(msgspec.Struct):
+    """One reading of everything that has changed since a time."""
+
+    started: int
+    since: int
+    places: dict[str, Any] = {}
+    """Where the next page starts, for each collection that has been begun. None marks one that is finished."""
+    rows: dict[str, int] = {}
+
+
+class Cursor(msgspec.Struct):
+    shop: str
+    stage: Literal["history", "changes during the history", "import", "following"] = "history"
+    until: int = NEVER
+    """The start of the last finished round. Every change before then has been fetched."""
+    round: Round | None = None
+    history_bytes: int = 0
+    limitation: str = ""
+    """What the key could not read of the history."""
+
+
+class PullFolder:
+    def __init__(self, data_dir: Path) -> None:
+        self._path = data_dir / "pull"
+        self._cursor = self._path / "cursor.json"
+        # A backup leaves out the files whose names begin with a dot.
+        self.history = self._path / ".history.jsonl"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Only one process pulls at a time, so `pull --once` may run beside the service. The other gets NotYet."""
+        self._path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with (self._path / ".lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise NotYet from None
+            yield
+
+    def read(self, shop: str) -> Cursor:
+        """Another shop starts afresh. So does a history whose file is gone, as it is after a restore."""
+        try:
+            cursor = msgspec.json.decode(self._cursor.read_bytes(), type=Cursor)
+        except FileNotFoundError:
+            return Cursor(shop)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise UserError(f"{self._cursor} is damaged. Remove it, and `pull` fetches the history again.") from None
+        fetched = self.history.stat().st_size if self.history.exists() else 0
+        return cursor if cursor.shop == shop and cursor.history_bytes <= fetched else Cursor(shop)
+
+    def save(self, cursor: Cursor) -> None:
+        write_whole(self._cursor, msgspec.json.encode(cursor))
+        if cursor.stage == "following":
+            self.history.unlink(missing_ok=True)
+
+    def add_to_history(self, cursor: Cursor, messages: list[bytes]) -> None:
+        """Whatever was written after the cursor was last saved is cut off first, since it may end in half a line."""
+        try:
+            with self.history.open("ab") as file:
+                file.truncate(cursor.history_bytes)
+                size = file.write(b"".join(message + b"\n" for message in messages))
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise UserError(f"Cannot write {self.history}: {error.strerror}.") from None
+        cursor.history_bytes += size
