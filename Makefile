@@ -35,6 +35,8 @@ services:
 	-@scripts/need openssl openssl openssl openssl
 	-@scripts/need docker-compose "" docker-compose docker-compose
 	-@scripts/need kubectl "" kubectl kubernetes-client
+	-@scripts/need npm "" node nodejs
+	-@scripts/need go golang-go go go-nocgo
 
 .venv/installed: requirements.txt pyproject.toml
 	scripts/setup-python

@@ -30,6 +30,8 @@ class Cursor(msgspec.Struct):
     stage: Literal["history", "changes during the history", "import", "following"] = "history"
     until: int = NEVER
     """The start of the last finished round. Every change before then has been fetched."""
+    clock_behind: int = 0
+    """How far the shop's clock was behind ours in that round. The next round reaches back by that much more."""
     round: Round | None = None
     history_bytes: int = 0
     limitation: str = ""

@@ -42,6 +42,8 @@ class Fetcher:
         asked_at = wall_clock()
         with self._folder.held():
             cursor = self._folder.read(self._api.identity)
+            # Our clock may have been set back since the last round.
+            cursor.until = min(cursor.until, asked_at - 1)
             with strange_answers_explained(self._api):
                 await self._api.connect(cursor.until)
             if cursor.limitation and not self._api.limitation:
@@ -49,6 +51,7 @@ class Fetcher:
                 cursor = Cursor(cursor.shop)
             if cursor.stage == "history":
                 cursor.limitation = self._api.limitation
+                save_progress(self._data_dir, "fetching", f"Fetching the history from {self._api.name}.")
                 await self._finish_round(cursor)
                 cursor.stage = "changes during the history"
                 self._folder.save(cursor)
@@ -62,7 +65,7 @@ class Fetcher:
             while cursor.until < asked_at or cursor.round:
                 await self._finish_round(cursor)
                 self._folder.save(cursor)
-            return min(cursor.until, wall_clock())
+            return cursor.until
 
     async def _import(self, cursor: Cursor) -> None:
         if cursor.history_bytes:
@@ -74,7 +77,7 @@ class Fetcher:
 
     async def _finish_round(self, cursor: Cursor) -> None:
         """The cursor is saved after each page, but only once the page is safe in the history's file or in Kafka."""
-        current = cursor.round = cursor.round or self._new_round(cursor.until)
+        current = cursor.round = cursor.round or self._new_round(cursor)
         new_day = cursor.until // DAY < current.started // DAY
         for collection in [*self._api.collections(current.since), *self._api.daily_collections * new_day]:
             while collection not in current.places or current.places[collection] is not None:
@@ -87,14 +90,16 @@ class Fetcher:
                     self._folder.save(cursor)
                     self._show(current)
         cursor.until = current.started
+        cursor.clock_behind = self._api.clock_behind
         cursor.round = None
 
-    def _new_round(self, until: int) -> Round:
+    def _new_round(self, cursor: Cursor) -> Round:
         now = wall_clock()
+        until = cursor.until
         if until == NEVER:
             return Round(now, NEVER)
         overlap = HOURLY_OVERLAP if until // HOUR < now // HOUR else OVERLAP
-        return Round(now, until - overlap - self._api.clock_behind)
+        return Round(now, until - overlap - cursor.clock_behind)
 
     async def _keep(self, cursor: Cursor, documents: list[Document]) -> None:
         now = wall_clock()

@@ -3,11 +3,16 @@
 import asyncio
 import json
 
+from platformdirs import user_cache_path
+
 from churn_io.settings import Settings
 from stream_app.pull.cursor import PullFolder
 from stream_app.pull.fetching import Fetcher
 from stream_app.pull.shops import api_of
 from tests.harness.files import rows_of
+
+TOOLS = user_cache_path("churnwatch") / "test-tools"
+"""Where the vendors' own schemas and mocks are kept once they have been fetched."""
 
 
 class Pulled:
@@ -40,7 +45,7 @@ class Pulled:
     def rows(self, *other_files, types=("order", "refund")):
         """The events that count, once these files are read together with all that was pulled."""
         messages = [{k: v for k, v in each.items() if k != "mapped"} for each in self.history + self.changes]
-        return [row for row in rows_of(*other_files, messages) if row["type"] in types]
+        return [row for row in rows_of(*other_files, messages) if row["type"] in types] if messages else []
 
     def sales(self, *other_files):
         return sorted((row["customer_id"], row["type"], float(row["amount"])) for row in self.rows(*other_files))

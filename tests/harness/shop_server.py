@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
@@ -29,6 +30,7 @@ class ShopServer:
 
     def __init__(self):
         self.requests = []
+        self.seconds_slow = 0
         self.interfere = lambda request: None
 
     def answer(self, request):
@@ -48,8 +50,14 @@ class ShopServer:
                 shop.requests.append(request)
                 status, content, *headers = shop.interfere(request) or shop.answer(request)
                 content = content if isinstance(content, bytes) else json.dumps(content).encode()
-                self.send_response(status)
-                for name, value in dict(*headers, **{"Content-Length": len(content)}).items():
+                self.send_response_only(status)
+                for name, value in dict(
+                    *headers,
+                    **{
+                        "Content-Length": len(content),
+                        "Date": formatdate(time.time() - shop.seconds_slow, usegmt=True),
+                    },
+                ).items():
                     self.send_header(name, str(value))
                 self.end_headers()
                 self.wfile.write(content)

@@ -19,7 +19,7 @@ import msgspec
 from pydantic import SecretStr
 
 from churn_core.errors import UserError
-from churn_core.times import SECOND
+from churn_core.times import DAY, SECOND
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings, secret_text
 from churn_io.sources.vendors import Document, VendorFormat
@@ -128,6 +128,9 @@ class ShopApi(ABC):
         with suppress(ValueError):
             shop_time = parsedate_to_datetime(response.headers.get("Date", "")).timestamp()
             self.clock_behind = max(wall_clock() - int(shop_time * SECOND), 0)
+        # A round moves the stream clock to our own time, and nothing moves it back.
+        if self.clock_behind > DAY:
+            raise UserError(f"This machine's clock is over a day ahead of that of {self.name}. Set it right.")
         status = response.status
         if status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.REQUEST_TIMEOUT) or status >= 500:
             # Shopify writes its seconds with a fraction, as in 2.0.

@@ -81,7 +81,10 @@ class StripeApi(ShopApi):
 
     async def page(self, collection: str, since: int, place: Any) -> Page:
         """Each page starts after an object's id, so objects that are added meanwhile move nothing."""
-        filters = {"events": {"created": {"gte": since // SECOND}}, "subscriptions": {"status": "all"}}
+        filters: dict[str, Document] = {
+            "events": {"created": {"gte": since // SECOND}},
+            "subscriptions": {"status": "all"},
+        }
         rows, more = await self._list(collection, limit=PAGE_ROWS, starting_after=place, **filters.get(collection, {}))
         events = rows if collection == "events" else [e for row in rows for e in await self._events_of(row, since)]
         # Whoever gives a test key wants to see its data, which the reader would otherwise leave out.
@@ -98,13 +101,19 @@ class StripeApi(ShopApi):
                 return [_event("customer.updated", thing, max(thing["created"], since // SECOND))]
             case "subscription":
                 return list(_subscription_events(thing, since))
+            case "invoice" if status == "paid" and thing.get("charge") and thing.get("payment_intent"):
+                # A host with an older API has no list of invoice payments, and its invoices name theirs.
+                link = {"id": f"{thing['id']} payment", "invoice": thing["charge"], "payment": thing}
+                return [_event("invoice.paid", thing, paid_at), _event("invoice_payment.paid", link, paid_at)]
             case "invoice" | "invoice_payment" if status == "paid":
                 return [_event(f"{thing['object']}.paid", thing, paid_at)]
             case "charge" if status == "failed":
                 # No list has an invoice's failed attempts, so the charge stands for the attempt, invoice or not.
                 return [_event("charge.failed", thing | {"invoice": None}, thing["created"])]
             case "charge" if status == "succeeded":
-                return [_event("charge.succeeded", thing, thing["created"]), *await self._refund_events(thing)]
+                # Without its blank `invoice`, the charge is one that an invoice may yet turn out to have.
+                charge = {key: value for key, value in thing.items() if key != "invoice" or value}
+                return [_event("charge.succeeded", charge, thing["created"]), *await self._refund_events(thing)]
         return []
 
     async def _refund_events(self, charge: Document) -> list[Document]:
@@ -113,8 +122,8 @@ class StripeApi(ShopApi):
         refunds, _ = await self._list("refunds", charge=charge["id"], limit=PAGE_ROWS)
         events = []
         total = 0
-        # Stripe lists the newest first, and that order decides between refunds of the same second.
-        for refund in sorted(refunds[::-1], key=lambda each: each["created"]):
+        # Stripe lists the newest first.
+        for refund in reversed(refunds):
             if refund.get("status") not in ("failed", "canceled"):
                 after = charge | {"amount_refunded": total + refund["amount"]}
                 events.append(_event("charge.refunded", after, refund["created"], amount_refunded=total))
@@ -139,7 +148,6 @@ class StripeApi(ShopApi):
                 # The object that this page starts after has been deleted, so the list is read again from its start.
                 return await self._list_once(collection, query | {"starting_after": None})
             if status == HTTPStatus.NOT_FOUND and collection == "invoice_payments":
-                # A host with an older API lacks this list, and needs none: its charges name their invoices.
                 return [], False
             raise UserError(f"Stripe gave no list of {collection}: it answered {status}.") from None
         rows: list[Document] = reply.data["data"]

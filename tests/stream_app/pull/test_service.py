@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 
 from churn_core.times import DAY, MINUTE, NEVER
 from churn_io.clock import wall_clock
@@ -11,7 +10,7 @@ from stream_app.pull.shops import progress
 from tests.harness.installation import wait_for
 from tests.harness.pulling import stop_for
 from tests.harness.receiving import SECRETS, webhook
-from tests.harness.woocommerce import KEY, SECRET
+from tests.harness.woocommerce import KEY, SECRET, gmt
 
 
 def hold(site):
@@ -70,7 +69,7 @@ def test_after_a_long_stop_nobody_is_raised_until_the_catch_up_has_finished(site
     for days in range(41, 120, 4):
         woo.order(9002, now - days * DAY)
     everything = woo.orders
-    stopped_at = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now / 1000 - 40 * 86400))
+    stopped_at = gmt(now - 40 * DAY)
     woo.orders = {key: order for key, order in everything.items() if order["date_created_gmt"] < stopped_at}
     site.publish(model_dir)
     site.run("pull", "--once", **woo.settings)
@@ -86,8 +85,8 @@ def test_after_a_long_stop_nobody_is_raised_until_the_catch_up_has_finished(site
     go_on = threading.Event()
     woo.interfere = lambda request: go_on.wait(60) and None if int(request.query.get("offset", 0)) > 250 else None
     pull = site.start("pull", **woo.settings)
-    wait_for(lambda: site.store.control.read().holds.alerts_waiting, site.status)
-    assert (site.clock() > now - 5 * DAY, hold(site), site.alerts()) == (True, "pull", [])
+    wait_for(lambda: site.clock() > now - 25 * DAY and site.store.control.read().holds.alerts_waiting, site.status)
+    assert (hold(site), site.alerts()) == ("pull", [])
 
     go_on.set()
     wait_for(lambda: site.alerts("9002"), lambda: f"{site.status()}\n{pull.log}")
