@@ -66,9 +66,12 @@ class Up(Installation):
 
     def pids(self):
         """The children that still run, by name."""
-        pids = {file.stem: int(file.read_text() or 0) for file in self.data_dir.glob("logs/*.pid")}
-        logs = str((self.data_dir / "logs").resolve())
-        return {name: pid for name, pid in pids.items() if os.path.realpath(Path(f"/proc/{pid}/cwd")) == logs}
+        running = {}
+        for file in self.data_dir.glob("logs/*.pid"):
+            with suppress(OSError, ValueError):
+                if Path(f"/proc/{int(file.read_text())}/cwd").readlink().parent == self.data_dir.resolve():
+                    running[file.stem] = int(file.read_text())
+        return running
 
     def interrupt(self):
         self.child.process.send_signal(signal.SIGINT)
