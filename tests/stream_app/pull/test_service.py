@@ -66,15 +66,15 @@ def test_after_a_long_stop_nobody_is_raised_until_the_catch_up_has_finished(site
     woo.fill(customers=300, days=200)
     for days in range(1, 120, 4):
         woo.order(9001, now - days * DAY)
-    for days in range(41, 120, 4):
+    for days in range(17, 120, 4):
         woo.order(9002, now - days * DAY)
     everything = woo.orders
-    stopped_at = gmt(now - 40 * DAY)
+    stopped_at = gmt(now - 16 * DAY)
     woo.orders = {key: order for key, order in everything.items() if order["date_created_gmt"] < stopped_at}
     site.publish(model_dir)
     site.run("pull", "--once", **woo.settings)
-    stop_for(site.settings.data_dir, 40 * DAY)
-    then = now - 40 * DAY
+    stop_for(site.settings.data_dir, 16 * DAY)
+    then = now - 16 * DAY
     site.store.control.set(
         pulled_until=then, pull_read_until=then, pull_needed_from=NEVER, pull_patience=12 * MINUTE, caught_up=True
     )
@@ -83,13 +83,18 @@ def test_after_a_long_stop_nobody_is_raised_until_the_catch_up_has_finished(site
     site.worker()
     assert hold(site) == "pull"
     go_on = threading.Event()
-    woo.interfere = lambda request: go_on.wait(60) and None if int(request.query.get("offset", 0)) > 250 else None
+
+    def stall(request):
+        if request.path.endswith("orders") and any(order["customer_id"] == 9001 for order in woo.answer(request)[1]):
+            go_on.wait(60)
+
+    woo.interfere = stall
     pull = site.start("pull", **woo.settings)
-    wait_for(lambda: site.clock() > now - 25 * DAY and site.store.control.read().holds.alerts_waiting, site.status)
+    wait_for(lambda: site.clock() > now - 10 * DAY and site.store.control.read().holds.alerts_waiting, site.status)
     assert (hold(site), site.alerts()) == ("pull", [])
 
     go_on.set()
-    wait_for(lambda: site.alerts("9002"), lambda: f"{site.status()}\n{pull.log}")
+    wait_for(lambda: site.alerts("9002"), lambda: f"{site.status()}\n{pull.log}", 30)
     site.settle()
     assert site.alerts("9001") == []
 

@@ -93,7 +93,7 @@ def test_changes_bring_dated_refunds_trashed_orders_accounts_and_subscriptions_o
     now = wall_clock()
     first, second, _ = with_orders(woo, 3)
     woo.refund(first, 5, now - 7 * DAY)
-    woo.change(first, now - 3 * DAY)
+    woo.change(first, now - 5 * DAY)
     pulled = Pulled(tmp_path, **woo.settings).pull()
     assert [row["timestamp"][:10] for row in pulled.rows(types=["refund"])] == [format_date(now - 7 * DAY)]
 
