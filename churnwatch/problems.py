@@ -78,6 +78,8 @@ def waiting_for(store: Store, control: Control, *, had_state: bool) -> str | Non
         return f"a safe Redis. {MayEvict(policy)}"
     if store.redis.is_full():
         return "room in Redis, which is at its maxmemory and refuses writes. Raise that limit."
+    if store.redis.cannot_save():
+        return "room on Redis's disk, which is full or failing. Free some space, and all goes on by itself."
     if store.customers.audit()[1] if control.metadata.format else had_state:
         return f"a rebuild. {StateLost()}"
     if not control.model.live:

@@ -1,5 +1,7 @@
 """`import` and `details`: both go into the archive and Redis, and raise no alerts."""
 
+import secrets
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -109,12 +111,21 @@ def _load(
     if len(log) and not store.registry.has_own_model():
         from trainer.refresh import refresh
 
+        await_other_refresh(store)
         say(refresh(store, archive, settings, progress).summary)
     until = complete_until(log, wall_clock(), live.feed_kinds())
     backfill(live, _by_person(log, store), until, progress)
     load_notes(live, log.notes)
     if until != NEVER:
         move_clock_after_import(live, until)
+
+
+def await_other_refresh(store: Store) -> None:
+    """Wait until no trainer is fitting a model."""
+    owner = secrets.token_hex(8)
+    while not store.control.lease("refresh", owner, 1):
+        time.sleep(0.5)
+    store.control.lease("refresh", owner, 0)
 
 
 def import_details(

@@ -1,7 +1,5 @@
 """Taking back an import, a details file or a merge. Each removes the cause, and recomputes the customers it touched."""
 
-import secrets
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -29,7 +27,7 @@ from trainer.history.archiver import archive_now
 from trainer.history.imports import Import
 from trainer.history.recomputing import recompute
 from trainer.history.tables import IMPORT, events_in, notes_in
-from trainer.importing import opened
+from trainer.importing import await_other_refresh, opened
 
 
 def unmerge(customer: str, settings: Settings) -> None:
@@ -102,11 +100,8 @@ def _replace_model(
 ) -> None:
     """Remove the models that were fitted since the import. The one before them comes back, or a new one is fitted."""
     store = live.store
-    owner = secrets.token_hex(8)
     # A fit that is under way has read the import's rows, so it must end first.
-    while not store.control.lease("refresh", owner, 1):
-        time.sleep(0.5)
-    store.control.lease("refresh", owner, 0)
+    await_other_refresh(store)
     published = [each for each in store.registry.history() if each.outcome == "published" and each.why != BY_HAND]
     tainted = {each.version for each in published if each.at >= parse_iso(entry.at)}
     if store.control.read().model.live in tainted:

@@ -32,6 +32,7 @@ from churn_io.store.connection import Outdated, WritesLost, flattened
 from churn_io.store.control import Control
 from churn_io.store.keys import SHARDS
 from churn_io.store.offsets import Applied, Consumed, offset_field
+from churn_io.store.registry import NoSuchModel
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,13 @@ class LiveModel:
         if not live:
             self._model = None
         elif self._model is None or self._model.card.version != live:
-            self._model = self.store.registry.bundle(live).load(self._settings.device)
+            try:
+                self._model = self.store.registry.bundle(live).load(self._settings.device)
+            except NoSuchModel:
+                # Undoing an import removes a model, which `control` may still name if it was read a moment before.
+                if (latest := self.store.control.read()).model.live == live:
+                    raise
+                return self.context(latest, capacity=capacity)
             log.info("The live model is %s", live)
         return Context(
             group=self._settings.group,

@@ -33,6 +33,10 @@ class Report(NamedTuple):
     summary: str
 
 
+class NoSuchModel(UserError):
+    pass
+
+
 class Registry:
     def __init__(self, redis: Connection, keys: Keys, control: ControlStore) -> None:
         self._redis = redis
@@ -98,7 +102,7 @@ class Registry:
     def bundle(self, version: str) -> Bundle:
         card, weights = self._redis.run([("HGET", self._keys.cards, version), ("HGET", self._keys.weights, version)])
         if card is None or weights is None:
-            raise UserError(f"There is no model {version} in the registry. See `churnwatch models list`.")
+            raise NoSuchModel(f"There is no model {version} in the registry. See `churnwatch models list`.")
         return Bundle(decode_card(card), weights)
 
 

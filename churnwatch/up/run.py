@@ -56,6 +56,8 @@ def run_up(settings: Settings, files: Sequence[Path], *, confirmed: bool) -> Non
                 store.services.set_supervised(supervisor.states(), 10 * LOOK_SECONDS * SECOND)
                 for name in services.follow_settings():
                     store.services.retire(name)
+                    if name == "pull":
+                        store.control.retire_pull()
             time.sleep(LOOK_SECONDS)
 
 

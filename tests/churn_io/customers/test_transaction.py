@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from churn_core.alerts.alert import RAISED
 from churn_core.alerts.policy import MissingOrders
+from churn_core.model.bundle import Bundle
 from churn_core.model.scoring import Snapshot
 from churn_core.monitor.checks import ModelEvidence
 from churn_core.monitor.replay import customers_at
@@ -17,6 +18,7 @@ from churn_io.customers.lookup import look_up
 from churn_io.customers.transaction import Transaction, applying
 from churn_io.store.connection import OffsetGap, Outdated, StateLost
 from churn_io.store.offsets import Consumed
+from churn_io.store.registry import Decision
 from tests.harness.events import day, event, log_of, regular, shop, when
 from tests.harness.monitor import Monitor
 
@@ -177,3 +179,13 @@ def test_a_closure_delays_each_raise_by_its_length_so_they_do_not_all_come_at_on
         monitor.tick(today)
         raised_on = {alert.subject: today for alert in monitor.alerts} | raised_on
     assert [raised_on[f"c{last}"] - raised_on["c92"] for last in (95, 98)] == [3, 6]
+
+
+def test_a_model_that_was_removed_after_the_control_was_read_gives_way_to_the_live_one(monitor, model):
+    store = monitor.store
+    store.registry.add(bundle := Bundle.of(model, 0))
+    store.registry.go_live(Decision(bundle.card.version, "published", "by hand"))
+    stale = store.control.read()
+    store.control.set(live="")
+    store.registry.remove({bundle.card.version})
+    assert monitor.live.context(stale).model is None

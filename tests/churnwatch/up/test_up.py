@@ -170,7 +170,7 @@ def test_after_a_full_disk_up_comes_back_by_itself_with_nothing_lost_or_repeated
         wait_for(
             lambda: up.producer.poll(0) >= 0 and up.pids().get("kafka") != kafka, "Kafka to stop for want of space"
         )
-        print(up.api("overview")["problems"])
+        wait_for(lambda: any("disk" in each for each in up.api("overview")["problems"]), lambda: up.api("overview"))
         filler.unlink()
         assert up.producer.flush(120) == 0
         wait_for(lambda: is_watching(up), up.status)
