@@ -20,7 +20,7 @@ def announce_marked(settings: Settings, most: int | None) -> Announced:
     return announce(LiveModel(store, settings), most)
 
 
-def describe(announced: Announced) -> str:
+def describe(announced: Announced, again: str = "another `churnwatch announce`") -> str:
     raised, held_out, queued, remaining = announced
     if not any(announced):
         return "There is nobody to announce: everyone who is at risk and can still be kept has had an alert."
@@ -28,7 +28,7 @@ def describe(announced: Announced) -> str:
         f"Raised {raised:,} alert{'s' * (raised != 1)}. A running worker sends them at once.": raised,
         f"{held_out:,} more went to the hold-out.": held_out,
         f"{queued:,} did not fit this week's limit, and now compete with new alerts for room.": queued,
-        f"{remaining:,} are left for another `churnwatch announce`.": remaining,
+        f"{remaining:,} are left for {again}.": remaining,
     }
     return " ".join(sentence for sentence, count in sentences.items() if count)
 

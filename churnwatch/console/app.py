@@ -27,13 +27,14 @@ from churn_io.process import tune_memory_for_batches
 from churn_io.settings import Settings
 from churnwatch.console.actions import BadRequest
 from churnwatch.console.api import add_api
-from churnwatch.console.pages import pages, refuse
+from churnwatch.console.pages import _templates, pages, refuse
+from churnwatch.console.setup.pages import Setup, runs_under_up
 from churnwatch.console.views import Views
 
 COOKIE = "churnwatch_token"
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src data:; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     # With no referrer at all, a browser would hide the origin of our own forms too.
     "Referrer-Policy": "same-origin",
@@ -126,9 +127,13 @@ def _explain(views: Views, request: Request, error: Exception) -> Response:
         return refuse(request, status, message)
 
 
-def make_app(views: Views, token: str | None) -> FastAPI:
+def make_app(views: Views, token: str | None, setup: Setup | None = None) -> FastAPI:
     # FastAPI's own documentation pages load from a CDN, so only the OpenAPI document is served.
     app = FastAPI(title="churnwatch", version=version("churnwatch"), docs_url=None, redoc_url=None)
+    _templates.globals["setup"] = setup
+    if setup:
+        setup.add_to(app)
+    # The middleware that is added last is the first to see a request, so the guard covers the set-up too.
     app.middleware("http")(Guard(token, refuse))
     add_api(app, views)
     app.include_router(pages(views))
@@ -152,7 +157,8 @@ def _token_of(settings: Settings, *, new_token: bool) -> str | None:
 def serve(settings: Settings, *, new_token: bool) -> None:
     token = _token_of(settings, new_token=new_token)
     made = secrets.token_urlsafe(24) if new_token and not token else None
-    app = make_app(views := Views(settings), token or made)
+    views = Views(settings)
+    app = make_app(views, token or made, Setup(settings, views) if runs_under_up(settings) else None)
     views.start()
     tune_memory_for_batches()
     # After each of a page's many calls to Redis, its thread may wait this long for one that is renewing a cached view.

@@ -33,6 +33,14 @@ class DeliveryMetrics(Instruments):
         self.reused = self.counter("reused_ids_total", "Alerts not sent, as another alert had their id.")
 
 
+async def call(session: aiohttp.ClientSession, request: Request) -> Reply:
+    async with session.request(
+        request.method, request.url, data=request.body, headers=request.headers, allow_redirects=False
+    ) as response:
+        body = await response.read() if response.status == 400 or request.method == "GET" else b""
+        return Reply(response.status, body, retry_after(response.headers.get("Retry-After"), wall_clock()))
+
+
 class Sender:
     def __init__(self, sink: Sink, queue: Queue, session: aiohttp.ClientSession, metrics: DeliveryMetrics) -> None:
         self._sink = sink
@@ -112,11 +120,7 @@ class Sender:
         return await self._call(request)
 
     async def _call(self, request: Request) -> Reply:
-        async with self._session.request(
-            request.method, request.url, data=request.body, headers=request.headers, allow_redirects=False
-        ) as response:
-            body = await response.read() if response.status == 400 or request.method == "GET" else b""
-            return Reply(response.status, body, retry_after(response.headers.get("Retry-After"), wall_clock()))
+        return await call(self._session, request)
 
     async def _post(self, post: Post) -> Answer:
         if post.request is None:

@@ -52,6 +52,8 @@ class Notice(NamedTuple):
         )
 
 
+TEST_TEXT = "This is a test from churnwatch. It is about no customer, and needs no action."
+
 Call = Callable[[Request], Awaitable[Reply]]
 SettingName = Callable[[str], str]
 """Gives the setting that holds one of a destination's options, as the user wrote it, for use in messages."""
@@ -74,6 +76,7 @@ class Sink:
     url_setting: str
     key_advice = ""
     """What the user should check when the destination refuses the key."""
+    test_passed = "The test message was sent, and accepted."
 
     def profile_of(self, alert: Alert) -> str | None:
         """The address or id by which the destination knows the alert's customer."""
@@ -93,6 +96,10 @@ class Sink:
     def notice(self, notice: Notice, now: int) -> Request | None:
         """The request that tells the destination whether churnwatch is watching. None if it takes no such notices."""
         return None
+
+    async def test(self, call: Call, source: str, now: int) -> Reply | None:
+        """Send a plain test, or only try the key if a message could create a profile. Gives the reply, if any."""
+        return await self.prepare(call)
 
     def outcome_of(self, reply: Reply) -> Outcome:
         return Outcome.of(reply.status)

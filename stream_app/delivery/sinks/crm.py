@@ -40,6 +40,7 @@ class CrmSink(Sink):
         url: str = ""
 
     default_url: str
+    test_passed = "Nothing was sent, as a test event could create a profile. Look for the first alert in the CRM."
     key_needs: str
     """What kind of key the CRM takes. It completes the sentence "The key must be"."""
 

@@ -39,6 +39,10 @@ class HubSpotSink(ProfileSink):
         "a service key with the scopes crm.objects.contacts.write, crm.schemas.contacts.read and "
         f"crm.schemas.contacts.write, in an account with room for {len(PROPERTIES)} more contact properties"
     )
+    test_passed = (
+        "HubSpot took the key, and has churnwatch's contact properties. No contact was created or changed, so the "
+        "scope crm.objects.contacts.write is not tested."
+    )
     round_size = 4
     per_second = 8  # The cheapest plans allow 100 requests in 10 seconds.
     prepared = False

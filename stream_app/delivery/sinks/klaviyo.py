@@ -36,6 +36,10 @@ class KlaviyoSink(ProfileSink):
     default_url = "https://a.klaviyo.com"
     key_needs = "a private API key with the scopes events:write and profiles:read"
     takes_backfill = True
+    test_passed = (
+        "Klaviyo took the key for looking up profiles. No event was sent, as that would need a profile, so the scope "
+        "events:write is not tested."
+    )
 
     def __init__(self, name: str, options: Options, settings: Settings, setting_name: SettingName) -> None:
         super().__init__(name, options, settings, setting_name)
@@ -73,10 +77,7 @@ class KlaviyoSink(ProfileSink):
         if self.options.create_profiles:
             return await call(request)
         (item,) = items
-        wanted = f"equals({_identifier(item)},{msgspec.json.encode(item.profile).decode()})"
-        reply = await call(
-            Request(f"{self.url}/api/profiles?filter={quote(wanted, safe='')}", self._headers, method="GET")
-        )
+        reply = await call(self._look_up(_identifier(item), item.profile))
         if reply.status != 200:
             return reply
         try:
@@ -85,6 +86,13 @@ class KlaviyoSink(ProfileSink):
             # Something other than Klaviyo has answered, such as a proxy's own page.
             return Reply(HTTPStatus.BAD_GATEWAY)
         return await call(self.request(decode_alert(item.body), item, found[0].id)) if found else None
+
+    async def test(self, call: Call, source: str, now: int) -> Reply:
+        return await call(self._look_up("email", "churnwatch-test@example.com"))
+
+    def _look_up(self, identifier: str, profile: str) -> Request:
+        wanted = f"equals({identifier},{msgspec.json.encode(profile).decode()})"
+        return Request(f"{self.url}/api/profiles?filter={quote(wanted, safe='')}", self._headers, method="GET")
 
     def outcome_of(self, reply: Reply) -> Outcome:
         # An error's `source.pointer` names the part of the request that is at fault.

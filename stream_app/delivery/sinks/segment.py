@@ -34,6 +34,10 @@ class SegmentSink(CrmSink):
     per_second = 100  # The whole workspace shares 1,000 requests a second.
     takes_backfill = True
     prepared = False
+    test_passed = (
+        "No event was sent, as Segment may bill its id as a user. The key was not refused, but Segment cannot always "
+        "tell, so look for the first alert in the source's debugger."
+    )
 
     async def prepare(self, call: Call) -> Reply | None:
         """Segment answers 200 to an event with a wrong key, and drops it. Only the source's settings answer 404."""

@@ -8,7 +8,7 @@ import msgspec
 from churn_core.alerts.alert import RAISED, AlertData, decode_alert
 from stream_app.delivery.queue import Waiting
 from stream_app.delivery.routes import Routes
-from stream_app.delivery.sinks import Notice, Post, Request, SettingName, Sink, checked_url
+from stream_app.delivery.sinks import TEST_TEXT, Call, Notice, Post, Reply, Request, SettingName, Sink, checked_url
 
 DIGEST_LINES = 20
 LONGEST_NAME = 80
@@ -40,6 +40,9 @@ class SlackSink(Sink):
 
     def notice(self, notice: Notice, now: int) -> Request:
         return self._message(notice.text)
+
+    async def test(self, call: Call, source: str, now: int) -> Reply:
+        return await call(self._message(TEST_TEXT))
 
     def _message(self, text: str) -> Request:
         # Slack reads <...> as a mention or a link even with its markup off.

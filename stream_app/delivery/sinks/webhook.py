@@ -12,9 +12,10 @@ from churn_core.errors import UserError
 from churn_core.times import SECOND, format_iso
 from stream_app.delivery.queue import Waiting
 from stream_app.delivery.retries import Outcome
-from stream_app.delivery.sinks import Notice, Post, Reply, Request, SettingName, Sink, checked_url
+from stream_app.delivery.sinks import TEST_TEXT, Call, Notice, Post, Reply, Request, SettingName, Sink, checked_url
 
 NOTICE_TYPE = "churnwatch.watching.changed"
+TEST_TYPE = "churnwatch.test"
 
 _HEADER = re.compile(
     r"(?!(?:host|content-[a-z]+|webhook-(?:id|timestamp|signature)):)([\w-]+): *([!-~][ -~]*)", re.I | re.A
@@ -59,17 +60,25 @@ class WebhookSink(Sink):
         return [Post([item], self._request(item.id, item.body, now)) for item in items]
 
     def notice(self, notice: Notice, now: int) -> Request | None:
+        data = {"watching": not notice.problems, "problems": notice.problems, "over": notice.over}
+        return self._event(notice.source, NOTICE_TYPE, data, now) if self._notices else None
+
+    async def test(self, call: Call, source: str, now: int) -> Reply:
+        return await call(self._event(source, TEST_TYPE, {"test": True, "summary": TEST_TEXT}, now))
+
+    def _event(self, source: str, kind: str, data: object, now: int) -> Request:
+        """A CloudEvent that is about no customer, and so has no `subject`."""
         identity = str(uuid.uuid4())
         event = {
             "specversion": "1.0",
             "id": identity,
-            "source": notice.source,
-            "type": NOTICE_TYPE,
+            "source": source,
+            "type": kind,
             "time": format_iso(now),
             "datacontenttype": "application/json",
-            "data": {"watching": not notice.problems, "problems": notice.problems, "over": notice.over},
+            "data": data,
         }
-        return self._request(identity, msgspec.json.encode(event), now) if self._notices else None
+        return self._request(identity, msgspec.json.encode(event), now)
 
     def _request(self, identity: str, body: bytes, now: int) -> Request:
         timestamp = str(now // SECOND)

@@ -1,0 +1,1 @@
+"""The set-up and settings pages, which the console has only under `churnwatch up`."""

@@ -1,0 +1,178 @@
+"""The settings that the pages can change: shops, destinations, and the shop's currency and time zone.
+
+A form replaces all the settings of its connection. So no saved key is ever shown, or sent to a new address.
+"""
+
+import asyncio
+import base64
+import secrets
+from collections.abc import Mapping
+from typing import Any, NamedTuple, get_args
+
+from pydantic import SecretStr
+
+from churn_core.errors import UserError
+from churn_io.settings import PREFIX, Settings, as_given, save_settings
+from stream_app.delivery.trial import send_test
+
+LONGEST_VALUE = 2000
+
+
+class Field(NamedTuple):
+    setting: str
+    label: str
+    example: str = ""
+    optional: bool = False
+
+    @property
+    def is_secret(self) -> bool:
+        return SecretStr in get_args(Settings.model_fields[self.setting].annotation)
+
+
+class Connection(NamedTuple):
+    name: str
+    title: str
+    fields: list[Field]
+    advice: str = ""
+
+    def is_on(self, settings: Settings) -> bool:
+        return self.fields[0].setting in settings.model_fields_set or self.name in settings.destinations
+
+    def given_to_up(self, settings: Settings) -> list[str]:
+        """Those of its settings that win over any saved one. `up` passes them to the console in the environment."""
+        given = Settings().model_fields_set
+        names = [PREFIX + field.setting.upper() for field in self.fields if field.setting in given]
+        return names + [f"destinations.{self.name}"] * (self.name in settings.destinations)
+
+    def shown(self, settings: Settings) -> dict[str, str]:
+        given = as_given(settings)
+        if "rates" in given:
+            given["rates"] = ",".join(f"{code}={rate}" for code, rate in settings.rates.items())
+        return {field.setting: given.get(field.setting, "") for field in self.fields if not field.is_secret}
+
+
+SHOPS = [
+    Connection(
+        "woocommerce",
+        "WooCommerce",
+        [
+            Field("woocommerce_url", "Your shop's address", "https://shop.example"),
+            Field("woocommerce_key", "Consumer key", "ck_…"),
+            Field("woocommerce_key_secret", "Consumer secret", "cs_…"),
+        ],
+    ),
+    Connection(
+        "shopify",
+        "Shopify",
+        [
+            Field("shopify_shop", "Your shop's domain", "your-shop.myshopify.com"),
+            Field("shopify_client_id", "Client ID"),
+            Field("shopify_client_secret", "Client secret"),
+        ],
+    ),
+    Connection("stripe", "Stripe", [Field("stripe_key", "Restricted key", "rk_…")]),
+]
+_CONSENT = "Alerts are sent whether or not a customer has agreed to marketing, so before you mail anyone, filter on"
+DESTINATIONS = [
+    Connection(
+        "slack",
+        "Slack",
+        [Field("slack_url", "Webhook URL", "https://hooks.slack.com/services/…")],
+        "A channel gets a digest of new alerts. At api.slack.com/apps, create an app, turn on Incoming Webhooks, add "
+        "one for the channel, and copy its URL.",
+    ),
+    Connection(
+        "klaviyo",
+        "Klaviyo",
+        [Field("klaviyo_key", "Private API key", "pk_…")],
+        "Each alert is an event that can start a flow. Under Settings, API keys, create a private key with the scopes "
+        f"`events:write` and `profiles:read`. {_CONSENT} `marketing_consent`.",
+    ),
+    Connection(
+        "hubspot",
+        "HubSpot",
+        [Field("hubspot_key", "Service key")],
+        "Alerts set properties on contacts that you already have. Create a service key with the scopes "
+        "`crm.objects.contacts.write`, `crm.schemas.contacts.read` and `crm.schemas.contacts.write`. "
+        f"{_CONSENT} `churnwatch_marketing_consent`.",
+    ),
+    Connection(
+        "segment",
+        "Segment",
+        [Field("segment_key", "Write key"), Field("segment_url", "Address, for a workspace in the EU", optional=True)],
+        "Each alert is a track call. Add an HTTP API source, and copy its write key. The address for the EU is "
+        f"`https://events.eu1.segmentapis.com`. {_CONSENT} `marketing_consent`.",
+    ),
+    Connection(
+        "webhook",
+        "A webhook",
+        [
+            Field("webhook_url", "Address", "https://…"),
+            Field("webhook_secret", "Signing secret", "whsec_…", optional=True),
+            Field("webhook_auth_header", "Header", "Authorization: Bearer …", optional=True),
+        ],
+        "Each alert is posted as JSON, to a tool such as Zapier or Make, or to a program of your own. Give a secret "
+        "or a header only if the receiver checks one.",
+    ),
+]
+MONEY_AND_TIME = Connection(
+    "locale",
+    "Currency and time zone",
+    [
+        Field("currency", "Your currency", "EUR", optional=True),
+        Field("rates", "What other currencies are worth in it", "USD=0.92,GBP=1.17", optional=True),
+        Field("timezone", "Time zone of dates that name none", "Europe/Berlin", optional=True),
+    ],
+    "You need these only if you sell in several currencies, or if your export's times are not in UTC. They apply to "
+    "what is read from now on.",
+)
+CONNECTIONS = {each.name: each for each in (*SHOPS, *DESTINATIONS, MONEY_AND_TIME)}
+
+
+def connect(connection: Connection, form: Mapping[str, str], settings: Settings) -> str:
+    """Test what a form gives, and save it only if it works."""
+    _require_changeable(connection, settings)
+    values: dict[str, Any] = {field.setting: form.get(field.setting) or None for field in connection.fields}
+    for field in connection.fields:
+        text = values[field.setting] or ""
+        if not (text or field.optional):
+            raise UserError(f"“{field.label}” is empty. A saved key is never used again for a change, so fill in all.")
+        if len(text) > LONGEST_VALUE or not text.isprintable():
+            raise UserError(f"“{field.label}” must be one line, of {LONGEST_VALUE:,} characters at most.")
+    if connection.name == "webhook" and not (values["webhook_secret"] or values["webhook_auth_header"]):
+        # `deliver` sends nothing that is unsigned, and a receiver that checks nothing ignores the signature.
+        values["webhook_secret"] = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+    said = ""
+    if connection is not MONEY_AND_TIME:
+        tried = {name: value for name, value in (as_given(settings) | values).items() if value is not None}
+        said = test(connection, Settings.only(**tried))
+    save_settings(settings.data_dir, values)
+    return f"Saved. {said}"
+
+
+def test(connection: Connection, settings: Settings) -> str:
+    try:
+        if connection in SHOPS:
+            from stream_app.pull.shops import check
+
+            others = {field.setting for shop in SHOPS if shop is not connection for field in shop.fields}
+            return check(settings.model_copy(update=dict.fromkeys(others)))
+        return asyncio.run(send_test(settings, connection.name))
+    except UserError as error:
+        # The services name a setting by its variable, and the page names it by its label.
+        message = str(error)
+        for field in sorted(connection.fields, key=lambda field: -len(field.setting)):
+            for name in (PREFIX + field.setting.upper(), field.setting.upper()):
+                message = message.replace(name, f"“{field.label}”")
+        raise UserError(message) from None
+
+
+def disconnect(connection: Connection, settings: Settings) -> str:
+    _require_changeable(connection, settings)
+    save_settings(settings.data_dir, dict.fromkeys(field.setting for field in connection.fields))
+    return f"{connection.title} is disconnected, and its key is deleted from this machine."
+
+
+def _require_changeable(connection: Connection, settings: Settings) -> None:
+    if given := connection.given_to_up(settings):
+        raise UserError(f"This cannot be changed here, because `churnwatch up` was started with {', '.join(given)}.")

@@ -1,0 +1,156 @@
+"""What each job does. This module is the job's process, and the console itself never imports it."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from churn_core.definitions.choice import choose_definition
+from churn_core.errors import OpenQuestions, UserError
+from churn_core.events.feed import end_of
+from churn_core.times import NEVER, format_date
+from churn_io.clock import wall_clock
+from churn_io.customers import samples
+from churn_io.customers.opening import open_store
+from churn_io.customers.transaction import LiveModel
+from churn_io.settings import Settings, load_settings, settings_of
+from churn_io.sources.files.reading import Reading, read_unmerged
+from churnwatch.announce import announce_marked, describe
+from churnwatch.console.setup import uploads
+from churnwatch.console.setup.state import Finding, Job, Upload
+from churnwatch.policy import read_percent_changes
+from trainer.history.archive import Archive
+from trainer.importing import NeedsConfirmation, import_history
+from trainer.undoing import undo_import
+
+REPORT_SECONDS = 0.5
+
+
+class Tasks:
+    """Each kind of job has a method, which gives its result in words."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._data_dir = settings.data_dir
+        self._archive = Archive(settings)
+        self._job = Job.read(settings.data_dir)
+        self._upload = Upload.read(settings.data_dir)
+        self._reported_at = 0.0
+
+    def run(self) -> None:
+        job = self._job
+        task: Callable[..., str] = getattr(self, f"_{job.kind}")
+        try:
+            job.outcome = task(**job.arguments)
+            job.state = "done"
+        except UserError as error:
+            job.outcome = self._with_users_names(str(error))
+            job.state = "failed"
+        job.save(self._data_dir)
+
+    def _progress(self, task: str, done: int, total: int) -> None:
+        task = self._with_users_names(task)
+        if task != self._job.task or time.monotonic() - self._reported_at > REPORT_SECONDS:
+            self._job.task = task
+            self._job.share_done = done / max(total, 1)
+            self._job.save(self._data_dir)
+            self._reported_at = time.monotonic()
+
+    def _with_users_names(self, text: str) -> str:
+        for stored, name in self._upload.names.items():
+            text = text.replace(f"{uploads.folder_of(self._data_dir)}/{stored}", name).replace(stored, name)
+        return text
+
+    def _reading(self, say: Callable[[str], None] | None = None) -> Reading:
+        upload = self._upload
+        if not upload.names:
+            raise UserError("The uploaded files are gone. Upload them again.")
+        own = {name: settings_of(answer for file, answer in upload.answers if file == name) for name in upload.names}
+        settings = self._settings.model_copy(update={"files": self._settings.files | own})
+        paths = [uploads.folder_of(self._data_dir) / name for name in upload.names]
+        return read_unmerged(paths, settings, self._progress, say=say)
+
+    def _read(self) -> str:
+        upload = self._upload
+        said: list[str] = []
+        try:
+            summary = self._reading(said.append).summary
+            is_first = not open_store(self._settings).customers.census(NEVER).customers
+            upload.account = self._with_users_names(said[0].removesuffix(str(summary)))
+            upload.figures = dict(line.strip().split("  ", 1) for line in str(summary).splitlines())
+            upload.doubts = summary.doubts(whole_history=is_first)
+        except OpenQuestions as asked:
+            upload.questions = [replace(each, file=Path(each.file).name) for each in asked.questions]
+        upload.save(self._data_dir)
+        return ""
+
+    def _import(self, confirmed: str = "") -> str:
+        upload = self._upload
+        log, currency, _ = self._reading()
+        names = list(upload.names.values())
+        if upload.imports_before is None:
+            upload.imports_before = self._import_ids()
+            upload.save(self._data_dir)
+        for entry in self._archive.imports.listed():
+            # A try that was cut short has left a part of these files behind, which must not be listed as an import.
+            if entry.id not in upload.imports_before and entry.files == names:
+                self._undo(str(entry.id))
+        try:
+            import_history(log, self._settings, self._progress, print, currency, files=names, confirmed=bool(confirmed))
+        except NeedsConfirmation as error:
+            upload.objections = error.objections
+            upload.save(self._data_dir)
+            return ""
+        uploads.remove_files(self._data_dir)
+        return ""
+
+    def _undo(self, number: str) -> str:
+        self._progress("Taking the import back", 0, 1)
+        entry = undo_import(int(number), self._settings, self._progress, print)
+        return f"The import of {', '.join(entry.files)} is undone. Nobody was alerted."
+
+    def _backtest(self) -> str:
+        from trainer.backtest.history import Plan, backtest
+
+        settings = self._settings
+        store = open_store(settings)
+        control = store.control.read()
+        imports = self._import_ids()
+        if not len(log := self._archive.events()):
+            raise UserError("No events have been archived yet. Try again in a minute.")
+        live = store.registry.cards().get(control.model.live)
+        churn = settings.churn or (live.churn if live else None)
+        kind = choose_definition(log, given=churn, horizon_given=settings.horizon is not None).kind
+        plan = Plan(capacity=control.policy.alerts_per_week or None)
+        verdict = backtest(log, end_of(log, kind.feed_kinds()), kind, settings, plan, self._progress).verdict
+        Finding(imports, format_date(wall_clock()), *verdict).save(self._data_dir)
+        return ""
+
+    def _preview(self, alerts_per_week: str, holdout_percent: str) -> str:
+        self._progress("Replaying the last weeks", 0, 1)
+        store = open_store(self._settings)
+        control = store.control.read()
+        changes = read_percent_changes(alerts_per_week, holdout_percent)
+        choices = msgspec.structs.replace(control.policy, **changes).choices
+        context = LiveModel(store, self._settings).context(control)
+        figures = samples.preview(store, context, choices)
+        unlimited = samples.preview(store, context, msgspec.structs.replace(choices, alerts_per_week=None))
+        without = f" With no limit it would be {unlimited.alerts_a_week:,g}." * (figures != unlimited)
+        return (
+            f"Over the last {samples.PREVIEW_WEEKS} weeks, you would have had {figures.alerts_a_week:,g} alerts a "
+            f"week.{without} Customers at risk now: {figures.at_risk:,}."
+        )
+
+    def _announce(self, most: str = "") -> str:
+        announced = announce_marked(self._settings, int(most) if most else None)
+        return describe(announced, again="another time")
+
+    def _import_ids(self) -> list[int]:
+        return [entry.id for entry in self._archive.imports.listed()]
+
+
+if __name__ == "__main__":
+    Tasks(load_settings(data_dir=sys.argv[1])).run()

@@ -1,0 +1,197 @@
+"""A shop owner's whole way through the set-up, in a real browser, under a real `up`."""
+
+import json
+import os
+import re
+import urllib.error
+import urllib.request
+
+import pytest
+from playwright.sync_api import expect
+
+from churn_core.times import DAY, format_iso
+from churn_io.clock import wall_clock
+from churn_io.settings import read_saved
+from churnwatch.console.setup.state import Job
+from tests.churnwatch.console.test_pages import CUT_OFF
+from tests.churnwatch.console.test_work import tab_to
+from tests.harness.broker import why_no_kafka
+from tests.harness.delivery import SECRET, MockCrms, Receiver
+from tests.harness.events import day, shop, when
+from tests.harness.installation import wait_for
+from tests.harness.tools import require
+from tests.harness.up import Up
+
+DAYS = 200
+NAME = "../<b>orders.csv"
+expect.set_options(timeout=120_000)
+
+
+def synthetic_export():
+    """Orders that end today, a few of which have a status that churnwatch must ask about."""
+    shift = wall_clock() - day(DAYS)
+    orders = [each for each in shop(250, DAYS) if each["type"] == "order"]
+    rows = [
+        f"{number},{each['customer_id']},{format_iso(when(each) + shift)},{each['amount']},"
+        + ("paid" if number % 10 else "zugestellt?")
+        for number, each in enumerate(orders)
+    ]
+    return "\n".join(["order_id,customer_id,date,total,status", *rows]), len(orders)
+
+
+class Owner:
+    """Uses the keyboard alone, and checks that each page fits a phone."""
+
+    def __init__(self, page):
+        self.page = page
+        self.looks = 0
+        page.set_default_timeout(120_000)
+        page.on("console", lambda said: "Security Policy" in said.text and page.trouble.append(said.text))
+
+    def press(self, selector, key="Enter"):
+        self.page.wait_for_selector(selector)
+        self.page.wait_for_load_state()
+        if not self.page.evaluate("selector => document.activeElement.matches(selector)", selector):
+            tab_to(self.page, selector)
+        self.page.keyboard.press(key)
+
+    def submit(self, selector):
+        with self.page.expect_navigation():
+            self.press(selector)
+
+    def type(self, name, text):
+        self.press(f"[name={name}]", "Control+A")
+        self.page.keyboard.type(text)
+
+    def upload(self, name, text):
+        self.page.wait_for_selector("#upload")
+        self.page.wait_for_load_state()
+        self.page.set_input_files("[type=file]", {"name": name, "mimeType": "text/csv", "buffer": text.encode()})
+        self.press("#upload button")
+
+    def sees(self, selector, text):
+        expect(self.page.locator(selector)).to_contain_text(text)
+        self.page.wait_for_load_state()
+        self.looks += 1
+        for width in (320, 1280):
+            self.page.set_viewport_size({"width": width, "height": 860})
+            assert self.page.evaluate(CUT_OFF) == []
+            self.page.screenshot(path=f"/tmp/setup-shots/{self.looks:02}-{width}.png", full_page=True)  # SHOT
+        import time; print(self.looks, time.strftime("%X"), text)  # SHOT
+
+
+def status_of(up, path, body=None, **headers):
+    try:
+        return urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{up.port}{path}", body, headers)).status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def upload_and_answer(owner, up, export, orders):
+    owner.sees("#upload", "200 MB")
+    owner.upload("orders.zip", "PK")
+    owner.sees("#upload [role=status]", "unpack it first")
+    owner.upload(NAME, export)
+    owner.sees("#questions legend", "zugestellt?")
+    assert [file.parent for file in up.folder.rglob("*.csv")] == [up.data_dir / "setup" / "upload"]
+    owner.press("[name=answer0]", "Space")
+    while not owner.page.input_value("[name=answer0]:checked").endswith("=paid'"):
+        owner.page.keyboard.press("ArrowDown")
+    owner.submit("#questions button")
+    owner.sees("#reading", f"{NAME}: {orders:,} events")
+
+
+def import_through_a_crash(owner, up, environment):
+    owner.submit("[value=import]")
+    owner.sees("#busy", "Importing your history")
+    wait_for((up.data_dir / "archive" / "imports.json").exists, "the import to begin")
+    up.kill_everything()
+    assert Job.read(up.data_dir).state == "running"
+    owner.sees("#busy", "does not answer")
+    up.launch(**environment)
+    owner.sees("[role=alert]", "It stopped before it had finished")
+    owner.submit("[value=import]")
+    owner.sees("#verdict", re.compile("would have sent [\\d.]+ alerts a week"))
+    assert not (up.data_dir / "setup" / "upload").exists()
+
+
+def choose_alerts(owner, up):
+    owner.submit("a.next")
+    owner.type("alerts_per_week", "3")
+    owner.type("holdout_percent", "10")
+    owner.submit("[value=preview]")
+    owner.sees("#preview", "you would have had 3 alerts a week. With no limit")
+    assert up.api("overview")["alerts_per_week"] is None
+    owner.submit("[value=policy]")
+    assert [up.api("overview")[name] for name in ("alerts_per_week", "holdout_share")] == [3, 0.1]
+
+
+def add_a_webhook(owner, up, receiver):
+    owner.sees("#klaviyo", "was started with CHURNWATCH_KLAVIYO_KEY")
+    owner.press("#webhook > summary")
+    for answer, place, words in ((404, "[role=alert]", "Check “Address”"), (200, "#said", "Saved. The test message")):
+        assert "webhook_url" not in read_saved(up.data_dir)
+        receiver.answer = lambda _, answer=answer: answer
+        owner.type("webhook_url", f"{receiver.url}/hook")
+        owner.type("webhook_secret", SECRET)
+        owner.submit("#webhook [value=connect]")
+        owner.sees(place, words)
+        assert not any(secret in owner.page.content() for secret in (SECRET, receiver.url, "s3cret"))
+    assert [each["type"] for each in receiver.taken()] == ["churnwatch.test"]
+
+
+def announce(owner, receiver):
+    owner.submit("[value=finish]")
+    owner.sees("#offer", "within your limit of 3 a week")
+    assert owner.page.inner_text("h1") == "Worklist"
+    listed = {box.get_attribute("value") for box in owner.page.locator("[name=id]").all()}
+    owner.type("most", "2")
+    owner.submit("[value=announce]")
+    owner.sees("#offer", "Raised 2 alerts")
+
+    def raised():
+        return {each["subject"] for each in receiver.taken() if "subject" in each}
+
+    wait_for(lambda: len(raised()) >= 2, "the alerts")
+    assert raised() <= listed
+    owner.submit("[value=close]")
+    assert owner.page.locator("#offer").count() == 0
+
+
+def undo_the_import(owner, up):
+    owner.submit("header a[href='/setup/data']")
+    owner.sees(".import", NAME)
+    owner.press(".import summary")
+    owner.submit("[value=undo]")
+    owner.sees(".saved", "is undone")
+    assert up.api("overview")["customers"] == 0
+    owner.page.goto(up.link)
+    assert owner.page.inner_text("h1") == "Your data"
+
+
+def test_an_owner_goes_from_an_export_to_alerts_by_keyboard_and_through_a_crash(page, tmp_path):
+    require(why_no_kafka())
+    owner = Owner(page)
+    export, orders = synthetic_export()
+    with Up(tmp_path) as up, Receiver() as receiver, MockCrms() as crms:
+        environment = crms.settings("klaviyo")
+        up.launch(**environment)
+        assert [status_of(up, "/setup/data"), status_of(up, "/setup/upload?name=a.csv&first=1", b"a")] == [401, 401]
+        bearer = {"Authorization": f"Bearer {up.token}"}
+        assert status_of(up, "/setup/data", b"do=close", Origin="http://elsewhere.example", **bearer) == 403
+        for body in (b"do=nothing", b"do=undo&number=x", b"do=disconnect&name=klaviyo", b"do=policy&holdout_percent=51"):
+            assert status_of(up, "/setup/data", body, **bearer) == 400
+
+        page.goto(up.link)
+        upload_and_answer(owner, up, export, orders)
+        import_through_a_crash(owner, up, environment)
+        choose_alerts(owner, up)
+        add_a_webhook(owner, up, receiver)
+        announce(owner, receiver)
+        undo_the_import(owner, up)
+        assert page.trouble == []
+
+
+def test_a_console_on_a_cluster_has_no_set_up(console):
+    assert [console.get(path)[0] for path in ("/setup", "/setup/data", "/setup.js")] == [404] * 3
+    assert "/setup" not in console.get("/")[1]
