@@ -14,6 +14,7 @@ from pydantic import SecretStr
 from churn_core.errors import UserError
 from churn_io.settings import PREFIX, Settings, as_given, save_settings
 from stream_app.delivery.trial import send_test
+from stream_app.pull.shops import check
 
 LONGEST_VALUE = 2000
 
@@ -132,6 +133,9 @@ CONNECTIONS = {each.name: each for each in (*SHOPS, *DESTINATIONS, MONEY_AND_TIM
 def connect(connection: Connection, form: Mapping[str, str], settings: Settings) -> str:
     """Test what a form gives, and save it only if it works."""
     _require_changeable(connection, settings)
+    others = [shop.title for shop in SHOPS if shop is not connection and shop.is_on(settings)]
+    if others and connection in SHOPS:
+        raise UserError(f"Disconnect {others[0]} first, since a sale that both have would count twice.")
     values: dict[str, Any] = {field.setting: form.get(field.setting) or None for field in connection.fields}
     for field in connection.fields:
         text = values[field.setting] or ""
@@ -153,10 +157,7 @@ def connect(connection: Connection, form: Mapping[str, str], settings: Settings)
 def test(connection: Connection, settings: Settings) -> str:
     try:
         if connection in SHOPS:
-            from stream_app.pull.shops import check
-
-            others = {field.setting for shop in SHOPS if shop is not connection for field in shop.fields}
-            return check(settings.model_copy(update=dict.fromkeys(others)))
+            return check(settings)
         return asyncio.run(send_test(settings, connection.name))
     except UserError as error:
         # The services name a setting by its variable, and the page names it by its label.

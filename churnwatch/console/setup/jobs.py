@@ -73,7 +73,7 @@ class Jobs:
             if has_ended and job.state == "running":
                 job.state = "failed"
                 job.outcome = (
-                    "It stopped before it had finished. If churnwatch was not restarted meanwhile, "
-                    f"{self._data_dir / 'logs' / 'console.log'} says why, unless the machine ran out of memory."
+                    "It stopped before it had finished, most likely because churnwatch was restarted. It is safe to "
+                    "try again. If it keeps stopping, check the machine's free memory, and `logs/console.log`."
                 )
             yield job, pid_file

@@ -1,6 +1,8 @@
 """The steps of the set-up, and what their buttons do. Each form posts to its own page, and names its action in `do`."""
 
+import shutil
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -13,7 +15,6 @@ from jinja2 import PackageLoader
 from markupsafe import Markup
 from redis.exceptions import RedisError
 from starlette.requests import ClientDisconnect
-from stream_app.pull import shops
 
 from churn_core.errors import UserError
 from churn_core.times import NEVER
@@ -26,12 +27,17 @@ from churnwatch.console.setup.state import Finding, Job, Journey, Upload
 from churnwatch.console.views import Views
 from churnwatch.policy import read_percent_changes
 from churnwatch.report.charts import templates
+from stream_app.pull import shops
 from trainer.history.imports import Imports
 
 Step = Literal["data", "verdict", "alerts", "destinations", "announce"]
+LOADING = ("idle", "fetching", "importing")
+"""The phases of `pull` in which the shop's history is not all there."""
+PULL_STOP_SECONDS = 20
 
 _templates = templates(PackageLoader("churnwatch.console.setup"), PackageLoader("churnwatch.console"))
-_templates.globals |= {"TITLES": TITLES, "KEY_STEPS": shops.STEPS, "connections": connections, "uploads": uploads}
+_templates.globals |= {"TITLES": TITLES, "LOADING": LOADING, "KEY_STEPS": shops.STEPS}
+_templates.globals |= {"connections": connections, "uploads": uploads}
 
 
 def runs_under_up(settings: Settings) -> bool:
@@ -105,7 +111,7 @@ class Setup:
             job = facts["job"]
             if job.kind == "import" and job.state != "running" and facts["upload"].names:
                 return RedirectResponse("/setup/data", 303)
-            is_loading = job.state == "running" or (facts["pull"] and facts["pull"].phase in ("fetching", "importing"))
+            is_loading = job.state == "running" or (facts["pull"] and facts["pull"].phase in LOADING)
             is_outdated = facts["finding"].imports != [entry.id for entry in facts["imports"]]
             has_failed = (job.kind, job.state) == ("backtest", "failed")
             if facts["census"].customers and is_outdated and not (is_loading or has_failed):
@@ -188,6 +194,8 @@ class Setup:
         settings = self._settings()
         if form["do"] == "disconnect":
             self._said = connections.disconnect(connection, settings)
+            if connection in connections.SHOPS and connection.is_on(settings):
+                self._retire_pull()
         elif form["do"] == "test":
             self._said = connections.test(connection, settings)
         elif connection is connections.MONEY_AND_TIME:
@@ -199,8 +207,17 @@ class Setup:
                 self._read(form)
         else:
             self._said = connections.connect(connection, form, settings)
-            return "/setup/verdict" if connection in connections.SHOPS else None
+            if connection in connections.SHOPS:
+                return "/setup/verdict"
         return None
+
+    def _retire_pull(self) -> None:
+        """Once `up` has stopped `pull`, let no alert wait for it, and delete its place and any half-fetched history."""
+        deadline = time.monotonic() + PULL_STOP_SECONDS
+        while "pull" in self._store.services.supervised() and time.monotonic() < deadline:
+            time.sleep(0.2)
+        self._store.control.retire_pull()
+        shutil.rmtree(shops.progress_file(self._data_dir).parent, ignore_errors=True)
 
     def _read(self, form: dict[str, str]) -> None:
         with self._jobs.idle():

@@ -27,6 +27,8 @@ from trainer.importing import NeedsConfirmation, import_history
 from trainer.undoing import undo_import
 
 REPORT_SECONDS = 0.5
+RIVALS = ("recency", "own_gap")
+"""The owner waits for the verdict, so the model is compared with these simple rules, and not with every method."""
 
 
 class Tasks:
@@ -114,9 +116,17 @@ class Tasks:
 
     def _backtest(self) -> str:
         from trainer.backtest.history import Plan, backtest
+        from trainer.backtest.methods import OURS
+        from trainer.refresh import refresh
 
         settings = self._settings
         store = open_store(settings)
+        # An import trains no model if the trainer is trying to just then, and the trainer's next try is minutes away.
+        while not store.control.read().model.live:
+            self._progress("Training the model", 0, 1)
+            if refresh(store, self._archive, settings, self._progress).outcome != "skipped":
+                break
+            time.sleep(1)
         control = store.control.read()
         imports = self._import_ids()
         if not len(log := self._archive.events()):
@@ -124,7 +134,7 @@ class Tasks:
         live = store.registry.cards().get(control.model.live)
         churn = settings.churn or (live.churn if live else None)
         kind = choose_definition(log, given=churn, horizon_given=settings.horizon is not None).kind
-        plan = Plan(capacity=control.policy.alerts_per_week or None)
+        plan = Plan(methods=(OURS, *RIVALS), capacity=control.policy.alerts_per_week or None)
         verdict = backtest(log, end_of(log, kind.feed_kinds()), kind, settings, plan, self._progress).verdict
         Finding(imports, format_date(wall_clock()), *verdict).save(self._data_dir)
         return ""

@@ -1,15 +1,12 @@
 """A shop owner's whole way through the set-up, in a real browser, under a real `up`."""
 
-import json
-import os
 import re
 import urllib.error
 import urllib.request
 
-import pytest
 from playwright.sync_api import expect
 
-from churn_core.times import DAY, format_iso
+from churn_core.times import format_iso
 from churn_io.clock import wall_clock
 from churn_io.settings import read_saved
 from churnwatch.console.setup.state import Job
@@ -21,6 +18,7 @@ from tests.harness.events import day, shop, when
 from tests.harness.installation import wait_for
 from tests.harness.tools import require
 from tests.harness.up import Up
+from tests.harness.woocommerce import WooCommerce
 
 DAYS = 200
 NAME = "../<b>orders.csv"
@@ -30,7 +28,7 @@ expect.set_options(timeout=120_000)
 def synthetic_export():
     """Orders that end today, a few of which have a status that churnwatch must ask about."""
     shift = wall_clock() - day(DAYS)
-    orders = [each for each in shop(250, DAYS) if each["type"] == "order"]
+    orders = [each for each in shop(30, DAYS) if each["type"] == "order"]
     rows = [
         f"{number},{each['customer_id']},{format_iso(when(each) + shift)},{each['amount']},"
         + ("paid" if number % 10 else "zugestellt?")
@@ -77,7 +75,9 @@ class Owner:
             self.page.set_viewport_size({"width": width, "height": 860})
             assert self.page.evaluate(CUT_OFF) == []
             self.page.screenshot(path=f"/tmp/setup-shots/{self.looks:02}-{width}.png", full_page=True)  # SHOT
-        import time; print(self.looks, time.strftime("%X"), text)  # SHOT
+        import time
+
+        print(self.looks, time.strftime("%X"), text)  # SHOT
 
 
 def status_of(up, path, body=None, **headers):
@@ -111,8 +111,30 @@ def import_through_a_crash(owner, up, environment):
     up.launch(**environment)
     owner.sees("[role=alert]", "It stopped before it had finished")
     owner.submit("[value=import]")
-    owner.sees("#verdict", re.compile("would have sent [\\d.]+ alerts a week"))
+    owner.sees("#verdict", "too thin to judge")
     assert not (up.data_dir / "setup" / "upload").exists()
+
+
+def connect_the_shop(owner, woo):
+    owner.sees("#woocommerce", "Add key")
+    owner.press("#woocommerce > summary")
+    for secret, place, words in (("cs_wrong", "[role=alert]", "key"), (woo.secret, "#busy", "Loading your shop")):
+        for name, value in (woo.settings | {"woocommerce_key_secret": secret}).items():
+            owner.type(name, value)
+        owner.submit("#woocommerce [value=connect]")
+        owner.sees(place, words)
+        assert not any(each in owner.page.content() for each in (secret, woo.settings["woocommerce_key"]))
+    owner.sees("#verdict", re.compile(r"would have sent [\d.]+ alerts a week"))
+
+
+def disconnect_the_shop(owner, up, woo):
+    owner.submit("header a[href='/setup/data']")
+    owner.sees("#pull", "Up to date")
+    assert woo.secret not in owner.page.content()
+    owner.submit("#woocommerce [value=disconnect]")
+    owner.sees("#said", "WooCommerce is disconnected")
+    assert woo.secret not in read_saved(up.data_dir).values()
+    assert ("pull" in up.pids(), (up.data_dir / "pull").exists(), up.api("overview")["held"]) == (False, False, None)
 
 
 def choose_alerts(owner, up):
@@ -169,26 +191,33 @@ def undo_the_import(owner, up):
     assert owner.page.inner_text("h1") == "Your data"
 
 
-def test_an_owner_goes_from_an_export_to_alerts_by_keyboard_and_through_a_crash(page, tmp_path):
+def test_an_owner_goes_from_an_export_and_a_key_to_alerts_by_keyboard_and_through_a_crash(page, tmp_path):
     require(why_no_kafka())
     owner = Owner(page)
     export, orders = synthetic_export()
-    with Up(tmp_path) as up, Receiver() as receiver, MockCrms() as crms:
+    with Up(tmp_path) as up, Receiver() as receiver, MockCrms() as crms, WooCommerce() as woo:
         environment = crms.settings("klaviyo")
         up.launch(**environment)
         assert [status_of(up, "/setup/data"), status_of(up, "/setup/upload?name=a.csv&first=1", b"a")] == [401, 401]
         bearer = {"Authorization": f"Bearer {up.token}"}
         assert status_of(up, "/setup/data", b"do=close", Origin="http://elsewhere.example", **bearer) == 403
-        for body in (b"do=nothing", b"do=undo&number=x", b"do=disconnect&name=klaviyo", b"do=policy&holdout_percent=51"):
+        for body in (
+            b"do=nothing",
+            b"do=undo&number=x",
+            b"do=disconnect&name=klaviyo",
+            b"do=policy&holdout_percent=51",
+        ):
             assert status_of(up, "/setup/data", body, **bearer) == 400
 
         page.goto(up.link)
         upload_and_answer(owner, up, export, orders)
         import_through_a_crash(owner, up, environment)
+        undo_the_import(owner, up)
+        connect_the_shop(owner, woo.fill(250, DAYS))
         choose_alerts(owner, up)
         add_a_webhook(owner, up, receiver)
         announce(owner, receiver)
-        undo_the_import(owner, up)
+        disconnect_the_shop(owner, up, woo)
         assert page.trouble == []
 
 
