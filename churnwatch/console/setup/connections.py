@@ -5,6 +5,7 @@ A form replaces all the settings of its connection. So no saved key is ever show
 
 import asyncio
 import base64
+import os
 import secrets
 from collections.abc import Mapping
 from typing import Any, NamedTuple, get_args
@@ -41,8 +42,7 @@ class Connection(NamedTuple):
 
     def given_to_up(self, settings: Settings) -> list[str]:
         """Those of its settings that win over any saved one. `up` passes them to the console in the environment."""
-        given = Settings().model_fields_set
-        names = [PREFIX + field.setting.upper() for field in self.fields if field.setting in given]
+        names = [name for field in self.fields if os.environ.get(name := PREFIX + field.setting.upper())]
         return names + [f"destinations.{self.name}"] * (self.name in settings.destinations)
 
     def shown(self, settings: Settings) -> dict[str, str]:

@@ -149,6 +149,7 @@ class Setup:
 
     def _press(self, step: Step, body: Body) -> Response:
         form = {name: value.strip() for name, value in parse_qsl(body.decode(errors="replace"), keep_blank_values=True)}
+        self._forget_result("undo")
         try:
             return RedirectResponse(self._do(form) or f"/setup/{step}", 303)
         except UserError as error:
@@ -222,15 +223,14 @@ class Setup:
     def _read(self, form: dict[str, str]) -> None:
         with self._jobs.idle():
             upload = Upload.read(self._data_dir)
-            answers = upload.answers + uploads.answers_in(form, upload) if form["do"] == "answer" else []
+            answers = [] if form["do"] == "read" else upload.answers
+            if form["do"] == "answer":
+                answers += uploads.answers_in(form, upload)
             Upload(upload.names, answers, imports_before=upload.imports_before).save(self._data_dir)
         self._jobs.start("read")
 
     def _save_policy(self, changes: dict[str, Any]) -> None:
-        from trainer.publishing import copy_to_disk
-
         self._store.control.change_policy(changes)
-        copy_to_disk(self._store, self._settings())
         self._forget_result("preview")
         self._said = "Your choice of alerts is saved."
 
@@ -240,7 +240,7 @@ class Setup:
 
     def _forget_result(self, kind: str) -> None:
         if self._jobs.latest().kind == kind:
-            with self._jobs.idle():
+            with suppress(UserError), self._jobs.idle():
                 Job().save(self._data_dir)
 
 

@@ -28,7 +28,7 @@ expect.set_options(timeout=120_000)
 def synthetic_export():
     """Orders that end today, a few of which have a status that churnwatch must ask about."""
     shift = wall_clock() - day(DAYS)
-    orders = [each for each in shop(30, DAYS) if each["type"] == "order"]
+    orders = [each for each in shop(20, DAYS) if each["type"] == "order"]
     rows = [
         f"{number},{each['customer_id']},{format_iso(when(each) + shift)},{each['amount']},"
         + ("paid" if number % 10 else "zugestellt?")
@@ -42,7 +42,6 @@ class Owner:
 
     def __init__(self, page):
         self.page = page
-        self.looks = 0
         page.set_default_timeout(120_000)
         page.on("console", lambda said: "Security Policy" in said.text and page.trouble.append(said.text))
 
@@ -70,14 +69,9 @@ class Owner:
     def sees(self, selector, text):
         expect(self.page.locator(selector)).to_contain_text(text)
         self.page.wait_for_load_state()
-        self.looks += 1
         for width in (320, 1280):
             self.page.set_viewport_size({"width": width, "height": 860})
             assert self.page.evaluate(CUT_OFF) == []
-            self.page.screenshot(path=f"/tmp/setup-shots/{self.looks:02}-{width}.png", full_page=True)  # SHOT
-        import time
-
-        print(self.looks, time.strftime("%X"), text)  # SHOT
 
 
 def status_of(up, path, body=None, **headers):
@@ -89,7 +83,7 @@ def status_of(up, path, body=None, **headers):
 
 def upload_and_answer(owner, up, export, orders):
     owner.sees("#upload", "200 MB")
-    owner.upload("orders.zip", "PK")
+    owner.upload("orders.zip", "PK" * 2**21)
     owner.sees("#upload [role=status]", "unpack it first")
     owner.upload(NAME, export)
     owner.sees("#questions legend", "zugestellt?")
@@ -99,6 +93,14 @@ def upload_and_answer(owner, up, export, orders):
         owner.page.keyboard.press("ArrowDown")
     owner.submit("#questions button")
     owner.sees("#reading", f"{NAME}: {orders:,} events")
+    owner.press("#column summary")
+    owner.type("column", "order_id")
+    owner.submit("#column button")
+    owner.sees("#reading .caveat", "No customer ordered twice")
+    owner.press("#column summary")
+    owner.type("column", "customer_id")
+    owner.submit("#column button")
+    owner.sees("#reading button", "That is right")
 
 
 def import_through_a_crash(owner, up, environment):
