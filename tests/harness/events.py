@@ -83,6 +83,7 @@ def an_alert(customer, sequence=1, value=10.0, on_day=100, risk=0.5, held_out=Fa
     """A raise if `sequence` is odd, and otherwise its clear."""
     status, facts = np.zeros(1, STATUS), facts_of(Windows.of(log_of([event(customer, 90, amount=value / risk)])))
     status["sequence"], status["held_out"] = sequence, held_out
+    status["raise_sequence"] = sequence if sequence % 2 else sequence - 1
     policy, trigger = Policy(Inactivity(HORIZON_DAYS * DAY), 0.5, 1), "silence" if sequence % 2 else "order"
     risks, stages, now = np.array([risk]), np.array([AT_RISK if sequence % 2 else ACTIVE]), [day(on_day)]
     (alert,) = make_alerts("g", policy, "v", [customer], [trigger], status, facts, risks, stages, np.array(now))
