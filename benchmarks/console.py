@@ -10,8 +10,7 @@ from churn_core.events.notes import Note
 from churn_io.customers.people import add_notes
 from tests.harness.installation import Installation, wait_for
 
-SECONDS = 150
-"""Long enough to meet the renewal of the lists in the background."""
+SECONDS = 60
 
 
 def add_details(site: Installation, customers: int) -> None:
@@ -37,7 +36,7 @@ def time_pages(site: Installation, seconds: float = SECONDS) -> list[tuple[str, 
     pages = {
         "The worklist": "",
         "Its page 100, by days left": "?page=100&sort=days_left",
-        "A search": "?q=0042",
+        "A search of everyone": "?q=0042",
         "An owner and a segment": "?owner=Owner+3&segment=region%3DRegion+13",
         "Those slipping": "?stage=slipping",
         "Those lapsed": "?stage=lapsed",

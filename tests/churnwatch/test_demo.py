@@ -82,6 +82,6 @@ def test_a_long_file_streams_day_by_day_to_a_console_with_the_users_port_and_tok
     assert min(later - earlier for earlier, later in pairwise(days)).days == 1
     wait_for(lambda: http_get(port, "/")[0] == 401, "the console to ask for its token")
     request = urllib.request.Request(f"http://127.0.0.1:{port}/overview", headers={"Authorization": f"Bearer {token}"})
-    assert b"What moved this week" in urllib.request.urlopen(request).read()
+    assert b"The last seven days" in urllib.request.urlopen(request).read()
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130

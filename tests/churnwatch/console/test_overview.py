@@ -1,0 +1,84 @@
+"""The overview in a real browser: every figure leads to a list that adds up to it."""
+
+from churn_core.model.bundle import Bundle
+from churn_core.progress import unwatched
+from churn_io.clock import wall_clock
+from churn_io.disk import write_bundle
+from tests.harness.events import day, event, log_of, shop, till, when
+from tests.harness.installation import wait_for
+from tests.harness.subscribers import subscribers
+from trainer.importing import import_history
+
+FIGURES = """() => [...document.querySelectorAll("[data-total]")].map(link => [link.href, {
+    customers: Number(link.dataset.total).toLocaleString("en"),
+    ...Object.fromEntries([...link.querySelectorAll("[data-figure]")].map(each => [each.dataset.figure, each.innerText])),
+}])"""
+
+
+def load(site, model, events, **policy):
+    site.create_topics()
+    site.publish(model)
+    import_history(log_of(events), site.settings.model_copy(update=policy), unwatched, print)
+    return f"http://127.0.0.1:{site.start('console').ready('/healthz').port}/overview"
+
+
+def assert_each_figure_is_its_lists(page, url):
+    page.goto(url)
+    figures = page.evaluate(FIGURES)
+    assert sum(shown["customers"] != "0" for _, shown in figures) >= 6
+    for link, shown in figures:
+        page.goto(link)
+        assert {name: page.inner_text(f"#total [data-figure={name}]") for name in shown} == shown, link
+    page.goto(url)
+
+
+def test_a_shops_figures_add_up_and_last_week_stays_as_it_was_through_a_new_policy_and_a_rebuild(site, model_dir, page):
+    events = sorted(shop(500, days=130, seed=3) + till(118, 130), key=when)
+    history = [each for each in events if when(each) < day(120)]
+    last_seen = {each["customer_id"]: when(each) for each in history}
+    regions = [
+        event(name, 0, "details", details={"region": "north" if at < day(110) else "south"})
+        for name, at in last_seen.items()
+    ]
+    url = load(site, model_dir, history + regions, threshold=0.5, holdout_share=0.1)
+    page.goto(url)
+    assert "are estimates" in page.inner_text("#caveats")
+    assert page.inner_text("#segments tbody tr").startswith("region: north")
+    shown_then = page.locator("#weeks tbody tr").first.inner_text()
+
+    site.worker()
+    site.send([each for each in events if day(120) <= when(each) <= day(127)])
+    site.settle()
+    site.run("policy", "set", "threshold=0.3")
+    site.settle()
+    assert_each_figure_is_its_lists(page, url)
+    assert "The hold-out is not in these figures." in page.inner_text("#caveats")
+    assert "The policy changed since 2024-04-30" in page.inner_text("#caveats")
+    assert page.locator("#weeks tbody tr").nth(1).inner_text() == shown_then
+
+    trainer = site.start("trainer", archive_every="1s", refresh_every="3650d").ready()
+    wait_for(lambda: "2024-05-07" in site.store.figures.days(), lambda: trainer.log)
+    days = site.store.figures.days()
+    wait_for(
+        lambda: "2024-05-07" in (site.settings.data_dir / "checkpoint.json").read_text().partition('"days"')[2],
+        "a copy",
+    )
+    trainer.kill()
+    site.store.redis.client.delete(*site.store.redis.client.keys(f"{site.settings.group}:*"))
+    site.run("rebuild")
+    assert site.store.figures.days().keys() == days.keys()
+    page.goto(url)
+    assert page.locator("#weeks tbody tr").nth(1).inner_text() == shown_then
+
+
+def test_subscribers_get_their_own_words_and_their_revenue_includes_the_hold_out(site, subscription_model, page):
+    write_bundle(Bundle.of(subscription_model, wall_clock()), site.folder / "model")
+    url = load(site, site.folder / "model", subscribers(400).events, holdout_share=0.2)
+    assert_each_figure_is_its_lists(page, url)
+    text = page.inner_text("main")
+    assert all(words in text for words in ("Cancelled", "Gross revenue retention", "The hold-out is in these figures."))
+    assert not any(word in text.lower() for word in ("lapsed", "order"))
+    in_stages = sum(int(tile.get_attribute("data-total")) for tile in page.locator("#stages a").all()[:4])
+    assert int(page.locator("#retention a").first.get_attribute("data-total")) > in_stages
+    page.set_viewport_size({"width": 320, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
