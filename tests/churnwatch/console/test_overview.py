@@ -11,7 +11,7 @@ from trainer.importing import import_history
 
 FIGURES = """() => [...document.querySelectorAll("[data-total]")].map(link => [link.href, {
     customers: Number(link.dataset.total).toLocaleString("en"),
-    ...Object.fromEntries([...link.querySelectorAll("[data-figure]")].map(each => [each.dataset.figure, each.innerText])),
+    ...Object.fromEntries([...link.querySelectorAll("[data-figure]")].map(el => [el.dataset.figure, el.innerText])),
 }])"""
 
 
