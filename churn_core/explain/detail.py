@@ -63,6 +63,9 @@ class CustomerDetail(Details, msgspec.Struct, kw_only=True):
     at_risk: bool = False
     standing: str = ""
     """Why they have been alerted, or have not."""
+    held_out: bool = False
+    why_lapsed: str = ""
+    """When and why they lapsed, if they have. For a cancellation, see `standing` and `cancel_reason`."""
     days_left: int | None = None
     cancel_reason: str | None = None
     """Why they cancelled, if they have. `payment_failed` means that they did not choose to."""

@@ -12,13 +12,16 @@ from churn_core.model.renewals import trust_in_network
 from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.table import latest_moments
 from churn_core.people import actions_in, cancel_reason, cancellation_in_words, details_of, work_state, work_time
-from churn_core.times import FOREVER, format_date
+from churn_core.times import DAY, FOREVER, days_in_words, format_date
 from churn_io.clock import wall_clock
 from churn_io.customers.people import identities_of
 from churn_io.customers.transaction import read
 from churn_io.store import Store
 
-HELD_OUT = "In the hold-out, so no risk is shown. Treat them as usual, or the effect of alerts cannot be measured."
+HELD_OUT = (
+    "In the hold-out, so no risk is shown. Do not contact them to keep them, or the effect of alerts cannot be "
+    "measured. Ordinary service and your usual mailings are fine."
+)
 FEW_RENEWALS = " Few customers or none have reached a renewal on this billing period, so the risk is a rough estimate."
 
 
@@ -44,24 +47,39 @@ def look_up(store: Store, context: Context, customer: str) -> CustomerDetail:
         window = customers.windows(np.array([0]))
         names = store.control.names()
         detail = detail_of(context.require_model(), customer, window, int(at[0]), names, with_risk=not hidden)
+        detail.held_out = hidden
         detail.threshold = None if hidden else float(policy.thresholds(facts)[0])
         detail.standing = HELD_OUT if hidden else _standing(detail, customers, context, int(at[0]))
         if detail.risk is not None:
             detail.standing += FEW_RENEWALS * bool(trust_in_network(context.require_model().card, facts, at)[0] < 0.5)
             detail.at_risk = bool(policy.on_the_list(status, facts, at)[0])
             detail.stage = STAGE_NAMES[policy.stages(status, facts, np.array([detail.risk]), at)[0]]
+        if detail.stage == "lapsed" and detail.lapses_at:
+            detail.why_lapsed = _why_lapsed(
+                detail, int(policy.definition.lapses_at(facts)[0]), int(facts["last_order"][0])
+            )
         notes = store.notes.read([customer]).get(customer, [])
         now = work_time(context.clock, wall_clock())
         detail.other_ids = sorted(identities.groups.keys() - {customer})
         if is_cancelled(facts)[0]:
             detail.cancel_reason = cancel_reason(notes, int(facts["last_cancel"][0]))
-            detail.standing = cancellation_in_words(notes, int(facts["last_cancel"][0]))
+            detail.standing = cancellation_in_words(notes, int(facts["last_cancel"][0])) + f" {HELD_OUT}" * hidden
+            detail.stage = None if hidden else "lapsed"
         detail.actions = actions_in(notes)
         detail.work = work_state(notes, policy.definition.case_starts(int(facts["last_order"][0]), now), now)
         detail.alerts = [] if hidden else store.past_alerts.of([customer, *detail.other_ids])
         return replace(detail, **asdict(details_of(customer, notes)))
 
     return read(store, [customer], context, look)
+
+
+def _why_lapsed(detail: CustomerDetail, lapsed_at: int, last_order: int) -> str:
+    limit = days_in_words(round((lapsed_at - last_order) / DAY))
+    usual = f" They used to order every {days_in_words(gap)}." if (gap := detail.usual_gap_days) else ""
+    return (
+        f"They lapsed on {format_date(lapsed_at)}, because they had placed no order in the {limit} since "
+        f"{format_date(last_order)}, which was their limit.{usual}"
+    )
 
 
 def _standing(detail: CustomerDetail, customers: Customers, context: Context, at: int) -> str:

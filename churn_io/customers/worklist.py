@@ -19,7 +19,7 @@ from churn_core.events.notes import INVOLUNTARY, Note
 from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.table import Row, add_people, latest_moments, rows_of, rows_without_risk, worth
 from churn_core.monitor.trends import Total
-from churn_core.people import WorkState, cancel_reason, contacts_in, details_of, work_state, work_time
+from churn_core.people import WorkState, cancel_reason, contacts_in, details_of, owner_key, work_state, work_time
 from churn_core.times import DAY, NEVER, WEEK
 from churn_io.clock import wall_clock
 from churn_io.customers.transaction import PAGE, read
@@ -87,7 +87,13 @@ class Filters:
 
     def query(self) -> str:
         given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        if self.search:
+            given["q"] = given.pop("search")
         return urlencode({"stage": self.stage, "work": self.work} | given)
+
+    @property
+    def has_holdout(self) -> bool:
+        return self.holdout and self.stage in ("lapsed", "current", "all")
 
 
 def live_rows(store: Store, context: Context, ids: list[str], *, with_reasons: bool) -> list[Row]:
@@ -115,8 +121,12 @@ class Worklist:
         self.members: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         """The places of the customers who have each value of each segment field, and of the field `owner`."""
         self._campaigns: defaultdict[str, list[int]] = defaultdict(list)
+        self._owners: dict[str, str] = {}
+        """The one spelling under which each owner is listed."""
         if stage in _INDEXED:
-            ids = list({customer for each in _INDEXED[stage] for customer, _ in store.lists.by_spend(each)})
+            ids = list(
+                dict.fromkeys(customer for each in _INDEXED[stage] for customer, _ in store.lists.by_spend(each))
+            )
         else:
             ids = store.customers.ids()
         words = _searchable(search).split()
@@ -140,12 +150,13 @@ class Worklist:
             for segment in details.segments.items():
                 self.members[segment].append(len(self.ids) + place)
             if details.owner:
-                self.members["owner", details.owner].append(len(self.ids) + place)
+                owner = self._owners.setdefault(owner_key(details.owner), details.owner)
+                self.members["owner", owner].append(len(self.ids) + place)
             if theirs[-1].kind != "detail":
                 case_starts = definition.case_starts(int(customers.facts["last_order"][place]), self._work_time)
                 columns["work"][place] = WORK_STATES.index(work_state(theirs, case_starts, self._work_time))
-                columns["contacted_at"][place] = max((note.time for note in contacts_in(theirs)), default=NEVER)
                 for note in contacts_in(theirs):
+                    columns["contacted_at"][place] = note.time
                     self._campaigns[note.name].append(len(self.ids) + place)
             if definition.renews_by_itself and columns["stage"][place] == LAPSED:
                 columns["involuntary"][place] = cancel_reason(theirs, columns["lapsed_at"][place]) == INVOLUNTARY
@@ -171,7 +182,8 @@ class Worklist:
             (np.array(ids, object), -rows["value"], -rows["value_at_risk"], keys.get(filters.sort, rows["work"] * 0))
         )
         by_work = Counter(dict(zip(WORK_STATES, counts, strict=True)))
-        return Matches([ids[place] for place in order.tolist()], _total(rows, filters), by_work)
+        workable = list(compress(ids, ~rows["held_out"]))
+        return Matches([ids[place] for place in order.tolist()], _total(rows, filters), by_work, workable)
 
     def total(self, filters: Filters) -> Total:
         """The total of a list that is not filtered by the state of the work."""
@@ -183,7 +195,7 @@ class Worklist:
         clock = self._context.clock
         matching = self._in_stage(filters.stage) & (columns["value_at_risk"] >= filters.min_value)
         matching &= columns["risk"] >= filters.min_risk
-        if not (filters.holdout and filters.stage in ("lapsed", "current", "all")):
+        if not filters.has_holdout:
             matching &= ~columns["held_out"]
         if filters.max_days is not None:
             matching &= columns["days_silent"] <= filters.max_days
@@ -203,7 +215,7 @@ class Worklist:
                 [each for name in self.choices.get("owner", ()) for each in self.members["owner", name]]
             )
         elif filters.owner:
-            matching &= self.marking(self.members.get(("owner", filters.owner), []))
+            matching &= self.marking(self.members.get(("owner", self._owners.get(owner_key(filters.owner), "")), []))
         if filters.segment:
             matching &= self.marking(
                 next((each for key, each in self.members.items() if "=".join(key) == filters.segment), [])
@@ -233,6 +245,8 @@ class Matches:
     total: Total
     by_work: Counter[WorkState]
     """How many customers are in each state of work, among those who match all the other filters."""
+    workable: list[str]
+    """Those whom the team may act on, which is all but the hold-out."""
 
     def in_chunks(self) -> Iterator[list[str]]:
         return (self.ids[start : start + RECORDS_AT_ONCE] for start in range(0, len(self.ids), RECORDS_AT_ONCE))

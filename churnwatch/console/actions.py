@@ -1,15 +1,18 @@
 """Recording what the team does about customers. Each action is an event on a topic, so that it is archived."""
 
 from contextlib import suppress
-from typing import Annotated, Literal
+from secrets import token_hex
+from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 from redis.exceptions import NoPermissionError
 
 from churn_core.errors import BadEvent, UserError
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import Message
-from churn_core.people import work_time
+from churn_core.events.notes import ACTIONS, ActionKind, Note
+from churn_core.people import details_of, owner_key, work_time
 from churn_core.times import DAY
 from churn_io.clock import wall_clock
 from churn_io.customers.lookup import UnknownCustomer
@@ -26,7 +29,7 @@ class BadRequest(UserError):
 
 
 class Work(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    action: Literal["contacted", "snoozed", "dismissed", "reopened", "assigned"]
+    action: ActionKind
     customer_ids: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MOST_CUSTOMERS)]
     campaign: str = ""
     """The campaign of a `contacted` action. Results are given for each campaign."""
@@ -35,41 +38,85 @@ class Work(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """The length of a `snoozed` action."""
     owner: str = ""
     """The new owner, for an `assigned` action. If it is empty, the customers are left with no owner."""
+    by: str = ""
+    """Who did it."""
+    action_id: str = ""
+    """An action that is sent again with the same id counts once. For `undone`, the id of the action to take back."""
 
 
-def record_work(work: Work, store: Store, settings: Settings) -> list[str]:
-    """Record an action for all of the customers, or for none if one is unknown. Gives their ids in use."""
+class Recorded(msgspec.Struct):
+    customers: int
+    action_id: str
+    """Give this to undo the action."""
+
+
+def record_work(work: Work, store: Store, settings: Settings) -> Recorded:
+    """Record an action for all of the customers, or for none if one is unknown."""
     known = known_ids(store, work.customer_ids)
     if unknown := [customer for customer in work.customer_ids if customer not in known]:
         raise UnknownCustomer(f"There is no customer {unknown[0]!r}, so nothing was changed.")
     ids = list(dict.fromkeys(known.values()))
+    work = replace(work, action_id=work.action_id.strip() or token_hex(8), owner=_as_spelt_before(work.owner, store))
     notes = store.notes.read(ids)
     builder = LogBuilder(wall := wall_clock())
-    events = []
     now = work_time(store.control.read().time.clock, wall)
-    for customer in ids:
-        # Only the latest action counts, so this one must be dated after the others, even while the clock stands still.
-        earlier = (
-            note.time for note in notes.get(customer, ()) if (note.kind == "detail") == (work.action == "assigned")
+    try:
+        events = builder.add_all(
+            message for customer in ids for message in _messages(work, customer, notes.get(customer, []), now, wall)
         )
-        at = max(wall if work.action == "assigned" else now, max(earlier, default=0) + 1)
-        try:
-            events += builder.add(_message(work, customer, at))
-        except BadEvent as error:
-            raise BadRequest(f"Nothing was changed: {error}.") from None
+    except BadEvent as error:
+        raise BadRequest(f"Nothing was changed: {error}.") from None
     send_now(events, settings)
     # A worker stores these notes when it reads them. If we may write to Redis, doing it now updates the next page at
     # once.
     with suppress(NoPermissionError):
         add_notes(store, builder.build().notes, {})
-    return ids
+    return Recorded(len(ids), work.action_id)
 
 
-def _message(work: Work, customer: str, at: int) -> Message:
+def customers_of(action_id: str, store: Store) -> list[str]:
+    """Everyone for whom this action was taken."""
+    return [customer for customer, notes in store.notes.items() if any(each.action_id == action_id for each in notes)]
+
+
+def _as_spelt_before(owner: str, store: Store) -> str:
+    if not (key := owner_key(owner)):
+        return ""
+    owners = (note.value for _, notes in store.notes.items() for note in notes if note[1:3] == ("detail", "owner"))
+    return next((each for each in owners if owner_key(each) == key), " ".join(owner.split()))
+
+
+def _messages(work: Work, customer: str, notes: list[Note], now: int, wall: int) -> list[Message]:
+    """The events that record the action for one customer. There are none if it has been recorded already."""
+    actions = [note for note in notes if note.kind in ACTIONS]
+    same = {note.kind: note for note in actions if note.reference == work.action_id}
+    if work.action in same:
+        return []
+    if work.action == "undone" and not same:
+        raise BadRequest(f"Nothing was changed: {customer!r} has no such action to undo.")
+    # Only the latest action counts, so this one must be dated after the others, even while the clock stands still.
+    at = max([now, *(note.time + 1 for note in actions)])
+    message = Message(
+        customer,
+        at,
+        work.action if work.action == "contacted" else f"churnwatch.{work.action}",
+        event_id=work.action_id,
+        action_id=work.action_id,
+        campaign=work.campaign,
+        note=work.note,
+        until=at + work.days * DAY,
+        by=work.by,
+    )
+    owner = details_of(customer, notes).owner or ""
     if work.action == "assigned":
-        return Message(customer, at, "details", details={"owner": work.owner})
-    kind = work.action if work.action == "contacted" else f"churnwatch.{work.action}"
-    return Message(customer, at, kind, campaign=work.campaign, note=work.note, until=at + work.days * DAY)
+        message.details = {"owner": work.owner, "previous_owner": owner}
+        owner = work.owner
+    elif work.action == "undone" and "assigned" in same and same["assigned"].name == owner:
+        owner = same["assigned"].previous_owner
+    else:
+        return [message]
+    changed_at = max([wall, *(note.time + 1 for note in notes if note.kind == "detail")])
+    return [message, Message(customer, changed_at, "details", details={"owner": owner})]
 
 
 def record_unmerge(customer: str, store: Store, settings: Settings) -> None:

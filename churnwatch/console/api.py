@@ -4,23 +4,19 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 
 from churn_core.alerts.outcomes import Outcomes
 from churn_core.explain.detail import CustomerDetail
 from churn_core.monitor.trends import Trends
 from churn_io.customers.worklist import Filters
-from churnwatch.console.actions import BadRequest, Work
-from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with
+from churnwatch.console.actions import BadRequest, Recorded, Work
+from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with, signed_in
 from churnwatch.console.views import ModelReport, Overview, Page, Views
 from churnwatch.schemas import schema_of
 
 Filtered = Annotated[Filters, filters_with("all")]
-
-
-class Recorded(msgspec.Struct):
-    customers: int
 
 
 def _content(kind: Any) -> dict[str, Any]:
@@ -45,7 +41,7 @@ def add_api(app: FastAPI, views: Views) -> None:
 
     @get("at-risk", Page)
     def at_risk(filters: Filtered, page: PageNumber = 1) -> Response:
-        return _json(views.page(filters, page))
+        return _json(views.page(filters, page)[0])
 
     @app.get("/api/at-risk.csv", response_class=StreamingResponse)
     def at_risk_csv(filters: Filtered) -> Response:
@@ -65,9 +61,10 @@ def add_api(app: FastAPI, views: Views) -> None:
         return _json(views.model())
 
     @app.post("/api/work", responses={200: _content(Recorded)}, openapi_extra={"requestBody": _content(Work)})
-    def work(body: Body) -> Response:
+    def work(request: Request, body: Body) -> Response:
         try:
             asked = msgspec.json.decode(body, type=Work)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise BadRequest(f"Nothing was changed: {error}.") from None
-        return _json(Recorded(views.record(asked)))
+        asked.by = signed_in(request, views.user_header) or asked.by
+        return _json(views.record(asked))

@@ -1,29 +1,36 @@
 """The console's pages."""
 
-from collections.abc import Callable
 from http import HTTPStatus
+from secrets import token_hex
 from typing import Annotated, Any
-from urllib.parse import parse_qs, urlencode
+from urllib.parse import parse_qs, quote, urlencode
 
-import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from jinja2 import PackageLoader
 
-from churn_core.times import days_in_words, format_iso
-from churn_io.customers.worklist import NO_OWNER, Filters
-from churnwatch.console.actions import MOST_CUSTOMERS, BadRequest, Work
-from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with
+from churn_core.alerts.alert import PastAlert
+from churn_core.people import TeamAction
+from churn_core.times import DAY, SECOND, days_in_words, format_iso, parse_iso
+from churn_io.customers.worklist import NO_CAMPAIGN, NO_OWNER, Filters
+from churnwatch.console.actions import MOST_CUSTOMERS
+from churnwatch.console.forms import NAME_COOKIE, name_in_browser, read_work
+from churnwatch.console.requests import Body, CustomerId, PageNumber, filters_with, signed_in
 from churnwatch.console.views import PAGE_ROWS, Overview, Views
 from churnwatch.report.charts import outcomes_chart, stage_charts, survival_chart, templates, timeline_chart
-from churnwatch.terminal_views import history_of, risk_in_words
+from churnwatch.terminal_views import risk_in_words
 
 Filtered = Annotated[Filters, filters_with("open")]
 
 _templates = templates(PackageLoader("churnwatch.console"))
 _templates.filters |= {"iso": format_iso, "days": days_in_words}
-_templates.globals |= {"NO_OWNER": NO_OWNER, "PAGE_ROWS": PAGE_ROWS, "MOST_CUSTOMERS": MOST_CUSTOMERS}
-_NOT_CARRIED = ("page", "done", "count")
+_templates.globals |= {
+    "NO_OWNER": NO_OWNER,
+    "NO_CAMPAIGN": NO_CAMPAIGN,
+    "PAGE_ROWS": PAGE_ROWS,
+    "MOST_CUSTOMERS": MOST_CUSTOMERS,
+}
+_NOT_CARRIED = ("page", "done", "count", "action_id")
 
 
 def _render(name: str, status: int = 200, **values: Any) -> Response:
@@ -43,29 +50,25 @@ def _query(request: Request, **changes: object) -> str:
     return urlencode({name: value for name, value in (kept | changes).items() if value != ""})
 
 
-def _done(request: Request) -> tuple[str, int] | None:
-    """The action that led to this page, and how many customers it was for."""
-    count = request.query_params.get("count", "")
-    return (request.query_params.get("done", ""), int(count)) if count.isdecimal() and len(count) < 9 else None
-
-
-def _work_in(body: bytes, everyone: Callable[[], list[str]] = list) -> Work:
-    form = parse_qs(body.decode(errors="replace"))
-    ids = form.pop("id", [])
-    if form.pop("everyone", None):
-        ids = everyone()
-    if not 0 < len(ids) <= MOST_CUSTOMERS:
-        raise BadRequest(f"Nothing was changed. Tick at least one customer, and at most {MOST_CUSTOMERS:,}.")
-    try:
-        return msgspec.convert(
-            {name: values[0] for name, values in form.items()} | {"customer_ids": ids}, Work, strict=False
-        )
-    except msgspec.ValidationError as error:
-        raise BadRequest(f"Nothing was changed: {error}.") from None
+def _done(request: Request) -> tuple[str, int, str] | None:
+    """The action that led to this page, how many customers it was for, and its id."""
+    action, count, action_id = (request.query_params.get(name, "") for name in ("done", "count", "action_id"))
+    return (action, int(count), action_id) if count.isdecimal() and len(count) < 9 else None
 
 
 def pages(views: Views) -> APIRouter:
     router = APIRouter(include_in_schema=False)
+
+    def with_form(name: str, request: Request, **values: Any) -> Response:
+        """A page on which work can be recorded."""
+        user = signed_in(request, views.user_header)
+        form = {
+            "action": f"{request.url.path}?{_query(request, page=request.query_params.get('page', ''))}",
+            "stamp": token_hex(8),
+            "by": user or name_in_browser(request),
+            "signed_in": bool(user),
+        }
+        return _render(name, form=form, done=_done(request), **values)
 
     @router.get("/")
     def worklist(request: Request, filters: Filtered, page: PageNumber = 1) -> Response:
@@ -74,38 +77,51 @@ def pages(views: Views) -> APIRouter:
         exact = bool(search and overview.threshold and views.is_customer(search))
         if exact and "list" not in request.query_params:
             return RedirectResponse(f"/customer?{urlencode({'id': search, 'searched': 1})}", 303)
-        shown = views.page(filters, page)
-        if page > 1 and not shown.customers:
-            shown = views.page(filters, max(-(-shown.total // PAGE_ROWS), 1))
+        if search:
+            filters = Filters("all", search, holdout=True)
+        shown, workable = views.page(filters, page, or_last=True)
 
         def link(**changes: object) -> str:
             return f"/?{_query(request, **changes)}"
 
-        return _render(
-            "list", overview=overview, page=shown, filters=filters, link=link, exact=exact, done=_done(request)
-        )
-
-    @router.post("/")
-    def work_on_many(request: Request, filters: Filtered, body: Body, page: PageNumber = 1) -> Response:
-        work = _work_in(body, lambda: views.matching(filters))
-        return RedirectResponse(f"/?{_query(request, page=page, done=work.action, count=views.record(work))}", 303)
+        here = _query(request, page=shown.page if shown.page > 1 else "")
+        values = {"page": shown, "workable": workable, "filters": filters, "link": link, "here": here, "exact": exact}
+        return with_form("list", request, overview=overview, **values)
 
     @router.get("/customer")
     def customer(request: Request, customer_id: CustomerId) -> Response:
         detail = views.customer(customer_id.strip())
-        overview = views.overview()
         charts = [timeline_chart(detail, detail.threshold or 0)] if detail.risk_history else []
         charts += [survival_chart(detail)] if detail.survival else []
-        words: dict[str, Any] = {"history": history_of(detail), "risk_means": risk_in_words(detail)}
-        searched = customer_id if "searched" in request.query_params else ""
-        return _render(
-            "customer", overview=overview, detail=detail, charts=charts, searched=searched, done=_done(request), **words
+        entries: list[PastAlert | TeamAction] = [*detail.alerts, *detail.actions]
+        return with_form(
+            "customer",
+            request,
+            overview=views.overview(),
+            detail=detail,
+            charts=charts,
+            history=sorted(entries, key=lambda entry: parse_iso(entry.time)),
+            risk_means=risk_in_words(detail),
+            searched=customer_id if "searched" in request.query_params else "",
+            worklist=f"/?{request.query_params.get('from', '')}".removesuffix("?"),
         )
 
+    @router.post("/")
     @router.post("/customer")
-    def work_on_one(request: Request, body: Body) -> Response:
-        work = _work_in(body)
-        return RedirectResponse(f"/customer?{_query(request, done=work.action, count=views.record(work))}", 303)
+    def save(request: Request, body: Body) -> Response:
+        work, sure = read_work(body, views)
+        user = signed_in(request, views.user_header)
+        work.by = user or work.by.strip() or name_in_browser(request)
+        due = views.due_within(work.customer_ids, work.days) if work.action == "snoozed" and not sure else []
+        if due or (work.action == "assigned" and not work.owner.strip() and not sure):
+            return with_form("ask", request, overview=views.overview(), work=work, due=due)
+        saved = views.record(work)
+        done = {"done": work.action, "count": saved.customers, "action_id": saved.action_id}
+        query = _query(request, page=request.query_params.get("page", ""), **done)
+        response = RedirectResponse(f"{request.url.path}?{query}", 303)
+        if work.by and not user:
+            response.set_cookie(NAME_COOKIE, quote(work.by), max_age=365 * DAY // SECOND, httponly=True, samesite="lax")
+        return response
 
     @router.post("/release")
     def release() -> Response:
@@ -121,7 +137,7 @@ def pages(views: Views) -> APIRouter:
     def overview() -> Response:
         overview = views.overview()
         trends = views.trends()
-        renewing = views.page(Filters(sort="days_left"), 1).customers[:10] if overview.subscriptions else []
+        renewing = views.page(Filters(sort="days_left"), 1)[0].customers[:10] if overview.subscriptions else []
         charts = stage_charts(trends, overview.currency)
         return _render("overview", overview=overview, trends=trends, charts=charts, renewing=renewing)
 

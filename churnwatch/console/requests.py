@@ -44,6 +44,11 @@ def filters_with(default_work: WorkState | Literal["all"]) -> Any:
     return Depends(filters)
 
 
+def signed_in(request: Request, header: str | None) -> str:
+    """The user whom a sign-in proxy names. Proxies write UTF-8, but a header is handed to us as Latin-1."""
+    return request.headers.get(header, "").encode("latin-1").decode(errors="replace") if header else ""
+
+
 async def _body(request: Request) -> bytes:
     body = bytearray()
     async for part in request.stream():

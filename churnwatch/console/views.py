@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 
 import msgspec
 from redis.exceptions import NoPermissionError
@@ -26,14 +25,20 @@ from churn_io.customers.worklist import WORK_STATES, Filters, Worklist, live_row
 from churn_io.settings import Settings
 from churn_io.store.keys import SHARDS
 from churn_io.store.registry import Decision
-from churnwatch.console.actions import Work, record_unmerge, record_work
+from churnwatch.console.actions import Recorded, Work, customers_of, record_unmerge, record_work
 from churnwatch.console.trust import Trust, trust_in
 from churnwatch.problems import find_problems, restarts_in_words
 from churnwatch.score_table import as_cell
 
 _FIELDS = [field for field in Row.__struct_fields__ if field not in (*OWN_FIELDS, "work", "last_action", "segments")]
 _FIELDS += [*OWN_FIELDS, "work"]
-_ACTION_COLUMNS = {"last_action_at": "time", "campaign": "campaign", "snoozed_until": "until", "note": "note"}
+_ACTION_COLUMNS = {
+    "last_action_at": "time",
+    "campaign": "campaign",
+    "snoozed_until": "until",
+    "note": "note",
+    "last_action_by": "by",
+}
 
 PAGE_ROWS = 50
 MOST_CHOICES = 100
@@ -41,13 +46,12 @@ MOST_CHOICES = 100
 
 def as_csv(chunks: Iterable[list[Row]], segment_fields: list[str]) -> Iterator[str]:
     ours = [*_FIELDS, *_ACTION_COLUMNS]
-    cells_of = attrgetter(*_FIELDS)
     # The byte-order mark makes Excel read it as UTF-8.
     yield "\ufeff" + _lines([[*ours, *(f"{field} (segment)" if field in ours else field for field in segment_fields)]])
     for rows in chunks:
         yield _lines(
             [
-                *cells_of(row),
+                *("hold-out" if name == "stage" and not row.stage else getattr(row, name) for name in _FIELDS),
                 *(getattr(row.last_action, name, None) for name in _ACTION_COLUMNS.values()),
                 *map(row.segments.get, segment_fields),
             ]
@@ -113,6 +117,7 @@ class ModelReport(msgspec.Struct):
 class Views:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.user_header: str | None = None
         self._store = open_store(settings)
         self._live = LiveModel(self._store, settings)
 
@@ -149,14 +154,17 @@ class Views:
             control.policy.holdout_share,
         )
 
-    def page(self, filters: Filters, number: int) -> Page:
+    def page(self, filters: Filters, number: int, *, or_last: bool = False) -> tuple[Page, list[str]]:
+        """One page of a list, and everyone on any of its pages whom the team may act on."""
         context = self._live.context()
         if not context.model:
-            return Page([], number, False, 0, 0, 0, dict.fromkeys(WORK_STATES, 0), [], {})
+            return Page([], number, False, 0, 0, 0, dict.fromkeys(WORK_STATES, 0), [], {}), []
         worklist = Worklist(self._store, context, filters.stage, filters.search)
         matches = worklist.select(filters)
         choices = worklist.choices
-        return Page(
+        if or_last:
+            number = min(number, max(-(-len(matches.ids) // PAGE_ROWS), 1))
+        page = Page(
             customers=live_rows(
                 self._store, context, matches.ids[(number - 1) * PAGE_ROWS :][:PAGE_ROWS], with_reasons=True
             ),
@@ -169,9 +177,13 @@ class Views:
             owners=choices.pop("owner", [])[: 5 * MOST_CHOICES],
             segments={field: values for field, values in choices.items() if len(values) <= MOST_CHOICES},
         )
+        return page, matches.workable
 
-    def matching(self, filters: Filters) -> list[str]:
-        return Worklist(self._store, self._live.context(), filters.stage, filters.search).select(filters).ids
+    def due_within(self, ids: list[str], days: int) -> list[Row]:
+        """Those of these customers who lapse or renew within so many days, the soonest first."""
+        rows = live_rows(self._store, self._live.context(), ids, with_reasons=False)
+        due = [row for row in rows if row.days_left is not None and row.days_left < days]
+        return sorted(due, key=lambda row: row.days_left or 0)
 
     def export(self, filters: Filters) -> Iterator[str]:
         """A list as CSV. Without a model or Redis it fails at once, as a response cannot fail once it has begun."""
@@ -201,8 +213,11 @@ class Views:
         trust = trust_in(model.card, control, history, outcomes) if model else None
         return ModelReport(model.card if model else None, control.model.pinned, history, outcomes, trust)
 
-    def record(self, work: Work) -> int:
-        return len(record_work(work, self._store, self._settings))
+    def record(self, work: Work) -> Recorded:
+        return record_work(work, self._store, self._settings)
+
+    def customers_of(self, action_id: str) -> list[str]:
+        return customers_of(action_id, self._store)
 
     def release_alerts(self) -> None:
         try:

@@ -14,7 +14,9 @@ from trainer.importing import import_history
 PAGES = [
     "",
     "?stage=lapsed",
+    "?q=person",
     "customer?id=c1",
+    "customer?id=gone",
     "customer?id=calm",
     "overview",
     "results",
@@ -57,7 +59,7 @@ def test_a_person_pages_searches_and_opens_and_odd_ids_stay_text(console, page):
         ("<SCRIPT", awkward[:1]),
     ):
         page.fill("[name=q]", search)
-        page.click("#filter")
+        page.click("#search")
         assert names.all_inner_texts() == found
     risk = page.inner_text("[data-label=Risk]")
     names.first.click()
@@ -105,6 +107,23 @@ def test_the_export_has_the_rows_of_a_filter_that_was_only_typed(console, page):
     assert all(row["reason"] and row["days_left"] for row in rows)
 
 
+def test_the_way_back_keeps_the_filters_and_a_lapsed_customers_page_says_when_and_why(console, page):
+    page.goto(console.url)
+    page.select_option("[name=stage]", "lapsed")
+    page.select_option("[name=owner]", "-")
+    page.click("#filter")
+    showing = "This list has all the customers who have lapsed, and who have no owner, and who are still to do."
+    for way_back in (".back a", ".links >> text=Worklist"):
+        assert (page.inner_text("#showing"), "Lapsed on 2024-03-21" in page.inner_text("td.why")) == (showing, True)
+        page.click("tbody a")
+        assert page.inner_text("#why-lapsed") == (
+            "They lapsed on 2024-03-21, because they had placed no order in the 30 days since 2024-02-20, which was "
+            "their limit. They used to order every 5 days."
+        )
+        page.click(way_back)
+    assert page.inner_text("#showing") == showing
+
+
 def test_a_customers_page_gives_only_reasons_that_matter_and_a_next_order_only_if_likely(console):
     calm, gone, leaving = (json.loads(console.get(f"/api/customer?id={each}")[1]) for each in ("calm", "gone", "c1"))
     assert all(reason["effect"] >= 0.02 for each in (calm, gone, leaving) for reason in each["reasons"])
@@ -135,13 +154,13 @@ def firefox(tmp_path):
 @pytest.mark.parametrize("browser", ["page", "firefox"], ids=["chromium", "firefox"])
 def test_nothing_is_cut_off_or_too_small_on_a_phone_and_the_form_follows_its_action(console, browser, request):
     page = request.getfixturevalue(browser)
-    page.set_viewport_size({"width": 360, "height": 740})
+    page.set_viewport_size({"width": 320, "height": 740})
     for path in PAGES:
         page.goto(console.url + path)
         assert (path, page.evaluate(CUT_OFF)) == (path, [])
         assert page.evaluate(SMALLEST_TEXT) >= 12
     page.goto(console.url)
-    assert page.evaluate(ASSIGN_A_PAGE) == ["Save for 50", ["owner"]]
+    assert page.evaluate(ASSIGN_A_PAGE) == ["Save for 50", ["owner", "note", "by"]]
 
 
 def test_in_print_the_tables_fit_the_paper_and_the_controls_are_gone(console, page):
@@ -150,6 +169,7 @@ def test_in_print_the_tables_fit_the_paper_and_the_controls_are_gone(console, pa
     for path in PAGES:
         page.goto(console.url + path)
         assert (path, page.evaluate(CUT_OFF), page.locator("button:visible").count()) == (path, [], 0)
+        assert page.locator(".clock:visible").inner_text().startswith("As of 2024-04-")
 
 
 def test_the_api_follows_its_own_description_and_answers_only_as_localhost(console):

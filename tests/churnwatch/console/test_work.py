@@ -3,8 +3,6 @@ import json
 import urllib.error
 import urllib.request
 
-import pytest
-
 from churnwatch.forgetting import forget_everywhere
 from tests.harness.proxy import other_site, tls_proxy
 from trainer.history.archive import Archive
@@ -21,25 +19,16 @@ def post(port, body, **headers):
         return error.code
 
 
-def tab_to(page, selector):
-    for _ in range(150):
-        page.keyboard.press("Tab")
-        if page.evaluate("selector => document.activeElement.matches(selector)", selector):
-            return
-    pytest.fail(f"The keyboard does not reach {selector}")
-
-
-def test_work_by_keyboard_mouse_and_api_shows_at_once_and_survives_a_rebuild(shop, page):
+def test_work_by_keyboard_mouse_and_api_shows_at_once_and_survives_a_restart_of_kafka_and_a_rebuild(shop, page):
     console = shop.start("console").ready("/healthz")
     page.goto(url := f"http://127.0.0.1:{console.port}/")
-    for customer in ("c0", "c1"):
-        tab_to(page, f"[name=id][value={customer}]")
-        page.keyboard.press("Space")
-    tab_to(page, "[name=campaign]")
-    page.keyboard.type("Spring <calls>")
-    page.keyboard.press("Tab")
-    page.keyboard.type("Rang; ünsure.")
-    page.keyboard.press("Enter")
+    page.focus("[name=id][value=c0]")
+    for key in ("Space", "ArrowDown", "Enter", "Escape", "Enter", "Enter"):
+        page.keyboard.press(key)
+    for text in ("Spring <calls>", "Rang; ünsure.", "Zoë <i>"):
+        assert page.url == url
+        page.keyboard.type(text)
+        page.keyboard.press("Enter")
     assert page.inner_text("[role=status]") == "Marked 2 customers as contacted."
 
     page.goto(f"{url}?q=person")
@@ -47,7 +36,10 @@ def test_work_by_keyboard_mouse_and_api_shows_at_once_and_survives_a_rebuild(sho
     page.check("[value=assigned]")
     page.fill(".bar [name=owner]", "Kim")
     page.click("#save")
-    assert page.inner_text("[role=status]") == "Changed the owner of 68 customers."
+    assert page.inner_text("[role=status]") == "Changed the owner of 70 customers."
+    page.goto(f"{url}customer?id=c3")
+    page.click("#history >> text=Undo")
+    assert "=Sam<b>" in page.inner_text(".facts")
     page.goto(f"{url}customer?id=c2")
     page.check("[value=snoozed]")
     page.click("#save")
@@ -60,14 +52,27 @@ def test_work_by_keyboard_mouse_and_api_shows_at_once_and_survives_a_rebuild(sho
 
     def state():
         page.goto(f"{url}?work=contacted")
-        return page.inner_text(".tabs").split(), page.inner_text("tbody"), console.get("/api/at-risk?owner=Kim")
+        histories = [json.loads(console.get(f"/api/customer?id=c{n}")[1])["actions"] for n in range(5)]
+        return (
+            page.inner_text(".tabs").split(),
+            page.inner_text("tbody"),
+            console.get("/api/at-risk?owner=Kim"),
+            histories,
+        )
 
-    tabs, rows, kims = before = state()
+    tabs, rows, kims, histories = before = state()
+    assert [(each["action"], each["undone_by"]) for each in histories[3]] == [
+        ("assigned", "Zoë <i>"),
+        ("dismissed", None),
+    ]
     assert " ".join(tabs) == "To do 71 Contacted 2 Snoozed 1 Dismissed 1 All 75"
-    assert ("Spring <calls> · Rang; ünsure." in rows, json.loads(kims[1])["total"]) == (True, 68)
+    assert ("by Zoë <i> · Spring <calls> · Rang; ünsure." in rows, json.loads(kims[1])["total"]) == (True, 69)
+    shop.broker.kill()
+    shop.broker.start()
     shop.store.redis.client.delete(*shop.store.redis.client.keys(f"{shop.settings.group}:*"))
     shop.run("rebuild")
     assert state() == before
+    assert post(console.port, {"action": "dismissed", "customer_ids": ["c5"]}) == 200
 
 
 def test_another_sites_page_changes_nothing_and_a_token_works_through_a_tls_proxy(shop, page, tmp_path):
