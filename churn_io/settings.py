@@ -232,6 +232,8 @@ class Settings(_VendorSecrets, BaseSettings):
     """How long a problem must last, or be over, before Slack and webhooks are told."""
     daily_budget: int | None = Field(None, ge=1, description="The most raises to deliver in a day.")
     console_token: SecretStr | None = None
+    console_user_header: str | None = None
+    """The header in which a sign-in proxy names the user. The team's work is recorded under that name."""
     receive_token: SecretStr | None = None
 
     maven_url: str = "https://repo.maven.apache.org/maven2"

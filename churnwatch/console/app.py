@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -86,18 +86,24 @@ class Guard:
             # A web page could point its own name at 127.0.0.1, and read the list through a visitor's browser.
             local = is_loopback(request.url.hostname or "")
             return None if local else self._refuse(request, 403, "Open the console as localhost, or give it a token.")
-        # A token that is pasted into an address keeps its plus signs, but a form writes a space as a plus. Try both
-        # readings.
-        pasted = re.search(r"(?:^|&)token=(.*)", request.url.query)
-        if pasted and any(_same(each, self._token) for each in (unquote(pasted[1]), request.query_params["token"])):
-            response = RedirectResponse("/", 303)
+        # A token that is pasted into an address keeps its plus signs, but a form writes a space as a plus. It may
+        # also hold an ampersand, or be followed by other parameters. Try each reading.
+        query = request.scope["query_string"].decode(errors="replace")
+        pasted = re.search(r"(?:^|&)token=(([^&]*).*)", query)
+        readings = [unquote(pasted[1]), unquote(pasted[2]), unquote_plus(pasted[2])] if pasted else []
+        if pasted and any(_same(each.strip(), self._token.strip()) for each in readings):
+            rest = query[: pasted.start()] + query[pasted.end(1 if _same(readings[0], self._token) else 2) :]
+            # A path that began with two slashes would name another site.
+            path = quote(request.scope["path"].lstrip("/"))
+            response = RedirectResponse(f"/{path}?{rest.lstrip('&')}".removesuffix("?"), 303)
             secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
             response.set_cookie(COOKIE, self._cookie, httponly=True, samesite="lax", secure=secure)
             return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         if _same(request.cookies.get(COOKIE, ""), self._cookie) or _same(bearer, self._token):
             return None
-        refusal = self._refuse(request, 401, "Give the console's token: here, as /?token=TOKEN, or as a bearer token.")
+        advice = "Give the console's token: here, as /?token=TOKEN, or as a bearer token."
+        refusal = self._refuse(request, 401, "That token is not right. " * bool(pasted or bearer) + advice)
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
 

@@ -41,7 +41,9 @@ def refuse(request: Request, status: int, message: str, overview: Overview | Non
     """An error response: JSON for a program, and for a person a page with a way back."""
     if request.url.path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": message}, status)
-    return _render("trouble", status, overview=overview, title=HTTPStatus(status).phrase, message=message, code=status)
+    target = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
+    values = {"title": HTTPStatus(status).phrase, "message": message, "code": status, "method": request.method}
+    return _render("trouble", status, overview=overview, target=target, **values)
 
 
 def _query(request: Request, **changes: object) -> str:

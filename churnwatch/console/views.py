@@ -117,7 +117,7 @@ class ModelReport(msgspec.Struct):
 class Views:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.user_header: str | None = None
+        self.user_header = settings.console_user_header
         self._store = open_store(settings)
         self._live = LiveModel(self._store, settings)
 

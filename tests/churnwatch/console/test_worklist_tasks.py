@@ -101,7 +101,7 @@ def test_it_asks_before_it_wipes_owners_or_snoozes_past_a_lapse_and_each_owner_h
 def test_a_save_counts_once_when_it_is_clicked_twice_or_its_answer_is_lost(shop, page):
     def lose_the_answer(route):
         assert route.fetch(max_redirects=0).status == 303
-        route.abort()
+        route.fulfill(status=504, content_type="text/plain", body="The proxy timed out")
 
     def counts():
         return [len(detail(console, customer)["actions"]) for customer in ("c0", "c1", "c2")]
@@ -113,9 +113,8 @@ def test_a_save_counts_once_when_it_is_clicked_twice_or_its_answer_is_lost(shop,
 
     tick(page, "c1")
     page.route(lambda _: True, lose_the_answer, times=1)
-    with page.expect_event("requestfailed"):
-        page.click("#save", no_wait_after=True)
-    page.wait_for_function("location.protocol === 'chrome-error:'")
+    page.click("#save")
+    assert page.inner_text("body") == "The proxy timed out"
     # The worst case: Kafka has the save, and Redis does not yet.
     shop.store.notes.remove(["c1"])
     page.reload()
@@ -201,3 +200,21 @@ def test_the_pages_speak_of_subscribers_and_each_list_adds_up_to_its_figure(site
         "left Cancelled",
         "Cancelled on 2024-02-18: Too dear.",
     )
+
+
+def test_signing_in_keeps_a_deep_link_and_work_goes_under_the_name_that_the_proxy_gives(shop, page):
+    token = "a+token/of=some&length"
+    console = opened(shop, page, "customer?id=c1", console_token=token, console_user_header="X-Forwarded-User")
+    for attempt, words in (("wrong", "That token is not right."), (token, "Person 1")):
+        page.fill("[name=token]", attempt)
+        page.click("button")
+        assert words in page.inner_text("main")
+    assert page.url == f"{console.url}customer?id=c1"
+    page.goto(f"{console.url}?stage=lapsed&token={token}")
+    assert page.url == f"{console.url}?stage=lapsed"
+
+    page.set_extra_http_headers({"X-Forwarded-User": "<b>kim</b>@example.com"})
+    page.goto(f"{console.url}customer?id=c1")
+    assert page.locator("[name=by]").count() == 0
+    page.click("#save")
+    assert "By <b>kim</b>@example.com." in page.inner_text("#history")
