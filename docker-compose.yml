@@ -129,6 +129,7 @@ services:
     environment:
       <<: *settings
       CHURNWATCH_CONSOLE_TOKEN:
+      CHURNWATCH_CONSOLE_USER_HEADER:
     healthcheck:
       <<: *probe
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9466/healthz')"]

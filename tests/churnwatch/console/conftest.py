@@ -1,7 +1,9 @@
 import pytest
 
+from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.events import event, log_of, regular, till
 from tests.harness.installation import Installation
+from tests.harness.tools import require
 from trainer.importing import import_history
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "<!channel>", "{a}b", "a/../b?c#d*"]
@@ -26,6 +28,13 @@ def load_shop(site, model_dir):
 @pytest.fixture
 def shop(site, model_dir):
     return load_shop(site, model_dir)
+
+
+@pytest.fixture
+def shop_with_its_own_kafka(redis_url, model_dir, tmp_path_factory, tmp_path):
+    require(why_no_kafka())
+    with Broker(tmp_path_factory.mktemp("kafka")) as broker, Installation(broker, redis_url, tmp_path) as site:
+        yield load_shop(site, model_dir)
 
 
 @pytest.fixture(scope="module")

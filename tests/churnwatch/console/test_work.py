@@ -19,7 +19,10 @@ def post(port, body, **headers):
         return error.code
 
 
-def test_work_by_keyboard_mouse_and_api_shows_at_once_and_survives_a_restart_of_kafka_and_a_rebuild(shop, page):
+def test_work_by_keyboard_mouse_and_api_shows_at_once_and_survives_a_restart_of_kafka_and_a_rebuild(
+    shop_with_its_own_kafka, page
+):
+    shop = shop_with_its_own_kafka
     console = shop.start("console").ready("/healthz")
     page.goto(url := f"http://127.0.0.1:{console.port}/")
     page.focus("[name=id][value=c0]")

@@ -8,7 +8,6 @@ from churn_io.disk import write_bundle
 from tests.churnwatch.console.test_pages import CUT_OFF, exported
 from tests.churnwatch.console.test_work import post
 from tests.harness.events import event, log_of, till
-from trainer.history.rebuilding import rebuild
 from trainer.importing import import_history
 
 
@@ -130,7 +129,7 @@ def test_a_save_counts_once_when_it_is_clicked_twice_or_its_answer_is_lost(shop,
     sent = [json.loads(message.value()) for message in shop.messages(shop.settings.interactions_topic)]
     assert [event["customer_id"] for event in sent].count("c1") == 2
     shop.store.redis.client.delete(*shop.store.redis.client.keys(f"{shop.settings.group}:*"))
-    rebuild(shop.settings, lambda *_: None)
+    shop.run("rebuild")
     assert counts() == [1, 1, 1]
 
 
