@@ -28,7 +28,7 @@ from churnwatch.score_table import as_text
 COLUMNS = ("event_id", "customer_id", "timestamp", "type", "amount", "quantity")
 """These columns are always there. Any other is there only if some event has a value for it."""
 _OPTIONAL = ("currency", "order_id", "subscription_id", "period", "traits", "refunded", "restarts")
-_OF_NOTES = ("details", "previous_id", "email", "campaign", "note", "until", "reason")
+_OF_NOTES = ("details", "previous_id", "email", "campaign", "note", "until", "reason", "by", "action_id")
 _ROWS_AT_ONCE = 2000
 
 
@@ -150,7 +150,7 @@ def columns_of(events: Sequence[Event]) -> dict[str, list[Any]]:
     for index in compress(range(len(events)), map(attrgetter("notes"), events)):
         for name, value in events[index].fields_of_notes().items():
             columns[name][index] = _as_json(value) if name == "details" else value
-            if name == "details":
+            if name == "details" and events[index].type == "details":
                 columns["type"][index] = "profile"
     return columns
 

@@ -18,8 +18,8 @@ def history_of(detail: CustomerDetail) -> list[tuple[str, str, str]]:
     """The customer's alerts and the team's actions, oldest first. Each is a time, what happened and what was said."""
     entries = [(each.time, "Alerted" if each.raised else "Alert cleared", each.summary) for each in detail.alerts]
     for action in detail.actions:
-        about = f" ({action.campaign})" if action.campaign else f" until {action.until[:10]}" if action.until else ""
-        entries.append((action.time, action.action.capitalize() + about, action.note or ""))
+        what = action.in_words() + f", by {action.by}" * bool(action.by) + ", undone" * bool(action.undone_at)
+        entries.append((action.time, what, action.note or ""))
     return sorted(entries, key=lambda entry: entry[0].rstrip("Z"))
 
 

@@ -56,7 +56,7 @@ _FIELDS: dict[str, tuple[Any, ...]] = {
     ),
     **dict.fromkeys(("paid", "livemode", "is_test", "test"), (bool | None, None)),
     # A plain event needs none of these, but a message in which one cannot be decoded must be refused.
-    **dict.fromkeys(("previous_id", "email", "details", "campaign", "note", "until"), (Any, None)),
+    **dict.fromkeys(("previous_id", "email", "details", "campaign", "note", "until", "by", "action_id"), (Any, None)),
 }
 """Each field's type, and its default if it may be missing."""
 _FORM = ("type", "currency", "status", "paid", "livemode", "is_test", "test")

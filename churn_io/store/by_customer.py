@@ -36,12 +36,13 @@ class ByCustomer(Generic[T]):
 
         Gives False, and writes nothing, if one has changed since it was read.
         """
-        changes = [
-            part
-            for customer in old.keys() | new.keys()
-            if old.get(customer) != new.get(customer)
-            for part in (customer, *(_encode(each[customer]) if customer in each else b"" for each in (old, new)))
-        ]
+        ids = [customer for customer in old.keys() | new.keys() if old.get(customer) != new.get(customer)]
+        changes: list[str | bytes] = []
+        # A value that was stored before its type gained a field encodes to other bytes now, so use the stored ones.
+        for customer, stored in zip(ids, self._redis.one(("HMGET", self._key, *ids)) if ids else [], strict=True):
+            if (self._decode(stored) if stored else None) != old.get(customer):
+                return False
+            changes += [customer, stored or b"", _encode(new[customer]) if customer in new else b""]
         return not changes or bool(self._redis.one(_SWAP([self._key], *changes)))
 
     def add(self, values: Mapping[str, T]) -> None:

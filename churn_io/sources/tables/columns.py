@@ -122,7 +122,7 @@ NAMES = {
     "period_count": ("intervalcount chargeintervalfrequency", "orderintervalfrequency billinginterval billingperiod"),
     "traits": ("traits",),
     "previous_id": ("previousid",),
-    **dict.fromkeys(("milliseconds", "details", "campaign", "note", "until", "restarts"), ()),
+    **dict.fromkeys(("milliseconds", "details", "campaign", "note", "until", "by", "action_id", "restarts"), ()),
 }
 REQUIRED = ("customer_id", "timestamp")
 _ABOVE_OUR_NAME = {"customer_id": "customeruniqueid uniquecustomerid", "event_id": "insertid"}
@@ -366,6 +366,6 @@ def _drop_unused(columns: Columns) -> None:
     if "order_id" not in columns or "order_id" in unused:
         unused.append("line_id")
     if "type" not in columns:
-        unused += ["campaign", "note", "until", "details", "previous_id"]
+        unused += ["campaign", "note", "until", "by", "action_id", "details", "previous_id"]
     for field in set(unused) - set(columns.named):
         places.pop(field, None)

@@ -226,7 +226,7 @@ class RowReader:
         return read_time(when, self._zone, FOREVER, field)
 
     def _add_optional_fields(self, message: Message, row: Row) -> None:
-        for field in ("campaign", "note", "until"):
+        for field in ("campaign", "note", "until", "by", "action_id"):
             if field in row:
                 setattr(message, field, as_text(row[field]) or None)
         for field in ("subscription_id", "previous_id"):
