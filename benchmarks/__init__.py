@@ -1,1 +1,1 @@
-"""Timings and accuracy figures. Each module runs with `python -m`; docs/figures.md has the results."""
+"""Timings and accuracy figures. Each module runs with `python -m`; docs/reference/figures.md has the results."""

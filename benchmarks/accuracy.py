@@ -1,6 +1,6 @@
 """Active-customer AUC and calibration on the public logs, with default settings.
 
-Usage: python -m benchmarks.accuracy FOLDER, where FOLDER holds the logs that docs/figures.md lists.
+Usage: python -m benchmarks.accuracy FOLDER, where FOLDER holds the logs that docs/reference/figures.md lists.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How good the alerts are on the public logs: by default, and for a team that can handle half as many.
 
-Usage: python -m benchmarks.alerts FOLDER, where FOLDER holds the logs that docs/figures.md lists.
+Usage: python -m benchmarks.alerts FOLDER, where FOLDER holds the logs that docs/reference/figures.md lists.
 """
 
 import argparse

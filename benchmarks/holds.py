@@ -1,6 +1,6 @@
 """Holds on the public logs: how seldom they come on a whole feed, and what a real worker alerts on a broken one.
 
-Usage: python -m benchmarks.holds FOLDER, where FOLDER holds the logs that docs/figures.md lists.
+Usage: python -m benchmarks.holds FOLDER, where FOLDER holds the logs that docs/reference/figures.md lists.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How well a model that was trained on a few customers ranks all the customers of a public log.
 
-Usage: python -m benchmarks.small_shops FOLDER, where FOLDER holds the logs that docs/figures.md lists.
+Usage: python -m benchmarks.small_shops FOLDER, where FOLDER holds the logs that docs/reference/figures.md lists.
 
 Each model is trained with the default settings on the events before the start of the period that `benchmarks.alerts`
 judges. Its AUC is measured at that moment, on every repeat customer of the whole log who has not lapsed yet. A seed

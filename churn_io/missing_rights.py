@@ -17,7 +17,9 @@ KAFKA_REFUSALS = (
 
 class MissingRights(UserError):
     def __init__(self, service: str, rights: Iterable[str]) -> None:
-        super().__init__(f"The {service} user needs {', '.join(rights)}. docs/security.md lists each process's rights.")
+        super().__init__(
+            f"The {service} user needs {', '.join(rights)}. docs/reference/security.md lists each process's rights."
+        )
 
 
 def missing_right(error: BaseException | None, group: str = "GROUP") -> MissingRights | None:

@@ -27,5 +27,7 @@ def definition_named(name: str) -> "type[Definition]":
     if missing := [part for part in ("words", "outcome_kinds") if not hasattr(kind, part)] + [
         *kind.__abstractmethods__
     ]:
-        raise UserError(f"The churn definition {name!r} lacks `{missing[0]}`. docs/model.md says what it must give.")
+        raise UserError(
+            f"The churn definition {name!r} lacks `{missing[0]}`. docs/contributing.md says what it must give."
+        )
     return kind

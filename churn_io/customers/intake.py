@@ -93,7 +93,7 @@ class Intake:
         batch: Consumed | None = None,
         change_for: Callable[[EventLog], Change] = applying,
     ) -> Receipt:
-        """The path of every event into Redis. docs/architecture.md follows one event through these steps.
+        """The path of every event into Redis. docs/reference/architecture.md follows one event through these steps.
 
         The log's aliases must have been stored already, by `people.link`.
         """

@@ -2,7 +2,7 @@
 
 The committed offset is that of the oldest unfinished alert, which may wait for weeks under a daily budget. An offset
 alone would make a refill send again every alert since then, and a webhook or a Slack channel may not drop repeats. So
-the commit's metadata says which later alerts are finished, as docs/crm.md promises under "If the queue is lost".
+the commit's metadata says which later alerts are finished, as docs/reference/delivery.md promises.
 """
 
 import base64

@@ -37,7 +37,7 @@ def api_of(settings: Settings) -> ShopApi:
     chosen = [api for api in APIS.values() if getattr(settings, api.setting)]
     names = [api.setting.upper() for api in chosen or APIS.values()]
     if not chosen:
-        raise UserError(f"No shop is connected. Set one of {', '.join(names)}, as docs/shops.md describes.")
+        raise UserError(f"No shop is connected. Set one of {', '.join(names)}, as docs/reference/pull.md describes.")
     if len(chosen) > 1:
         raise UserError(f"{' and '.join(names)} are both set. Keep one, or a sale that both have would count twice.")
     api: ShopApi = chosen[0](settings)

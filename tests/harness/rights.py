@@ -1,4 +1,4 @@
-"""An installation whose processes and commands each have only the rights that docs/security.md lists for them."""
+"""An installation whose processes and commands each have only the rights that docs/reference/security.md lists for them."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from churn_io.settings import Settings
 from churnwatch.cli.app import main
 from tests.harness.installation import Installation, wait_for
 
-_PAGE = (Path(__file__).parents[2] / "docs/security.md").read_text()
+_PAGE = (Path(__file__).parents[2] / "docs/reference/security.md").read_text()
 _ROWS = [[cell.strip() for cell in line.split("|")[1:-1]] for line in _PAGE.splitlines() if line.startswith("|")]
 KAFKA_ROWS = {name: row for row in _ROWS if len(row) == 6 for name in re.findall("`(.*?)`", row[0])}
 REDIS_RULES = {row[0]: row[1].strip("`") for row in _ROWS if row[0] in ("read", "write")}

@@ -1,6 +1,6 @@
 """Other products' messages, exports and webhooks. Each module here is one vendor, and defines `VENDOR`.
 
-A vendor's file says where the fields are, and leaves the rules to the normaliser. docs/receive.md has an example.
+A vendor's file says where the fields are, and leaves the rules to the normaliser. docs/contributing.md has an example.
 """
 
 import base64

@@ -183,7 +183,7 @@ def required_key(settings: Settings, name: str) -> str:
     value: SecretStr | str | None = getattr(settings, name)
     key = value.strip() if isinstance(value, str) else secret_text(value)
     if not key:
-        raise UserError(f"{name.upper()} is missing. docs/shops.md says how to make a key.")
+        raise UserError(f"{name.upper()} is missing. docs/reference/pull.md says how to make a key.")
     if not (key.isascii() and key.isprintable()) or set(key) & set(" :"):
         raise UserError(f"{name.upper()} has a character that no key has. Copy it again.")
     return key

@@ -19,7 +19,7 @@ from tests.harness.events import day, event, log_of
 from trainer.evaluation.later_period import labels_at
 from trainer.fitting.training import train_model
 
-MANUAL = (Path(__file__).parents[3] / "docs/model.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/contributing.md").read_text()
 NO_VISIT = re.search(r"```python\n(from churn_core.definitions.*?)```", MANUAL, re.S)[1]
 
 

@@ -1,5 +1,7 @@
 """The overview in a real browser: every figure leads to a list that adds up to it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from churn_core.model.bundle import Bundle
 from churn_core.progress import unwatched
 from churn_io.clock import wall_clock
@@ -20,6 +22,12 @@ def load(site, model, events, **policy):
     site.publish(model)
     import_history(log_of(events), site.settings.model_copy(update=policy), unwatched, print)
     return f"http://127.0.0.1:{site.start('console').ready('/healthz').port}/overview"
+
+
+def settle(site):
+    """Playwright keeps an event loop running in this thread, so the wait needs another."""
+    with ThreadPoolExecutor() as threads:
+        threads.submit(site.settle).result()
 
 
 def assert_each_figure_is_its_lists(page, url):
@@ -48,9 +56,9 @@ def test_a_shops_figures_add_up_and_last_week_stays_as_it_was_through_a_new_poli
 
     site.worker()
     site.send([each for each in events if day(120) <= when(each) <= day(127)])
-    site.settle()
+    settle(site)
     site.run("policy", "set", "threshold=0.3")
-    site.settle()
+    settle(site)
     assert_each_figure_is_its_lists(page, url)
     assert "The hold-out is not in these figures." in page.inner_text("#caveats")
     assert "The policy changed since 2024-04-30" in page.inner_text("#caveats")
@@ -75,7 +83,7 @@ def test_subscribers_get_their_own_words_and_their_revenue_includes_the_hold_out
     write_bundle(Bundle.of(subscription_model, wall_clock()), site.folder / "model")
     url = load(site, site.folder / "model", subscribers(400).events, holdout_share=0.2)
     assert_each_figure_is_its_lists(page, url)
-    text = page.inner_text("main")
+    text = page.inner_text("main").partition("Overview")[2]
     assert all(words in text for words in ("Cancelled", "Gross revenue retention", "The hold-out is in these figures."))
     assert not any(word in text.lower() for word in ("lapsed", "order"))
     in_stages = sum(int(tile.get_attribute("data-total")) for tile in page.locator("#stages a").all()[:4])

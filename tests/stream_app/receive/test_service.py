@@ -50,7 +50,7 @@ def test_a_secret_for_a_vendor_without_webhooks_is_refused():
 
 def test_a_new_vendor_is_the_one_file_that_the_manual_shows(site, tmp_path):
     source = Path(churn_io.__file__).parent
-    manual = (source.parent / "docs" / "receive.md").read_text()
+    manual = (source.parent / "docs" / "contributing.md").read_text()
     copy = shutil.copytree(source, tmp_path / "code" / "churn_io")
     (copy / "sources" / "vendors" / "acme.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1])
     # The copy comes first on the path, and the other packages are the real ones.

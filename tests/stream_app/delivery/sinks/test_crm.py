@@ -11,13 +11,13 @@ from stream_app.delivery import sinks
 from stream_app.delivery.destinations import destinations_of
 from tests.harness.delivery import Outlet, alert_about
 
-MANUAL = (Path(__file__).parents[4] / "docs/crm.md").read_text()
+MANUAL = (Path(__file__).parents[4] / "docs/contributing.md").read_text()
 
 
 @pytest.fixture
 def acme(tmp_path, monkeypatch):
     """The manual's example of a new CRM, as one more file among the sinks."""
-    (tmp_path / "acme.py").write_text(re.search(r"### Adding a CRM.*?```python\n(.*?)```", MANUAL, re.S)[1])
+    (tmp_path / "acme.py").write_text(re.search(r"## Adding a CRM.*?```python\n(.*?)```", MANUAL, re.S)[1])
     monkeypatch.setattr(sinks, "__path__", [*sinks.__path__, str(tmp_path)])
     yield
     del sys.modules[f"{sinks.__name__}.acme"]
