@@ -1,4 +1,4 @@
-"""An installation whose processes and commands each have only the rights that docs/reference/security.md lists for them."""
+"""An installation whose processes and commands each have only the rights that the security page lists."""
 
 import os
 import re

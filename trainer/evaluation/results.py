@@ -1,4 +1,4 @@
-"""What acting on alerts was worth: for alerts as a whole, and for each campaign. docs/reference/results.md has the method."""
+"""What acting on alerts was worth, in all and for each campaign. docs/reference/results.md has the method."""
 
 import math
 from collections import defaultdict

@@ -61,7 +61,7 @@ def test_a_shops_figures_add_up_and_last_week_stays_as_it_was_through_a_new_poli
     settle(site)
     assert_each_figure_is_its_lists(page, url)
     assert "The hold-out is not in these figures." in page.inner_text("#caveats")
-    assert "The policy changed since 2024-04-30" in page.inner_text("#caveats")
+    assert "The policy changed since 2024-04-29" in page.inner_text("#caveats")
     assert page.locator("#weeks tbody tr").nth(1).inner_text() == shown_then
 
     trainer = site.start("trainer", archive_every="1s", refresh_every="3650d").ready()
