@@ -64,11 +64,17 @@ def test_a_run_that_dies_just_before_publishing_leaves_the_live_model_alone(atte
     assert attempt.store.control.read() == before
 
 
-def test_successive_rollbacks_go_further_back_and_skip_what_was_refused(settings):
+def test_successive_rollbacks_go_further_back_and_skip_what_was_refused_or_removed(settings, model):
     registry = open_store(settings).registry
-    steps = [("a", "published"), ("b", "published"), ("x", "refused"), ("c", "published"), ("b", "rolled back")]
+    bundles = [Bundle.of(model, day(number)) for number in range(4)]
+    for bundle in bundles:
+        registry.add(bundle)
+    a, b, refused, c = (bundle.card.version for bundle in bundles)
+    steps = [(a, "published"), (b, "published"), (refused, "refused"), (c, "published"), (b, "rolled back")]
     registry.note(*(Decision(version, outcome, "") for version, outcome in steps))
-    assert registry.lineage() == ["a", "b"]
+    assert registry.lineage() == [a, b]
+    registry.remove([a])
+    assert registry.lineage() == [b]
 
 
 class Shop:

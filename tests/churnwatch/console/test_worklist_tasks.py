@@ -177,10 +177,8 @@ def test_the_pages_speak_of_subscribers_and_each_list_adds_up_to_its_figure(site
     page.click("#retention >> text=Subscribers")
     assert page.inner_text("#total").startswith("3 subscribers, with 40 of monthly value and ")
     page.click("text=yearly")
-    assert ("Monthly value\n10.00" in page.inner_text(".tiles"), "Last payment" in page.inner_text(".tiles")) == (
-        True,
-        True,
-    )
+    assert page.inner_text(".tile:has(> :text-is('Monthly value')) > b") == "10.00"
+    assert "Last payment" in page.inner_text(".tiles")
 
     page.goto(console.url + "overview")
     page.click("#retention >> text=Chose to cancel")

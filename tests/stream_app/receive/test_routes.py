@@ -199,7 +199,9 @@ def test_a_shopify_order_of_a_megabyte_becomes_small_messages_with_no_address(re
     assert webhook(receive, "shopify", order) == 200
     new = written(receiving)
     assert new.events == [("41", "order", 30)]
-    assert all(len(record.value) < 400 and b"Quay" not in record.value for record in new.records)
+    # Of the items, only the first 256 characters of their names are kept, as the detail `last_bought`.
+    rest = [record.value.replace(b"t" * 256, b"", 1) for record in new.records]
+    assert all(len(value) < 400 and b"Quay" not in value and b"tttt" not in value for value in rest)
 
 
 def test_stripe_and_woocommerce_payments_are_orders_and_what_we_do_not_use_is_a_success(receiving, receive):

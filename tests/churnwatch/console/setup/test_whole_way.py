@@ -4,6 +4,7 @@ import re
 import urllib.error
 import urllib.request
 
+import pytest
 from playwright.sync_api import expect
 
 from churn_core.times import format_iso
@@ -11,7 +12,6 @@ from churn_io.clock import wall_clock
 from churn_io.settings import read_saved
 from churnwatch.console.setup.state import Job
 from tests.churnwatch.console.test_pages import CUT_OFF
-from tests.churnwatch.console.test_work import tab_to
 from tests.harness.broker import why_no_kafka
 from tests.harness.delivery import SECRET, MockCrms, Receiver
 from tests.harness.events import day, shop, when
@@ -35,6 +35,14 @@ def synthetic_export():
         for number, each in enumerate(orders)
     ]
     return "\n".join(["order_id,customer_id,date,total,status", *rows]), len(orders)
+
+
+def tab_to(page, selector):
+    for _ in range(150):
+        page.keyboard.press("Tab")
+        if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+            return
+    pytest.fail(f"The keyboard does not reach {selector}")
 
 
 class Owner:
