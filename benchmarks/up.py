@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from churnwatch.terminal import show_table
-from tests.harness.events import shop, write_jsonl
+from tests.harness.events import day, shop, when, write_jsonl
 from tests.harness.installation import wait_for
 from tests.harness.up import Up
 
@@ -36,7 +36,8 @@ def seconds_to_start(up: Up, *files: Path) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Up(Path(folder)) as up:
-        events = shop(CUSTOMERS, days=365)
+        # The synthetic shop wins no customers in its last tenth, and that fall in its orders would start a hold.
+        events = [event for event in shop(CUSTOMERS, days=400) if when(event) < day(360)]
         first = seconds_to_start(up, write_jsonl(up.folder / "history.jsonl", events))
         up.interrupt()
         second = seconds_to_start(up)
