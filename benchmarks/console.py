@@ -4,13 +4,14 @@ import json
 import time
 from collections import defaultdict
 from statistics import median
+from urllib.request import urlopen
 
 from benchmarks.workload import name_of
 from churn_core.events.notes import Note
 from churn_io.customers.people import add_notes
 from tests.harness.installation import Installation, wait_for
 
-SECONDS = 60
+SECONDS = 120
 
 
 def add_details(site: Installation, customers: int) -> None:
@@ -32,7 +33,8 @@ def time_pages(site: Installation, seconds: float = SECONDS) -> list[tuple[str, 
     console = site.start("console")
     wait_for(lambda: console.get("/healthz")[0] == 200, "the console", 300)
     rows = [("Its start", f"{time.perf_counter() - started:.0f} s", "")]
-    first = json.loads(console.get("/api/at-risk")[1])["customers"][0]["customer_id"]
+    url = f"http://127.0.0.1:{console.port}"
+    first = json.load(urlopen(f"{url}/api/at-risk"))["customers"][0]["customer_id"]
     pages = {
         "The worklist": "",
         "Its page 100, by days left": "?page=100&sort=days_left",
@@ -51,7 +53,7 @@ def time_pages(site: Installation, seconds: float = SECONDS) -> list[tuple[str, 
     while time.perf_counter() < until:
         for name, path in pages.items():
             started = time.perf_counter()
-            assert console.get(f"/{path}")[0] == 200
+            urlopen(f"{url}/{path}").read()
             times[name].append(1000 * (time.perf_counter() - started))
             time.sleep(0.2)
     console.stop()

@@ -16,6 +16,7 @@ MAX_ACTIONS = 100
 MISTAKE_WITHIN = DAY
 """Reopening a customer this soon after a contact says that the contact was marked by mistake."""
 OWN_FIELDS = ("name", "email", "owner", "phone", "marketing_consent", "last_bought")
+NOT_SEGMENTS = frozenset([*OWN_FIELDS, CANCEL_REASON, CHECKOUT_EMAIL])
 REPLAY_LAG = 30 * DAY
 """If the clock is this far behind the wall clock, the stream is taken to be a replay of the past."""
 
@@ -65,12 +66,10 @@ def kept_notes(notes: Iterable[Note]) -> list[Note]:
 
 def details_of(customer: str, notes: Iterable[Note]) -> Details:
     fields = {note.name: note.value for note in notes if note.kind == "detail" and note.value}
-    own: dict[str, Any] = {field: fields.pop(field, None) for field in OWN_FIELDS}
-    fields.pop(CANCEL_REASON, None)
-    typed = fields.pop(CHECKOUT_EMAIL, None)
-    own["email"] = own["email"] or (customer if is_email(customer) else typed)
+    own: dict[str, Any] = {field: fields.get(field) for field in OWN_FIELDS}
+    own["email"] = own["email"] or (customer if is_email(customer) else fields.get(CHECKOUT_EMAIL))
     own["marketing_consent"] = {True: "yes", False: "no", None: None}[read_flag(own["marketing_consent"])]
-    return Details(**own, segments=dict(sorted(fields.items())))
+    return Details(**own, segments={field: fields[field] for field in sorted(fields.keys() - NOT_SEGMENTS)})
 
 
 def cancel_reason(notes: Iterable[Note], cancelled_at: int) -> str | None:

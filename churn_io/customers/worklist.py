@@ -19,7 +19,7 @@ from churn_core.events.notes import INVOLUNTARY, Note
 from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.table import Row, add_people, latest_moments, rows_of, rows_without_risk, worth
 from churn_core.monitor.trends import Total
-from churn_core.people import WorkState, cancel_reason, contacts_in, details_of, owner_key, work_state, work_time
+from churn_core.people import NOT_SEGMENTS, WorkState, cancel_reason, contacts_in, owner_key, work_state, work_time
 from churn_core.times import DAY, NEVER, WEEK
 from churn_io.clock import wall_clock
 from churn_io.customers.transaction import PAGE, read
@@ -30,7 +30,9 @@ ListedStage = Literal["at_risk", "slipping", "lapsed", "active", "new", "in_dang
 Move = Literal["at_risk", "contacted", "came_back", "lapsed", "joined"]
 Order = Literal["priority", "value", "days_left", "risk"]
 WORK_STATES: tuple[WorkState, ...] = get_args(WorkState)
-NO_OWNER = NO_CAMPAIGN = "-"
+NO_OWNER = "-"
+NO_CAMPAIGN = " "
+"""The filter for contacts that name no campaign. No campaign has this name, since names are trimmed."""
 MONTH = 30 * DAY
 RECORDS_AT_ONCE = 1000
 
@@ -50,6 +52,7 @@ _COLUMNS = np.dtype(
         ("value_at_risk", "f8"),
         ("value_a_month_ago", "f8"),  # only for subscribers, and only where `with_past` is asked for
         ("priority", "f8"),
+        ("last_order", "i8"),
         ("days_silent", "f8"),
         ("days_left", "f8"),  # NaN where there is no deadline, so that those sort last
         ("renews_at", "i8"),
@@ -110,7 +113,7 @@ def live_rows(store: Store, context: Context, ids: list[str], *, with_reasons: b
 
 
 class Worklist:
-    """The customers who may be on a stage's list, as columns. With `search`, only those who match it are read."""
+    """The customers on a stage's list, as columns. With `search`, only those who match it are read."""
 
     def __init__(
         self, store: Store, context: Context, stage: ListedStage, search: str = "", *, with_past: bool = False
@@ -132,35 +135,39 @@ class Worklist:
         words = _searchable(search).split()
         parts = [np.zeros(0, _COLUMNS)]
         for start in range(0, len(ids), PAGE):
-            notes = store.notes.read(page := ids[start : start + PAGE])
-            if page := [each for each in page if _has_words(each, notes, words)] if words else page:
-                customers, columns = read(
-                    store, page, context, lambda found: (found, _columns_of(found, context, with_past))
+            page = ids[start : start + PAGE]
+            if page := _with_words(page, store.notes.read(page), words) if words else page:
+                page, columns = read(
+                    store, page, context, lambda found: (found.ids, _columns_of(found, context, with_past))
                 )
-                self._add_people(customers, columns, notes)
-                parts.append(columns)
+                listed = _in_stage(columns, stage)
+                page = list(compress(page, listed))
+                parts.append(columns[listed])
+                self._add_people(page, parts[-1], store.notes.read(page))
         self.columns = np.concatenate(parts)
 
-    def _add_people(self, customers: Customers, columns: Structs, notes: Mapping[str, list[Note]]) -> None:
+    def _add_people(self, ids: list[str], columns: Structs, notes: Mapping[str, list[Note]]) -> None:
         definition = self._context.policy.definition
-        for place, customer in enumerate(customers.ids):
+        for place, customer in enumerate(ids):
             if not (theirs := notes.get(customer)):
                 continue
-            details = details_of(customer, theirs)
-            for segment in details.segments.items():
-                self.members[segment].append(len(self.ids) + place)
-            if details.owner:
-                owner = self._owners.setdefault(owner_key(details.owner), details.owner)
-                self.members["owner", owner].append(len(self.ids) + place)
+            for note in theirs:
+                if note.kind != "detail" or not note.value:
+                    continue
+                if note.name == "owner":
+                    owner = self._owners.setdefault(owner_key(note.value), note.value)
+                    self.members["owner", owner].append(len(self.ids) + place)
+                elif note.name not in NOT_SEGMENTS:
+                    self.members[note.name, note.value].append(len(self.ids) + place)
             if theirs[-1].kind != "detail":
-                case_starts = definition.case_starts(int(customers.facts["last_order"][place]), self._work_time)
+                case_starts = definition.case_starts(int(columns["last_order"][place]), self._work_time)
                 columns["work"][place] = WORK_STATES.index(work_state(theirs, case_starts, self._work_time))
                 for note in contacts_in(theirs):
                     columns["contacted_at"][place] = note.time
-                    self._campaigns[note.name].append(len(self.ids) + place)
+                    self._campaigns[note.name or NO_CAMPAIGN].append(len(self.ids) + place)
             if definition.renews_by_itself and columns["stage"][place] == LAPSED:
                 columns["involuntary"][place] = cancel_reason(theirs, columns["lapsed_at"][place]) == INVOLUNTARY
-        self.ids += customers.ids
+        self.ids += ids
 
     @property
     def choices(self) -> dict[str, list[str]]:
@@ -193,7 +200,7 @@ class Worklist:
         """Marks those who pass every filter but that on the state of the work."""
         columns = self.columns
         clock = self._context.clock
-        matching = self._in_stage(filters.stage) & (columns["value_at_risk"] >= filters.min_value)
+        matching = _in_stage(columns, filters.stage) & (columns["value_at_risk"] >= filters.min_value)
         matching &= columns["risk"] >= filters.min_risk
         if not filters.has_holdout:
             matching &= ~columns["held_out"]
@@ -221,22 +228,13 @@ class Worklist:
                 next((each for key, each in self.members.items() if "=".join(key) == filters.segment), [])
             )
         if filters.campaign:
-            matching &= self.marking(
-                self._campaigns.get("" if filters.campaign == NO_CAMPAIGN else filters.campaign, [])
-            )
+            matching &= self.marking(self._campaigns.get(filters.campaign, []))
         return matching
 
     def marking(self, places: list[int]) -> Mask:
         marked = np.zeros(len(self.ids), np.bool_)
         marked[places] = True
         return marked
-
-    def _in_stage(self, name: ListedStage) -> Mask:
-        stages = self.columns["stage"]
-        if name == "at_risk":
-            return np.array(self.columns["on_the_list"])
-        several = {"in_danger": (SLIPPING, AT_RISK), "current": range(NEW, LAPSED), "all": range(NEW, LAPSED + 1)}
-        return np.isin(stages, several.get(name) or [code for code, each in STAGE_NAMES.items() if each == name])
 
 
 @dataclass(frozen=True)
@@ -250,6 +248,13 @@ class Matches:
 
     def in_chunks(self) -> Iterator[list[str]]:
         return (self.ids[start : start + RECORDS_AT_ONCE] for start in range(0, len(self.ids), RECORDS_AT_ONCE))
+
+
+def _in_stage(columns: Structs, name: ListedStage) -> Mask:
+    if name == "at_risk":
+        return np.array(columns["on_the_list"])
+    several = {"in_danger": (SLIPPING, AT_RISK), "current": range(NEW, LAPSED), "all": range(NEW, LAPSED + 1)}
+    return np.isin(columns["stage"], several.get(name) or [code for code, each in STAGE_NAMES.items() if each == name])
 
 
 def _total(rows: Structs, filters: Filters) -> Total:
@@ -280,6 +285,7 @@ def _columns_of(customers: Customers, context: Context, with_past: bool) -> Stru
     columns["value"] = worth(customers, definition).round(2)
     columns["value_at_risk"] = (columns["risk"] * columns["value"]).round(2)
     columns["priority"] = policy.priorities(facts, risk, now).round(2)
+    columns["last_order"] = facts["last_order"]
     columns["days_silent"] = np.maximum(now - facts["last_order"], 0) // DAY * (facts["orders"] > 0)
     columns["days_left"] = np.array(days_left(definition, facts, now), np.float64)
     columns["renews_at"] = definition.next_renewals(facts, now)
@@ -305,6 +311,12 @@ def _searchable(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-def _has_words(customer: str, notes: Mapping[str, list[Note]], words: list[str]) -> bool:
-    text = _searchable(" ".join([customer, *(note.value for note in notes.get(customer, ()) if note.kind == "detail")]))
-    return all(word in text for word in words)
+def _with_words(ids: list[str], notes: Mapping[str, list[Note]], words: list[str]) -> list[str]:
+    """Those of these customers who have every word somewhere in their id or their details."""
+    details = ([note.value for note in notes.get(customer, ()) if note.kind == "detail"] for customer in ids)
+    texts = {
+        customer: _searchable(" ".join([customer, *theirs])) for customer, theirs in zip(ids, details, strict=True)
+    }
+    for word in words:
+        ids = [customer for customer in ids if word in texts[customer]]
+    return ids

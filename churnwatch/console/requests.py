@@ -32,7 +32,7 @@ def filters_with(default_work: WorkState | Literal["all"]) -> Any:
         moved: Annotated[Move | Literal[""], Query(description="What happened to them in the last 7 days.")] = "",
         cancelled: Annotated[Literal["", "voluntary", "involuntary"], Query(description="In the last 30 days.")] = "",
         renewal_week: Annotated[int, Query(ge=0, le=53, description="The week in which they renew, from 1.")] = 0,
-        campaign: Annotated[str, Query(max_length=256, description="Or `-`, for contacts with none.")] = "",
+        campaign: Annotated[str, Query(max_length=256, description="Or a space, for contacts with none.")] = "",
         holdout: Annotated[bool, Query(description="Adds the hold-out to `current`, `lapsed` and `all`.")] = False,
     ) -> Filters:
         days = None if max_days is None else int(max_days)

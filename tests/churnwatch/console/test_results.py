@@ -100,6 +100,7 @@ def test_a_campaign_shows_at_once_with_its_list_then_gets_raw_figures_and_keeps_
         ("contacted", ["c0", "c1", "c2", "c3", "c4"], "Spring & co"),
         ("reopened", ["c4"], ""),
         ("contacted", ["c5"], ""),
+        ("contacted", ["c7"], "-"),
         ("contacted", ["c6"], "A mistake"),
         ("reopened", ["c6"], ""),
     ):
@@ -113,8 +114,8 @@ def test_a_campaign_shows_at_once_with_its_list_then_gets_raw_figures_and_keeps_
 
     dates = f"{format_date(day(97))} to {format_date(site.clock())}"
     assert card("Spring").locator(".about").inner_text() == f"{dates} · 4 customers"
-    assert page.locator(".campaign").count() == page.locator(".to-come").count() == 2
-    for name, ids in (("Spring", ["c0", "c1", "c2", "c3"]), ("No campaign named", ["c5"])):
+    assert page.locator(".campaign").count() == page.locator(".to-come").count() == 3
+    for name, ids in (("Spring", ["c0", "c1", "c2", "c3"]), ("No campaign named", ["c5"]), ("-", ["c7"])):
         card(name).locator(".about a").click()
         assert sorted(page.locator(".who a").all_inner_texts()) == ids
 
@@ -125,7 +126,7 @@ def test_a_campaign_shows_at_once_with_its_list_then_gets_raw_figures_and_keeps_
     assert page.locator(".to-come").count() == 0
 
     listed = {each["name"]: each["raw"]["customers"] for each in page.request.get(f"{url}/api/campaigns").json()}
-    assert listed == {"Spring & co": 4, "": 1}
+    assert listed == {"Spring & co": 4, "": 1, "-": 1}
 
     place = card("Spring").get_attribute("id").removeprefix("campaign-")
     enter_cost(page, place, "50")
