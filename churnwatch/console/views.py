@@ -119,6 +119,7 @@ class Views:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.user_header = settings.console_user_header
+        self.currency = settings.currency
         self._store = open_store(settings)
         self._live = LiveModel(self._store, settings)
 
@@ -148,7 +149,7 @@ class Views:
             list(map(str, problems)),
             restarts_in_words(self._store),
             control.holds.alerts_waiting,
-            self._settings.currency or control.metadata.currency or None,
+            self.currency or control.metadata.currency or None,
             definition.say(definition.words.value) if definition else "value",
             bool(definition and definition.renews_by_itself),
             definition.words.gone if definition else "lapsed",

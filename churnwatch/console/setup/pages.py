@@ -204,6 +204,7 @@ class Setup:
             if stored and (form.get("currency") or settings.currency) and form.get("currency", "").upper() != stored:
                 raise UserError(f"The stored amounts are in {stored}. Undo the imports before you change the currency.")
             self._said = connections.connect(connection, form, settings)
+            self._views.currency = self._settings().currency
             if Upload.read(self._data_dir).names:
                 self._read(form)
         else:

@@ -78,5 +78,7 @@ class Finding(Stored):
     imports: list[int] | None = None
     """The ids of the imports that it rests on."""
     at: str = ""
+    headline: str = ""
+    """Whether to go live, in the words of the backtest's report."""
     findings: list[str] = []
     caveats: list[str] = []

@@ -115,6 +115,7 @@ class Tasks:
         return f"The import of {', '.join(entry.files)} is undone. Nobody was alerted."
 
     def _backtest(self) -> str:
+        from churnwatch.report.opening import opening_of
         from trainer.backtest.history import Plan, backtest
         from trainer.backtest.methods import OURS
         from trainer.refresh import refresh
@@ -135,8 +136,8 @@ class Tasks:
         churn = settings.churn or (live.churn if live else None)
         kind = choose_definition(log, given=churn, horizon_given=settings.horizon is not None).kind
         plan = Plan(methods=(OURS, *RIVALS), capacity=control.policy.alerts_per_week or None)
-        verdict = backtest(log, end_of(log, kind.feed_kinds()), kind, settings, plan, self._progress).verdict
-        Finding(imports, format_date(wall_clock()), *verdict).save(self._data_dir)
+        result = backtest(log, end_of(log, kind.feed_kinds()), kind, settings, plan, self._progress)
+        Finding(imports, format_date(wall_clock()), opening_of(result).headline, *result.verdict).save(self._data_dir)
         return ""
 
     def _preview(self, alerts_per_week: str, holdout_percent: str) -> str:

@@ -121,7 +121,7 @@ def import_through_a_crash(owner, up, environment):
     up.launch(**environment)
     owner.sees("[role=alert]", "It stopped before it had finished")
     owner.submit("[value=import]")
-    owner.sees("#verdict", "too thin to judge")
+    owner.sees("#verdict p:first-child", "too short or too small to say")
     assert not (up.data_dir / "setup" / "upload").exists()
 
 
@@ -190,6 +190,14 @@ def announce(owner, receiver):
     assert owner.page.locator("#offer").count() == 0
 
 
+def name_the_currency(owner, up):
+    owner.submit("header a[href='/setup/data']")
+    owner.press("#locale > summary")
+    owner.type("currency", "EUR")
+    owner.submit("#locale [value=connect]")
+    assert up.api("overview")["currency"] == "EUR"
+
+
 def undo_the_import(owner, up):
     owner.submit("header a[href='/setup/data']")
     owner.sees(".import", NAME)
@@ -222,6 +230,7 @@ def test_an_owner_goes_from_an_export_and_a_key_to_alerts_by_keyboard_and_throug
         page.goto(up.link)
         upload_and_answer(owner, up, export, orders)
         import_through_a_crash(owner, up, environment)
+        name_the_currency(owner, up)
         undo_the_import(owner, up)
         connect_the_shop(owner, woo.fill(250, DAYS))
         choose_alerts(owner, up)
