@@ -45,6 +45,8 @@ PREFIX = "CHURNWATCH_"
 FILE = "churnwatch.toml"
 SAVED_FILE = "settings.json"
 """The file in DATA_DIR that holds the settings which were chosen in the console."""
+SETUP_FOLDER = "setup"
+"""`up` makes this folder in DATA_DIR for the console's set-up. The demo does not, and so has no set-up."""
 SERVERS_FILE = "servers.json"
 """The file in DATA_DIR in which `up` keeps the addresses and the passwords of its Kafka, Redis and console."""
 

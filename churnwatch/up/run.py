@@ -15,7 +15,7 @@ from redis.exceptions import RedisError
 from churn_core.errors import UserError
 from churn_core.times import SECOND
 from churn_io.probes import listen
-from churn_io.settings import VENDOR_NAMES, Settings, as_given, read_saved, secret_text
+from churn_io.settings import SETUP_FOLDER, VENDOR_NAMES, Settings, as_given, read_saved, secret_text
 from churn_io.store import Store
 from churn_io.store.keys import STORE_FORMAT
 from churnwatch.terminal import progress_bars, remark, show
@@ -49,6 +49,7 @@ def run_up(settings: Settings, files: Sequence[Path], *, confirmed: bool) -> Non
             raise UserError("The import failed, so `up` has not started. Mend the command, or leave the files out.")
         services = Services(supervisor, own)
         services.follow_settings()
+        (own.data_dir / SETUP_FOLDER).mkdir(exist_ok=True)
         link = start_console(supervisor, own)
         show(f"churnwatch is up, and keeps everything in {own.data_dir}. Ctrl-C stops it.\nThe console is at {link}")
         while True:

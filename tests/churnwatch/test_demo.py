@@ -82,7 +82,8 @@ def test_a_long_file_streams_day_by_day_to_a_console_with_the_users_port_and_tok
     assert min(later - earlier for earlier, later in pairwise(days)).days == 1
     wait_for(lambda: http_get(port, "/")[0] == 401, "the console to ask for its token")
     request = urllib.request.Request(f"http://127.0.0.1:{port}/overview", headers={"Authorization": f"Bearer {token}"})
-    assert b"The last seven days" in urllib.request.urlopen(request).read()
+    overview = urllib.request.urlopen(request).read()
+    assert (b"The last seven days" in overview, b"/setup" in overview) == (True, False)
     (folder,) = (tmp_path / "scratch").glob("churnwatch-demo-*")
     forget = churnwatch_command("forget", "c1", "--data-dir", folder)
     assert "Erased" in subprocess.run(forget, capture_output=True, text=True, check=True).stdout

@@ -13,7 +13,8 @@ from typing import IO
 
 from churn_core.errors import UserError
 from churn_io.disk import locked
-from churnwatch.console.setup.state import FOLDER, Job, JobKind
+from churn_io.settings import SETUP_FOLDER
+from churnwatch.console.setup.state import Job, JobKind
 
 TITLES = {
     "read": "Reading your files",
@@ -62,7 +63,7 @@ class Jobs:
     @contextmanager
     def _looking(self) -> Iterator[tuple[Job, IO[str]]]:
         """A job's process holds a lock on the pid file, so a job that died is never taken for one that runs."""
-        folder = self._data_dir / FOLDER
+        folder = self._data_dir / SETUP_FOLDER
         with locked(folder / "jobs.lock"), (folder / "job.pid").open("a") as pid_file:
             try:
                 fcntl.flock(pid_file, fcntl.LOCK_EX | fcntl.LOCK_NB)

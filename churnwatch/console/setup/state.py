@@ -7,8 +7,7 @@ import msgspec
 
 from churn_core.errors import Answer, Question
 from churn_io.disk import write_whole
-
-FOLDER = "setup"
+from churn_io.settings import SETUP_FOLDER
 
 JobKind = Literal["read", "import", "undo", "backtest", "preview", "announce"]
 
@@ -20,7 +19,7 @@ class Stored(msgspec.Struct):
 
     @classmethod
     def path(cls, data_dir: Path) -> Path:
-        return data_dir / FOLDER / cls.file
+        return data_dir / SETUP_FOLDER / cls.file
 
     @classmethod
     def read(cls, data_dir: Path) -> Self:
