@@ -62,7 +62,7 @@ def trust_in(card: Card, control: Control, history: list[Decision], outcomes: Ou
                 "Far fewer of those alerted have left than it said. If your team reached them, that may be why."
             )
     if card.trained_until and (age := control.time.clock - parse_iso(card.trained_until)) > STALE:
-        cautions.append(f"It has seen nothing of the last {days_in_words(age // DAY)}. Is the trainer running?")
+        cautions.append(f"It has learnt nothing from the last {days_in_words(age // DAY)}, so it may be out of date.")
     verdict: Literal["Yes", "With care", "Not known yet"] = (
         "Not known yet" if not evidence else "With care" if cautions else "Yes"
     )

@@ -56,9 +56,13 @@ class Axis:
         return (value - self.low) / ((self.high - self.low) or 1)
 
     @property
+    def has_dates(self) -> bool:
+        return self.format is date
+
+    @property
     def ticks(self) -> list[tuple[float, str]]:
-        if self.format is date:  # No date is rounder than another, and a phone has room for three.
-            return [(share, date(self.low + share * (self.high - self.low))) for share in (0.05, 0.5, 0.95)]
+        if self.has_dates:  # No date is rounder than another, and a phone has room for three.
+            return [(share, date(self.low + share * (self.high - self.low))) for share in (0, 0.5, 1)]
         rough = ((self.high - self.low) or 1) / 6
         step = next(s for m in (1, 2, 5, 10) if (s := m * 10 ** np.floor(np.log10(rough))) >= rough)
         values = np.arange(np.ceil(self.low / step), self.high / step + 1e-9) * step
@@ -156,7 +160,7 @@ def stage_charts(trends: Trends, currency: str | None) -> list[Chart]:
     ):
         lines = {stage: [getattr(week.stages[stage], measure) for week in trends.weeks] for stage in tones}
         y = Axis(label, 0, 1.1 * max(max(map(max, lines.values())), 5), short)
-        charts.append(chart := Chart(title, Axis("week ending", days[0], days[-1], date), y))
+        charts.append(chart := Chart(title, Axis("date", days[0], days[-1], date), y))
         for stage, values in lines.items():
             chart.add("line", days, values, stage.replace("_", " "), tones[stage]).add(
                 "dots", days, values, "", tones[stage], 3

@@ -25,4 +25,4 @@ def test_a_customers_charts_show_their_past_and_run_to_their_own_limit(model):
     detail = detail_of(model, "ann", Windows.of(log), day(108), log.names)
     chart = survival_chart(detail)
     assert (chart.x.high, chart.caption) == (22, "This silence reaches its limit on 2024-05-10.")
-    assert labels(timeline_chart(detail, 0.5).x) == ["2024-02-18", "2024-03-17", "2024-04-14"]
+    assert labels(timeline_chart(detail, 0.5).x) == ["2024-02-15", "2024-03-17", "2024-04-18"]
