@@ -133,7 +133,7 @@ def replace_windows(customers: Customers, events: EventLog) -> None:
     """Give the customers exactly these events. Their next check then raises and clears nobody for the difference."""
     everyone = np.arange(len(customers))
     existed = customers.exists
-    last_order = customers.facts["last_order"].copy()
+    before = customers.facts.copy()
     status = customers.status
     status["draw"] = 0
     customers.facts[:] = 0
@@ -143,9 +143,12 @@ def replace_windows(customers: Customers, events: EventLog) -> None:
     ingest(customers, events, None)
     customers.rewritten[:] = existed
     customers.changed |= existed
-    # An alert that a removed order had cleared must not keep the customer from being marked as at risk again.
-    status["raised_at"][(customers.facts["last_order"] < last_order) & ~has_open_alert(status)] = NEVER
-    status["last_order"] = np.where(status["at_risk"], customers.facts["last_order"], status["last_order"])
+    # What is removed may have cleared an alert, as an order or by lowering the risk. That alert must not keep the
+    # customer from being marked as at risk again.
+    last_order = customers.facts["last_order"]
+    recovered = (status["last_order"] == last_order) & (customers.facts != before)
+    status["raised_at"][((last_order < before["last_order"]) | recovered) & ~has_open_alert(status)] = NEVER
+    status["last_order"] = np.where(status["at_risk"], last_order, status["last_order"])
     customers.tracking["generation"] = UNKNOWN_GENERATION
     gone = everyone[existed & ~customers.exists]
     customers.erase(gone, np.full(len(gone), NEVER))

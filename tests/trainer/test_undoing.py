@@ -7,6 +7,7 @@ import pytest
 
 from churn_core.errors import UserError
 from churn_core.events.message import Message
+from churn_core.monitor.releasing import release
 from churn_core.progress import unwatched
 from churn_core.times import HOUR, format_iso
 from churn_io.clock import wall_clock
@@ -90,6 +91,23 @@ def test_a_wrong_file_is_stopped_and_once_forced_is_undone_exactly(settings, rig
     undo(settings, entry)
     assert state(settings) == before
     assert (alerts_waiting(settings), Archive(settings).event_files.rows()) == ([], len(right))
+
+
+def test_those_whose_alert_a_wrong_file_cleared_are_back_on_the_list_after_its_undo_with_no_new_alert(settings):
+    load(settings, ORDERS)
+    listed = state(settings)[1]
+    live = LiveModel(open_store(settings), settings)
+    live.transact(listed, lambda records, _, context: release(records.customers, context))
+
+    def triggers():
+        return [alert.trigger for each in listed for alert in look_up(live.store, live.context(), each).alerts]
+
+    assert len(triggers()) == len(listed) > 10
+    # Far longer gaps in their past make their present silence look usual.
+    entry = load(settings, [event(each, -60 * back) for each in listed for back in range(1, 5)], confirmed=True)
+    assert "recovered" in (sent := triggers())
+    undo(settings, entry)
+    assert (state(settings)[1], triggers()) == (listed, sent)
 
 
 def test_the_right_file_puts_back_what_a_wrong_one_changed_and_an_overlapping_export_is_routine(settings):
