@@ -8,8 +8,9 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError
 
 from churn_core.errors import UserError
+from churn_core.events.forgotten import address_in
 from churn_core.events.identity import Identities, merged
-from churn_core.events.ids import usual_spelling
+from churn_core.events.ids import is_email, usual_spelling
 from churn_core.events.rows import ORDER
 from churn_core.monitor.customers import Context
 from churn_core.people import details_of
@@ -18,7 +19,7 @@ from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.customers import erasure
 from churn_io.customers.opening import open_store
-from churn_io.customers.people import forgotten_among, identities_of
+from churn_io.customers.people import forgotten_among, identities_of, known_ids
 from churn_io.customers.transaction import LiveModel, read
 from churn_io.settings import Settings
 from churn_io.store import Store
@@ -28,6 +29,7 @@ from stream_app.delivery.database import FILE, Erasures, open_database
 from trainer.history.archive import Archive
 
 KAFKA_SECONDS = 15
+MOST_NAMED = 10
 
 
 def _ids_of(store: Store, archive: Archive, given: Collection[str]) -> list[str]:
@@ -37,21 +39,40 @@ def _ids_of(store: Store, archive: Archive, given: Collection[str]) -> list[str]
     return erasure.all_ids_of(store, [*ids, *(other for each in ids if each in groups for other in groups[each].ids)])
 
 
+def _whom(store: Store, archive: Archive, given: str) -> tuple[list[str], list[str]]:
+    """The ids that `forget` erases, and the other customers who have the given address among their details.
+
+    An address that is no customer's id stands for the one customer whose own address it is. An address that several
+    have, or that was only typed on an order, may be a stranger's.
+    """
+    address = usual_spelling(given)
+    stored = store.notes.items() if is_email(address) else ()
+    notes = [note for _, theirs in stored for note in theirs if address_in(note) == address]
+    owners = [note.customer for note in notes if note.name == "email"]
+    stands_for = owners if len(owners) == 1 and not known_ids(store, [address]) else []
+    ids = _ids_of(store, archive, [given, *stands_for])
+    return ids, sorted({note.customer for note in notes}.difference(ids))
+
+
 def preview(settings: Settings, customer: str) -> str:
     """What an erasure would take."""
     store = open_store(settings)
     archive = Archive(settings)
-    ids = _ids_of(store, archive, [customer])
+    ids, others = _whom(store, archive, customer)
     logs = [read(store, ids, Context(), lambda found: found.windows(np.arange(len(found))).as_log(found.ids))]
     logs += [merged(archive.unmerged_events(ids), Identities())] if archive.folder.is_dir() else []
     rows = np.concatenate([log.rows[["time", "id", "kind"]] for log in logs]).tolist()
     kinds = [kind for _, _, kind in set(rows)]
     notes = [note for theirs in store.notes.read(ids).values() for note in theirs]
     name = details_of(customer, notes).name
-    return (
+    text = (
         f"Erasing {name or 'this customer'} takes the ids {', '.join(ids)}, with {len(kinds):,} events "
         f"({kinds.count(ORDER):,} of them orders) and {len(notes):,} details and notes."
     )
+    if others:
+        named = ", ".join(others[:MOST_NAMED]) + f" and {len(others) - MOST_NAMED:,} more" * (len(others) > MOST_NAMED)
+        text += f"\nIt does not take {named}, whose details have this address. To erase one of them, give their id."
+    return text
 
 
 def forget_on_request(settings: Settings, ids: Collection[str], request: str, stored: Callable[[], None]) -> None:
@@ -78,7 +99,7 @@ def forget_on_request(settings: Settings, ids: Collection[str], request: str, st
 
 def forget_everywhere(settings: Settings, customer: str, say: Callable[[str], None]) -> None:
     store = open_store(settings)
-    ids = _ids_of(store, Archive(settings), [customer])
+    ids = _whom(store, Archive(settings), customer)[0]
     known = erasure.forget(LiveModel(store, settings), *ids)
     say("Erased from Redis." if known else "Redis had no such customer. Any past events under this id will be refused.")
     if store.redis.rewrite_files():

@@ -25,10 +25,10 @@ _REMEMBERED = Forgotten(NEVER, absent=False)
 
 def ids_named_in(notes: Iterable[Note]) -> set[str]:
     """Every id that the notes are about, and every e-mail address that they give."""
-    return {each for note in notes for each in (*note.ids, _address_in(note)) if each}
+    return {each for note in notes for each in (*note.ids, address_in(note)) if each}
 
 
-def _address_in(note: Note) -> str:
+def address_in(note: Note) -> str:
     return usual_spelling(note.value) if note.kind == "detail" and note.name in ("email", CHECKOUT_EMAIL) else ""
 
 
@@ -65,7 +65,7 @@ def without_forgotten(log: EventLog, forgotten: Mapping[str, Forgotten]) -> tupl
     old_orders = {
         (note.customer, note.time)
         for note in log.notes
-        if note.time < forgotten.get(_address_in(note), _REMEMBERED).before
+        if note.time < forgotten.get(address_in(note), _REMEMBERED).before
     }
     keep = np.ones(len(log), np.bool_)
     for row in np.flatnonzero(np.isin(log.rows["time"], [at for _, at in old_orders])).tolist():

@@ -10,7 +10,7 @@ from churn_core.times import DAY, format_date, format_iso
 from churn_io import kafka
 from churn_io.clock import wall_clock
 from churn_io.customers.erasure import tombstones_in
-from churnwatch.forgetting import forget_everywhere, forget_on_request
+from churnwatch.forgetting import forget_everywhere, forget_on_request, preview
 from churnwatch.up.processes import free_port
 from stream_app.delivery.database import FILE, open_database
 from stream_app.delivery.queue import Arrival, Queue
@@ -115,6 +115,26 @@ def test_a_dry_run_names_every_id_and_counts_the_events_and_erases_nothing(site)
     said = site.run("forget", ANN, "--dry-run").stdout
     assert f"7, {ANN}, with 13 events (12 of them orders)" in said
     assert (site.status().customers, tombstones_in(site.store)) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("fields", "erased", "named"),
+    [
+        ({"7": "email"}, {"7"}, None),
+        ({"7": "email", "8": "checkout_email"}, {"7"}, "8"),
+        ({"7": "checkout_email"}, set(), "7"),
+        ({"7": "email", "8": "email"}, set(), "7, 8"),
+        ({ANN: "email", "8": "email"}, {ANN}, "8"),
+    ],
+)
+def test_an_address_erases_the_one_customer_whose_own_it_is_and_only_names_any_others(site, fields, erased, named):
+    monitor = Monitor(site.settings, None)
+    for customer, field in fields.items():
+        monitor.ingest([*regular(customer, 100), event(customer, 1, "details", details={field: ANN.upper()})])
+    said = preview(site.settings, ANN)
+    assert f"It does not take {named}, whose" in said if named else "does not take" not in said
+    forget(site.settings, ANN)
+    assert set(fields) - set(site.store.customers.ids()) == erased
 
 
 def test_the_append_only_file_loses_the_name_and_the_topics_expiry_is_said(site, tmp_path):
