@@ -141,7 +141,7 @@ def pages(views: Views) -> APIRouter:
         overview = views.overview()
         trends = views.trends()
         renewing = views.page(Filters(sort="days_left"), 1)[0].customers[:10] if overview.subscriptions else []
-        charts = stage_charts(trends, overview.currency)
+        charts = stage_charts(trends, overview.currency, "subscribers" if overview.subscriptions else "customers")
         return _render("overview", overview=overview, trends=trends, charts=charts, renewing=renewing)
 
     router.include_router(results_pages(views, _render))

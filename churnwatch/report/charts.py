@@ -61,7 +61,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        if self.has_dates:  # No date is rounder than another, and a phone has room for three.
+        if self.has_dates:  # No date is rounder than another, so the ends and the middle are labelled.
             return [(share, date(self.low + share * (self.high - self.low))) for share in (0, 0.5, 1)]
         rough = ((self.high - self.low) or 1) / 6
         step = next(s for m in (1, 2, 5, 10) if (s := m * 10 ** np.floor(np.log10(rough))) >= rough)
@@ -149,13 +149,13 @@ def outcomes_chart(outcomes: Outcomes) -> Chart:
     return chart.add("dots", risk, churned, "alerts", sizes=3 + 7 * np.sqrt(alerts / alerts.max()))
 
 
-def stage_charts(trends: Trends, currency: str | None) -> list[Chart]:
+def stage_charts(trends: Trends, currency: str | None, people: str) -> list[Chart]:
     """Weekly charts of the two stages that a team works on. The other stages would dwarf them."""
     days = _days([week.end for week in trends.weeks])
     charts = []
     tones: dict[Stage, Tone] = {"slipping": "second", "at_risk": "danger"}
     for title, label, measure in (
-        ("Customers in danger", "customers", "customers"),
+        (f"{people.capitalize()} in danger", people, "customers"),
         ("Value at risk", currency or "value", "value_at_risk"),
     ):
         lines = {stage: [getattr(week.stages[stage], measure) for week in trends.weeks] for stage in tones}

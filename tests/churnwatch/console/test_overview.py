@@ -81,11 +81,13 @@ def test_a_shops_figures_add_up_and_last_week_stays_as_it_was_through_a_new_poli
 
 def test_subscribers_get_their_own_words_and_their_revenue_includes_the_hold_out(site, subscription_model, page):
     write_bundle(Bundle.of(subscription_model, wall_clock()), site.folder / "model")
-    url = load(site, site.folder / "model", subscribers(400).events, holdout_share=0.2)
+    events = [each | {"amount": 100 * each.get("amount", 0)} for each in subscribers(400).events]
+    site.settings = site.settings.model_copy(update={"currency": "SEK"})
+    url = load(site, site.folder / "model", events, holdout_share=0.2)
     assert_each_figure_is_its_lists(page, url)
     text = page.inner_text("main").partition("Overview")[2]
     assert all(words in text for words in ("Cancelled", "Gross revenue retention", "The hold-out is in these figures."))
-    assert not any(word in text.lower() for word in ("lapsed", "order"))
+    assert not any(word in text.lower() for word in ("lapsed", "order", "customer"))
     in_stages = sum(int(tile.get_attribute("data-total")) for tile in page.locator("#stages a").all()[:4])
     assert int(page.locator("#retention a").first.get_attribute("data-total")) > in_stages
     page.set_viewport_size({"width": 320, "height": 700})
