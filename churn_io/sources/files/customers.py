@@ -37,12 +37,16 @@ def _read_table(source: Source, fit: Fit) -> tuple[list[str], list[tuple[int, li
         sheet = best_sheet(readable, fit)
         if not any(sheet.header):
             raise UserError("the file is empty")
-        texts = ((number, ["" if c is None else str(c).strip() for c in cells]) for number, cells in sheet.rows())
+        texts = ((number, list(map(_cell_text, cells))) for number, cells in sheet.rows())
         rows = [(number, cells) for number, cells in texts if any(cells) and cells != sheet.header]
     rows = [(number, cells) for number, cells in rows if not FENCE.fullmatch("".join(cells))]
     if rows and TOTAL.fullmatch(next(filter(None, rows[-1][1])).rstrip(":")):
         rows.pop()
     return sheet.header, [(n, list(sheet.under_header(n, cells))) for n, cells in rows], sheet.commas_delimit
+
+
+def _cell_text(cell: object) -> str:
+    return "" if cell is None else str(cell).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def read_columns(source: Source, label: str, settings: Settings) -> dict[str, list[str]]:
@@ -59,7 +63,7 @@ def read_columns(source: Source, label: str, settings: Settings) -> dict[str, li
 
 def _plain(number: Numbers, cell: str) -> str:
     value = number(cell)
-    return f"{value:.15g}" if isinstance(value, float) else cell.replace("\N{NO-BREAK SPACE}", " ") if value else ""
+    return f"{value:.15g}" if isinstance(value, float) else cell if value else ""
 
 
 def read_details(source: Source, settings: Settings, now: int) -> list[Message]:

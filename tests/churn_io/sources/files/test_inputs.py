@@ -68,3 +68,8 @@ def test_an_empty_file_of_details_is_called_empty(tmp_path, content):
     (path := tmp_path / "details.csv").write_text(content)
     with pytest.raises(UserError, match=r"details\.csv: the file is empty"):
         read_details(path, Settings(), 1735689600000)
+
+
+def test_a_no_break_space_does_not_split_a_segment(tmp_path):
+    (path := tmp_path / "details.csv").write_text("customer_id,region\n1,New\N{NO-BREAK SPACE}York\n2,New York\n")
+    assert [each.details["region"] for each in read_details(path, Settings(), 1735689600000)] == ["New York"] * 2
