@@ -118,6 +118,8 @@ class Trainer:
                 await with_retries(partial(asyncio.to_thread, self._checkpoint))
             except StateLost as error:
                 log.error("%s", error)
+            except WritesLost:
+                log.warning("Redis has gone back to an earlier state. Its tombstones will be checked again")
             await with_retries(self._share_tombstones)
             await with_retries(self._split_customers)
             await asyncio.sleep(self._settings.archive_every / SECOND)
@@ -152,16 +154,20 @@ class Trainer:
 
     def _checkpoint(self) -> None:
         self._checkpoints.update(self._store)
+        # The workers mend a Redis that has gone back in time. The trainer keeps no records in memory, so it goes on.
+        self._store.customers.lost_writes = False
         control = self._store.control.read()
         keep = self._settings.archive_keep
         # `forget` may have been run on a machine that cannot reach this archive.
         if control.metadata.forgot_at != self._forgot_at:
             self._archive.erase(tombstones_in(self._store))
             # Redis may also have gone back to a state from before a `forget`.
-            restore_tombstones(LiveModel(self._store, self._settings), self._archive.tombstones().entries)
+            live = LiveModel(self._store, self._settings)
+            restored = restore_tombstones(live, self._archive.tombstones().entries)
             if control.metadata.forgot_at > wall_clock() - DAY:
                 self._store.redis.rewrite_files()
-            self._forgot_at = control.metadata.forgot_at
+            # What was restored may be lost again, so it counts only once the next look has found it there.
+            self._forgot_at = -1 if restored else control.metadata.forgot_at
         if keep and control.time.clock // DAY > self._expired_on:
             self._archive.expire(control.time.clock - keep)
             self._expired_on = control.time.clock // DAY
@@ -206,7 +212,7 @@ class Trainer:
             report = await asyncio.to_thread(self._refresh)
             log.log(logging.WARNING if report.outcome == "waiting" else logging.INFO, "%s", report.summary)
             self.metrics.runs.labels(report.outcome).inc()
-        except StateLost:
+        except (StateLost, WritesLost):
             return
         except Exception as error:
             # Whatever went wrong with the fit, the live model stays and archiving must go on.

@@ -105,11 +105,14 @@ def tombstones_in(store: Store) -> dict[str, Tombstone]:
     }
 
 
-def restore_tombstones(live: LiveModel, tombstones: Mapping[str, Tombstone]) -> None:
-    """Put back the tombstones that Redis has lost, and erase any record that an old snapshot has brought back."""
+def restore_tombstones(live: LiveModel, tombstones: Mapping[str, Tombstone]) -> bool:
+    """Put back the tombstones that Redis has lost, and erase any record that an old snapshot has brought back.
+
+    Says whether any was lost.
+    """
     store = live.store
     if not (lost := newer(tombstones, tombstones_in(store))):
-        return
+        return False
 
     def erase(records: Records, chosen: Ints, context: Context) -> None:
         customers = records.customers
@@ -131,3 +134,5 @@ def restore_tombstones(live: LiveModel, tombstones: Mapping[str, Tombstone]) -> 
         head["tracking"]["erased_before"] = tombstone.before
         head["tracking"]["forgotten"] = True
         store.customers.put_tombstone(tombstone.shard, digest, head.tobytes())
+    store.control.raise_to(forgot_at=wall_clock())
+    return True

@@ -110,6 +110,26 @@ def test_a_tombstone_wins_over_an_older_snapshot_and_later_events_stay(site, mod
     assert len(tombstones_in(site.store)) == 2
 
 
+def test_a_running_trainer_erases_again_each_time_that_redis_goes_back_to_before_an_erasure(site, model_dir):
+    settings, client = site.settings, site.store.redis.client
+    site.create_topics()
+    Monitor(settings, None).ingest([*regular(ANN, 100), *regular("stays", 100)])
+    site.publish(model_dir)
+    site.store.control.set(refreshed_at=wall_clock())
+    snapshot = {key: client.dump(key) for key in client.keys(f"{settings.group}:*")}
+    forget(settings, ANN)
+    trainer = site.start("trainer", archive_every="1s").ready()
+    wait_for((settings.data_dir / "checkpoint.json").exists, "the trainer to have seen the erasure")
+    for _ in range(2):
+        with client.pipeline() as going_back:
+            going_back.delete(*client.keys(f"{settings.group}:*"))
+            for key, value in snapshot.items():
+                going_back.restore(key, 0, value, replace=True)
+            going_back.execute()
+        wait_for(lambda: site.store.customers.ids() == ["stays"], lambda: trainer.log, 30)
+    trainer.child.require_running()
+
+
 def test_a_dry_run_names_every_id_and_counts_the_events_and_erases_nothing(site):
     Monitor(site.settings, None).ingest([*regular(ANN, 100), event("7", 101, "page_view"), alias(ANN, "7", 101)])
     said = site.run("forget", ANN, "--dry-run").stdout

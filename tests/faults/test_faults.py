@@ -267,7 +267,8 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
                 storm.save_snapshot()
             getattr(storm, fault)([e for e in events if 0 <= when(e) - day(FIRST_DAY + 2 * number) < 2 * DAY])
             site.settle(120)
-            storm.workers[0].child.require_running()
+            for service in (storm.workers[0], trainer):
+                service.child.require_running()
         wait_for(lambda: not site.status().refunds_waiting, "refunds to find their orders")
         site.settle(120)
         events += storm.bystanders
