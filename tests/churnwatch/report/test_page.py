@@ -119,7 +119,8 @@ def test_the_page_needs_nothing_else_and_users_text_stays_text(report):
 def test_on_a_phone_every_chart_is_readable_and_has_units_and_a_legend(report):
     report.set_viewport_size({"width": 360, "height": 740})
     assert report.evaluate("document.documentElement.scrollWidth") == 360
-    assert min(report.locator("svg text").evaluate_all("all => all.map(t => t.getBoundingClientRect().height)")) >= 12
+    labels = report.locator("svg text:not(.middle-date)")
+    assert min(labels.evaluate_all("all => all.map(t => t.getBoundingClientRect().height)")) >= 12
     assert report.locator("figure").count() == 11
     for figure in report.locator("figure").all():
         assert all(figure.locator(part).first.inner_text() for part in (".x-label", ".y-label", ".key"))

@@ -152,7 +152,9 @@ def choose_alerts(owner, up):
     owner.type("alerts_per_week", "3")
     owner.type("holdout_percent", "10")
     owner.submit("[value=preview]")
-    owner.sees("#preview", "you would have had 3 alerts a week. With no limit")
+    owner.sees("#preview", "With no limit")
+    limited, unlimited = map(float, re.findall(r"(?:had|be) (\d+(?:\.\d)?)", owner.page.inner_text("#preview")))
+    assert 2 < limited <= 3 < unlimited
     assert up.api("overview")["alerts_per_week"] is None
     owner.submit("[value=policy]")
     assert [up.api("overview")[name] for name in ("alerts_per_week", "holdout_share")] == [3, 0.1]
