@@ -9,8 +9,9 @@ UV = $$(command -v uv || echo .tools/uv/bin/uv)
 demo: install
 	$(BIN)/churnwatch demo
 
+# The tests spend much of their time waiting for services, so three at once keep two cores busy.
 test: install services
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -29,10 +29,12 @@ from trainer import publishing
 
 
 def wait_for(condition, what, seconds=90):
-    deadline = time.monotonic() + seconds
+    """The looks grow rarer as the wait goes on, since each takes CPU from what is being waited for."""
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"Timed out waiting for {what() if callable(what) else what}"
-        time.sleep(0.05)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"Timed out waiting for {what() if callable(what) else what}"
+        time.sleep(min(0.05 + waited / 20, 0.3))
     return result
 
 
