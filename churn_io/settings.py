@@ -376,6 +376,11 @@ def read_saved(data_dir: Path, name: str = SAVED_FILE) -> dict[str, Any]:
         raise UserError(f"{data_dir / name} is damaged. Remove it, and give those settings again.") from None
 
 
+def has_own_servers(settings: Settings) -> bool:
+    """Whether these settings reach the Kafka that `up` keeps in their DATA_DIR."""
+    return bool(read_saved(settings.data_dir, SERVERS_FILE).get("kafka_brokers") == settings.kafka_brokers)
+
+
 def save_settings(data_dir: Path, changes: Mapping[str, Any], name: str = SAVED_FILE) -> None:
     """Change the settings that are saved in DATA_DIR. None removes one. If a value is bad, nothing is saved."""
     from churn_io.disk import write_whole

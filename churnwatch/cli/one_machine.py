@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from churn_core.errors import UserError
-from churn_io.settings import SERVERS_FILE, Settings, read_saved
+from churn_io.settings import Settings, has_own_servers
 from churnwatch.cli.options import FITTING, HTTP, KAFKA, READING, REDIS, with_settings
 from churnwatch.terminal import progress_bars, show
 
@@ -49,7 +49,7 @@ def backup(settings: Settings, file: Backup) -> None:
 
     with ExitStack() as stack:
         # If this folder's `up` is stopped, its Kafka may hold events that are not archived yet.
-        if read_saved(settings.data_dir, SERVERS_FILE).get("kafka_brokers") == settings.kafka_brokers:
+        if has_own_servers(settings):
             with suppress(AlreadyRunning), progress_bars() as progress:
                 settings = stack.enter_context(own_servers(settings, progress))[1]
         show(write_backup(settings, file))

@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect
 from churn_core.errors import UserError
 from churn_core.times import NEVER
 from churn_io.customers.opening import open_store
-from churn_io.settings import SERVERS_FILE, SETUP_FOLDER, Settings, load_settings, read_saved
+from churn_io.settings import SETUP_FOLDER, Settings, has_own_servers, load_settings
 from churnwatch.console.requests import Body
 from churnwatch.console.setup import connections, uploads
 from churnwatch.console.setup.jobs import TITLES, Jobs
@@ -41,8 +41,7 @@ _templates.globals |= {"connections": connections, "uploads": uploads}
 
 
 def runs_under_up(settings: Settings) -> bool:
-    has_own_servers = read_saved(settings.data_dir, SERVERS_FILE).get("kafka_brokers") == settings.kafka_brokers
-    return has_own_servers and (settings.data_dir / SETUP_FOLDER).is_dir()
+    return has_own_servers(settings) and (settings.data_dir / SETUP_FOLDER).is_dir()
 
 
 class Setup:
