@@ -136,7 +136,10 @@ class Worklist:
         parts = [np.zeros(0, _COLUMNS)]
         for start in range(0, len(ids), PAGE):
             page = ids[start : start + PAGE]
-            if page := _with_words(page, store.notes.read(page), words) if words else page:
+            if words:
+                notes = store.notes.read(page)
+                page = [customer for customer in page if _has_words(customer, notes, words)]
+            if page:
                 page, columns = read(
                     store, page, context, lambda found: (found.ids, _columns_of(found, context, with_past))
                 )
@@ -311,12 +314,6 @@ def _searchable(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-def _with_words(ids: list[str], notes: Mapping[str, list[Note]], words: list[str]) -> list[str]:
-    """Those of these customers who have every word somewhere in their id or their details."""
-    details = ([note.value for note in notes.get(customer, ()) if note.kind == "detail"] for customer in ids)
-    texts = {
-        customer: _searchable(" ".join([customer, *theirs])) for customer, theirs in zip(ids, details, strict=True)
-    }
-    for word in words:
-        ids = [customer for customer in ids if word in texts[customer]]
-    return ids
+def _has_words(customer: str, notes: Mapping[str, list[Note]], words: list[str]) -> bool:
+    text = _searchable(" ".join([customer, *(note.value for note in notes.get(customer, ()) if note.kind == "detail")]))
+    return all(word in text for word in words)
