@@ -122,6 +122,7 @@ def import_through_a_crash(owner, up, environment):
     owner.sees("[role=alert]", "It stopped before it had finished")
     owner.submit("[value=import]")
     owner.sees("#verdict p:first-child", "too short or too small to say")
+    owner.sees("#verdict", "too thin to judge")
     assert not (up.data_dir / "setup" / "upload").exists()
 
 
