@@ -1,4 +1,5 @@
-export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/conda/bin
+# Debian keeps PostgreSQL's server off the PATH.
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/conda/bin$(addprefix :,$(lastword $(wildcard /usr/lib/postgresql/*/bin)))
 # The tests start many processes, and compiling torch afresh would cost each of them seconds.
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
@@ -34,6 +35,7 @@ install: .venv/installed
 services:
 	@scripts/need redis-server redis-server redis redis-server
 	-@scripts/need promtool prometheus prometheus prometheus
+	-@scripts/need initdb postgresql postgresql postgresql
 	-@scripts/need chromium chromium ""
 	-@scripts/need firefox-esr firefox-esr ""
 	-@scripts/need systemd-analyze systemd ""
