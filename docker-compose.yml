@@ -131,6 +131,7 @@ services:
     environment:
       <<: *settings
       CHURNWATCH_CONSOLE_TOKEN:
+      CHURNWATCH_CONSOLE_TEAM_TOKEN:
       CHURNWATCH_CONSOLE_USER_HEADER:
     healthcheck:
       <<: *probe
@@ -153,6 +154,11 @@ services:
       CHURNWATCH_SEGMENT_KEY:
       CHURNWATCH_SEGMENT_URL:
       CHURNWATCH_SEGMENT_CHECK_KEY:
+      CHURNWATCH_SMTP_URL:
+      CHURNWATCH_MAIL_FROM:
+      CHURNWATCH_MAIL_TO:
+      CHURNWATCH_WEEKLY_AT:
+      CHURNWATCH_CONSOLE_URL:
     healthcheck:
       <<: *probe
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9467/healthz')"]
@@ -190,6 +196,8 @@ services:
       CHURNWATCH_SHOPIFY_SHOP:
       CHURNWATCH_SHOPIFY_CLIENT_ID:
       CHURNWATCH_SHOPIFY_CLIENT_SECRET:
+      CHURNWATCH_DATABASE_URL:
+      CHURNWATCH_DATABASE_QUERY:
       CHURNWATCH_PULL_EVERY:
     healthcheck:
       <<: *probe

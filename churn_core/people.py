@@ -1,5 +1,6 @@
 """A customer as the team knows them: their details, and what has been done about them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
@@ -13,7 +14,7 @@ from churn_core.events.ids import is_email
 from churn_core.events.message import read_flag
 from churn_core.events.normaliser import MAX_DETAILS
 from churn_core.events.notes import ACTIONS, CANCEL_REASON, CHECKOUT_EMAIL, INVOLUNTARY, ActionKind, Note, Notes
-from churn_core.times import DAY, NEVER, format_date, format_iso, parse_iso
+from churn_core.times import DAY, FOREVER, NEVER, format_date, format_iso, parse_iso
 
 MAX_ACTIONS = 100
 MISTAKE_WITHIN = DAY
@@ -26,7 +27,7 @@ COMPUTED_FIELDS = ("spend_trend", "season")
 REPLAY_LAG = 30 * DAY
 """If the clock is this far behind the wall clock, the stream is taken to be a replay of the past."""
 
-WorkState = Literal["open", "contacted", "snoozed", "dismissed"]
+WorkState = Literal["open", "contacted", "snoozed", "dismissed", "lost"]
 
 
 class Details(msgspec.Struct, kw_only=True, gc=False):
@@ -46,6 +47,8 @@ class TeamAction(msgspec.Struct):
     action: str
     campaign: str | None
     until: str | None
+    reason: str | None
+    """Why the customer was lost."""
     note: str | None
     by: str | None
     action_id: str
@@ -59,8 +62,9 @@ class TeamAction(msgspec.Struct):
         if self.action == "assigned":
             change = f"Assigned to {self.owner}" if self.owner else "Owner removed"
             return f"{change} (was {self.previous_owner})" if self.previous_owner else change
-        about = f" ({self.campaign})" if self.campaign else f" until {self.until[:10]}" if self.until else ""
-        return self.action.capitalize() + about
+        if about := self.campaign or self.reason:
+            return f"{self.action.capitalize()} ({about})"
+        return self.action.capitalize() + (f" until {self.until[:10]}" if self.until else "")
 
 
 class Detail(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
@@ -91,7 +95,7 @@ class Action(NamedTuple):
     time: int
     kind: ActionKind
     about: str
-    """The campaign of a contact, the end of a snooze, or the new owner."""
+    """The campaign of a contact, the end of a snooze, the reason for a loss, or the new owner."""
     text: str
     by: str
     action_id: str
@@ -172,6 +176,17 @@ def details_of(customer: str, fields: Fields) -> Details:
     return Details(**own, segments={field: values[field] for field in sorted(values.keys() - NOT_SEGMENTS)})
 
 
+def phone_link(phone: str) -> str | None:
+    """The address that rings a number. None for a text that is not plainly one number, as it would ring a stranger.
+
+    >>> phone_link("+44 (0)20 7946-0958"), phone_link("555 0100 ext. 12")
+    ('tel:+442079460958', None)
+    """
+    number = re.sub(r"^(\+\d+) ?\(0\)", r"\1", phone)
+    digits = re.sub(r"[-./() ]", "", number)
+    return f"tel:{digits}" if re.fullmatch(r"\+?[0-9]{5,15}", digits) else None
+
+
 def cancel_reason(fields: Fields, cancelled_at: int) -> str | None:
     """The reason for the cancellation at this time. An earlier cancellation's reason does not stand in for it."""
     reason = fields.get(CANCEL_REASON)
@@ -184,15 +199,48 @@ def cancellation_in_words(fields: Fields, cancelled_at: int) -> str:
     return f"Cancelled on {format_date(cancelled_at)}{why.rstrip('.')}."
 
 
-def owner_key(owner: str) -> str:
-    """Two spellings with the same key are one owner."""
-    return " ".join(owner.casefold().split())
+def name_key(name: str) -> str:
+    """Two spellings with the same key are one owner, one campaign, or one reason for a loss."""
+    return " ".join(name.casefold().split())
+
+
+def usual_spellings(names: Iterable[str]) -> dict[str, str]:
+    """The one spelling that is shown for each key.
+
+    >>> usual_spellings(["voucher", "Voucher", "Call"])
+    {'voucher': 'Voucher', 'call': 'Call'}
+    """
+    return {name_key(name): name for name in sorted(names, reverse=True)}
+
+
+def not_undone(actions: Sequence[Action]) -> list[Action]:
+    undone = {action.action_id for action in actions if action.kind == "undone"}
+    return [action for action in actions if not (undone and action.reference in undone)]
 
 
 def decisions_in(actions: Sequence[Action]) -> list[Action]:
     """The actions that move one customer on or off the list, less those that were undone."""
-    undone = {action.action_id for action in actions if action.kind == "undone"}
-    return [action for action in actions if action.kind != "assigned" and not (undone and action.reference in undone)]
+    return [action for action in not_undone(actions) if action.kind != "assigned"]
+
+
+def owner_after_undoing(assignment: Action, actions: Sequence[Action], owner: str) -> str:
+    """Who owns a customer once one of their assignments is taken back. `owner` is who owns them now.
+
+    Say that Kim's customer was assigned to Anna, and then to Ben. Undoing Anna's assignment leaves Ben. Undoing Ben's
+    after that gives Kim, and not Anna.
+    """
+    standing = not_undone(actions)
+    assignments = [action for action in actions if action.kind == "assigned"]
+    place = assignments.index(assignment)
+    if assignment.about != owner or any(later in standing for later in assignments[place + 1 :]):
+        return owner
+    owner = assignment.previous_owner
+    for earlier in reversed(assignments[:place]):
+        if earlier in standing:
+            break
+        if earlier.about == owner:
+            owner = earlier.previous_owner
+    return owner
 
 
 def contacts_in(actions: Sequence[Action]) -> list[Action]:
@@ -221,6 +269,7 @@ def described(actions: Sequence[Action]) -> list[TeamAction]:
             action=action.kind,
             campaign=about.get("contacted"),
             until=about.get("snoozed"),
+            reason=about.get("lost"),
             note=action.text or None,
             by=action.by or None,
             action_id=action.reference,
@@ -243,6 +292,9 @@ def last_decision(actions: Sequence[Action], definition: Definition, last_order:
     decisions = decisions_in(actions)
     if not decisions or (last := decisions[-1]).kind == "reopened":
         return "open", NEVER
+    if last.kind == "lost":
+        # Any order shows that they have not gone, even a subscriber's automatic renewal.
+        return "lost", FOREVER if last.time > last_order else NEVER
     until = parse_iso(last.about) if last.kind == "snoozed" else definition.work_stands_until(last.time, last_order)
     return cast(WorkState, last.kind), until
 

@@ -6,6 +6,7 @@ definitions. It takes only its socket from here.
 """
 
 import asyncio
+import ipaddress
 import logging
 import socket
 import time
@@ -114,6 +115,13 @@ class Probes:
 
 def _verdict(trouble: str | None) -> web.Response:
     return web.Response(status=503, text=f"{trouble}\n") if trouble else web.Response(text="ok\n")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def listen(settings: Settings, default_port: int) -> socket.socket:

@@ -55,6 +55,7 @@ UP_FILE = "up.json"
 """Those of MEANING_SETTINGS that `up` was last given, for `backup`, which is a command of its own."""
 SERVERS_FILE = "servers.json"
 """The file in DATA_DIR in which `up` keeps the addresses and the passwords of its Kafka, Redis and console."""
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
 def _threshold(value: Any) -> float | str:
@@ -70,6 +71,20 @@ def _definition(name: str) -> str:
     if name not in definitions.NAMES:
         raise ValueError(f"give one of {', '.join(definitions.NAMES)}")
     return name
+
+
+def _weekly_at(text: str) -> str:
+    found = re.fullmatch(rf"({'|'.join(WEEKDAYS)})[a-z]* +([01]?\d|2[0-3]):([0-5]\d)", text.strip().lower())
+    if not found:
+        raise ValueError("give a day and a time, such as `mon 08:00`")
+    return f"{found[1]} {found[2]:0>2}:{found[3]}"
+
+
+def _console_url(text: str) -> str:
+    """A token or a sign-in's path that was pasted along with the address must never get into a link."""
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", text.strip(), re.ASCII):
+        raise ValueError("give the console's plain address, such as https://churn.example, with no token or login")
+    return text.strip().rstrip("/")
 
 
 def _rates(value: Any) -> Any:
@@ -217,8 +232,10 @@ class Settings(_VendorSecrets, BaseSettings):
     shopify_shop: str | None = None
     shopify_client_id: str | None = None
     shopify_client_secret: SecretStr | None = None
+    database_url: SecretStr | None = None
+    database_query: str | None = None
     pull_every: Duration = Field(
-        MINUTE, description="How often `pull` asks the shop for changes. Default: 1m, or 5m for Stripe."
+        MINUTE, description="How often `pull` asks the shop for changes. Default: 1m, or 5m for Stripe or a database."
     )
 
     webhook_url: SecretStr | None = None
@@ -235,21 +252,30 @@ class Settings(_VendorSecrets, BaseSettings):
     klaviyo_external_ids: bool = False
     """Whether Klaviyo's profiles have our customer ids as their external ids."""
     klaviyo_create_profiles: bool = False
-    sync_profiles: bool = False
     """Whether an alert about someone whom Klaviyo does not know may create their profile."""
+    sync_profiles: bool = False
     hubspot_key: SecretStr | None = None
     hubspot_url: str | None = None
     segment_key: SecretStr | None = None
     segment_url: str | None = None
     segment_check_key: bool = True
+    smtp_url: SecretStr | None = None
+    mail_from: str | None = None
+    mail_to: str | None = None
+    weekly_at: Annotated[str, AfterValidator(_weekly_at)] = "mon 08:00"
+    """When the open lists are mailed, in `timezone`."""
+    console_url: Annotated[str, AfterValidator(_console_url)] | None = None
+    """The address that links in mail and Slack begin with."""
     destinations: dict[str, dict[str, Any]] = Field({}, repr=False)
-    """Further webhooks, Slack channels and CRMs, by name. `deliver` checks these and the routes."""
+    """Further webhooks, Slack channels, mailboxes and CRMs, by name. `deliver` checks these and the routes."""
     routes: list[dict[str, Any]] = []
     digest_every: Duration = Field(HOUR, description="The least time between Slack digests. Default: 1h.")
     notice_after: Duration = MINUTE
     """How long a problem must last, or be over, before Slack and webhooks are told."""
     daily_budget: int | None = Field(None, ge=1, description="The most raises to deliver in a day.")
     console_token: SecretStr | None = None
+    console_team_token: SecretStr | None = None
+    """A second token, which opens everything but the settings."""
     console_user_header: str | None = None
     """The header in which a sign-in proxy names the user. The team's work is recorded under that name."""
     receive_token: SecretStr | None = None
@@ -421,21 +447,21 @@ def save_settings(data_dir: Path, changes: Mapping[str, Any], name: str = SAVED_
     from churn_io.disk import write_whole
 
     saved = {key: value for key, value in (read_json(data_dir, name) | dict(changes)).items() if value is not None}
-    _checked(saved)
+    checked_settings(saved)
     write_whole(data_dir / name, json.dumps(saved, indent=2).encode(), mode=0o600)
 
 
 def load_settings(**flags: Any) -> Settings:
-    given = _checked(flags)
+    given = checked_settings(flags)
     saved = read_saved(given.data_dir)
     # The passwords of `up`'s own servers must not go to any others.
     if given.model_fields_set.isdisjoint(("kafka_brokers", "redis_url")):
         saved |= read_saved(given.data_dir, SERVERS_FILE)
     saved = {name: value for name, value in saved.items() if name not in given.model_fields_set}
-    return _checked(flags | saved) if saved else given
+    return checked_settings(flags | saved) if saved else given
 
 
-def _checked(flags: dict[str, Any]) -> Settings:
+def checked_settings(flags: dict[str, Any]) -> Settings:
     """Read and check the settings. An error message never repeats a value, since it may be a secret."""
     for variable in os.environ:
         name = variable.upper().removeprefix(PREFIX).lower()

@@ -14,8 +14,10 @@ from churn_io.settings import Settings
 from churnwatch.up.processes import free_port
 from tests.harness.broker import Broker, why_no_kafka
 from tests.harness.browser import browser_page, chromium_path
+from tests.harness.databases import private_postgres
 from tests.harness.events import HORIZON_DAYS, day, log_of, shop
 from tests.harness.installation import Installation
+from tests.harness.mail_server import MailServer
 from tests.harness.redis_server import private_redis
 from tests.harness.subscribers import subscribers
 from tests.harness.tools import require
@@ -26,7 +28,7 @@ hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis_settings.load_profile("seeded")
 torch.set_num_threads(1)
 
-SERVICE_FIXTURES = {"redis_url", "broker", "page", "firefox", "release"}
+SERVICE_FIXTURES = {"redis_url", "broker", "postgres", "mail_server", "page", "firefox", "release"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -61,6 +63,19 @@ def broker(tmp_path_factory):
     require(why_no_kafka())
     with Broker(tmp_path_factory.mktemp("kafka")) as broker:
         yield broker
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with private_postgres() as url:
+        yield url
+
+
+@pytest.fixture
+def mail_server(tmp_path, monkeypatch):
+    with MailServer(tmp_path) as server:
+        monkeypatch.setenv("SSL_CERT_FILE", str(server.certificate))
+        yield server
 
 
 @pytest.fixture

@@ -12,21 +12,27 @@ from churn_core.arrays import Floats
 from churn_core.events.facts import has_joined
 from churn_core.monitor.customers import Context, Customers
 from churn_core.monitor.replay import customers_at
-from churn_core.times import WEEK, format_date, format_iso
+from churn_core.times import DAY, WEEK, format_date, format_iso
 from churn_io.clock import wall_clock
-from churn_io.customers.transaction import PAGE, read
+from churn_io.customers.transaction import in_pages, read
 from churn_io.store import Store
 from churn_io.store.figures import Total, Week
 from churn_io.table.rows import columns_of
 from churn_io.table.table import CustomerTable
 from churn_io.table.trends import WEEKS, count_today, policy_mark, weeks_until
+from trainer.history.imports import Imports
 
 ESTIMATE_SAMPLE = 30_000
 """In a larger shop, the weeks before it was monitored are scaled up from a sample of this size."""
 
 
-def record_figures(store: Store, context: Context, *, history_changed: bool = False) -> None:
-    """Record today's figures. Earlier weeks that have none are estimated at first, and again after an import."""
+def record_figures(
+    store: Store, context: Context, *, history_changed: bool = False, imports: Imports | None = None
+) -> None:
+    """Record today's figures. Earlier weeks that have none are estimated at first, and again if the history changes.
+
+    Give `imports` where another process may be in the middle of one.
+    """
     if not context.monitoring:
         return
     days = store.figures.days()
@@ -37,9 +43,13 @@ def record_figures(store: Store, context: Context, *, history_changed: bool = Fa
     if history_changed or not days:
         known = weeks_until(today, (day for date, day in days.items() if date not in outdated))
         store.figures.put({day.end[:10]: day for day in _estimates(store, context) if day.end[:10] < known[0].end[:10]})
+    is_loading = imports and any(entry.is_partly_in_redis for entry in imports.listed())
+    if today.end[:10] in days and (is_loading or store.offsets.read().feed // DAY > context.clock // DAY):
+        # Later days' orders are in, and the clock has yet to follow them. They must not change this day's figures.
+        return
     today.recorded_at = wall_clock()
     today.changes = []
-    for total in today.stages.values():
+    for total in (*today.stages.values(), *today.moves.values()):
         total.query = ""
     store.figures.put({today.end[:10]: today})
 
@@ -55,8 +65,8 @@ def _estimates(store: Store, context: Context) -> list[Week]:
     ids, scale = store.customers.sample_of_all(ESTIMATE_SAMPLE)
     ends = range(context.clock - (WEEKS - 1) * WEEK, context.clock, WEEK)
     sums = np.zeros((len(ends), len(STAGE_NAMES), 3))
-    for start in range(0, len(ids), PAGE):
-        sums += scale * read(store, ids[start : start + PAGE], context, partial(_replayed, context, ends))
+    for page in in_pages(ids):
+        sums += scale * read(store, page, context, partial(_replayed, context, ends))
     version = context.require_model().card.version
     weeks = []
     for end, week in zip(ends, sums.round(2).tolist(), strict=True):

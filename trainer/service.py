@@ -166,7 +166,7 @@ class Trainer:
             stand_ins = {version for version, card in store.registry.cards().items() if card.stand_in}
             replaced = stand_ins - {store.control.read().model.live}
             is_outdated = any(day.estimated and day.model_version in replaced for day in store.figures.days().values())
-            record_figures(store, context, history_changed=is_outdated)
+            record_figures(store, context, history_changed=is_outdated, imports=self._archive.imports)
 
         if (started := time.monotonic()) >= self._record_at:
             await asyncio.to_thread(record)

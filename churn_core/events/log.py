@@ -232,6 +232,11 @@ def _packed(event: Event) -> _Packed:
     return [*rows, _row_of(event, code)], names | {code: event.type}, values
 
 
+def row_id_of(event: Event) -> int:
+    """The id under which an event is stored, unless it is a profile."""
+    return int.from_bytes(_row_of(event, packed.type_code(event.type))[8:16], "little")
+
+
 def _row_of(event: Event, code: int) -> bytes:
     kind = event.kind
     order = row_id(event.order_id) if event.order_id else 0

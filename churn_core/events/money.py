@@ -15,6 +15,15 @@ def minor_units(code: str) -> int:
     return _MINOR_UNITS.get(code, 100)
 
 
+def total_in_words(amount: float, currency: str | None) -> str:
+    """A sum of money. Where the shop has named no currency, the cents tell it from a count.
+
+    >>> total_in_words(1234.25, "EUR"), total_in_words(19, None)
+    ('1,234 EUR', '19.00')
+    """
+    return f"{amount:,.0f} {currency}" if currency else f"{amount:,.2f}"
+
+
 class Currencies:
     def __init__(self, own: str | None = None, rates: Mapping[str, float] | None = None) -> None:
         """`rates` gives the worth of one unit of each other currency. With no `own`, the first currency in which an

@@ -49,10 +49,12 @@ ACTION_TYPES: dict[str, NoteKind] = {
     "contacted": "contacted",
     "churnwatch.snoozed": "snoozed",
     "churnwatch.dismissed": "dismissed",
+    "churnwatch.lost": "lost",
     "churnwatch.reopened": "reopened",
     "churnwatch.assigned": "assigned",
     "churnwatch.undone": "undone",
 }
+_FIELD_OF_NAME = {"alias": "previous_id", "email": "email", "snoozed": "until", "lost": "reason"}
 
 
 class Event(msgspec.Struct, gc=False):
@@ -116,8 +118,7 @@ class Event(msgspec.Struct, gc=False):
         fields = {"note": note.value or None, "by": note.by or None, "action_id": note.action_id or None}
         if note.kind == "assigned":
             return {"details": {"owner": note.name, "previous_owner": note.previous_owner}, **fields}
-        field = {"alias": "previous_id", "email": "email", "snoozed": "until"}.get(note.kind, "campaign")
-        return {field: note.name or None, **fields}
+        return {_FIELD_OF_NAME.get(note.kind, "campaign"): note.name or None, **fields}
 
 
 class Normaliser:
@@ -252,6 +253,8 @@ class Normaliser:
         action_id = read_text(message.action_id, "action_id")
         if kind == "contacted":
             about = read_text(message.campaign, "campaign")
+        elif kind == "lost":
+            about = read_text(message.reason, "reason")
         elif kind == "snoozed":
             about = format_iso(read_time(message.until, self.zone, FOREVER // 1000, "until"))
         elif kind == "assigned":

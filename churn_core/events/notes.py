@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-ActionKind = Literal["contacted", "snoozed", "dismissed", "reopened", "assigned", "undone"]
+ActionKind = Literal["contacted", "snoozed", "dismissed", "lost", "reopened", "assigned", "undone"]
 NoteKind = Literal["alias", "email", "unmerge", "shared", "detail", ActionKind]
 LINKS = ("alias", "email")
 """The kinds of note that join two ids. The shop states an `alias`, and an `email` is inferred from a record."""
@@ -26,7 +26,7 @@ class Note(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
     customer: str
     kind: NoteKind
     name: str
-    """The other id, the detail's field, the campaign, the end of a snooze, or the new owner."""
+    """The other id, the detail's field, the campaign, the end of a snooze, the reason for a loss, or the new owner."""
     time: int
     value: str = ""
     """The detail's value, or what the team wrote."""

@@ -7,7 +7,6 @@ from churn_io.store.by_customer import AliasStore, ByCustomer, DetailStore
 from churn_io.store.changes import ChangeStreams
 from churn_io.store.connection import Connection
 from churn_io.store.control_store import ControlStore
-from churn_io.store.costs import Costs
 from churn_io.store.currency import StoredCurrency
 from churn_io.store.customers import CustomerStore
 from churn_io.store.figures import RecordedFigures
@@ -18,6 +17,7 @@ from churn_io.store.rates import Rates
 from churn_io.store.refunds import RefundStore
 from churn_io.store.registry import Registry
 from churn_io.store.services import Heartbeats
+from churn_io.store.team import Costs, StoredTeam
 
 
 class Store:
@@ -36,6 +36,7 @@ class Store:
         self.refunds = RefundStore(redis, keys)
         self.figures = RecordedFigures(redis, keys)
         self.costs = Costs(redis, keys)
+        self.team = StoredTeam(redis, keys)
         self.services = Heartbeats(redis, keys)
         self.aliases = AliasStore(redis, keys)
         self.details = DetailStore(redis, keys)

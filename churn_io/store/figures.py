@@ -21,18 +21,26 @@ class Total(msgspec.Struct):
 
 
 class Week(msgspec.Struct):
-    """The stages as they stood at one moment. The hold-out is left out."""
+    """The overview's figures as they stood at one moment. The stages leave out the hold-out."""
 
     end: str
     stages: dict[Stage, Total]
     model_version: str
     policy: str
-    """The policy that was in force, in a form that only serves to tell two policies apart."""
+    """The policy that was in force, as `policy_mark` writes it."""
     estimated: bool = False
     """True if this was worked out afterwards, because churnwatch was not running then."""
     recorded_at: int = 0
     changes: list[str] = []
-    """What changed since the week before, besides the customers: "model", "policy" or both."""
+    """What changed since the week before, besides the customers: any of "model", "policy" and "hold-out"."""
+    moves: dict[str, Total] = {}
+    """What happened in the seven days before. An estimate has none."""
+    held_out: int | None = None
+    """How many customers were in the hold-out, if that was recorded."""
+
+    @property
+    def holdout_share(self) -> float:
+        return float(msgspec.json.decode(self.policy)[0]["holdout_share"])
 
 
 class RecordedFigures:

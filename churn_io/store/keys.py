@@ -62,6 +62,7 @@ class Keys:
         self.names = f"{shared}:names"  # hash: type or trait code -> its name
         self.outcomes = f"{shared}:outcomes"  # string of JSON: how the alerts turned out
         self.costs = f"{shared}:costs"  # hash: a campaign's name -> what it cost, or zero once that is taken away
+        self.team = f"{shared}:team"  # string of JSON: the owners' addresses, and the reasons for a loss
         self.days = f"{shared}:days"  # hash: stream date -> JSON: the stages as they last stood on that day
         self.cohorts = f"{shared}:cohorts"  # hash: a segment field, or nothing for first months -> JSON: its cohorts
         self.raises = f"{shared}:raises"  # hash: stream day -> alerts raised

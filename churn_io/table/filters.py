@@ -1,5 +1,6 @@
 """What a list of customers may be asked for by."""
 
+import re
 import unicodedata
 from dataclasses import dataclass, fields
 from typing import Literal, get_args
@@ -16,11 +17,17 @@ WORK_STATES: tuple[WorkState, ...] = get_args(WorkState)
 NO_OWNER = "-"
 NO_CAMPAIGN = " "
 """The filter for contacts that name no campaign. No campaign has this name, since names are trimmed."""
+NO_REASON = " "
+"""Likewise, the filter for losses with no reason."""
+Consent = Literal["", "yes", "not_refused", "no"]
 MONTH = 30 * DAY
+PHONE_DIGITS = 9
+"""A phone number is compared by its last digits, since it may be written with or without a country's code."""
 _PLAIN_LETTERS = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "\N{LATIN SMALL LETTER DOTLESS I}": "i", "æ": "ae", "œ": "oe", "þ": "th"}
 )
 """Letters that Unicode does not split into a plain letter and an accent."""
+_APOSTROPHES = re.compile("['\u2018\u2019\u02bc\u00b4]")
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,10 @@ class Filters:
     """Only subscribers who have paid, or only those whose trial has brought no payment."""
     first_time: bool = False
     """Only those who have ordered on one day so far."""
+    consent: Consent = ""
+    """Only those who have agreed to marketing, those who have not refused it, or those who have."""
+    lost_reason: str = ""
+    """Only those whom the team last marked as lost for this reason."""
 
     def query(self) -> str:
         given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
@@ -63,8 +74,21 @@ class Filters:
 
 
 def searchable(text: str) -> str:
-    """The text without its case or accents."""
+    """The text without its case, accents or apostrophes."""
     if text.isascii():
-        return text.lower()
-    letters = unicodedata.normalize("NFKD", text.casefold()).translate(_PLAIN_LETTERS)
+        return text.lower().replace("'", "")
+    letters = unicodedata.normalize("NFKD", _APOSTROPHES.sub("", text.casefold())).translate(_PLAIN_LETTERS)
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+def search_patterns(search: str) -> list[str]:
+    """The regular expressions that a customer's `searchable` text must all match.
+
+    >>> search_patterns("O'Neill-Lee, Ann #1078")
+    ['oneill[- ]?lee', 'ann', '1078']
+    """
+    text = searchable(search).strip()
+    if re.fullmatch(r"[-+.() ]*(\d[-.() ]*){7,}", text, re.ASCII):
+        return ["[-./() ]*".join(re.sub(r"\D", "", text).removeprefix("0")[-PHONE_DIGITS:])]
+    words = re.findall(r"[^\s,;]+", text) or [text]
+    return ["[- ]?".join(map(re.escape, (word.lstrip("#") or word).split("-"))) for word in words if word]

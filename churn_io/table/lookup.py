@@ -61,7 +61,7 @@ def look_up(store: Store, context: Context, customer: str, zone: tzinfo = UTC) -
         detail = detail_of(context.require_model(), customer, window, int(at[0]), names, with_risk=not hidden)
         detail.held_out = hidden
         detail.threshold = None if hidden else float(policy.thresholds(facts)[0])
-        detail.standing = HELD_OUT if hidden else _standing(detail, customers, context, int(at[0]))
+        detail.standing = HELD_OUT if hidden else _standing(detail, customers, context, int(at[0]), store)
         columns = columns_of(customers, context, at).columns
         for worth in worth_in(columns):
             shown = worth._replace(expected_spend_90d=None, expected_spend_365d=None) if hidden else worth
@@ -106,7 +106,7 @@ def _why_lapsed(detail: CustomerDetail, lapsed_at: int, last_order: int) -> str:
     )
 
 
-def _standing(detail: CustomerDetail, customers: Customers, context: Context, at: int) -> str:
+def _standing(detail: CustomerDetail, customers: Customers, context: Context, at: int, store: Store) -> str:
     """A sentence that says why the customer has been alerted, or has not."""
     policy = context.policy
     facts = customers.facts
@@ -136,10 +136,10 @@ def _standing(detail: CustomerDetail, customers: Customers, context: Context, at
         return "Not scored: they have not ordered."
     if facts["paused"][0]:
         return "No alert: their subscription is paused."
-    if too_late:
-        return f"No alert.{lapsed}"
     if not policy.first_time_buyers and facts["order_days"][0] < 2:
-        return "No alert: the policy leaves out first-time buyers."
+        return f"No alert: the policy leaves out first-time buyers.{lapsed}"
+    if too_late:
+        return _why_too_late(customers, context, store.control.read().time.exported) + lapsed
     if detail.risk < (threshold := policy.thresholds(facts)[0]):
         whose = f"their threshold of {threshold:.0%}, which goes by their value"
         return f"No alert: risk is below {whose if policy.leaver_value else f'the threshold of {threshold:.2f}'}."
@@ -160,3 +160,20 @@ def _standing(detail: CustomerDetail, customers: Customers, context: Context, at
     if until > at:
         return f"No alert before {format_date(until)}: {why}."
     return "Over the threshold. The alert waits for the clock, or for a hold to end: see `churnwatch status`."
+
+
+def _why_too_late(customers: Customers, context: Context, exported: int) -> str:
+    """Why someone who can no longer be raised has no open alert. `exported` is how far the imports reach."""
+    policy = context.policy
+    facts = customers.facts
+    raised_at = int(customers.status["raised_at"][0])
+    last_chance = np.max(policy.definition.raises_until(facts))
+    if raised_at > facts["last_order"][0]:
+        return f"Alerted on {format_date(raised_at)}. That alert was cleared, and they have not ordered since."
+    if last_chance <= context.since:
+        return f"No alert: it was too late for one when monitoring began, on {format_date(context.since)}."
+    if (needed := policy.risk_needed(facts)[0]) >= 1:
+        return f"No alert: their usual spend is below the policy's least value at risk, {policy.min_value:,.2f}."
+    if last_chance <= exported:
+        return "No alert: it was too late for one by the time that the next export was imported."
+    return f"No alert: their risk did not reach {needed:.0%} in time, or alerts were held when it did."

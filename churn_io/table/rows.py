@@ -10,7 +10,7 @@ from churn_core.alerts.alert import days_left, standings
 from churn_core.alerts.policy import at_risk_since, has_open_alert
 from churn_core.alerts.scores import AT_RISK, LAPSED, NEW, SLIPPING, STAGE_NAMES, Stage
 from churn_core.arrays import Floats, Ints, Mask, Structs
-from churn_core.events.facts import SHORTEST_TRIAL, facts_of, first_order_day_after, has_joined, is_cancelled
+from churn_core.events.facts import SHORTEST_TRIAL, facts_of, has_joined, is_cancelled
 from churn_core.explain.reasons import explain
 from churn_core.explain.wording import silence_sentences, spend_sentences
 from churn_core.model.card import Worth
@@ -117,8 +117,6 @@ def columns_of(customers: Customers, context: Context, at: Ints | int) -> Scored
     unpaid = has_trials & (facts["first_paid_at"] == NEVER)
     value = np.where(unpaid & cancelled, 0, _worth(customers, places, snapshot)).round(2)
     joined_at = customers.summary["joined_at"][places]
-    warned_at = status["last_order"]
-    return_day = np.where((warned_at != NEVER) & ~lapsed & ~hidden, first_order_day_after(facts, warned_at), 0)
     columns = {
         "stage": stages.astype(np.uint8),
         # Under `inactivity`, whoever was raised stays on the at-risk list when they lapse.
@@ -133,7 +131,6 @@ def columns_of(customers: Customers, context: Context, at: Ints | int) -> Scored
         "days_left": np.array(days_left(definition, facts, now), np.float32),  # NaN, which sorts last, for no deadline
         "renews_at": definition.next_renewals(facts, now),
         "at_risk_at": np.where(hidden, NEVER, at_risk_since(status)),
-        "came_back_at": np.where(return_day == facts["last_order"] // DAY, facts["last_order"], return_day * DAY),
         "lapsed_at": np.where(lapsed, np.where(cancelled, facts["last_cancel"], definition.lapses_at(facts)), NEVER),
         "joined_at": joined_at,
         "first_time": (facts["order_days"] == 1) & (not definition.renews_by_itself),

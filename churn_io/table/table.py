@@ -1,6 +1,5 @@
 """The customer table, and the questions that are asked of it. Every total on every page is a sum over one list."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from churn_core.alerts.scores import AT_RISK, LAPSED, NEW, SLIPPING, STAGE_NAMES
 from churn_core.arrays import Ints, Mask
 from churn_core.monitor.customers import Context, Customers
-from churn_core.people import WorkState, owner_key, work_time
+from churn_core.people import WorkState, name_key, usual_spellings, work_time
 from churn_core.times import MINUTE, WEEK
 from churn_io.clock import wall_clock
 from churn_io.customers.people import read_people
@@ -22,7 +21,7 @@ from churn_io.store import Store
 from churn_io.store.figures import Total
 from churn_io.store.keys import SHARDS
 from churn_io.table.building import SEPARATOR, read_columns
-from churn_io.table.filters import MONTH, NO_OWNER, WORK_STATES, Filters, ListedStage, searchable
+from churn_io.table.filters import MONTH, NO_OWNER, WORK_STATES, Filters, ListedStage, search_patterns
 from churn_io.table.rows import Row, latest_moments, rows_of
 
 SCORED_EVERY = 15 * MINUTE
@@ -83,6 +82,13 @@ class CustomerTable:
             )
         return self._labels[name]
 
+    def in_one_spelling(self, name: str) -> Labels:
+        """The labels of a column of names that people typed. All the spellings of a name have one code."""
+        rows, codes, names = self.labels(name)
+        usual = usual_spellings(typed := names.to_pylist())
+        merged = pa.array([usual[name_key(each)] for each in typed], pa.string()).dictionary_encode()
+        return Labels(rows, merged.indices.to_numpy()[codes], merged.dictionary)
+
     def ids(self, rows: Ints) -> list[str]:
         ids: list[str] = self.columns["id"].take(rows).to_pylist()
         return ids
@@ -128,7 +134,7 @@ class CustomerTable:
         if filters.paid:
             matching &= self["unpaid"] == (filters.paid == "no")
         if filters.moved == "contacted":
-            matching &= self._marking(self.labels("campaigns").rows[self.contact_times > self._work_time - WEEK])
+            matching &= self.marking(self.labels("campaigns").rows[self.contact_times > self._work_time - WEEK])
         elif filters.moved:
             matching &= self._from(f"{filters.moved}_at", clock - WEEK + 1)
         if filters.cancelled:
@@ -144,13 +150,18 @@ class CustomerTable:
             spelt = pc.replace_substring(self.labels("segments").names, SEPARATOR, "=", max_replacements=1)
             matching &= self._with_label("segments", pc.equal(spelt, filters.segment))
         if filters.campaign:
-            matching &= self.labelled("campaigns", filters.campaign)
-        for word in searchable(filters.search).split():
+            matching &= self._named("campaigns", filters.campaign)
+        if filters.lost_reason:
+            matching &= self._named("lost_reasons", filters.lost_reason)
+        if filters.consent:
+            agreed = self.columns["consent"].fill_null(filters.consent != "yes").to_numpy()
+            matching &= agreed == (filters.consent != "no")
+        for pattern in search_patterns(filters.search):
             # A regular expression finds a plain word several times as fast as `match_substring` does.
             if np.count_nonzero(matching) > len(matching) // 2:
-                matching &= pc.match_substring_regex(self.columns["words"], re.escape(word)).to_numpy()
+                matching &= pc.match_substring_regex(self.columns["words"], pattern).to_numpy()
             else:
-                matching[matching] = pc.match_substring_regex(self.columns["words"].filter(matching), re.escape(word))
+                matching[matching] = pc.match_substring_regex(self.columns["words"].filter(matching), pattern)
         return matching
 
     def _from(self, name: str, least: float) -> Mask:
@@ -161,6 +172,11 @@ class CustomerTable:
     def among(self, ids: list[str]) -> Mask:
         named: Mask = pc.is_in(self.columns["id"], pa.array(ids, pa.string())).to_numpy()
         return named & self.in_stage("all")
+
+    def _named(self, column: str, name: str) -> Mask:
+        labels = self.in_one_spelling(column)
+        wanted = np.array([name_key(each) == name_key(name) for each in labels.names.to_pylist()], np.bool_)
+        return self.marking(labels.rows[wanted[labels.codes]])
 
     def labelled(self, column: str, name: str) -> Mask:
         return self._with_label(column, pc.equal(self.labels(column).names, name)) & self.in_stage("all")
@@ -209,7 +225,7 @@ class CustomerTable:
 
     def spelling_of(self, owner: str) -> str:
         """The one spelling under which an owner is listed."""
-        return self._spellings.get(owner_key(owner), " ".join(owner.split()))
+        return self._spellings.get(name_key(owner), " ".join(owner.split()))
 
     @cached_property
     def _owners(self) -> dict[int, str]:
@@ -223,12 +239,12 @@ class CustomerTable:
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
-        return {owner_key(owner): owner for owner in sorted(self._owners.values(), reverse=True)}
+        return usual_spellings(self._owners.values())
 
     def _owned_by(self, owner: str) -> Mask:
         wanted = np.zeros(len(self.labels("segments").names), np.bool_)
         wanted[
-            [code for code, name in self._owners.items() if owner == NO_OWNER or owner_key(name) == owner_key(owner)]
+            [code for code, name in self._owners.items() if owner == NO_OWNER or name_key(name) == name_key(owner)]
         ] = True
         owned = self._with_label("segments", wanted)
         return ~owned if owner == NO_OWNER else owned
@@ -236,9 +252,9 @@ class CustomerTable:
     def _with_label(self, column: str, wanted: Any) -> Mask:
         """Marks those who have any of the labels that `wanted` marks among the column's names."""
         labels = self.labels(column)
-        return self._marking(labels.rows[np.asarray(wanted)[labels.codes]])
+        return self.marking(labels.rows[np.asarray(wanted)[labels.codes]])
 
-    def _marking(self, rows: Ints) -> Mask:
+    def marking(self, rows: Ints) -> Mask:
         marked = np.zeros(len(self.columns), np.bool_)
         marked[rows] = True
         return marked

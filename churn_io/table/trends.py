@@ -108,7 +108,11 @@ def weeks_until(now: Week, days: Iterable[Week]) -> list[Week]:
     latest = {(today - parse_iso(day.end) // DAY * DAY) // WEEK: day for day in sorted(days, key=lambda day: day.end)}
     weeks = [latest[back] for back in range(WEEKS - 1, 0, -1) if back in latest] + [now]
     for earlier, week in pairwise(weeks):
-        changed = {"model": week.model_version != earlier.model_version, "policy": week.policy != earlier.policy}
+        changed = {
+            "model": week.model_version != earlier.model_version,
+            "policy": week.policy != earlier.policy,
+            "hold-out": week.holdout_share != earlier.holdout_share,
+        }
         week.changes = [name for name, has_changed in changed.items() if has_changed]
     return weeks
 
@@ -130,7 +134,7 @@ def read_trends(table: CustomerTable, recorded: Iterable[Week]) -> Trends:
     ]
     return Trends(
         weeks=weeks_until(today, recorded),
-        moves={name: table.total(filters) for name, filters in MOVES.items()},
+        moves=today.moves,
         share_in_danger=int(np.count_nonzero(in_danger)) / max(int(np.count_nonzero(current)), 1),
         worst_segments=_worst_segments(table, current, in_danger),
         renewals=renewals if pc.max(table.columns["renews_at"]).as_py() else [],
@@ -149,7 +153,10 @@ def policy_mark(context: Context) -> str:
 def count_today(table: CustomerTable) -> Week:
     context = table.context
     stages = {stage: table.total(Filters(stage)) for stage in STAGE_NAMES.values()}
-    return Week(format_iso(context.clock), stages, context.require_model().card.version, policy_mark(context))
+    today = Week(format_iso(context.clock), stages, context.require_model().card.version, policy_mark(context))
+    today.moves = {name: table.total(filters) for name, filters in MOVES.items()}
+    today.held_out = int(np.count_nonzero(table.in_stage("all") & table["held_out"]))
+    return today
 
 
 def _retention(everyone: CustomerTable) -> Retention:

@@ -10,7 +10,7 @@ import typer
 from churn_core.errors import UserError
 from churn_io.settings import Settings
 from churnwatch.cli.one_machine import after_any_restore
-from churnwatch.cli.options import FITTING, HTTP, KAFKA, REDIS, Yes, with_settings
+from churnwatch.cli.options import FITTING, HTTP, KAFKA, READING, REDIS, Yes, with_settings
 from churnwatch.terminal import show
 
 TOPIC_READING = ("timezone", "currency", "rates", "customer_is")
@@ -66,16 +66,25 @@ def deliver(
         bool, typer.Option("--retry-parked", help="Queue the parked alerts again, and exit.")
     ] = False,
     retire: Annotated[bool, typer.Option("--retire", help="Stop expecting a `deliver` to run, and exit.")] = False,
+    send_weekly: Annotated[
+        bool, typer.Option("--send-weekly", help="Send this week's mails that have not gone yet, and exit.")
+    ] = False,
 ) -> None:
-    """Send alerts to Klaviyo, HubSpot, Segment or a webhook, and digests to Slack."""
+    """Send alerts to Klaviyo, HubSpot, Segment or a webhook, digests to Slack, and the weekly mail."""
     from churn_io.process import start_logging
     from churn_io.service import run_until_granted
     from churnwatch.health.heartbeat import reporting
+    from churnwatch.up.processes import run_beside
     from stream_app.delivery import service
     from stream_app.delivery.destinations import destinations_of
 
     if retire:
         _retire("deliver", settings)
+        return
+    if send_weekly:
+        from churnwatch.console import mail
+
+        print(mail.send_weekly(settings.model_copy(update={"device": "cpu"})))
         return
     if retry_parked:
         show(f"Queued {service.retry_parked(settings):,} parked alerts again.")
@@ -83,8 +92,9 @@ def deliver(
     start_logging(settings.log_format)
     # A mistake in the settings must end the process before the installation comes to expect a `deliver`.
     destinations_of(settings)
+    send = partial(run_beside, settings, "deliver", "--send-weekly")
     with reporting("deliver", settings):
-        run_until_granted(settings, service.DEFAULT_PORT, lambda: service.serve(settings))
+        run_until_granted(settings, service.DEFAULT_PORT, lambda: service.serve(settings, send))
 
 
 @with_settings(*REDIS, "kafka_brokers", "interactions_topic", *HTTP)
@@ -126,7 +136,7 @@ def receive(
     asyncio.run(serve(settings, secrets, forget))
 
 
-@with_settings(*KAFKA, *REDIS, "pull_every", "mapping", "currency", "rates", *HTTP)
+@with_settings(*KAFKA, *REDIS, "pull_every", *READING, *HTTP)
 def pull(
     settings: Settings,
     once: Annotated[bool, typer.Option("--once", help="Catch up with the shop, and exit.")] = False,
@@ -135,12 +145,12 @@ def pull(
     replace: Annotated[bool, typer.Option("--replace", help="This shop replaces the one that is stored.")] = False,
     import_fetched: Annotated[bool, typer.Option("--import-fetched", hidden=True)] = False,
 ) -> None:
-    """Fetch the history of a WooCommerce, Stripe or Shopify shop with its API key, and then its changes."""
+    """Fetch the history of a WooCommerce, Stripe or Shopify shop, or of a database, and then its changes."""
     from churn_io.process import start_logging
     from churn_io.service import run_until_granted
     from churn_io.store import Store
     from churnwatch.health.heartbeat import reporting
-    from churnwatch.up.processes import import_pulled_history
+    from churnwatch.up.processes import run_beside
     from stream_app.pull import service, shops
 
     if retire:
@@ -151,9 +161,11 @@ def pull(
         show("No `pull` is expected until one runs again, and alerts no longer wait for one.")
         return
     if import_fetched:
-        from churnwatch.operations import pulled_history
+        from churnwatch.console.setup.state import Remembered
+        from churnwatch.operations import pulled_database, pulled_history
 
-        print(pulled_history.import_fetched(settings, "replace" if replace else "add" if yes else ""))
+        job = pulled_database.pull_round if settings.database_url else pulled_history.import_fetched
+        print(job(Remembered.added_to(settings), "replace" if replace else "add" if yes else ""))
         return
     start_logging(settings.log_format)
     # A mistake in the settings must end the process before the installation comes to expect a `pull`.
@@ -164,7 +176,7 @@ def pull(
             shops.save_progress(settings.data_dir, "failed", str(error))
         raise
     flags = ["--replace"] if replace else ["--yes"] if yes else []
-    import_history = partial(import_pulled_history, settings, *flags)
+    import_history = partial(run_beside, settings, "pull", "--import-fetched", *flags)
     if once:
         show(asyncio.run(service.pull_once(settings, import_history)))
         return

@@ -12,7 +12,7 @@ from churn_core.errors import BadEvent, UserError
 from churn_core.events.log import LogBuilder
 from churn_core.events.message import Message
 from churn_core.events.notes import ActionKind
-from churn_core.people import Detail, People, work_time
+from churn_core.people import Detail, People, owner_after_undoing, work_time
 from churn_core.times import DAY, NEVER
 from churn_io.clock import wall_clock
 from churn_io.customers.people import add_notes, known_ids, read_people, unmerging
@@ -38,6 +38,8 @@ class Work(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """The length of a `snoozed` action."""
     owner: str = ""
     """The new owner, for an `assigned` action. If it is empty, the customers are left with no owner."""
+    reason: str = ""
+    """Why the customers were `lost`."""
     by: str = ""
     """Who did it."""
     action_id: str = ""
@@ -91,6 +93,7 @@ def _messages(work: Work, customer: str, people: People, now: int, wall: int) ->
         event_id=work.action_id,
         action_id=work.action_id,
         campaign=work.campaign,
+        reason=work.reason,
         note=work.note,
         until=at + work.days * DAY,
         by=work.by,
@@ -100,9 +103,9 @@ def _messages(work: Work, customer: str, people: People, now: int, wall: int) ->
     if work.action == "assigned":
         message.details = {"owner": work.owner, "previous_owner": owner}
         owner = work.owner
-    elif work.action == "undone" and "assigned" in same and same["assigned"].about == owner:
-        owner = same["assigned"].previous_owner
-    else:
+    elif work.action == "undone" and "assigned" in same:
+        owner = owner_after_undoing(same["assigned"], actions, owner)
+    if work.action != "assigned" and owner == stored.value:
         return [message]
     return [message, Message(customer, max(wall, stored.time + 1), "details", details={"owner": owner})]
 

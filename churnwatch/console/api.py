@@ -12,6 +12,7 @@ from churn_core.cohorts import Cohorts
 from churn_core.explain.detail import CustomerDetail
 from churn_io.table.filters import Filters
 from churn_io.table.revenue import Revenue
+from churn_io.table.team import Team
 from churn_io.table.trends import Trends
 from churnwatch.console.actions import BadRequest, Recorded, Work
 from churnwatch.console.requests import Body, CohortField, CustomerId, PageNumber, filters_with, signed_in
@@ -45,6 +46,10 @@ def add_api(app: FastAPI, views: Views) -> None:
     @get("revenue", Revenue)
     def revenue() -> Response:
         return _json(views.revenue())
+
+    @get("team", Team)
+    def team() -> Response:
+        return _json(views.team())
 
     @get("cohorts", Cohorts)
     def cohorts(by: CohortField = "") -> Response:

@@ -16,16 +16,16 @@ from starlette.exceptions import HTTPException
 from churn_core.cohorts import UnknownField
 from churn_core.errors import UserError
 from churn_io.missing_rights import missing_right
-from churn_io.probes import listen
+from churn_io.probes import is_loopback, listen
 from churn_io.process import tune_memory_for_a_table
-from churn_io.settings import Settings
+from churn_io.settings import Settings, secret_text
 from churn_io.table.live import Loading
 from churn_io.table.lookup import UnknownCustomer
 from churnwatch.console.actions import BadRequest
 from churnwatch.console.api import add_api
 from churnwatch.console.pages import _templates, pages, refuse
 from churnwatch.console.setup.pages import Setup, runs_under_up
-from churnwatch.console.sign_in import Guard, is_loopback
+from churnwatch.console.sign_in import Guard
 from churnwatch.console.views import Views
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def make_app(views: Views, token: str | None, setup: Setup | None = None) -> Fas
     if setup:
         setup.add_to(app)
     # The middleware that is added last is the first to see a request, so the guard covers the set-up too.
-    app.middleware("http")(Guard(token, refuse))
+    app.middleware("http")(Guard(token, views.team_token, refuse))
     add_api(app, views)
     app.include_router(pages(views))
     for kind in (UserError, RedisError, RequestValidationError, HTTPException):
@@ -80,8 +80,12 @@ def _token_of(settings: Settings, *, new_token: bool) -> str | None:
             f"The console shows customers' data, so on {settings.http_host} it needs CHURNWATCH_CONSOLE_TOKEN or "
             "--new-token."
         )
-    if token and len(token) < SHORTEST_TOKEN:
-        raise UserError(f"CHURNWATCH_CONSOLE_TOKEN needs at least {SHORTEST_TOKEN} characters.")
+    team_token = secret_text(settings.console_team_token)
+    if team_token and (team_token == (token or "").strip() or not (token or new_token)):
+        raise UserError("CHURNWATCH_CONSOLE_TEAM_TOKEN needs a CHURNWATCH_CONSOLE_TOKEN, and must differ from it.")
+    for name, each in (("CHURNWATCH_CONSOLE_TOKEN", token), ("CHURNWATCH_CONSOLE_TEAM_TOKEN", team_token)):
+        if each and len(each) < SHORTEST_TOKEN:
+            raise UserError(f"{name} needs at least {SHORTEST_TOKEN} characters.")
     return token
 
 

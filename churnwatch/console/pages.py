@@ -3,7 +3,7 @@
 from http import HTTPStatus
 from secrets import token_hex
 from typing import Annotated, Any
-from urllib.parse import parse_qs, quote, urlencode
+from urllib.parse import quote, urlencode
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
@@ -12,16 +12,18 @@ from jinja2 import PackageLoader
 from churn_core.alerts.alert import PastAlert
 from churn_core.cohorts import AGES
 from churn_core.errors import UserError
+from churn_core.events.money import total_in_words
 from churn_core.explain.detail import risk_in_words
-from churn_core.people import COMPUTED_FIELDS, TeamAction
+from churn_core.people import COMPUTED_FIELDS, TeamAction, phone_link
 from churn_core.times import DAY, SECOND, days_in_words, format_iso, parse_iso
 from churn_io.table.filters import NO_CAMPAIGN, NO_OWNER, Filters
 from churn_io.table.revenue import LISTS
 from churnwatch.console.actions import MOST_CUSTOMERS
-from churnwatch.console.forms import NAME_COOKIE, name_in_browser, read_work
+from churnwatch.console.forms import NAME_COOKIE, name_in_browser, read_form, read_work, settle
 from churnwatch.console.requests import Body, CohortField, CustomerId, PageNumber, filters_with, signed_in
 from churnwatch.console.results import results_pages
-from churnwatch.console.sign_in import SCRIPT
+from churnwatch.console.sign_in import IS_TEAM, SCRIPT
+from churnwatch.console.team import team_pages
 from churnwatch.console.views import PAGE_ROWS, Overview, Views
 from churnwatch.report.charts import (
     outcomes_chart,
@@ -43,6 +45,9 @@ _templates.globals |= {
     "SIGN_IN_SCRIPT": SCRIPT,
     "NO_OWNER": NO_OWNER,
     "NO_CAMPAIGN": NO_CAMPAIGN,
+    "IS_TEAM": IS_TEAM,
+    "total_in_words": total_in_words,
+    "phone_link": phone_link,
     "PAGE_ROWS": PAGE_ROWS,
     "MOST_CUSTOMERS": MOST_CUSTOMERS,
 }
@@ -58,7 +63,7 @@ def refuse(request: Request, status: int, message: str, overview: Overview | Non
     if request.url.path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": message}, status)
     target = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
-    values = {"title": HTTPStatus(status).phrase, "message": message, "code": status, "method": request.method}
+    values = {"title": HTTPStatus(status).phrase, "message": message, "code": status, "request": request}
     return _render("trouble", status, overview=overview, target=target, **values)
 
 
@@ -85,6 +90,7 @@ def pages(views: Views) -> APIRouter:
             "stamp": token_hex(8),
             "by": user or name_in_browser(request),
             "signed_in": bool(user),
+            "lost_reasons": views.store.team.read().lost_reasons,
         }
         return _render(name, form=form, done=_done(request), **values)
 
@@ -130,12 +136,11 @@ def pages(views: Views) -> APIRouter:
     @router.post("/")
     @router.post("/customer")
     def save(request: Request, body: Body) -> Response:
-        work, sure = read_work(body, views)
+        work, reply = read_work(body, views)
         user = signed_in(request, views.user_header)
         work.by = user or work.by.strip() or name_in_browser(request)
-        due = views.due_within(work.customer_ids, work.days) if work.action == "snoozed" and not sure else []
-        if due or (work.action == "assigned" and not work.owner.strip() and not sure):
-            return with_form("ask", request, overview=views.overview(), work=work, due=due)
+        if any(doubts := settle(work, reply, views)):
+            return with_form("ask", request, overview=views.overview(), work=work, reply=reply, doubts=doubts)
         saved = views.record(work)
         done = {"done": work.action, "count": saved.customers, "action_id": saved.action_id}
         query = _query(request, page=request.query_params.get("page", ""), **done)
@@ -151,7 +156,7 @@ def pages(views: Views) -> APIRouter:
 
     @router.post("/unmerge")
     def unmerge(request: Request, body: Body) -> Response:
-        views.unmerge(parse_qs(body.decode(errors="replace")).get("other", [""])[0])
+        views.unmerge(read_form(body).get("other", ""))
         return RedirectResponse(f"/customer?{_query(request, done='unmerged', count=1)}", 303)
 
     @router.get("/overview")
@@ -173,6 +178,7 @@ def pages(views: Views) -> APIRouter:
         return _render("revenue", revenue=views.revenue(), overview=views.overview(), **values)
 
     router.include_router(results_pages(views, _render))
+    router.include_router(team_pages(views, _render))
 
     @router.get("/model")
     def model() -> Response:

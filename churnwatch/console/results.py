@@ -1,9 +1,7 @@
 """The results page. Its campaigns come from the customer table, so a new one shows before the trainer has judged it."""
 
-import math
 from collections.abc import Callable
 from typing import Annotated, Any
-from urllib.parse import parse_qs
 
 import msgspec
 import pyarrow as pa
@@ -13,10 +11,12 @@ from redis.exceptions import NoPermissionError
 
 from churn_core.alerts.outcomes import Estimate, Outcomes, RawFigures, Result
 from churn_core.errors import UserError
+from churn_core.people import name_key
 from churn_core.times import format_date
 from churn_io.table.filters import Filters
 from churnwatch.console.actions import BadRequest
-from churnwatch.console.requests import Body
+from churnwatch.console.forms import read_form
+from churnwatch.console.requests import Body, typed_number
 from churnwatch.console.views import Views
 
 LATEST_SHOWN = 30
@@ -47,7 +47,7 @@ def _contacts_by_campaign(views: Views) -> list[dict[str, Any]]:
     """Each campaign's name, its first and last contact, and its number of customers, with the latest first."""
     if not (table := views.table()):
         return []
-    rows, codes, names = table.labels("campaigns")
+    rows, codes, names = table.in_one_spelling("campaigns")
     contacts = pa.table({"code": codes, "row": rows, "time": table.contact_times}).filter(table.in_stage("all")[rows])
     sums = contacts.group_by("code").aggregate([("time", "min"), ("time", "max"), ("row", "count_distinct")])
     campaigns: list[dict[str, Any]] = (
@@ -58,16 +58,21 @@ def _contacts_by_campaign(views: Views) -> list[dict[str, Any]]:
     return campaigns
 
 
+def _spellings_among(costs: dict[str, float], campaign: str) -> list[str]:
+    return [name for name in costs if name != MARGIN and name_key(name) == name_key(campaign)]
+
+
 def campaigns_in(views: Views, outcomes: Outcomes | None) -> list[Campaign]:
     """Every campaign, with the latest first."""
     costs = views.store.costs.read()
     results = outcomes.results if outcomes else None
-    compared = {each.campaign: each for each in results.campaigns} if results else {}
+    compared = {name_key(each.campaign or ""): each for each in results.campaigns} if results else {}
+    contacted = {name_key(name): raw for name, raw in outcomes.contacted.items()} if outcomes else {}
     campaigns = []
     for contacts in _contacts_by_campaign(views):
         name = contacts["name"].strip()
-        cost = costs.get(name) or None
-        result = compared.get(name)
+        cost = sum(costs[spelling] for spelling in _spellings_among(costs, name)) or None
+        result = compared.get(name_key(name))
         after_cost = compared_cost = None
         if cost and results and result and result.spend and (gain := result.spend.total):
             # The extra revenue is known only for those who were compared, so only their part of the cost counts.
@@ -82,23 +87,13 @@ def campaigns_in(views: Views, outcomes: Outcomes | None) -> list[Campaign]:
                 customers=contacts["row_count_distinct"],
                 query=Filters("all", campaign=contacts["name"], holdout=True).query(),
                 cost=cost,
-                raw=outcomes.contacted.get(name) if outcomes else None,
+                raw=contacted.get(name_key(name)),
                 result=result,
                 compared_cost=compared_cost,
                 after_cost=after_cost,
             )
         )
     return campaigns
-
-
-def _number_in(body: bytes, field: str, most: float) -> float:
-    try:
-        number = float(parse_qs(body.decode(errors="replace")).get(field, ["0"])[0])
-    except ValueError:
-        number = math.nan
-    if not 0 <= number <= most:
-        raise BadRequest(f"Nothing was changed. A {field} is a number from 0 to {most:,.0f}, such as 25.50.")
-    return round(number, 2)
 
 
 def results_pages(views: Views, render: Callable[..., Response]) -> APIRouter:
@@ -118,12 +113,15 @@ def results_pages(views: Views, render: Callable[..., Response]) -> APIRouter:
 
     @router.post("/results")
     def set_cost(body: Body, campaign: Annotated[str, Query(max_length=256)] = "", place: int = 0) -> Response:
-        cost = _number_in(body, "cost", MOST_COST)
-        margin = {MARGIN: _number_in(body, "margin", 100) / 100} if b"margin=" in body else {}
+        form = read_form(body)
+        cost = round(typed_number(form.get("cost", ""), "cost", MOST_COST), 2)
+        margin = {MARGIN: typed_number(form["margin"].rstrip(" %"), "margin", 100) / 100} if "margin" in form else {}
         if campaign not in (each["name"].strip() for each in _contacts_by_campaign(views)):
             raise BadRequest(f"There is no campaign {campaign!r}, so nothing was changed.")
         try:
-            store.costs.put({campaign: cost} | margin)
+            store.costs.put(
+                dict.fromkeys(_spellings_among(store.costs.read(), campaign), 0.0) | {campaign: cost} | margin
+            )
         except NoPermissionError:
             raise UserError("This console may only read from Redis, so it cannot keep a cost.") from None
         return RedirectResponse(f"/results#campaign-{place}", 303)

@@ -1,4 +1,4 @@
-"""Who may use the console: anyone on this machine, or else only those with the token.
+"""Who may use the console: anyone on this machine, or else only those with a token.
 
 A browser sends a cookie to every port of its host, and so to any other server there. A sign-in therefore gets a random
 path, such as `/~Zk3q`, and its cookie is sent only for addresses under that path, which no other server knows.
@@ -8,10 +8,10 @@ sign_in.js keeps the path in the browser's storage, which each port has to itsel
 import base64
 import hashlib
 import hmac
-import ipaddress
 import re
 import secrets
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from importlib import resources
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
@@ -20,6 +20,7 @@ from fastapi.responses import RedirectResponse
 
 from churn_core.times import DAY, SECOND
 from churn_io.clock import wall_clock
+from churn_io.probes import is_loopback
 
 COOKIE = "churnwatch_sign_in"
 SIGN_IN_LASTS = 30 * DAY
@@ -37,14 +38,10 @@ HEADERS = {
 }
 OPEN_PATHS = ("/healthz", "/readyz", "/console.css")
 
+IS_TEAM = ContextVar("is_team", default=False)
+"""Whether the request that is being answered came with the team's token, which does not open the settings."""
+
 Refuse = Callable[[Request, int, str], Response]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def is_cross_site(request: Request) -> bool:
@@ -57,8 +54,9 @@ def is_cross_site(request: Request) -> bool:
 
 
 class Guard:
-    def __init__(self, token: str | None, refuse: Refuse) -> None:
-        self._token = token
+    def __init__(self, token: str | None, team_token: str, refuse: Refuse) -> None:
+        self._tokens = [each for each in (token, team_token) if each]
+        self._team_token = team_token
         self._refuse = refuse
         self._ended = set[str]()
         """The paths of the sign-ins that have been ended. Their browsers have dropped the cookies too."""
@@ -78,7 +76,7 @@ class Guard:
             return None
         if request.method not in ("GET", "HEAD") and is_cross_site(request):
             return self._refuse(request, 403, "That came from another site's page, so nothing was changed.")
-        if self._token is None:
+        if not self._tokens:
             # A web page could point its own name at 127.0.0.1, and read the list through a visitor's browser.
             local = is_loopback(request.url.hostname or "")
             return None if local else self._refuse(request, 403, "Open the console as localhost, or give it a token.")
@@ -88,43 +86,53 @@ class Guard:
         path = quote(request.scope["path"])
         pasted = re.search(r"(?:^|&)token=(([^&]*).*)", query)
         readings = [unquote(pasted[1]), unquote(pasted[2]), unquote_plus(pasted[2])] if pasted else []
-        if pasted and any(_same(each.strip(), self._token.strip()) for each in readings):
-            rest = query[: pasted.start()] + query[pasted.end(1 if _same(readings[0], self._token) else 2) :]
+        if pasted and (token := self._token_among([each.strip() for each in readings])):
+            rest = query[: pasted.start()] + query[pasted.end(1 if _same(readings[0], token) else 2) :]
             sign_in = f"/~{secrets.token_hex(16)}"
             response = RedirectResponse(f"{sign_in}{path}?{rest.lstrip('&')}".removesuffix("?"), 303)
             secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-            cookie = self._cookie(sign_in, wall_clock() + SIGN_IN_LASTS)
+            cookie = _cookie(token, sign_in, wall_clock() + SIGN_IN_LASTS)
             response.set_cookie(
                 COOKIE, cookie, SIGN_IN_LASTS // SECOND, path=sign_in, httponly=True, samesite="lax", secure=secure
             )
             return response
-        if _same(bearer := request.headers.get("authorization", "").removeprefix("Bearer "), self._token):
-            return None
-        if self._is_signed_in(request, sign_in):
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if token := self._token_among([bearer]) or self._signed_in_with(request, sign_in):
+            IS_TEAM.set(token == self._team_token)
+            if IS_TEAM.get() and (path.startswith("/setup") or (request.method, path) == ("POST", "/team")):
+                return self._refuse(request, 403, "The team's token does not open the settings.")
             return self._sign_out(sign_in) if (request.method, path) == ("POST", "/sign-out") else None
         # The pages' links and forms have plain addresses. The page that one was on says whose it is.
         if not sign_in and not pasted and (theirs := _sign_in_path(urlsplit(request.headers.get("referer", "")).path)):
             return RedirectResponse(f"{theirs}{path}?{query}".removesuffix("?"), 307)
         advice = "Give the console's token: here, as /?token=TOKEN, or as a bearer token."
-        refusal = self._refuse(request, 401, f"That token is not right. {advice}" if pasted or bearer else advice)
+        if pasted or bearer:
+            advice = f"That token is not right. {advice}"
+        elif request.method == "POST" and sign_in:
+            advice = "Your sign-in has ended, so that was not saved. Sign in, and save it again."
+        refusal = self._refuse(request, 401, advice)
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
 
-    def _cookie(self, sign_in: str, ends_at: int) -> str:
-        signature = hmac.new(str(self._token).encode(), f"{sign_in} {ends_at}".encode(), "sha256").hexdigest()
-        return f"{ends_at}.{signature}"
+    def _token_among(self, offered: list[str]) -> str | None:
+        return next((token for token in self._tokens for each in offered if _same(each, token.strip())), None)
 
-    def _is_signed_in(self, request: Request, sign_in: str) -> bool:
-        if not (found := re.fullmatch(r"([0-9]{1,16})\.\w+", request.cookies.get(COOKIE, ""))):
-            return False
-        lasts = int(found[1]) > wall_clock() and sign_in not in self._ended
-        return lasts and _same(found[0], self._cookie(sign_in, int(found[1])))
+    def _signed_in_with(self, request: Request, sign_in: str) -> str | None:
+        """The token that signed the request's cookie, if that sign-in still lasts."""
+        found = re.fullmatch(r"([0-9]{1,16})\.\w+", request.cookies.get(COOKIE, ""))
+        if not found or int(found[1]) <= wall_clock() or sign_in in self._ended:
+            return None
+        return next((token for token in self._tokens if _same(found[0], _cookie(token, sign_in, int(found[1])))), None)
 
     def _sign_out(self, sign_in: str) -> Response:
         self._ended.add(sign_in)
         response = RedirectResponse(f"{sign_in}/", 303)
         response.delete_cookie(COOKIE, sign_in)
         return response
+
+
+def _cookie(token: str, sign_in: str, ends_at: int) -> str:
+    return f"{ends_at}.{hmac.new(token.encode(), f'{sign_in} {ends_at}'.encode(), 'sha256').hexdigest()}"
 
 
 def _sign_in_path(path: str) -> str:

@@ -20,7 +20,7 @@ from churn_core.times import format_iso
 from churn_io.customers.people import known_ids
 from churn_io.customers.transaction import CustomerUpdater
 from churn_io.opening import open_store
-from churn_io.settings import Settings
+from churn_io.settings import Settings, secret_text
 from churn_io.store import Store
 from churn_io.store.keys import SHARDS
 from churn_io.store.registry import Decision
@@ -30,6 +30,7 @@ from churn_io.table.lookup import look_up
 from churn_io.table.revenue import Revenue, read_revenue
 from churn_io.table.rows import LAST_COLUMNS, Row
 from churn_io.table.table import CustomerTable
+from churn_io.table.team import MOST_OWNERS, Team, read_team
 from churn_io.table.trends import Trends, read_trends
 from churnwatch.console.actions import MOST_CUSTOMERS, Recorded, Work, record_unmerge, record_work
 from churnwatch.console.trust import Trust, trust_in
@@ -48,14 +49,15 @@ _ACTION_COLUMNS = {
 
 PAGE_ROWS = 50
 MOST_CHOICES = 100
-MOST_OWNERS = 2000
 
 
 def as_csv(chunks: Iterable[list[Row]], segment_fields: list[str]) -> Iterator[str]:
     ours = [*_FIELDS, *_ACTION_COLUMNS]
-    segments = [f"{field} (segment)" if field in (*ours, *LAST_COLUMNS) else field for field in segment_fields]
+    segments = [
+        f"{field} (segment)" if field in (*ours, *LAST_COLUMNS, "lost_reason") else field for field in segment_fields
+    ]
     # The byte-order mark makes Excel read it as UTF-8.
-    yield "\ufeff" + _lines([[*ours, *segments, *LAST_COLUMNS]])
+    yield "\ufeff" + _lines([[*ours, *segments, *LAST_COLUMNS, "lost_reason"]])
     for rows in chunks:
         yield _lines(
             [
@@ -63,6 +65,7 @@ def as_csv(chunks: Iterable[list[Row]], segment_fields: list[str]) -> Iterator[s
                 *(getattr(row.last_action, name, None) for name in _ACTION_COLUMNS.values()),
                 *map(row.segments.get, segment_fields),
                 *(getattr(row, name) for name in LAST_COLUMNS),
+                getattr(row.last_action, "reason", None),
             ]
             for row in rows
         )
@@ -132,6 +135,7 @@ class Views:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.user_header = settings.console_user_header
+        self.team_token = secret_text(settings.console_team_token)
         self.currency = settings.currency
         self._store = open_store(settings)
         self._live = CustomerUpdater(self._store, settings)
@@ -147,6 +151,12 @@ class Views:
     def table(self) -> CustomerTable | None:
         """None while there is no model, since nobody has a row until then."""
         return self._table.current() if self._live.context().model else None
+
+    def loaded_table(self) -> CustomerTable:
+        """The table, for a process that has no thread to load it."""
+        for _ in range(SHARDS):
+            self._table.catch_up()
+        return self._table.current()
 
     def overview(self) -> Overview:
         control = self._store.control.read()
@@ -205,6 +215,10 @@ class Views:
         due = np.flatnonzero(table.among(ids) & (table["days_left"] < days) & ~table["held_out"])
         return table.rows(due[np.argsort(table["days_left"][due], kind="stable")], with_reasons=False)
 
+    def held_out_among(self, ids: list[str]) -> list[Row]:
+        table = self.table()
+        return table.rows(np.flatnonzero(table.among(ids) & table["held_out"]), with_reasons=False) if table else []
+
     def export(self, filters: Filters) -> Iterator[str]:
         """A list as CSV. Without a model or Redis it fails at once, as a response cannot fail once it has begun."""
         table = self._table.current()
@@ -219,6 +233,9 @@ class Views:
 
     def trends(self) -> Trends:
         return read_trends(self._table.current(), self._store.figures.days().values())
+
+    def team(self) -> Team:
+        return read_team(table) if (table := self.table()) else Team([], [])
 
     def revenue(self) -> Revenue:
         return read_revenue(self._table.current())

@@ -21,8 +21,8 @@ from churnwatch.operations.send import Outgoing, SendQueue
 
 HOLDOUT_SHARE = 0.1
 REMARK = (
-    "The names, e-mail addresses, owners and campaigns are made up. Nobody was really contacted, so the results should "
-    "show no effect."
+    "The names, addresses, phone numbers, owners and campaigns are made up. Nobody was really contacted, so the "
+    "results should show no effect."
 )
 _FIRST = "Alder Aspen Basil Briar Clover Fern Hazel Heath Holly Iris Ivy Juniper Laurel Olive Reed Rowan Sage Willow"
 _LAST = "Brook Cliff Cove Dale Dune Field Ford Glen Grove Hill Holt Lake Marsh Moor Ridge Shore Stone Vale Wood"
@@ -43,7 +43,10 @@ def made_up_details(customer: str) -> dict[str, str | None]:
     first = _pick(_FIRST.split(), customer, "first")
     last = _pick(_LAST.split(), customer, "last")
     email = f"{first}{customer}@made-up.example".lower()
-    return {"name": f"{first} {last} (made up)", "email": email, "owner": _pick(_OWNERS, customer, "owner")}
+    # The numbers from 555-0100 to 555-0199 are kept for fiction.
+    phone = f"+1 202 555 01{int(customer) % 100:02}"
+    owner = _pick(_OWNERS, customer, "owner")
+    return {"name": f"{first} {last} (made up)", "email": email, "phone": phone, "owner": owner}
 
 
 def made_up_contacts(alerts: Iterable[Alert]) -> list[Outgoing]:

@@ -60,7 +60,7 @@ def read_changes(pairs: list[str]) -> dict[str, Any]:
 def read_percent_changes(alerts_per_week: str, holdout_percent: str, first_time_buyers: str = "") -> dict[str, Any]:
     """Read the console's form, in which an empty limit is no limit, and the hold-out is a percentage."""
     try:
-        share = float(holdout_percent) / 100
+        share = float(holdout_percent.replace(",", ".")) / 100
         changes = read_changes([f"alerts_per_week={alerts_per_week or 'none'}", f"holdout_share={share}"])
     except (ValueError, UserError):
         raise UserError("Give from 1 to 100,000 alerts a week, or none, and a hold-out from 0 to 50%.") from None

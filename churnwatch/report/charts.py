@@ -3,6 +3,7 @@
 import calendar
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 import numpy as np
@@ -166,23 +167,27 @@ def outcomes_chart(outcomes: Outcomes) -> Chart:
 
 def stage_charts(trends: Trends, currency: str | None, people: str) -> list[Chart]:
     """Weekly charts of the two stages that a team works on. The other stages would dwarf them."""
-    days = _days([week.end for week in trends.weeks])
+    # With another hold-out the weeks count other customers, and a line across the change would mislead.
+    weeks = list(takewhile(lambda week: week.holdout_share == trends.weeks[-1].holdout_share, trends.weeks[::-1]))[::-1]
+    if len(weeks) < 2:
+        return []
+    days = _days([week.end for week in weeks])
     charts = []
     tones: dict[Stage, Tone] = {"slipping": "second", "at_risk": "danger"}
     for title, label, measure in (
         (f"{people.capitalize()} in danger", people, "customers"),
         ("Value at risk", currency or "value", "value_at_risk"),
     ):
-        lines = {stage: [getattr(week.stages[stage], measure) for week in trends.weeks] for stage in tones}
+        lines = {stage: [getattr(week.stages[stage], measure) for week in weeks] for stage in tones}
         y = Axis(label, 0, 1.1 * max(max(map(max, lines.values())), 5), short)
         charts.append(chart := Chart(title, Axis("date", days[0], days[-1], date), y))
         for stage, values in lines.items():
             chart.add("line", days, values, stage.replace("_", " "), tones[stage]).add(
                 "dots", days, values, "", tones[stage], 3
             )
-        for day, week in zip(days, trends.weeks, strict=True):
+        for day, week in zip(days, weeks, strict=True):
             if "policy" in week.changes:
                 chart.add("guide", [day, day], [0, y.high], "the policy had changed", "muted")
-        if estimated := [week.end[:10] for week in trends.weeks if week.estimated]:
+        if estimated := [week.end[:10] for week in weeks if week.estimated]:
             chart.caption = f"The weeks up to {estimated[-1]} are estimates."
     return charts

@@ -17,6 +17,7 @@ from churn_io.settings import PREFIX, Settings, as_given
 
 STOP_SECONDS = 10
 START_SECONDS = 60
+LONGEST_ERROR = 3000
 
 
 def free_port(preferred: int = 0) -> int:
@@ -95,10 +96,13 @@ def environment_for(settings: Settings) -> dict[str, str]:
     return env | {PREFIX + name.upper(): each if isinstance(each, str) else json.dumps(each) for name, each in given}
 
 
-async def import_pulled_history(settings: Settings, *flags: str) -> str:
-    """The import takes a process of its own, as PyTorch never gives memory back."""
+async def run_beside(settings: Settings, *arguments: str) -> str:
+    """Run a command for a service, in a process of its own, as PyTorch and the readers never give memory back.
+
+    Gives what it printed, or raises its error.
+    """
     process = await asyncio.create_subprocess_exec(
-        *churnwatch_command("pull", "--import-fetched", *flags),
+        *churnwatch_command(*arguments),
         env=environment_for(settings),
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
@@ -109,6 +113,6 @@ async def import_pulled_history(settings: Settings, *flags: str) -> str:
         with suppress(ProcessLookupError):
             process.kill()
     if process.returncode:
-        cause = " ".join(errors.decode(errors="replace").rpartition("error: ")[2].split())[-1000:]
-        raise UserError(f"The shop's history is not imported yet. {cause or 'The import may have run out of memory.'}")
+        cause = " ".join(errors.decode(errors="replace").split("error: ", 1)[-1].split())[-LONGEST_ERROR:]
+        raise UserError(cause or "It may have run out of memory.")
     return said.decode().strip()

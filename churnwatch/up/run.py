@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Sequence
@@ -40,9 +41,17 @@ CONSOLE_PORT = 9466
 RECEIVE_PORT = 9468
 LOOK_SECONDS = 1
 
-_PULL = ("woocommerce_url", "stripe_key", "shopify_shop")
-_SHOP_KEYS = ("woocommerce_url", "woocommerce_key", "stripe_key", "stripe_url", "shopify_shop", "shopify_client")
-_DELIVER = ("webhook_url", "slack_url", "klaviyo_key", "hubspot_key", "segment_key", "destinations")
+_PULL = ("woocommerce_url", "stripe_key", "shopify_shop", "database_query")
+_SHOP_KEYS = (
+    "woocommerce_url",
+    "woocommerce_key",
+    "stripe_key",
+    "stripe_url",
+    "shopify_shop",
+    "shopify_client",
+    "database_",
+)
+_DELIVER = ("webhook_url", "slack_url", "klaviyo_key", "hubspot_key", "segment_key", "smtp_url", "destinations")
 
 
 def run_up(settings: Settings, files: Sequence[Path], *, confirmed: bool) -> None:
@@ -82,7 +91,11 @@ def start_console(supervisor: Supervisor, settings: Settings) -> str:
     own = Settings.only(**_not_saved(settings))
     supervisor.keep("console", churnwatch_command("console"), environment_for(own)).await_port(port, host)
     query = f"?token={quote(token)}" if (token := secret_text(settings.console_token)) else ""
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}/{query}"
+    return f"{_address(host, port)}/{query}"
+
+
+def _address(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def _rebuild_if_lost(store: Store, settings: Settings) -> None:
@@ -127,11 +140,13 @@ class SupervisedServices:
         self._supervisor = supervisor
         self._data_dir = settings.data_dir
         self._given = _not_saved(settings)
+        host = socket.gethostname() if settings.http_host in ("0.0.0.0", "::") else settings.http_host
+        self._defaults = {"console_url": _address(host, settings.http_port or CONSOLE_PORT)}
         self._running: dict[str, dict[str, Any]] = {}
 
     def follow_settings(self) -> set[str]:
         """Start, restart or stop services as the saved settings change. Gives the names of those no longer wanted."""
-        settings = read_saved(self._data_dir) | self._given
+        settings = self._defaults | read_saved(self._data_dir) | self._given
         receiving = [
             name for name in settings if name == "receive_token" or name.removesuffix("_secret") in VENDOR_NAMES
         ]

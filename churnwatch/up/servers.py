@@ -28,6 +28,7 @@ from churnwatch.up.supervisor import Supervisor
 logger = logging.getLogger(__name__)
 
 USER = "churnwatch"
+_TOKENS = "console_token", "console_team_token"
 
 _UNREADABLE_FILES = re.compile(
     "Bad file format|Unexpected end of file|Can't handle RDB format version|Error reading the RDB base file"
@@ -96,8 +97,8 @@ def own_servers(settings: Settings, progress: Progress) -> Iterator[tuple[Superv
         progress("Starting Kafka and Redis", 0, 1)
         save_settings(folder, addresses := _addresses(folder), SERVERS_FILE)
         given = {name: value for name, value in as_given(settings).items() if not name.startswith("kafka_")}
-        token = {"console_token": settings.console_token} if settings.console_token else {}
-        own = Settings.only(**{"partitions": 1} | given | addresses | token | {"data_dir": folder})
+        tokens = {name: given[name] for name in _TOKENS if name in given}
+        own = Settings.only(**{"partitions": 1} | given | addresses | tokens | {"data_dir": folder})
         servers = _start_redis(supervisor, programs, own), _start_kafka(supervisor, programs, own)
         try:
             asyncio.run(_until_they_answer(own, servers))
@@ -123,7 +124,7 @@ def _addresses(folder: Path) -> dict[str, str]:
         "kafka_password": stored.get("kafka_password") or secrets.token_hex(24),
         "kafka_tls": "false",
         "redis_url": f"redis://:{redis.password or secrets.token_hex(24)}@127.0.0.1:{free_port(redis.port or 0)}/0",
-        "console_token": stored.get("console_token") or secrets.token_urlsafe(24),
+        **{name: stored.get(name) or secrets.token_urlsafe(24) for name in _TOKENS},
     }
 
 

@@ -33,6 +33,7 @@ CREATE INDEX IF NOT EXISTS by_customer ON deliveries (customer);
 CREATE TABLE IF NOT EXISTS profiles (  -- what SYNC_PROFILES last wrote, or when it found no such profile
     sink TEXT, digest BLOB, fingerprint BLOB, missed_at INTEGER, PRIMARY KEY (sink, digest)
 );
+CREATE TABLE IF NOT EXISTS mails (id TEXT PRIMARY KEY);  -- the weekly mails that the server has taken
 """
 _FORMAT_2 = (
     "ALTER TABLE deliveries ADD refusals INTEGER DEFAULT 0",  # failures for which this alert is to blame

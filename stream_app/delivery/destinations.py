@@ -16,6 +16,7 @@ from stream_app.delivery.sinks import SettingName, Sink
 from stream_app.delivery.sinks.crm import CrmSink
 from stream_app.delivery.sinks.slack import SlackSink
 from stream_app.delivery.sinks.webhook import WebhookSink
+from stream_app.delivery.smtp import MailServer, addresses_in
 
 Options = TypeVar("Options", bound=msgspec.Struct)
 
@@ -25,13 +26,22 @@ class Destination(NamedTuple):
     routes: Routes
 
 
+class Mailbox(NamedTuple):
+    """A destination that is sent no alerts, but the open list once a week."""
+
+    name: str
+    addresses: list[str]
+    routes: Routes
+
+
 class Address(msgspec.Struct):
-    """A webhook or a Slack channel."""
+    """A webhook, a Slack channel or a mailbox."""
 
     slack_url: str = ""
     webhook_url: str = ""
     webhook_secret: str = ""
     webhook_auth_header: str = ""
+    mail_to: str = ""
 
 
 def known_crms() -> dict[str, type[CrmSink]]:
@@ -42,24 +52,48 @@ def known_crms() -> dict[str, type[CrmSink]]:
 
 
 def destinations_of(settings: Settings) -> list[Destination]:
+    """The destinations that are sent alerts. This checks the settings of the mailboxes too."""
     crms = known_crms()
     addresses = _addresses(settings, crms)
+    mailboxes_of(settings)
     crm_names = [name for name in crms if name in settings.destinations or getattr(settings, f"{name}_key", None)]
     if not addresses and not crm_names:
         raise UserError(
             "There is nowhere to deliver to. Set CHURNWATCH_KLAVIYO_KEY, CHURNWATCH_HUBSPOT_KEY, "
-            "CHURNWATCH_SEGMENT_KEY, CHURNWATCH_WEBHOOK_URL or CHURNWATCH_SLACK_URL."
+            "CHURNWATCH_SEGMENT_KEY, CHURNWATCH_WEBHOOK_URL, CHURNWATCH_SLACK_URL or CHURNWATCH_SMTP_URL."
         )
     routes = read_routes(settings.routes, [*addresses, *crm_names])
-    chosen = [_sink_at(name, address, Routes(routes, name), settings) for name, address in addresses.items()]
+    chosen = [
+        _sink_at(name, each, Routes(routes, name), settings) for name, each in addresses.items() if not each.mail_to
+    ]
     chosen += [_crm_sink(name, crms[name], settings) for name in crm_names]
     return [Destination(sink, Routes(routes, sink.name)) for sink in chosen]
 
 
 def channels_of(settings: Settings) -> list[Sink]:
-    """The webhooks and Slack channels alone, which are the destinations that can be sent a notice."""
-    addresses = _addresses(settings, known_crms())
-    return [_sink_at(name, address, Routes([], name), settings) for name, address in addresses.items()]
+    """The destinations that are sent notices: the webhooks and Slack channels, unless they are routed by owner."""
+    routes = read_routes(settings.routes)
+    return [
+        _sink_at(name, address, Routes([], name), settings)
+        for name, address in _addresses(settings, known_crms()).items()
+        if not (address.mail_to or Routes(routes, name).are_by_owner)
+    ]
+
+
+def mailboxes_of(settings: Settings) -> list[Mailbox]:
+    routes = read_routes(settings.routes)
+    mailboxes = [
+        Mailbox(
+            name, addresses_in(each.mail_to, _setting_names(name, settings, PREFIX)("mail_to")), Routes(routes, name)
+        )
+        for name, each in _addresses(settings, known_crms()).items()
+        if each.mail_to
+    ]
+    if mailboxes or settings.smtp_url:
+        MailServer(settings)
+        if not mailboxes:
+            raise UserError("Set CHURNWATCH_MAIL_TO to the address that gets the week's summary.")
+    return mailboxes
 
 
 def _addresses(settings: Settings, crms: dict[str, type[CrmSink]]) -> dict[str, Address]:
@@ -72,21 +106,23 @@ def _addresses(settings: Settings, crms: dict[str, type[CrmSink]]) -> dict[str, 
         )
     if secret_text(settings.slack_url):
         addresses["slack"] = Address(slack_url=secret_text(settings.slack_url))
+    if settings.mail_to:
+        addresses["mail"] = Address(mail_to=settings.mail_to)
     for name, given in settings.destinations.items():
         if name in crms and given.keys().isdisjoint(Address.__struct_fields__):
             continue
-        if name in ("webhook", "slack", *crms) or not re.fullmatch(r"[\w-]{1,40}", name):
+        if name in ("webhook", "slack", *addresses, *crms) or not re.fullmatch(r"[\w-]{1,40}", name):
             raise UserError(f"Destination {name!r}: give it a name of its own, of up to 40 letters, digits, - and _.")
         address = addresses[name] = _read_options(name, given, Address)
-        if bool(address.slack_url) == bool(address.webhook_url):
-            raise UserError(f"Destination {name!r}: give either slack_url or webhook_url.")
+        if sum(map(bool, (address.slack_url, address.webhook_url, address.mail_to))) != 1:
+            raise UserError(f"Destination {name!r}: give either slack_url, webhook_url or mail_to.")
     return addresses
 
 
 def _sink_at(name: str, address: Address, routes: Routes, settings: Settings) -> Sink:
     setting_name = _setting_names(name, settings, PREFIX)
     if address.slack_url:
-        return SlackSink(name, address.slack_url, settings.digest_every, routes, setting_name)
+        return SlackSink(name, address.slack_url, settings, routes, setting_name)
     return WebhookSink(
         name,
         address.webhook_url,

@@ -1,13 +1,14 @@
 """Which alerts a destination is sent."""
 
 import difflib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from churn_core.alerts.alert import RAISED, Alert
 from churn_core.errors import UserError
+from churn_core.people import Details
 
 STAGES = "at_risk", "lapsed", "active"
 """Customers become `new` or `slipping` with no alert, so a route for those stages would miss nearly everyone."""
@@ -24,14 +25,17 @@ class Route(msgspec.Struct, forbid_unknown_fields=True):
     below_value: float = float("inf")
 
     def matches(self, alert: Alert) -> bool:
-        data = alert.data
-        segments = {name.casefold(): value for name, value in data.segments.items()}
+        # The alerts of version 0.1 have no stage.
+        stage = alert.data.stage or ("at_risk" if alert.type == RAISED else None)
+        return self.fits(alert.data, stage, alert.data.value_at_risk)
+
+    def fits(self, details: Details, stage: str | None, value_at_risk: float) -> bool:
+        segments = {name.casefold(): value for name, value in details.segments.items()}
         return (
-            # The alerts of version 0.1 have no stage.
-            _among(data.stage or ("at_risk" if alert.type == RAISED else None), self.stage)
-            and _among(data.owner, self.owner)
+            _among(stage, self.stage)
+            and _among(details.owner, self.owner)
             and all(_among(segments.get(name.casefold()), choice) for name, choice in self.segment.items())
-            and self.min_value <= data.value_at_risk < self.below_value
+            and self.min_value <= value_at_risk < self.below_value
         )
 
 
@@ -41,6 +45,14 @@ class Routes:
     def __init__(self, routes: Sequence[Route], destination: str) -> None:
         self._routes = [route for route in routes if destination in _listed(route.to)]
 
+    def __iter__(self) -> Iterator[Route]:
+        return iter(self._routes)
+
+    @property
+    def are_by_owner(self) -> bool:
+        """Whether the destination is sent only some owners' customers. It is then theirs, and not an operator's."""
+        return bool(self._routes) and all(route.owner is not None for route in self._routes)
+
     def wants(self, alert: Alert) -> bool:
         """Only a route that names a stage can want a clear. The queue also sends every clear where its raise went."""
         if alert.type == RAISED:
@@ -49,7 +61,8 @@ class Routes:
         return is_news and any(route.stage and route.matches(alert) for route in self._routes)
 
 
-def read_routes(given: Sequence[Mapping[str, Any]], destinations: Collection[str]) -> list[Route]:
+def read_routes(given: Sequence[Mapping[str, Any]], destinations: Collection[str] | None = None) -> list[Route]:
+    """Give `destinations` to check that each route leads to one. Only `deliver` is sure to know them all."""
     routes = []
     for number, each in enumerate(given, 1):
         try:
@@ -59,14 +72,15 @@ def read_routes(given: Sequence[Mapping[str, Any]], destinations: Collection[str
     return routes
 
 
-def _checked(given: Mapping[str, Any], destinations: Collection[str]) -> Route:
+def _checked(given: Mapping[str, Any], destinations: Collection[str] | None) -> Route:
     require_known(given, Route.__struct_fields__, "part of a route")
     route = msgspec.convert(given, Route)
     if [] in (route.to, route.stage, route.owner, *route.segment.values()):
         raise ValueError("an empty list matches nothing.")
     if not route.min_value < route.below_value:
         raise ValueError("min_value must be less than below_value.")
-    require_known(_listed(route.to), destinations, "a destination that is set up")
+    if destinations is not None:
+        require_known(_listed(route.to), destinations, "a destination that is set up")
     require_known(_listed(STAGES[0] if route.stage is None else route.stage), STAGES, "a stage that alerts announce")
     return route
 

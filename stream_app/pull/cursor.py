@@ -59,7 +59,7 @@ class Cursor(msgspec.Struct):
     round: Round | None = None
     history_bytes: int = 0
     limitation: str = ""
-    """What the key could not read of the history."""
+    """What the key could not read of the history, or what a database has taken back that still counts."""
     left_out: dict[str, int] = {}
     """How many of the history's records made no event, by the reason."""
     reading: int = 0
@@ -67,6 +67,11 @@ class Cursor(msgspec.Struct):
     """Whether this history only puts right one that was imported before. It then asks nothing, and raises nobody."""
     import_number: int = 0
     id_prefix: str = ""
+
+    def plan_audit(self, now: int, every: int) -> None:
+        """Make the next round an audit, unless the last one was less than `every` ago."""
+        if not 0 <= now - self.audited_at < every:
+            self.audited_at = NEVER
 
 
 class Questions(msgspec.Struct, frozen=True):
@@ -94,6 +99,10 @@ class PullFolder:
         self.history = self._path / ".history.jsonl"
         self._questions = self._path / ".questions.json"
         self._listed = self._path / ".listed"
+        self.rows = self._path / ".rows.csv"
+        """A database's result, while a round reads it."""
+        self.ledger = self._path / "ledger.bin"
+        """Hashes of what a database has given."""
 
     @contextmanager
     def held(self) -> Iterator[None]:

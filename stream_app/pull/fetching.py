@@ -15,7 +15,7 @@ from churn_core.times import DAY, HOUR, MINUTE, NEVER, format_date
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings
 from churn_io.sources.vendors import Document
-from stream_app.pull.apis import ShopApi
+from stream_app.pull.apis import Shop, ShopApi
 from stream_app.pull.cursor import LISTED_ORDER, READING, RECENT, Cursor, PullFolder, Questions, Round
 from stream_app.pull.shops import save_progress, strange_answers_explained
 from stream_app.receive.records import Record, RecordMaker
@@ -30,9 +30,36 @@ MOST_DELETED_UNASKED = 0.01
 """The owner is asked before a greater share of the recent orders is taken out."""
 
 ImportHistory = Callable[[], Awaitable[str]]
-"""Imports the file of the history, or later the deletions that have been found, and says what that did."""
+"""Imports the file of the history, or later the deletions that have been found, and says what that did. For a database
+it does a whole round."""
 Write = Callable[[list[Record]], Awaitable[None]]
 """Returns once Kafka has the records."""
+
+
+class DatabaseFetcher:
+    """A round reads the rows as a file is read, in a process of its own, so this one stays small."""
+
+    def __init__(self, settings: Settings, database: Shop, run_round: ImportHistory) -> None:
+        self._data_dir = settings.data_dir
+        self._folder = PullFolder(settings.data_dir)
+        self._database = database
+        self._run_round = run_round
+        self._has_audited = False
+
+    async def catch_up(self, audit_every: int = DAY) -> Cursor:
+        with self._folder.held():
+            cursor = self._folder.read(self._database.identity)
+            if cursor.stage == "following":
+                cursor.plan_audit(wall_clock(), audit_every if self._has_audited else 0)
+                self._folder.save(cursor)
+            else:
+                save_progress(self._data_dir, "importing", f"Loading the history from {self._database.name}.")
+            if said := await self._run_round():
+                logger.info("%s", said)
+            self._has_audited = True
+            cursor = self._folder.read(cursor.shop)
+            self._database.limitation = cursor.limitation
+            return cursor
 
 
 class Fetcher:
@@ -54,8 +81,7 @@ class Fetcher:
             cursor.until = min(cursor.until, asked_at - 1)
             if cursor.round:
                 cursor.round.started = min(cursor.round.started, asked_at - 1)
-            if not (self._has_audited and 0 <= asked_at - cursor.audited_at < audit_every):
-                cursor.audited_at = NEVER
+            cursor.plan_audit(asked_at, audit_every if self._has_audited else 0)
             with strange_answers_explained(self._api):
                 await self._api.connect(cursor.until)
             if cursor.limitation and not self._api.limitation:
@@ -89,7 +115,10 @@ class Fetcher:
         self._folder.save(cursor)
         if cursor.history_bytes or cursor.left_out:
             save_progress(self._data_dir, "importing", "Loading the history, and training a model on it.")
-            logger.info("%s", await self._import_history())
+            try:
+                logger.info("%s", await self._import_history())
+            except UserError as error:
+                raise UserError(f"The shop's history is not imported yet. {error}") from None
             # The import has noted its number there, and how the shop's ids begin.
             cursor = self._folder.read(cursor.shop)
         cursor.stage = "following"

@@ -17,9 +17,9 @@ from churn_io.probes import Instruments, serving_probes
 from churn_io.process import NotYet, run_until_stopped
 from churn_io.settings import Settings
 from churn_io.store.services import Problem
-from stream_app.pull.apis import ShopApi
+from stream_app.pull.apis import Shop, ShopApi
 from stream_app.pull.cursor import Cursor, PullFolder
-from stream_app.pull.fetching import Fetcher, ImportHistory
+from stream_app.pull.fetching import DatabaseFetcher, Fetcher, ImportHistory
 from stream_app.pull.shops import api_of, progress, save_progress
 from stream_app.receive.records import Record
 
@@ -42,14 +42,18 @@ class PullMetrics(Instruments):
 
 class Puller:
     def __init__(
-        self, settings: Settings, api: ShopApi, producer: AIOKafkaProducer, import_history: ImportHistory
+        self, settings: Settings, api: Shop, producer: AIOKafkaProducer, import_history: ImportHistory
     ) -> None:
         self._settings = settings
         self._api = api
         self._producer = producer
         self._store = open_store(settings)
         self._control = self._store.control
-        self._fetcher = Fetcher(settings, api, self._write, import_history)
+        self._fetcher = (
+            Fetcher(settings, api, self._write, import_history)
+            if isinstance(api, ShopApi)
+            else DatabaseFetcher(settings, api, import_history)
+        )
         self._said = ""
         self.metrics = PullMetrics()
         self.failure: str | None = None

@@ -14,7 +14,7 @@ from churn_core.errors import UserError
 from churn_io.disk import write_whole
 from churn_io.settings import Settings
 from stream_app.pull import apis
-from stream_app.pull.apis import ShopApi
+from stream_app.pull.apis import Shop
 
 CHECK_SECONDS = 30
 
@@ -33,19 +33,19 @@ class PullProgress(msgspec.Struct, frozen=True):
     sentence: str = "Nothing has been fetched yet."
 
 
-def api_of(settings: Settings) -> ShopApi:
+def api_of(settings: Settings) -> Shop:
     chosen = [api for api in APIS.values() if getattr(settings, api.setting)]
     names = [api.setting.upper() for api in chosen or APIS.values()]
     if not chosen:
         raise UserError(f"No shop is connected. Set one of {', '.join(names)}, as docs/reference/pull.md describes.")
     if len(chosen) > 1:
         raise UserError(f"{' and '.join(names)} are both set. Keep one, or a sale that both have would count twice.")
-    api: ShopApi = chosen[0](settings)
+    api: Shop = chosen[0](settings)
     return api
 
 
 @contextmanager
-def strange_answers_explained(api: ShopApi) -> Iterator[None]:
+def strange_answers_explained(api: Shop) -> Iterator[None]:
     """An answer that lacks a field, or has one of another type, is the shop's fault and not a reason to crash."""
     try:
         yield

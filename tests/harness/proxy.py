@@ -31,13 +31,19 @@ def _serving(handler, tls=None):
         server.shutdown()
 
 
-def tls_proxy(port, folder):
-    """Like nginx by default, it gives the upstream's own address as the host."""
-    key, certificate = folder / "proxy.key", folder / "proxy.pem"
+def tls_for_localhost(folder):
+    """A server's side of TLS, and the file of its self-signed certificate."""
+    key, certificate = folder / "localhost.key", folder / "localhost.pem"
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -days 1"
     subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
+    return tls, certificate
+
+
+def tls_proxy(port, folder):
+    """Like nginx by default, it gives the upstream's own address as the host."""
+    tls, _ = tls_for_localhost(folder)
 
     class Forward(_Quiet):
         def do_GET(self):

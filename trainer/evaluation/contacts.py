@@ -11,7 +11,7 @@ from churn_core.events.feed import complete_until
 from churn_core.events.identity import Identities
 from churn_core.events.log import EventLog
 from churn_core.events.notes import ACTIONS, Note
-from churn_core.people import Action, contacts_in
+from churn_core.people import Action, contacts_in, name_key, usual_spellings
 from churn_core.times import DAY
 from churn_io.clock import wall_clock
 from trainer.evaluation.follow_up import Payments
@@ -19,14 +19,14 @@ from trainer.evaluation.histories import Histories
 
 
 def contacts_among(notes: Iterable[Note], identities: Identities) -> list[Note]:
-    """Everyone's contacts that count, under their ids in use."""
+    """Everyone's contacts that count, under their ids in use, and with one spelling for each campaign."""
     by_customer = defaultdict(list)
     for note in notes:
         if note.kind in ACTIONS:
             by_customer[identities.id_in_use(note.customer)].append(Action.of(note))
-    return [
-        each.as_note(customer) for customer, actions in by_customer.items() for each in contacts_in(sorted(actions))
-    ]
+    contacts = [(customer, each) for customer, actions in by_customer.items() for each in contacts_in(sorted(actions))]
+    usual = usual_spellings({each.about for _, each in contacts})
+    return [each._replace(about=usual[name_key(each.about)]).as_note(customer) for customer, each in contacts]
 
 
 def raw_figures(contacts: list[Note], log: EventLog, definition: Definition) -> dict[str, RawFigures]:

@@ -95,12 +95,24 @@ def _not_compared(result: Result, verb: str, *, has_holdout: bool) -> str:
     elif result.campaign is None:
         return "Every alert so far was held out, so there is nothing to compare."
     else:
-        return "Nobody in it was contacted while alerted and outside the hold-out, so there is nothing to compare."
+        return (
+            "Nobody in it was contacted while alerted and outside the hold-out, so there is nothing to compare. "
+            "Waiting will not change that."
+        )
     if not has_holdout:
-        return f"{seen}, but this is not proof: with no hold-out, nobody can say how many would have anyway."
+        return (
+            f"{seen}, but this is not proof: with no hold-out, nobody can say how many would have anyway. "
+            "Waiting will not change that."
+        )
+    if result.customers + result.too_recent < FEWEST:
+        outlook = f"Waiting will not help unless more are {who}."
+    elif result.too_recent or result.early:
+        outlook = "Waiting may help, since some have not been followed for long enough."
+    else:
+        outlook = f"Waiting will not help unless more are {who}, or the hold-out is made larger."
     return (
-        f"{seen}, but this is not proof: a comparison takes {FEWEST} of them and {FEWEST} like them in the hold-out, "
-        "each followed for long enough."
+        f"{seen}, but this is not proof: a comparison takes {FEWEST} of them and {FEWEST} like them in the hold-out. "
+        f"{outlook}"
     )
 
 

@@ -17,6 +17,7 @@ from churn_io.store.connection import StateLost
 from churn_io.store.control import Control
 from churn_io.store.figures import Week
 from churn_io.store.registry import Decision
+from churn_io.store.team import TeamChoices
 from trainer.history.parquet_store import ARCHIVE_FORMAT
 
 logger = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Checkpoint(msgspec.Struct):
     """The figures that were recorded on each day."""
     costs: dict[str, float] = {}
     """What each campaign cost."""
+    team: TeamChoices = msgspec.field(default_factory=TeamChoices)
     commits: int = 0
     """How many commits the shards had taken. A Redis that starts with fewer has lost the end of its files."""
 
@@ -94,6 +96,7 @@ class Checkpoints:
             checkpoint = Checkpoint(
                 ARCHIVE_FORMAT, control.fields(), history, settled, store.figures.days(), store.costs.read()
             )
+            checkpoint.team = store.team.read()
             checkpoint.commits = store.customers.commits()
             # Redis may have been emptied while we read.
             emptied = self.require_state(store).metadata.format != control.metadata.format

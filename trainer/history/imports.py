@@ -46,6 +46,11 @@ class Import(msgspec.Struct, kw_only=True):
     """These two count the alerts that its undoing has corrected."""
 
     @property
+    def carries_on(self) -> bool:
+        """Whether it is a later export, which reaches past the history that was stored before it."""
+        return NEVER < self.clock < self.until
+
+    @property
     def is_partly_in_redis(self) -> bool:
         return self.state in ("being loaded", "being undone")
 

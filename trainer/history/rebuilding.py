@@ -68,6 +68,7 @@ def rebuild(settings: Settings, progress: Progress) -> str | None:
     checkpoints.restore_models(store)
     store.figures.put(checkpoint.days | store.figures.days())
     store.costs.put(checkpoint.costs | store.costs.read())
+    store.team.put(checkpoint.team, only_if_missing=True)
     archive.erase(tombstones_in(store))
     restore_tombstones(live, archive.tombstones().entries)
 

@@ -13,6 +13,7 @@ import numpy as np
 from churn_core.arrays import Ints, Mask, Structs
 from churn_core.events.forgotten import address_in
 from churn_core.events.identity import Identities
+from churn_core.events.ids import usual_spelling
 from churn_core.events.log import EventLog
 from churn_core.events.rows import CANCEL, IF_PAID, JOINING, ORDER, REFUND, ROW, order_keys, row_id, type_code
 from churn_core.events.window import Windows
@@ -25,6 +26,8 @@ COPY_SHIFT = 15 * HOUR
 PAYMENT_DELAY = 2 * MINUTE
 """A shop dates an order this close to the payment that it takes for it."""
 FEWEST_TWINS = 3
+NO_ORDER = 1
+"""No order has this key."""
 _NUMBERED_ID = re.compile(r"(?:shop(\d+)-)?\d{1,9}")
 _KINDS = {"refund": REFUND, "cancel": CANCEL}
 
@@ -149,6 +152,35 @@ def deleted_orders(log: EventLog, placed_at: dict[str, int]) -> EventLog:
     orders = _orders(_counted(log))
     places = np.array([row_id(order_id) ^ time for order_id, time in placed_at.items()], np.uint64)
     return _retractions(orders.where(np.isin(order_keys(orders.rows) ^ orders.rows["time"].astype(np.uint64), places)))
+
+
+def customer_code(customer: str) -> int:
+    return row_id(usual_spelling(customer))
+
+
+def withdrawn_rows(archive: Archive, keys: Structs, version: int) -> EventLog:
+    """Takes back the orders and refunds with these keys. A key is a row's id, XOR its customer's code.
+
+    A refund is replaced by a later version that is for no order, and so takes nothing back.
+    """
+    ids: set[str] = set()
+    for log in map(events_in, archive.tables(archive.event_files)):
+        ids.update(log.customers[index] for index in log.indices[np.isin(_keys(log), keys)].tolist())
+    counted = _counted(stored := archive.unmerged_events(ids))
+    # A refund that makes an order no sale is not among the rows that count.
+    refunds = stored.where(np.isin(_keys(stored), keys) & (stored.rows["kind"] == REFUND))
+    refunds = refunds.where(_last_of_each(_places(refunds.rows) + refunds.indices.astype(np.uint64)))
+    refunds.rows["amount"] = 0
+    refunds.rows["order"] = NO_ORDER
+    refunds.rows["scope"] = IF_PAID
+    refunds.rows["version"] = version
+    orders = _orders(counted.where(np.isin(_keys(counted), keys)))
+    return EventLog.join([_retractions(orders), refunds.of(np.unique(refunds.indices))])
+
+
+def _keys(log: EventLog) -> Structs:
+    keys: Structs = log.rows["id"] ^ np.array(list(map(customer_code, log.customers)), np.uint64)[log.indices]
+    return keys
 
 
 def sales_counted_twice(live: EventLog) -> int:

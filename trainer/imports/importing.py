@@ -22,7 +22,7 @@ from churn_core.times import HOUR, NEVER, format_iso
 from churn_io.clock import wall_clock
 from churn_io.customers.erasure import tombstones_in
 from churn_io.customers.people import forgotten_among, identities_of, known_ids, link
-from churn_io.customers.transaction import PAGE, CustomerUpdater
+from churn_io.customers.transaction import PAGE, CustomerUpdater, in_pages
 from churn_io.disk import locked
 from churn_io.opening import open_store
 from churn_io.settings import Settings
@@ -111,6 +111,9 @@ def import_history(
         entry.version = (
             max(entry.until, int(log.rows["version"].max(initial=0)), *(each.version for each in earlier)) + 1
         )
+        if entry.carries_on:
+            # This is the last moment at which the day's figures are what people saw.
+            record_figures(store, live.context())
         _add_to_archive(store, archive, entry, log := _as_version(log, entry.version))
         finish_import(live, archive, entry, log, settings, progress, say, fit_later=fit_later)
         return entry
@@ -174,7 +177,7 @@ def finish_import(
     load_notes(live, log.notes)
     if until != NEVER:
         move_clock_after_import(live, until, alerts=entry.alerts)
-        record_figures(store, live.context(), history_changed=True)
+        record_figures(store, live.context(), history_changed=not entry.carries_on)
     if (card := store.registry.live_card()) and card.stand_in:
         # This makes a refresh due at once.
         store.control.note_refresh(card.serving, NEVER)
@@ -267,8 +270,7 @@ def _by_person(log: EventLog, store: Store) -> EventLog:
     Refunds whose order is not in the log come last, under no customer.
     """
     new_ids: dict[str, str] = {}
-    for start in range(0, len(log.customers), PAGE):
-        ids = log.customers[start : start + PAGE]
+    for ids in in_pages(log.customers):
         new_ids |= identities_of(store, ids).renames(ids)
     placed, unplaced = with_refunds_placed(log.renamed(new_ids))
     if not len(unplaced):

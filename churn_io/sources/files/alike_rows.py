@@ -26,7 +26,8 @@ from churn_io.sources.tables.rows import NOT_PAID, Row, RowReader, as_detail, cr
 
 MOST_PATTERNS = 2**17
 
-_WHO = ("customer_id", "email", "name", "first_name", "last_name", "phone", "marketing_consent", "opted_out", "plan")
+_ABOUT_THEM = ("name", "first_name", "last_name", "phone", "marketing_consent", "opted_out", "plan", "owner")
+_WHO = ("customer_id", "email", *_ABOUT_THEM)
 _WHEN = ("timestamp", "time_of_day", "time_zone")
 _IDS = ("event_id", "order_id")
 _ONLY_FOR_OTHER_ROWS = ("line_id", "updated_at", "version", "paid_at", "last_bought")

@@ -37,7 +37,7 @@ _FLAGS = ("current", "valid", "invalid", "is_cancel", "is_refund", "is_trial")
 STATUS_FIELDS = ("status", "order_status", "paid", "captured", "cancelled", "cancelled_at", "deleted_at", "failed_at")
 _TIMES = ("timestamp", *(field for field in NAMES if field.endswith("_at") and field != "started_at"))
 _CREDIT_NUMBER = re.compile(r"(cn|crn|cm|cr|credit|gs|av|nc|rf|ref|refund|ret|rma)(?=[-_/ #]?\d)", re.I)
-DETAILS = ("name", "phone", "marketing_consent", "plan", "last_bought")
+DETAILS = ("name", "phone", "marketing_consent", "plan", "owner", "last_bought")
 """What a row may say about its customer, besides an e-mail address."""
 REPLACED = "rows that another row of the same order replaces"
 NOT_PAID = "orders that were not paid"
@@ -105,7 +105,7 @@ class RowReader:
         self.email_is_typed = bool(_TYPED_ADDRESS.search(columns.key("email")))
         self._only_basic = columns.places.keys() <= _BASIC and columns.kind == "sales" and not self._layout
         self._has_optional_fields = not columns.places.keys() <= {*_BASIC, *STATUS_FIELDS, "order_id"}
-        self._details = [field for field in ("phone", "plan", *columns.segments) if field in columns]
+        self._details = [field for field in ("phone", "plan", "owner", *columns.segments) if field in columns]
         mapped = (key.lower().removeprefix("type:") for key in settings.mapping if key.lower().startswith("type:"))
         by_number = "type" not in columns and "order_id" in columns
         self.series = {word for word in mapped if by_number and word and credit_series(f"{word}1") == word}

@@ -8,17 +8,18 @@ import base64
 import os
 import secrets
 from collections.abc import Mapping
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 from pydantic import SecretStr
 
 from churn_core.errors import UserError
 from churn_core.events.vocabulary import Status
-from churn_io.settings import PREFIX, Settings, as_given, save_settings
+from churn_io.settings import PREFIX, Settings, as_given, checked_settings, save_settings
+from churnwatch.console.requests import typed_number
 from stream_app.delivery.trial import send_test
 from stream_app.pull.cursor import PullFolder, Questions
-from stream_app.pull.shops import check, save_progress
+from stream_app.pull.shops import check, progress, save_progress
 
 LONGEST_VALUE = 2000
 
@@ -43,6 +44,8 @@ class ConnectionForm(NamedTuple):
     title: str
     fields: list[Field]
     advice: str = ""
+    tested_by: Literal["", "key", "message"] = "key"
+    """A form that is not tested only holds settings, and is never shown as connected."""
 
     def is_on(self, settings: Settings) -> bool:
         return self.fields[0].setting in settings.model_fields_set or self.name in settings.destinations
@@ -59,6 +62,9 @@ class ConnectionForm(NamedTuple):
         return {field.setting: given.get(field.setting, "") for field in self.fields if not field.is_secret}
 
 
+DATABASE = ConnectionForm(
+    "database", "A database", [Field("database_url", "Its address, with the login", "postgresql://…")]
+)
 SHOPS = [
     ConnectionForm(
         "woocommerce",
@@ -84,6 +90,7 @@ SHOPS = [
         ],
     ),
     ConnectionForm("stripe", "Stripe", [Field("stripe_key", "Restricted key", "rk_…")]),
+    DATABASE,
 ]
 _CONSENT = "Alerts are sent whether or not a customer has agreed to marketing, so before you mail anyone, filter on"
 _SYNC = Field(
@@ -91,11 +98,25 @@ _SYNC = Field(
 )
 DESTINATIONS = [
     ConnectionForm(
+        "mail",
+        "E-mail",
+        [
+            Field("smtp_url", "Your mail server, with the login", "smtp://USER:PASSWORD@smtp.example:587"),
+            Field("mail_from", "The sender's address"),
+            Field("mail_to", "The manager's address"),
+            Field("weekly_at", "When to send, in your time zone", "mon 08:00", optional=True),
+        ],
+        "Each week the manager gets a summary, and every owner gets their open list. Give the owners' addresses on "
+        "the Team page. Your mail provider's help names its SMTP server. For port 465, begin with `smtps://`.",
+        "message",
+    ),
+    ConnectionForm(
         "slack",
         "Slack",
         [Field("slack_url", "Webhook URL", "https://hooks.slack.com/services/…")],
         "A channel gets a digest of new alerts. At api.slack.com/apps, create an app, turn on Incoming Webhooks, add "
         "one for the channel, and copy its URL.",
+        "message",
     ),
     ConnectionForm(
         "klaviyo",
@@ -130,6 +151,7 @@ DESTINATIONS = [
         ],
         "Each alert is posted as JSON, to a tool such as Zapier or Make, or to a program of your own. Give a secret "
         "or a header only if the receiver checks one.",
+        "message",
     ),
 ]
 MONEY_AND_TIME = ConnectionForm(
@@ -141,9 +163,17 @@ MONEY_AND_TIME = ConnectionForm(
         Field("timezone", "Time zone of dates that name none", "Europe/Berlin", optional=True),
     ],
     "You need these only if you sell in several currencies, or if your export's times are not in UTC. They apply to "
-    "what is read from now on.",
+    "what is read from now on, and the time zone also to the weekly mail.",
+    "",
 )
-CONNECTIONS = {each.name: each for each in (*SHOPS, *DESTINATIONS, MONEY_AND_TIME)}
+LINKS = ConnectionForm(
+    "links",
+    "Links in mail and Slack",
+    [Field("console_url", "The address at which your team opens this console", "https://churn.example", optional=True)],
+    "Without it, links lead to this machine, which others reach only if `up` was started with `--http-host`.",
+    "",
+)
+CONNECTIONS = {each.name: each for each in (*SHOPS, *DESTINATIONS, MONEY_AND_TIME, LINKS)}
 
 
 def connect(connection: ConnectionForm, form: Mapping[str, str], settings: Settings) -> str:
@@ -163,9 +193,9 @@ def connect(connection: ConnectionForm, form: Mapping[str, str], settings: Setti
         # `deliver` sends nothing that is unsigned, and a receiver that checks nothing ignores the signature.
         values["webhook_secret"] = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
     said = ""
-    if connection is not MONEY_AND_TIME:
+    if connection.tested_by:
         tried = {name: value for name, value in (as_given(settings) | values).items() if value is not None}
-        said = test(connection, Settings.only(**tried))
+        said = test(connection, checked_settings(tried))
     save_settings(settings.data_dir, values)
     return f"Saved. {said}"
 
@@ -186,8 +216,18 @@ def test(connection: ConnectionForm, settings: Settings) -> str:
 
 def disconnect(connection: ConnectionForm, settings: Settings) -> str:
     _require_changeable(connection, settings)
-    save_settings(settings.data_dir, dict.fromkeys(field.setting for field in connection.fields))
+    names = [field.setting for field in connection.fields] + (["database_query"] if connection is DATABASE else [])
+    save_settings(settings.data_dir, dict.fromkeys(names))
     return f"{connection.title} is disconnected, and its key is deleted from this machine."
+
+
+def follow_query(query: str, settings: Settings) -> None:
+    """Save the query whose preview was accepted. `up` then starts `pull`, or a `pull` that had failed tries again."""
+    if query != settings.database_query:
+        _require_changeable(ConnectionForm("query", "", [Field("database_query", "")]), settings)
+        save_settings(settings.data_dir, {"database_query": query})
+    if query != settings.database_query or progress(settings.data_dir).phase == "failed":
+        save_progress(settings.data_dir, "importing", "Loading the orders from your database.")
 
 
 def answer_questions(form: Mapping[str, str], settings: Settings) -> None:
@@ -195,7 +235,10 @@ def answer_questions(form: Mapping[str, str], settings: Settings) -> None:
     folder = PullFolder(settings.data_dir)
     asked = folder.questions()
     meanings = {f"status:{word}": form.get(f"status{place}") for place, word in enumerate(asked.statuses)}
-    rates = {code: form.get(f"rate{place}") for place, code in enumerate(asked.other_currencies)}
+    rates = {
+        code: typed_number(form.get(f"rate{place}", ""), "rate", 1e9)
+        for place, code in enumerate(asked.other_currencies)
+    }
     answer: Any = form.get("answer")
     is_complete = answer in ("add", "keep" if asked.deleted else "replace") if asked.doubts else bool(meanings or rates)
     if not (is_complete and all(rates.values()) and set(meanings.values()) <= set(get_args(Status))):

@@ -17,7 +17,7 @@ from churn_io.settings import SETUP_FOLDER
 from churnwatch.console.setup.state import Job, JobKind, Upload
 
 TITLES = {
-    "read": "Reading your files",
+    "read": "Reading your data",
     "import": "Importing your history",
     "undo": "Undoing an import",
     "backtest": "Testing churnwatch on your past",

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from secrets import token_hex
 from typing import Annotated, Any, Literal
-from urllib.parse import parse_qsl
 
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -20,15 +20,17 @@ from churn_core.errors import UserError
 from churn_core.times import NEVER
 from churn_io.opening import open_store
 from churn_io.settings import SETUP_FOLDER, Settings, has_own_servers, load_settings
+from churnwatch.console.forms import read_form
 from churnwatch.console.requests import Body
 from churnwatch.console.setup import connections, uploads
 from churnwatch.console.setup.jobs import TITLES, Jobs
 from churnwatch.console.setup.state import Finding, Job, Journey, Remembered, Upload
-from churnwatch.console.sign_in import SCRIPT
+from churnwatch.console.sign_in import IS_TEAM, SCRIPT
 from churnwatch.console.views import Views
 from churnwatch.operations.policy import read_percent_changes
 from churnwatch.report.charts import templates
 from stream_app.pull import shops
+from stream_app.pull.apis.database import Database
 from stream_app.pull.cursor import PullFolder
 from trainer.history.imports import Imports
 
@@ -36,10 +38,11 @@ Step = Literal["data", "verdict", "alerts", "destinations", "announce"]
 LOADING = ("idle", "fetching", "importing")
 """The phases of `pull` in which the shop's history is not all there."""
 PULL_STOP_SECONDS = 20
+LONGEST_QUERY = 20_000
 
 _templates = templates(PackageLoader("churnwatch.console.setup"), PackageLoader("churnwatch.console"))
 _templates.globals |= {"TITLES": TITLES, "LOADING": LOADING, "KEY_STEPS": shops.STEPS}
-_templates.globals |= {"connections": connections, "uploads": uploads, "SIGN_IN_SCRIPT": SCRIPT}
+_templates.globals |= {"connections": connections, "uploads": uploads, "SIGN_IN_SCRIPT": SCRIPT, "IS_TEAM": IS_TEAM}
 
 
 def runs_under_up(settings: Settings) -> bool:
@@ -55,6 +58,8 @@ class Setup:
         self._jobs = Jobs(self._data_dir)
         self._said = ""
         """What the last button did. The page that follows it shows this once."""
+        self._tables: dict[str, str] = {}
+        """The database's tables as they were at its last test, each with its query."""
 
     def add_to(self, app: FastAPI) -> None:
         self._jobs.resume()
@@ -75,13 +80,15 @@ class Setup:
 
     def worklist_card(self) -> Markup:
         """The way back into an unfinished set-up, or else the offer to announce, and a word on any stand-in."""
-        if (stage := Journey.read(self._data_dir).stage) == "finished" and not self._has_stand_in():
+        stage = "finished" if IS_TEAM.get() else Journey.read(self._data_dir).stage
+        if stage == "finished" and not self._has_stand_in():
             return Markup()
         return Markup(_render("offer.html", stage=stage, **self._facts()))
 
     async def _open_on_the_set_up(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         with suppress(RedisError, UserError):
-            if (request.method, request.url.path) == ("GET", "/") and not await run_in_threadpool(self._has_data):
+            opens = (request.method, request.url.path) == ("GET", "/") and not IS_TEAM.get()
+            if opens and not await run_in_threadpool(self._has_data):
                 return RedirectResponse("/setup/data", 303)
         return await answer(request)
 
@@ -100,10 +107,15 @@ class Setup:
         job = self._jobs.latest()
         settings = self._settings()
         card = self._store.registry.live_card()
-        has_shop = any(shop.is_on(settings) for shop in connections.SHOPS)
+        has_shop = (
+            settings.database_query
+            if settings.database_url
+            else any(shop.is_on(settings) for shop in connections.SHOPS)
+        )
         return {
             "job": job,
             "settings": settings,
+            "tables": self._tables,
             "pull": shops.progress(self._data_dir) if has_shop else None,
             "asked": PullFolder(self._data_dir).questions(),
             "has_destination": bool(settings.destinations) or any(c.is_on(settings) for c in connections.DESTINATIONS),
@@ -161,7 +173,7 @@ class Setup:
                 uploads.discard(self._data_dir)
 
     def _press(self, step: Step, body: Body) -> Response:
-        form = {name: value.strip() for name, value in parse_qsl(body.decode(errors="replace"), keep_blank_values=True)}
+        form = read_form(body)
         self._forget_result("undo")
         try:
             return RedirectResponse(self._do(form) or f"/setup/{step}", 303)
@@ -181,6 +193,13 @@ class Setup:
                 return "/setup/verdict"
             case "discard":
                 self._make_way(discard=True)
+            case "query":
+                self._preview(form.get("query", ""))
+            case "import" if (upload := Upload.read(self._data_dir)).query and not upload.of_details:
+                connections.follow_query(upload.query, self._settings())
+                uploads.remember(self._data_dir, upload)
+                self._make_way(discard=True)
+                return "/setup/verdict"
             case "import":
                 of_details = Upload.read(self._data_dir).of_details
                 self._jobs.start("import", confirmed=form.get("confirmed", ""), no_alerts=form.get("no_alerts", ""))
@@ -227,9 +246,19 @@ class Setup:
                 self._read(form)
         else:
             self._said = connections.connect(connection, form, settings)
-            if connection in connections.SHOPS:
+            if connection in connections.SHOPS and connection is not connections.DATABASE:
                 return "/setup/verdict"
+        if connection is connections.DATABASE and form["do"] != "disconnect":
+            self._tables = Database(self._settings()).tables()
         return None
+
+    def _preview(self, query: str) -> None:
+        if not 0 < len(query) <= LONGEST_QUERY:
+            raise UserError(f"Choose a table, or give a query of up to {LONGEST_QUERY:,} characters.")
+        with self._jobs.idle():
+            uploads.discard(self._data_dir)
+            Upload({f"{token_hex(8)}.csv": "your database"}, query=query.replace("\r\n", "\n")).save(self._data_dir)
+        self._jobs.start("read")
 
     def _retire_pull(self) -> None:
         """Once `up` has stopped `pull`, let no alert wait for it, and delete its place and any half-fetched history."""

@@ -7,7 +7,7 @@ import msgspec
 
 from churn_core.errors import Answer, Question
 from churn_io.disk import write_whole
-from churn_io.settings import SETUP_FOLDER
+from churn_io.settings import SETUP_FOLDER, Settings, settings_of
 from churn_io.sources.files.summary import TableUse
 
 JobKind = Literal["read", "import", "undo", "backtest", "preview", "announce"]
@@ -73,6 +73,8 @@ class Upload(Stored):
     """Why the import stopped to ask for confirmation."""
     alerts: str = ""
     """For a later export, how many customers it would raise."""
+    query: str = ""
+    """The query that the one file is the result of, if this is the preview of a database."""
 
 
 class Remembered(Stored):
@@ -80,6 +82,11 @@ class Remembered(Stored):
 
     file = "headers.json"
     answers: dict[str, list[Answer]] = {}
+
+    @classmethod
+    def added_to(cls, settings: Settings) -> Settings:
+        own = {key: settings_of(answers) for key, answers in cls.read(settings.data_dir).answers.items()}
+        return settings.model_copy(update={"files": settings.files | own})
 
 
 class Finding(Stored):

@@ -25,6 +25,7 @@ from churnwatch.console.setup import uploads
 from churnwatch.console.setup.state import Finding, Job, Remembered, Upload
 from churnwatch.operations.announce import announce_marked, describe
 from churnwatch.operations.policy import read_percent_changes
+from stream_app.pull.apis.database import Database
 from trainer.history.archive import Archive
 from trainer.imports.differences import alerts_to_come
 from trainer.imports.importing import NeedsConfirmation, import_details, import_history
@@ -76,9 +77,9 @@ class Tasks:
         upload = self._upload
         if not upload.names:
             raise UserError("The uploaded files are gone. Upload them again.")
-        own = {key: settings_of(answers) for key, answers in Remembered.read(self._data_dir).answers.items()}
-        own |= {name: settings_of(answer for file, answer in upload.answers if file == name) for name in upload.names}
-        settings = self._settings.model_copy(update={"files": self._settings.files | own})
+        settings = Remembered.added_to(self._settings)
+        own = {name: settings_of(answer for file, answer in upload.answers if file == name) for name in upload.names}
+        settings = settings.model_copy(update={"files": settings.files | own})
         return [uploads.folder_of(self._data_dir) / name for name in upload.names], settings
 
     def _look(self, file: str, table: TableUse) -> None:
@@ -94,6 +95,9 @@ class Tasks:
     def _read(self) -> str:
         upload = self._upload
         try:
+            if upload.query:
+                self._progress("Running the query", 0, 1)
+                Database(self._settings).save_rows(upload.query, self._files()[0][0])
             if upload.of_details:
                 upload.figures = {"Customers": f"{len({message.customer_id for message in self._details()}):,}"}
             else:

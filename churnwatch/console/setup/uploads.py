@@ -28,6 +28,8 @@ ROLES = {
     "email": "The e-mail address",
     "name": "The customer's name",
     "phone": "The phone number",
+    "owner": "Who looks after them",
+    "marketing_consent": "Whether they agreed to marketing",
     "timestamp": "The date",
     "amount": "The amount",
     "unit_price": "The price of one item",
@@ -38,7 +40,7 @@ ROLES = {
     "type": "What the row is",
     "cancelled_at": "When it was cancelled",
 }
-ROLES_OF_DETAILS = dict(list(ROLES.items())[:6]) | {"owner": "Who looks after them"}
+ROLES_OF_DETAILS = dict(list(ROLES.items())[:8])
 KINDS = {
     "sales": "An order or a payment",
     "refunds": "A refund",
@@ -108,9 +110,9 @@ def as_answered(data_dir: Path, form: Mapping[str, str]) -> Upload:
             data_dir
         )
     if form["do"] == "forget" or of_details != upload.of_details:
-        return Upload(upload.names, of_details)
+        return Upload(upload.names, of_details, query=upload.query)
     more = answers_in(form, upload) if form["do"] == "answer" else []
-    return Upload(upload.names, of_details, answers=upload.answers + more)
+    return Upload(upload.names, of_details, answers=upload.answers + more, query=upload.query)
 
 
 def remember(data_dir: Path, upload: Upload) -> None:

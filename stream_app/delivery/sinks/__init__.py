@@ -73,6 +73,8 @@ class Sink:
     """True if the destination can be told that an alert is history, so that it does not act on it."""
     prepared = True
     """While this is false, the sender calls `prepare` and sends no alerts."""
+    currency: str | None = None
+    """The shop's currency, for a destination that is sent amounts as text."""
     url_setting: str
     key_advice = ""
     """What the user should check when the destination refuses the key."""

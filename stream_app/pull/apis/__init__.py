@@ -1,15 +1,14 @@
-"""Shops' APIs. Each module here is one vendor's, and defines `API`, a subclass of `ShopApi`.
+"""Shops' APIs. Each module here defines `API`, which is a subclass of `ShopApi` for every vendor.
 
 An API gives documents in the shape of the vendor's webhooks, so the vendor's one reader decides what they mean.
 """
 
 import asyncio
 import hashlib
-import ipaddress
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
@@ -23,6 +22,7 @@ from pydantic import SecretStr
 from churn_core.errors import UserError
 from churn_core.times import DAY, MINUTE, SECOND
 from churn_io.clock import wall_clock
+from churn_io.probes import is_loopback
 from churn_io.settings import Settings, secret_text
 from churn_io.sources.vendors import Document, VendorFormat
 from stream_app.delivery.retries import retry_after
@@ -53,12 +53,34 @@ class ApiResponse(NamedTuple):
     headers: Mapping[str, str]
 
 
-class ShopApi(ABC):
+class Shop(AbstractAsyncContextManager[Any]):
+    """Where `pull` gets orders from."""
+
     title: ClassVar[str]
     setting: ClassVar[str]
-    """The setting that chooses this vendor."""
+    """The setting that chooses this kind of shop."""
     steps: ClassVar[list[str]]
     """How the shop's owner makes a read-only key."""
+    usual_every: ClassVar[int] = MINUTE
+    """The time between rounds, unless PULL_EVERY is set."""
+    name: str
+    identity: str
+    """Says which shop a cursor belongs to. It is stored, so it must hold no secret."""
+    limitation = ""
+    """A sentence about history that the key may not read, if there is any."""
+    caution = ""
+    """Any other sentence that the owner should read about what the key brings."""
+    tries = TRIES
+
+    @abstractmethod
+    async def check(self) -> str:
+        """Try each right that the key needs, and say in a sentence what was reached."""
+
+    async def __aexit__(self, *error: object) -> None:
+        pass
+
+
+class ShopApi(Shop):
     reader: ClassVar[VendorFormat]
     order_collections: ClassVar[list[str]] = ["orders"]
     """Each order is in one of these lists, if that reaches back to when it was placed."""
@@ -66,29 +88,17 @@ class ShopApi(ABC):
     """Lists that cannot be filtered by the time of a change. They are read with the history, and then once a day."""
     deletes_orders: ClassVar[bool] = False
     """Whether an order can be deleted for good. Its id must then be a number, which `is_deleted` takes."""
-    usual_every: ClassVar[int] = MINUTE
-    """The time between rounds, unless PULL_EVERY is set."""
 
     def __init__(self, address: str, key: str = "") -> None:
         """Give `key` where another shop may come to have the same address. Each key's history is then fetched."""
         self.address = address
         self.name = urlsplit(address).netloc
         self.identity = f"{address} {hashlib.sha256(key.encode()).hexdigest()[:12]}" if key else address
-        """Says which shop a cursor belongs to. It is stored, so it must hold no secret."""
-        self.limitation = ""
-        """A sentence about history that the key may not read, if `connect` found any."""
-        self.caution = ""
-        """Any other sentence that the owner should read about what the key brings."""
         self.clock_behind = 0
         """By how many milliseconds the shop's clock was behind ours at its last answer."""
-        self.tries = TRIES
         self._not_before = 0.0
 
-    @abstractmethod
-    async def check(self) -> str:
-        """Try each right that the key needs, and say in a sentence what was reached."""
-
-    async def connect(self, since: int) -> None:  # noqa: B027
+    async def connect(self, since: int) -> None:
         """Prepare to fetch what has changed since a time. NEVER stands for the whole history."""
 
     @abstractmethod
@@ -187,15 +197,9 @@ def shop_address(given: str, setting: str) -> str:
         plain = False
     if not plain:
         raise UserError(f"{setting} must be a plain address, such as https://shop.example, with no login or query.")
-    if parts.scheme != "https" and not (parts.scheme == "http" and _is_loopback(host)):
+    if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(host)):
         raise UserError(f"{setting} must begin with https://, so that the key is not sent in clear.")
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def required_key(settings: Settings, name: str) -> str:

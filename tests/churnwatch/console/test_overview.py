@@ -1,12 +1,13 @@
 """The overview in a real browser: every figure leads to a list that adds up to it."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 from churn_core.model.bundle import Bundle
 from churn_core.progress import unwatched
 from churn_io.bundles import write_bundle
 from churn_io.clock import wall_clock
-from tests.harness.events import day, event, log_of, shop, till, when
+from tests.harness.events import day, event, log_of, regular, shop, till, when
 from tests.harness.installation import wait_for
 from tests.harness.subscribers import subscribers
 from trainer.imports.importing import import_history
@@ -88,6 +89,44 @@ def test_a_shops_figures_add_up_and_last_week_stays_as_it_was_through_a_new_poli
     assert site.store.figures.cohorts("region").as_of.startswith("2024-05-07")
     page.goto(url)
     assert page.locator("#weeks tbody tr").nth(1).inner_text() == shown_then
+
+
+def test_mondays_figures_outlast_an_upload_and_a_larger_hold_out_and_the_weeks_first_return_counts(
+    site, model_dir, page
+):
+    def upload(first, last):
+        import_history(
+            log_of([each for each in events if day(first) <= when(each) < day(last)]), site.settings, unwatched, print
+        )
+
+    events = shop(300, days=130, seed=3) + till(118, 127.5)
+    # They are at risk on day 120, and order again just inside the next week, and once more after that.
+    events += [*regular("back", 103), event("back", 120.6), event("back", 124)]
+    url = load(site, model_dir, [each for each in events if when(each) < day(120.55)], threshold=0.3)
+    page.goto(url)
+    assert page.locator("#stages .tile >> nth=3").inner_text().count(" of revenue at risk") == 1
+    assert re.fullmatch(r"[\d,]+\.\d\d", page.inner_text("#stages [data-figure=value_at_risk] >> nth=1"))
+    moves, stages = (page.locator(f"#{name} .tile > b").all_inner_texts() for name in ("moves", "stages"))
+    weeks = page.locator("#weeks tbody tr").all_inner_texts()
+
+    site.worker()
+    settle(site)
+    upload(120.55, 127.51)
+    settle(site)
+    page.goto(url)
+    assert page.locator("[data-last-week]").all_inner_texts() == [
+        f"{count} in the week to 2024-04-30" for count in moves
+    ]
+    assert re.findall(r"from (\d+)", page.inner_text("#stages")) == stages
+    assert page.locator("#weeks tbody tr").all_inner_texts()[1:] == weeks[:-1]
+    page.click("#moves >> text=Came back")
+    assert "back" in page.locator(".who a").all_inner_texts()
+
+    site.run("policy", "set", "holdout_share=0.3")
+    settle(site)
+    page.goto(url)
+    assert "\N{MINUS SIGN}" not in page.inner_text("#stages")
+    assert "The hold-out went from 0% to 30% since 2024-04-30" in page.inner_text("#caveats")
 
 
 def test_subscribers_get_their_own_words_and_their_revenue_includes_the_hold_out(site, subscription_model, page):

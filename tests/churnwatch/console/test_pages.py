@@ -21,6 +21,7 @@ PAGES = [
     "overview",
     "revenue",
     "results",
+    "team",
     "model",
     "customer?id=nobody",
 ]
@@ -94,7 +95,7 @@ def test_an_exact_id_opens_that_customer_though_it_is_part_of_others(console, pa
     assert page.locator("tbody tr").count() == 11
 
 
-def test_the_export_has_the_rows_of_a_filter_that_was_only_typed(console, page):
+def test_the_export_has_the_rows_that_are_shown_also_after_back(console, page):
     page.goto(console.url)
     rows = exported(page)
     values = [float(row["value_at_risk"]) for row in rows]
@@ -105,6 +106,12 @@ def test_the_export_has_the_rows_of_a_filter_that_was_only_typed(console, page):
     )
     page.select_option("[name=owner]", "=Sam<b>")
     page.select_option("[name=segment]", "tier=B")
+    page.click("#filter")
+    page.wait_for_selector("text=belong to")
+    page.go_back()
+    page.wait_for_selector("text=Tick all 75")
+    assert (len(exported(page)), page.input_value("[name=segment]")) == (75, "")
+    page.go_forward()
     rows = exported(page)
     assert [(row["name"], row["owner"], row["tier"]) for row in rows] == [
         (f"Person {n}", "'=Sam<b>", "B") for n in (1, 3, 5, 7)
@@ -127,6 +134,7 @@ def test_the_way_back_keeps_the_filters_and_a_lapsed_customers_page_says_when_an
             "They lapsed on 2024-03-21, because they had placed no order in the 30 days since 2024-02-20, which was "
             "their limit. They used to order every 5 days."
         )
+        assert page.inner_text("#standing").startswith("No alert: it was too late for one when monitoring began, on ")
         page.click(way_back)
     assert page.inner_text("#showing") == showing
 
@@ -170,6 +178,17 @@ def test_nothing_is_cut_off_or_too_small_on_a_phone_and_the_form_follows_its_act
     assert page.evaluate(ASSIGN_A_PAGE) == ["Save for 50", ["owner", "note", "by"]]
 
 
+@pytest.mark.parametrize(("width", "height"), [(320, 568), (375, 553), (768, 900), (1024, 650), (1366, 625)])
+def test_the_first_customer_is_on_the_first_screen_and_their_reason_can_be_read(console, page, width, height):
+    page.set_viewport_size({"width": width, "height": height})
+    page.goto(console.url)
+    # This console has no worker, which a banner says.
+    page.evaluate("document.querySelector('#problems').remove()")
+    who, why = (page.locator(f"td.{name}").first.bounding_box() for name in ("who", "why"))
+    assert (max(box["y"] + box["height"] for box in (who, why)) < height, why["width"] >= 200) == (True, True)
+    assert page.evaluate(CUT_OFF) == []
+
+
 def test_in_print_the_tables_fit_the_paper_and_the_controls_are_gone(console, page):
     page.set_viewport_size({"width": 700, "height": 1000})
     page.emulate_media(media="print")
@@ -182,7 +201,7 @@ def test_in_print_the_tables_fit_the_paper_and_the_controls_are_gone(console, pa
 def test_the_api_follows_its_own_description_and_answers_only_as_localhost(console):
     described = json.loads(console.get("/openapi.json")[1])["paths"]
     queries = {"at-risk": "?page=2", "customer": "?id=c1"}
-    for path in ("overview", "at-risk", "customer", "model", "trends", "revenue", "cohorts"):
+    for path in ("overview", "at-risk", "customer", "model", "trends", "revenue", "cohorts", "team"):
         schema = described[f"/api/{path}"]["get"]["responses"]["200"]["content"]["application/json"]["schema"]
         assert schema["required"]
         jsonschema.validate(json.loads(console.get(f"/api/{path}{queries.get(path, '')}")[1]), schema)

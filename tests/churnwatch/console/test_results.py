@@ -70,6 +70,8 @@ def test_results_go_from_the_archive_to_the_page_the_api_and_the_terminal(site, 
     page.goto(f"http://127.0.0.1:{console.port}/results")
     assert page.locator("#outcomes .returned dd").all_inner_texts()[:2] == ["50.0%\nof 60", "25.0%\nof 40"]
     assert page.locator(".campaign h3").all_inner_texts() == ["No campaign named Not proof", f"{AWKWARD} Did better"]
+    assert "The second is only of the 40 who had an open alert" in page.inner_text("#campaign-2 .two-shares")
+    assert "Waiting will not" in page.inner_text("#campaign-1")
     assert page.locator(".campaign .measures p b").all_inner_texts() == ["+20", "+20,000,000"]
     for cost, gain in (("500000", "+19,500,000"), ("25000000.25", "\N{MINUS SIGN}5,000,000")):
         enter_cost(page, 2, cost)
@@ -104,7 +106,8 @@ def test_a_campaign_shows_at_once_with_its_list_then_gets_raw_figures_and_keeps_
     site.store.control.change_policy({"holdout_share": 0.5})
     url = f"http://127.0.0.1:{site.start('console').ready('/healthz').port}"
     for action, ids, campaign in (
-        ("contacted", ["c0", "c1", "c2", "c3", "c4"], "Spring & co"),
+        ("contacted", ["c0", "c1", "c4"], "Spring & co"),
+        ("contacted", ["c2", "c3"], "spring  & CO"),
         ("reopened", ["c4"], ""),
         ("contacted", ["c5"], ""),
         ("contacted", ["c7"], "-"),
@@ -130,21 +133,24 @@ def test_a_campaign_shows_at_once_with_its_list_then_gets_raw_figures_and_keeps_
     beside_the_browser(archive_now, archive, site.settings)
     archive.add(log_of([event(each, 103, amount=70) for each in ("c1", "c2", "c4")] + till(101, 104)))
     measure_outcomes(site.store, archive)
-    assert "Of all 4 contacted, 2 (50%) came back so far, and they spent 140 in all." in card("Spring").inner_text()
+    assert "Of all 4 contacted, 2 (50%) came back so far, and they spent 140.00 in all." in card("Spring").inner_text()
     assert page.locator(".to-come").count() == 0
 
     listed = {each["name"]: each["raw"]["customers"] for each in page.request.get(f"{url}/api/campaigns").json()}
     assert listed == {"Spring & co": 4, "": 1, "-": 1}
 
     place = card("Spring").get_attribute("id").removeprefix("campaign-")
-    enter_cost(page, place, "50")
+    enter_cost(page, place, "1,250")
+    assert "Is the cost 1250 or 1.250?" in page.inner_text("main")
+    page.go_back()
+    enter_cost(page, place, "250,50")
     assert_fits_phone_and_paper(page)
     for campaign, cost in (("Spring & co", "nan"), ("Spring & co", "-1"), ("Spring & co", "ten"), ("A mistake", "5")):
         assert page.request.post(f"{url}/results", params={"campaign": campaign}, form={"cost": cost}).status == 400
     Checkpoints(site.settings.data_dir).update(site.store)
     site.store.redis.client.delete(*site.store.redis.client.scan_iter(f"{site.settings.group}:*"))
     beside_the_browser(rebuild, site.settings, unwatched)
-    assert "It cost 50.00, or 12.50 for each one contacted." in card("Spring").inner_text()
+    assert "It cost 250.50, or 62.62 for each one contacted." in card("Spring").inner_text()
     enter_cost(page, place, "")
     beside_the_browser(rebuild, site.settings, unwatched)
     assert "It cost" not in card("Spring").inner_text()

@@ -4,6 +4,7 @@ import time
 import urllib.error
 import urllib.request
 
+from churnwatch.console.sign_in import COOKIE
 from churnwatch.operations.forget import forget_everywhere
 from tests.harness.proxy import other_site, tls_proxy
 from trainer.history.archive import Archive
@@ -68,7 +69,7 @@ def test_work_by_keyboard_mouse_and_api_shows_at_once_and_survives_a_restart_of_
         ("assigned", "Zoë <i>"),
         ("dismissed", None),
     ]
-    assert " ".join(tabs) == "To do 71 Contacted 2 Snoozed 1 Dismissed 1 All 75"
+    assert " ".join(tabs) == "To do 71 Contacted 2 Snoozed 1 Lost 0 Dismissed 1 All 75"
     assert ("by Zoë <i> · Spring <calls> · Rang; ünsure." in rows, kims["total"]) == (True, 69)
     shop.broker.kill()
     shop.broker.start()
@@ -141,12 +142,15 @@ def test_another_sites_page_changes_nothing_and_a_token_works_through_a_tls_prox
         page.fill("[name=token]", TOKEN)
         page.click("button")
         page.check("[name=id][value=c1]")
+        page.fill("[name=by]", "Kim")
         page.click("#save")
         assert (page.url.startswith("https://"), page.inner_text("[role=status]")) == (
             True,
             "Marked 1 customer as contacted.",
         )
-        assert [cookie["secure"] for cookie in page.context.cookies() if cookie["domain"] == "localhost"] == [True]
+        assert [
+            each["secure"] for each in page.context.cookies() if (each["domain"], each["name"]) == ("localhost", COOKIE)
+        ] == [True]
 
 
 def test_with_no_model_the_pages_say_so(site):

@@ -5,15 +5,18 @@ import json
 from churn_core.model.bundle import Bundle
 from churn_core.people import contacts_in
 from churn_io.bundles import write_bundle
+from churnwatch.console.forms import NAME_COOKIE
 from tests.churnwatch.console.test_pages import CUT_OFF, exported
 from tests.churnwatch.console.test_work import post
 from tests.harness.events import event, log_of, till
 from trainer.imports.importing import import_history
 
 
-def opened(site, page, path="", **settings):
+def opened(site, page, path="", name="Kim", **settings):
     console = site.start("console", **settings).ready("/healthz")
     console.url = f"http://127.0.0.1:{console.port}/"
+    if name:
+        page.context.add_cookies([{"name": NAME_COOKIE, "value": name, "url": console.url}])
     page.goto(console.url + path)
     return console
 
@@ -94,7 +97,7 @@ def test_it_asks_before_it_wipes_owners_or_snoozes_past_a_lapse_and_each_owner_h
     page.click("#save")
     assert f"Person 8 lapses on {detail(console, 'c8')['lapses_at'][:10]}" in page.inner_text("#ask")
     assert detail(console, "c8")["work"] == "open"
-    page.click("#ask button")
+    page.click("#ask >> text=Snooze anyway")
     assert (said(page), detail(console, "c8")["work"], page.trouble) == ("Snoozed 1 customer.", "snoozed", [])
 
 
@@ -178,7 +181,7 @@ def test_the_pages_speak_of_subscribers_and_each_list_adds_up_to_its_figure(site
     import_history(log_of(events), site.settings, lambda *_: None, print)
     console = opened(site, page, "overview")
     page.click("#retention >> text=Subscribers")
-    assert page.inner_text("#total").startswith("3 subscribers, with 40 of monthly value and ")
+    assert page.inner_text("#total").startswith("3 subscribers, with 40.00 of monthly value and ")
     page.click("text=yearly")
     assert page.inner_text(".tile:has(> :text-is('Monthly value')) > b") == "10.00"
     assert "Last payment" in page.inner_text(".tiles")
@@ -188,7 +191,7 @@ def test_the_pages_speak_of_subscribers_and_each_list_adds_up_to_its_figure(site
     for control in ("#filter", ".tabs >> text=To do", ".tabs >> text=All"):
         page.click(control)
         page.wait_for_load_state()
-        assert page.locator("#total [data-figure]").all_inner_texts() == ["1", "50", "0"]
+        assert page.locator("#total [data-figure]").all_inner_texts() == ["1", "50.00", "0.00"]
     assert page.inner_text("#showing").startswith(
         "This list has all the subscribers who chose to cancel in the last 30 days, and who have paid."
     )

@@ -4,7 +4,7 @@ import pytest
 
 from churn_core.errors import UserError
 from churn_io.settings import Settings, load_settings
-from stream_app.delivery.destinations import destinations_of
+from stream_app.delivery.destinations import channels_of, destinations_of
 from stream_app.delivery.routes import Routes, read_routes
 from tests.harness.delivery import alert_about, produce_alerts
 from tests.harness.installation import wait_for
@@ -86,10 +86,29 @@ def test_a_digest_names_people_as_text_and_lists_the_clears_that_a_route_asks_fo
     )
     slack.send(ann, alert_about("gone", 2, stage="lapsed", trigger="cancel", summary="Cancelled."), ALERTS["back"])
     assert vendors.calls[0].payload["text"].splitlines() == [
-        "1 newly at risk, with 40 of spend at stake:",
-        "• Ann &lt;!here&gt; (a&amp;b@example.com), owner &lt;@U1&gt;: risk 50%, 40 at stake. Hm.",
+        "1 newly at risk, with 40.00 of spend at stake:",
+        "• Ann &lt;!here&gt; (a&amp;b@example.com), owner &lt;@U1&gt;: risk 50%, 40.00 at stake. Hm.",
         "1 cleared:",
         "• gone: Cancelled.",
+    ]
+
+
+def test_a_digest_has_links_phone_numbers_and_the_currency(outlet, vendors):
+    slack = outlet(slack_url=f"{vendors.url}/slack", console_url="https://churn.example/", currency="EUR")
+    slack.send(alert_about("a|b>", value_at_risk=40, name="Ann>", email="a@b.example", phone="555 0100", summary="Hm"))
+    assert vendors.calls[0].payload["text"].splitlines() == [
+        "1 newly at risk, with 40 EUR of spend at stake:",
+        "• <https://churn.example/customer?id=a%7Cb%3E|Ann&gt;> (a@b.example, 555 0100): risk 50%, 40 EUR at stake. Hm",
+        "<https://churn.example/|Open the worklist>",
+    ]
+
+
+def test_notices_go_to_every_channel_but_one_that_is_routed_by_owner():
+    routes = [{"to": ["ana", "klaviyo"], "owner": "Ana"}, {"to": "large", "min_value": 5}]
+    destinations = {"ana": SLACK, "large": SLACK, "box": {"mail_to": "a@b.example"}}
+    assert [sink.name for sink in channels_of(Settings(**SLACK, routes=routes, destinations=destinations))] == [
+        "slack",
+        "large",
     ]
 
 
