@@ -119,7 +119,7 @@ def requests_to(console: Service) -> dict[str, Callable[[], object]]:
         return lambda: urlopen(f"{url}/{path}").read()
 
     def assign() -> None:
-        form = {"action": "assigned", "owner": "A new owner", "stamp": token_hex(8), "id": first_page}
+        form = {"action": "assigned", "owner": "A new owner", "by": "Kim", "stamp": token_hex(8), "id": first_page}
         assigned[0] = re.findall(r"action_id=([^&]+)", urlopen(url, urlencode(form, doseq=True).encode()).url)[0]
 
     return {
@@ -134,9 +134,13 @@ def requests_to(console: Service) -> dict[str, Callable[[], object]]:
         "Revenue": page("revenue"),
         "First-time buyers": page("?stage=current&first_time=true"),
         "Results": page("results"),
+        "Team": page("team"),
+        "A search for a phone number": page("?q=202-555-0142"),
         "Model": page("model"),
         "Assign 50, and the list again": assign,
-        "Undo that, and the list again": lambda: urlopen(url, f"action=undone&action_id={assigned[0]}".encode()).read(),
+        "Undo that, and the list again": lambda: urlopen(
+            url, f"action=undone&by=Kim&action_id={assigned[0]}".encode()
+        ).read(),
     }
 
 

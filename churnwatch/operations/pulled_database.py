@@ -107,6 +107,7 @@ class _Round:
         self._store = open_store(settings)
         self._folder = PullFolder(settings.data_dir)
         self._cursor = self._folder.read(self._database.identity)
+        self._answers = xxh3_64_intdigest(_encode(settings.files))
         self._started = wall_clock()
 
     def run(self, answer: Answer) -> str:
@@ -116,6 +117,7 @@ class _Round:
         else:
             said = self._import(answer or self._folder.questions().answer)
         cursor.stage = "following"
+        cursor.answers = self._answers
         cursor.until = self._started
         # The table may be loaded only nightly, so a round vouches for nothing after its latest order.
         cursor.clock_behind = self._started - min(max(cursor.latest_order, 1), self._started)
@@ -134,7 +136,7 @@ class _Round:
 
     def _follow(self, ledger: Structs, answer: Answer) -> str:
         cursor = self._cursor
-        if uses_since(self._query) and cursor.audited_at != NEVER:
+        if uses_since(self._query) and cursor.audited_at != NEVER and cursor.answers == self._answers:
             recent = _Result(ledger)
             with suppress(UserError):
                 with suppress(NothingNew):

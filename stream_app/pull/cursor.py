@@ -67,6 +67,8 @@ class Cursor(msgspec.Struct):
     """Whether this history only puts right one that was imported before. It then asks nothing, and raises nobody."""
     import_number: int = 0
     id_prefix: str = ""
+    answers: int = 0
+    """A hash of the answers under which all of a database's rows were last read."""
 
     def plan_audit(self, now: int, every: int) -> None:
         """Make the next round an audit, unless the last one was less than `every` ago."""

@@ -30,7 +30,13 @@ def private_postgres():
             shutil.chown(folder, user)
 
         def run(program, *arguments):
-            subprocess.run([programs / program, "-D", "data", *arguments], cwd=folder, user=user, check=True)
+            subprocess.run(
+                [programs / program, "-D", "data", *arguments],
+                cwd=folder,
+                user=user,
+                check=True,
+                stdout=subprocess.DEVNULL,
+            )
 
         run(
             "initdb",

@@ -114,9 +114,7 @@ def test_mondays_figures_outlast_an_upload_and_a_larger_hold_out_and_the_weeks_f
     upload(120.55, 127.51)
     settle(site)
     page.goto(url)
-    assert page.locator("[data-last-week]").all_inner_texts() == [
-        f"{count} in the week to 2024-04-30" for count in moves
-    ]
+    assert page.locator("[data-last-week]").all_inner_texts() == [f"Last week: {count}" for count in moves]
     assert re.findall(r"from (\d+)", page.inner_text("#stages")) == stages
     assert page.locator("#weeks tbody tr").all_inner_texts()[1:] == weeks[:-1]
     page.click("#moves >> text=Came back")

@@ -34,6 +34,19 @@ def connect_the_database(owner, shop):
     owner.sees("#census", "your worklist")
 
 
+def load_the_accounts(owner, shop):
+    shop.run("DROP TABLE IF EXISTS accounts")
+    shop.run("CREATE TABLE accounts AS SELECT DISTINCT customer_id, 'Firm ' || customer_id AS name FROM orders")
+    owner.submit("a[href='/setup/data']")
+    owner.submit("#database [value=test]")
+    owner.page.select_option("#table select", label="accounts")
+    owner.submit("#table button")
+    owner.page.select_option(".columns [name=kind]", "details")
+    owner.submit(".columns button")
+    owner.submit("[value=import]")
+    owner.sees(".import >> nth=0", "Added name")
+
+
 def connect_the_mail(owner, mail_server):
     owner.submit("a[href='/setup/destinations']")
     owner.press("#mail > summary")
@@ -56,6 +69,7 @@ def test_a_manager_goes_from_a_table_to_a_mail_whose_link_the_team_can_open(page
         page.goto(up.launch(pull_every="5s").link)
         connect_the_database(owner, shop)
         assert up.api("overview")["customers"] == len(shop.run("SELECT DISTINCT customer_id FROM orders"))
+        load_the_accounts(owner, shop)
         connect_the_mail(owner, mail_server)
         shop.add(("new", "newcomer", 0.5, 30))
         wait_for(lambda: up.api("at-risk?stage=all&q=newcomer")["total"], "the new order")
