@@ -146,6 +146,18 @@ def restore_tombstones(live: CustomerUpdater, tombstones: Mapping[str, Tombstone
     store = live.store
     if not (lost := newer(tombstones, tombstones_in(store))):
         return False
+    # The tombstones come after the erasure, so that one which is cut short is done again.
+    _erase_what_precedes(live, lost)
+    for digest, tombstone in newer(lost, tombstones_in(store)).items():
+        _put_tombstone(store, digest, tombstone)
+    # Workers are reading the lost events again. Until now, nothing has kept them from storing a forgotten customer's.
+    _erase_what_precedes(live, lost)
+    _announce_erasure(store, {tombstone.shard for tombstone in lost.values()})
+    return True
+
+
+def _erase_what_precedes(live: CustomerUpdater, lost: Mapping[str, Tombstone]) -> None:
+    store = live.store
 
     def erase(records: Records, chosen: Ints, context: Context) -> None:
         customers = records.customers
@@ -163,7 +175,3 @@ def restore_tombstones(live: CustomerUpdater, tombstones: Mapping[str, Tombstone
     store.aliases.remove([each for each, group in store.aliases.items() if group.since < max(map(before, group.ids))])
     for ids in pages_of_ids(store):
         live.transact([each for each in ids if before(each)], erase)
-    for digest, tombstone in newer(lost, tombstones_in(store)).items():
-        _put_tombstone(store, digest, tombstone)
-    _announce_erasure(store, {tombstone.shard for tombstone in lost.values()})
-    return True

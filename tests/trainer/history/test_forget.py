@@ -57,6 +57,22 @@ def test_a_batch_in_flight_cannot_bring_back_someone_whom_redis_had_yet_to_meet(
     assert monitor.exists(ANN) == [False]
 
 
+def test_an_order_that_is_read_again_while_a_lost_tombstone_is_put_back_is_erased(settings, model, monkeypatch):
+    monitor = Monitor(settings, model)
+    erasure.forget(monitor.live, "ann")
+    tombstones = erasure.tombstones_in(monitor.store)
+    monitor.store.redis.client.delete(*(shard.erased for shard in monitor.store.keys.shards))
+    put = monitor.store.customers.put_tombstone
+
+    def after_a_worker(*arguments):
+        monitor.ingest([event("ann", 5), event("ann", 5, "details", details={"name": "Ann"})])
+        put(*arguments)
+
+    monkeypatch.setattr(monitor.store.customers, "put_tombstone", after_a_worker)
+    assert erasure.restore_tombstones(monitor.live, tombstones)
+    assert (monitor.exists("ann"), monitor.store.details.read(["ann"])) == ([False], {})
+
+
 def test_a_dormant_customer_expires_and_their_next_alert_has_a_new_id(settings, model):
     monitor = Monitor(settings, model)
     monitor.set(dormant_after=100 * DAY)
