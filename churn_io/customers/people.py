@@ -20,7 +20,7 @@ from churn_core.people import People, kept_actions, work_time
 from churn_core.times import NEVER
 from churn_io.clock import wall_clock
 from churn_io.customers.records import TOMBSTONE_OFFSETS
-from churn_io.customers.transaction import PAGE, read
+from churn_io.customers.transaction import in_pages, read
 from churn_io.store import Store
 
 
@@ -41,7 +41,7 @@ def link(store: Store, notes: Iterable[Note]) -> list[Note]:
     links = [note for note in notes if note.kind in IDENTITY]
     known = store.aliases.read({each.customer for each in links}) if links else {}
     links = links_among(each for each in links if each.customer not in known or not known[each.customer].knows(each))
-    return [refused for start in range(0, len(links), PAGE) for refused in _link(store, links[start : start + PAGE])]
+    return [refused for page in in_pages(links) for refused in _link(store, page)]
 
 
 def _link(store: Store, links: list[Note]) -> list[Note]:

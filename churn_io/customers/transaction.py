@@ -205,9 +205,9 @@ def read_records(store: Store, ids: list[str], context: Context, look: Callable[
             continue
 
 
-def in_pages(ids: list[str]) -> Iterator[list[str]]:
-    """These ids, as many at a time as one read should take."""
-    return (ids[start : start + PAGE] for start in range(0, len(ids), PAGE))
+def in_pages(items: list[T]) -> Iterator[list[T]]:
+    """These ids or records, as many at a time as one read should take."""
+    return (items[start : start + PAGE] for start in range(0, len(items), PAGE))
 
 
 def pages_of_ids(store: Store) -> Iterator[list[str]]:

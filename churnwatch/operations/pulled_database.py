@@ -4,7 +4,7 @@ The query's result is read as a file is. The first one is imported. After that, 
 are new or changed, and those go to the topics; and which are gone, and those are taken back by an import.
 
 With `:since`, most rounds read only the recent rows. A part of a table may be read otherwise than the whole, so such a
-round only ever adds. If it meets a changed row or a question, all the rows are read.
+round only ever adds. If it finds a row changed or missing, or meets a question, all the rows are read.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from churn_core.events.log import row_id_of
 from churn_core.events.normaliser import Event
 from churn_core.events.rows import CANCEL, IF_PAID, ON_ORDERS_TOPIC, ORDER, REFUND, SIGNUP, row_id
 from churn_core.progress import unwatched
-from churn_core.times import NEVER
+from churn_core.times import DAY, NEVER
 from churn_io.clock import wall_clock
 from churn_io.customers.people import forgotten_among
 from churn_io.disk import write_whole
@@ -41,6 +41,7 @@ from stream_app.pull.cursor import RECENT, Answer, PullFolder, Questions
 from stream_app.pull.fetching import MOST_DELETED_UNASKED
 from trainer.history.archive import Archive
 from trainer.history.shops import customer_code, stored_events, withdrawn_rows
+from trainer.imports.differences import MOST_CHANGED
 
 LEDGER = np.dtype([("key", "<u8"), ("digest", "<u8"), ("time", "<i8"), ("kind", "i1")])
 """An event keeps its key when it is corrected, and its digest changes."""
@@ -54,7 +55,8 @@ _encode = msgspec.msgpack.Encoder().encode
 class _Result:
     """What one reading of the query holds, set against the ledger."""
 
-    def __init__(self, ledger: Structs) -> None:
+    def __init__(self, ledger: Structs, since: int = NEVER) -> None:
+        self.since = since
         self._known = np.sort(ledger["digest"]).data
         self._entries = bytearray()
         self.news: list[Event] = []
@@ -65,6 +67,9 @@ class _Result:
     def add(self, event: Event) -> None:
         code = customer_code(event.customer_id)
         if event.type == "details":
+            if event.time < self.since:
+                # An old row has been touched. The customer's later rows may say otherwise, and are not in this result.
+                return
             # A detail is dated by its customer's latest row, so only its value says whether it has changed.
             key = xxh3_64_intdigest(_encode([note.name for note in event.notes]), code)
             digest = xxh3_64_intdigest(_encode([note.value for note in event.notes]), key)
@@ -86,12 +91,16 @@ class _Result:
     def lacks(self, ledger: Structs) -> Mask:
         return ~np.isin(ledger["key"], self.entries["key"])
 
-    def changes(self, ledger: Structs) -> bool:
-        """Whether it corrects or cancels an order or a refund that the ledger has."""
-        known = ledger[np.isin(ledger["kind"], (ORDER, REFUND))]
+    def corrects(self, ledger: Structs) -> Mask:
+        """Marks the orders and refunds of which it has another version."""
         entries = self.entries
-        unknown = entries["key"][~np.isin(entries["digest"], known["digest"])]
-        return bool(np.isin(unknown, known["key"]).any() or self.cancels(known).any())
+        unknown = entries["key"][~np.isin(entries["digest"], ledger["digest"])]
+        return np.isin(ledger["key"], unknown) & np.isin(ledger["kind"], (ORDER, REFUND))
+
+    def only_adds_to(self, ledger: Structs) -> bool:
+        # The query may compare `since` with a date, or with a time in another zone.
+        should_have = np.isin(ledger["kind"], (ORDER, REFUND)) & (ledger["time"] > self.since + DAY)
+        return not (self.corrects(ledger) | self.cancels(ledger) | (should_have & self.lacks(ledger))).any()
 
     def cancels(self, ledger: Structs) -> Mask:
         return np.isin(ledger["key"], np.array(self._cancelled, np.uint64))
@@ -112,10 +121,9 @@ class _Round:
 
     def run(self, answer: Answer) -> str:
         cursor = self._cursor
-        if cursor.stage == "following" and self._folder.ledger.exists():
-            said = self._follow(np.fromfile(self._folder.ledger, LEDGER), answer)
-        else:
-            said = self._import(answer or self._folder.questions().answer)
+        has_ledger = cursor.import_number and self._folder.ledger.exists()
+        ledger = np.fromfile(self._folder.ledger, LEDGER) if has_ledger else np.zeros(0, LEDGER)
+        said = (self._follow if has_ledger and cursor.stage == "following" else self._import)(ledger, answer)
         cursor.stage = "following"
         cursor.answers = self._answers
         cursor.until = self._started
@@ -124,28 +132,35 @@ class _Round:
         self._folder.save(cursor)
         return said
 
-    def _import(self, answer: Answer) -> str:
+    def _import(self, ledger: Structs, answer: Answer) -> str:
+        answer = answer or self._folder.questions().answer
+        # The questions that this may leave are kept only while the cursor says that an import waits.
+        self._cursor.stage = "import"
+        self._folder.save(self._cursor)
         result = _Result(np.zeros(0, LEDGER))
         log, currency, summary = self._read(result)
         history = History(log, currency, [])
         stored = stored_events(Archive(self._settings))
         said = import_from_shop(history, summary, stored, self._cursor, self._database.name, answer, self._settings)
         self._cursor.audited_at = self._started
-        self._save(result, np.zeros(0, LEDGER))
+        self._save(result, ledger[result.lacks(ledger)])
         return " ".join([said, *history.remarks])
 
     def _follow(self, ledger: Structs, answer: Answer) -> str:
         cursor = self._cursor
         if uses_since(self._query) and cursor.audited_at != NEVER and cursor.answers == self._answers:
-            recent = _Result(ledger)
+            recent = _Result(ledger, min(cursor.until, cursor.latest_order or cursor.until) - RECENT)
             with suppress(UserError):
                 with suppress(NothingNew):
-                    self._read(recent, min(cursor.until, cursor.latest_order or cursor.until) - RECENT)
-                if not recent.changes(ledger):
+                    self._read(recent)
+                if recent.only_adds_to(ledger):
                     self._send(recent.news)
                     self._save(recent, ledger[recent.lacks(ledger)])
                     return ""
         self._read(result := _Result(ledger))
+        if result.corrects(ledger).sum() > MOST_CHANGED * np.count_nonzero(ledger["kind"] == ORDER):
+            # The amounts may now be in cents, or the times in another zone, and an import asks about that.
+            return self._import(ledger, answer)
         if (gone := _gone(ledger, result)).any():
             # A table that was being written to may have them again by now.
             self._read(result := _Result(ledger))
@@ -186,11 +201,11 @@ class _Round:
             "If they were, answer in the console, or run `churnwatch pull --once --yes`."
         )
 
-    def _read(self, result: _Result, since: int = NEVER) -> Reading:
+    def _read(self, result: _Result) -> Reading:
         file = self._folder.rows
         currency = self._settings.currency or self._store.currency.known() or None
         try:
-            self._database.save_rows(self._query, file, since)
+            self._database.save_rows(self._query, file, result.since)
             reading = read_unmerged([file], self._settings.model_copy(update={"currency": currency}), visit=result.add)
         except OpenQuestions as asked:
             if not has_own_servers(self._settings):

@@ -52,7 +52,7 @@ class DatabaseFetcher:
             if cursor.stage == "following":
                 cursor.plan_audit(wall_clock(), audit_every if self._has_audited else 0)
                 self._folder.save(cursor)
-            else:
+            elif not self._folder.questions().are_open:
                 save_progress(self._data_dir, "importing", f"Loading the history from {self._database.name}.")
             if said := await self._run_round():
                 logger.info("%s", said)

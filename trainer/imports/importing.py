@@ -22,7 +22,7 @@ from churn_core.times import HOUR, NEVER, format_iso
 from churn_io.clock import wall_clock
 from churn_io.customers.erasure import tombstones_in
 from churn_io.customers.people import forgotten_among, identities_of, known_ids, link
-from churn_io.customers.transaction import PAGE, CustomerUpdater, in_pages
+from churn_io.customers.transaction import CustomerUpdater, in_pages
 from churn_io.disk import locked
 from churn_io.opening import open_store
 from churn_io.settings import Settings
@@ -210,8 +210,7 @@ def import_details(
         builder = LogBuilder(wall_clock())
         unknown = []
         refused = 0
-        for start in range(0, len(messages), PAGE):
-            page = messages[start : start + PAGE]
+        for page in in_pages(messages):
             names = [(str(each.customer_id), each.details.get("email") or "") for each in page]
             known = known_ids(store, [name for pair in names for name in pair])
             forgotten = forgotten_among(store, [usual_spelling(name) for pair in names for name in pair])

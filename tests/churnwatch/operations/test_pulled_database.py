@@ -106,9 +106,13 @@ def test_late_corrected_moved_cancelled_and_deleted_rows_all_end_right(site, mod
     connected.assert_right()
     assert (connected.rows()["c1"].phone, connected.rows()["c1"].owner) == ("555 0001", "Al")
 
+    shop.run("DELETE FROM orders WHERE order_id = 'refund'")
+    connected.pull()
+    connected.assert_right()
+
     # Nothing in the recent rows shows these, so with `:since` they wait for the daily audit.
     shop.add(("late", "c2", 90, 77))
-    shop.run("DELETE FROM orders WHERE order_id IN ('o105', 'refund')")
+    shop.run("DELETE FROM orders WHERE order_id = 'o105'")
     connected.pull(audit=True)
     connected.assert_right()
 
@@ -155,6 +159,19 @@ def test_the_owner_is_asked_once_before_over_one_percent_go(connected, answer):
     assert (connected.stored() == before) == (answer == "keep")
     if answer == "add":
         connected.assert_right()
+
+
+def test_amounts_that_all_change_are_asked_about_as_they_would_be_in_a_file(connected):
+    shop, before = connected.wholesaler, connected.stored()
+    shop.run("UPDATE orders SET total = total * 2")
+    for _ in range(2):
+        with pytest.raises(UserError, match="would get another amount"):
+            connected.pull()
+    assert connected.stored() == before
+    answer_questions({"answer": "add"}, connected.settings)
+    shop.run("DELETE FROM orders WHERE order_id = 'o50'")
+    assert [connected.pull(), connected.pull()] == [0, 0]
+    connected.assert_right()
 
 
 def test_a_new_status_is_a_question_and_a_changed_row_does_not_bring_back_someone_who_was_forgotten(connected):
