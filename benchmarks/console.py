@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import subprocess
 import threading
 import time
 from collections import defaultdict
@@ -28,9 +29,12 @@ from churn_io.bundles import write_bundle
 from churn_io.clock import wall_clock
 from churn_io.customers.people import add_notes
 from churn_io.customers.transaction import CustomerUpdater
+from churn_io.store.team import TeamChoices
 from churnwatch.terminal import show_table
+from churnwatch.up.processes import churnwatch_command
 from tests.harness.events import log_of
 from tests.harness.installation import Installation, Service, wait_for
+from tests.harness.mail_server import MailServer
 from tests.harness.subscribers import subscribers
 from trainer.fitting.fit import Recipe, fit
 from trainer.fitting.forecast import fit_forecast
@@ -42,6 +46,7 @@ from trainer.recording import record_figures
 SEED_CUSTOMERS = 5000
 """A history of this many customers is made, and then copied under other ids."""
 CONTACTED_ONE_IN = 20
+OWNERS = 20
 LIVE_EVENTS_A_SECOND = 100
 
 
@@ -81,7 +86,7 @@ def load(site: Installation, churn: str, customers: int) -> None:
 
 def notes_about(number: int, until: int) -> Iterator[Note]:
     details = {"name": f"Name {number}", "email": f"{number}@example.com"}
-    details |= {"owner": f"Owner {number % 20}", "region": f"Region {number % 30}"}
+    details |= {"owner": f"Owner {number % OWNERS}", "region": f"Region {number % 30}"}
     yield from (Note(name_of(number), "detail", field, 1, value) for field, value in details.items())
     if number % CONTACTED_ONE_IN == 0:
         yield Note(
@@ -174,6 +179,18 @@ def time_console(site: Installation, customers: int, rounds: int) -> list[tuple[
     return rows
 
 
+def time_mail(site: Installation) -> str:
+    site.store.team.put(TeamChoices({f"Owner {number}": f"owner{number}@shop.example" for number in range(OWNERS)}))
+    with MailServer(site.folder) as server:
+        env = site.environment(server.settings | {"console_url": "https://churn.example"})
+        started = time.perf_counter()
+        command = churnwatch_command("deliver", "--send-weekly")
+        subprocess.run(command, env=env | {"SSL_CERT_FILE": str(server.certificate)}, check=True)
+        seconds = time.perf_counter() - started
+    largest = max(len(mail.as_bytes()) for mail in server.mails) / 2**20
+    return f"The weekly mail to {OWNERS} owners took {seconds:.0f} s. The largest had {largest:.1f} MB."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--customers", type=int, default=1_000_000)
@@ -187,6 +204,7 @@ def main() -> None:
         site.settle(900)
         note(f"{site.status().at_risk:,} are at risk")
         show_table(["The console", "Median", "Longest"], time_console(site, options.customers, options.rounds))
+        print(time_mail(site))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def _choices_in(form: dict[str, str]) -> TeamChoices:
     addresses = {
         name.removeprefix("to:"): ", ".join(addresses_in(text, f"The address of {name.removeprefix('to:')}"))
         for name, text in form.items()
-        if name.startswith("to:") and text
+        if name.startswith("to:") and name_key(name.removeprefix("to:")) and text
     }
     reasons: dict[str, str] = {}
     for line in filter(str.strip, form.get("lost_reasons", "").splitlines()):

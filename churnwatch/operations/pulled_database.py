@@ -40,6 +40,7 @@ from stream_app.pull.apis.database import Database, uses_since
 from stream_app.pull.cursor import RECENT, Answer, PullFolder, Questions
 from stream_app.pull.fetching import MOST_DELETED_UNASKED
 from trainer.history.archive import Archive
+from trainer.history.archiver import archive_now
 from trainer.history.shops import customer_code, stored_events, withdrawn_rows
 from trainer.imports.differences import MOST_CHANGED
 
@@ -158,7 +159,7 @@ class _Round:
                     self._save(recent, ledger[recent.lacks(ledger)])
                     return ""
         self._read(result := _Result(ledger))
-        if result.corrects(ledger).sum() > MOST_CHANGED * np.count_nonzero(ledger["kind"] == ORDER):
+        if result.corrects(ledger).sum() > MOST_CHANGED * np.count_nonzero(ledger["kind"] >= ORDER):
             # The amounts may now be in cents, or the times in another zone, and an import asks about that.
             return self._import(ledger, answer)
         if (gone := _gone(ledger, result)).any():
@@ -170,12 +171,13 @@ class _Round:
         said = ""
         if gone.any() and answer != "keep":
             retract = partial(withdrawn_rows, keys=ledger["key"][gone], version=self._started)
+            if result.news:
+                # What is taken back depends on what has just been sent, whether or not a worker has read that yet.
+                archive_now(Archive(self._settings), self._settings)
             said = take_out(retract, self._database.name, self._store, self._settings)
         kept = ledger[result.lacks(ledger) & ~gone]
-        count = np.count_nonzero(np.isin(kept["kind"], (SIGNUP, CANCEL)))
-        cursor.limitation = (
-            f"Sign-ups and cancellations that it no longer has, and that still count: {count:,}." if count else ""
-        )
+        count = np.count_nonzero(kept["kind"] == SIGNUP)
+        cursor.limitation = f"Sign-ups that it no longer has, and that still count: {count:,}." if count else ""
         cursor.audited_at = self._started
         self._save(result, kept)
         self._folder.save_questions(Questions())
@@ -183,17 +185,17 @@ class _Round:
 
     def _settled(self, ledger: Structs, gone: Mask, result: _Result, answer: Answer) -> Answer:
         """Raises if so many orders are gone that the owner must be asked, and has not answered."""
-        missing = ledger[gone & (ledger["kind"] == ORDER) & ~result.cancels(ledger)]
-        orders = int(np.count_nonzero(ledger["kind"] == ORDER))
-        latest = result.entries["time"][result.entries["kind"] == ORDER].max(initial=NEVER)
+        missing = ledger[gone & np.isin(ledger["kind"], (ORDER, CANCEL)) & ~result.cancels(ledger)]
+        rows = int(np.count_nonzero(ledger["kind"] >= ORDER))
+        latest = result.entries["time"][result.entries["kind"] >= ORDER].max(initial=NEVER)
         is_cut_short = np.count_nonzero(missing["time"] >= latest) > MOST_LATEST_UNASKED
-        if answer or not (is_cut_short or len(missing) > MOST_DELETED_UNASKED * orders):
+        if answer or not (is_cut_short or len(missing) > MOST_DELETED_UNASKED * rows):
             return answer
         deleted = dict(zip(missing["key"].tolist(), missing["time"].tolist(), strict=True))
         # An answer holds only for the orders that the owner was asked about.
         if (asked := self._folder.questions()).deleted == deleted and asked.answer:
             return asked.answer
-        doubt = f"Of the {orders:,} orders that {self._database.name} gave before, {len(missing):,} are missing."
+        doubt = f"Of the {rows:,} events that {self._database.name} gave before, {len(missing):,} are missing."
         if asked.deleted != deleted:
             self._folder.save_questions(Questions(deleted=deleted, doubts=[doubt]))
         raise UserError(
@@ -241,12 +243,12 @@ class _Round:
 
 
 def _gone(ledger: Structs, result: _Result) -> Mask:
-    """Marks the orders and refunds that a whole result lacks.
+    """Marks the orders, refunds and cancellations that a whole result lacks.
 
     Those from before its first event are only out of its reach, as when a query covers the last two years.
     """
     first = result.entries["time"][result.entries["kind"] >= ORDER].min(initial=np.iinfo(np.int64).max)
-    gone: Mask = result.lacks(ledger) & np.isin(ledger["kind"], (ORDER, REFUND)) & (ledger["time"] >= first)
+    gone: Mask = result.lacks(ledger) & np.isin(ledger["kind"], ON_ORDERS_TOPIC) & (ledger["time"] >= first)
     return gone
 
 

@@ -28,4 +28,5 @@ spec:
           volumeMounts: [{ name: data, mountPath: /data }]
           resources:
             requests: { cpu: 100m, memory: 256Mi }
-            limits: { cpu: "1", memory: 1Gi }
+            # The weekly mail loads the customer table for a minute, as a console does.
+            limits: { cpu: "1", memory: 2Gi }

@@ -15,7 +15,20 @@ from churn_core.events.forgotten import address_in
 from churn_core.events.identity import Identities
 from churn_core.events.ids import usual_spelling
 from churn_core.events.log import EventLog
-from churn_core.events.rows import CANCEL, IF_PAID, JOINING, ORDER, REFUND, ROW, order_keys, row_id, type_code
+from churn_core.events.rows import (
+    CANCEL,
+    IF_PAID,
+    INTERACTION,
+    JOINING,
+    ORDER,
+    REFUND,
+    ROW,
+    SIGNUP,
+    UNNAMED_SUBSCRIPTION,
+    order_keys,
+    row_id,
+    type_code,
+)
 from churn_core.events.window import Windows
 from churn_core.times import DAY, HOUR, MINUTE, NEVER, SECOND
 from trainer.history.archive import Archive
@@ -29,7 +42,7 @@ FEWEST_TWINS = 3
 NO_ORDER = 1
 """No order has this key."""
 _NUMBERED_ID = re.compile(r"(?:shop(\d+)-)?\d{1,9}")
-_KINDS = {"refund": REFUND, "cancel": CANCEL}
+_KINDS = {"refund": REFUND, "cancel": CANCEL, "resumed": INTERACTION}
 
 
 def stored_events(archive: Archive) -> EventLog:
@@ -159,7 +172,7 @@ def customer_code(customer: str) -> int:
 
 
 def withdrawn_rows(archive: Archive, keys: Structs, version: int) -> EventLog:
-    """Takes back the orders and refunds with these keys. A key is a row's id, XOR its customer's code.
+    """Takes back the orders, refunds and cancellations with these keys. A key is a row's id, XOR its customer's code.
 
     A refund is replaced by a later version that is for no order, and so takes nothing back.
     """
@@ -175,7 +188,21 @@ def withdrawn_rows(archive: Archive, keys: Structs, version: int) -> EventLog:
     refunds.rows["scope"] = IF_PAID
     refunds.rows["version"] = version
     orders = _orders(counted.where(np.isin(_keys(counted), keys)))
-    return EventLog.join([_retractions(orders), refunds.of(np.unique(refunds.indices))])
+    return EventLog.join([_retractions(orders), refunds.of(np.unique(refunds.indices)), _resumptions(counted, keys)])
+
+
+def _resumptions(counted: EventLog, keys: Structs) -> EventLog:
+    """Withdraws each of these cancellations, unless another one still ends that subscription."""
+    changes = counted.where(np.isin(counted.rows["kind"], (SIGNUP, CANCEL)))
+    is_gone = (changes.rows["kind"] == CANCEL) & np.isin(_keys(changes), keys)
+    kept = changes.where(~is_gone)
+    subscriptions, others = (each.indices << 32 | each.rows["subscription"] for each in (changes, kept))
+    still_ended = others[_last_of_each(others) & (kept.rows["kind"] == CANCEL)]
+    cancels = changes.where(is_gone & ~np.isin(subscriptions, still_ended))
+    resumed = _derived(cancels, "resumed")
+    resumed.rows["time"] += 1
+    resumed.rows["subscription"] = np.maximum(cancels.rows["subscription"], UNNAMED_SUBSCRIPTION)
+    return resumed
 
 
 def _keys(log: EventLog) -> Structs:

@@ -4,7 +4,9 @@ import pytest
 
 from churn_core.errors import UserError
 from churn_core.events.log import LogBuilder
+from churn_core.model.bundle import Bundle
 from churn_core.times import DAY, HOUR
+from churn_io.bundles import write_bundle
 from churn_io.clock import wall_clock
 from churn_io.settings import Settings, as_given
 from churn_io.sources.json_messages import JsonReader
@@ -172,6 +174,25 @@ def test_amounts_that_all_change_are_asked_about_as_they_would_be_in_a_file(conn
     shop.run("DELETE FROM orders WHERE order_id = 'o50'")
     assert [connected.pull(), connected.pull()] == [0, 0]
     connected.assert_right()
+
+
+def test_a_cancellation_that_is_cleared_is_withdrawn_and_one_that_is_moved_is_not(site, subscription_model, tmp_path):
+    write_bundle(Bundle.of(subscription_model, 0), tmp_path / "model")
+    shop = Wholesaler(f"sqlite:///{tmp_path}/shop.db", customers=1)
+    shop.run("CREATE TABLE plans (subscription_id, customer_id, plan, amount, started_at, cancelled_at)")
+    rows = [
+        {"n": f"s{n}", "start": str(shop.ago(300 - n)), "end": str(shop.ago(10)) if n < 20 else None}
+        for n in range(280)
+    ]
+    shop.run("INSERT INTO plans VALUES (:n, :n, 'gold', 12.5, :start, :end)", rows)
+    connected = Connected(site, tmp_path / "model", shop, "SELECT * FROM plans")
+    connected.pull()
+    shop.run("UPDATE plans SET cancelled_at = NULL WHERE customer_id = 's1'")
+    shop.run(f"UPDATE plans SET cancelled_at = '{shop.ago(15)}' WHERE customer_id = 's2'")
+    shop.run(f"UPDATE plans SET cancelled_at = '{shop.ago(11)}' WHERE customer_id = 's100'")
+    connected.pull()
+    stages = {each: connected.rows()[each].stage == "lapsed" for each in ("s1", "s2", "s3", "s100", "s101")}
+    assert stages == {"s1": False, "s2": True, "s3": True, "s100": True, "s101": False}
 
 
 def test_a_new_status_is_a_question_and_a_changed_row_does_not_bring_back_someone_who_was_forgotten(connected):
