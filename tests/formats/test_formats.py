@@ -321,8 +321,12 @@ def test_the_lists_the_details_and_the_teams_work_are_as_the_release_showed_them
         reason = shown.pop("reason")
         if row["usual_gap_days"]:
             assert row["reason"].partition(" Used to spend")[0] == reason.partition(" Used to spend")[0], customer
+        # That release had no losses, and so no reason for one.
+        if shown["last_action"]:
+            shown["last_action"]["reason"] = None
         assert {name: row[name] for name in shown} == shown | numbers, customer
-    assert json.loads(msgspec.json.encode(store.figures.days())) == expected["days"]
+    days = {date: figures | {"moves": {}, "held_out": None} for date, figures in expected["days"].items()}
+    assert json.loads(msgspec.json.encode(store.figures.days())) == days
     assert store.costs.read() == expected["costs"]
 
 
