@@ -62,9 +62,9 @@ def refuse(request: Request, status: int, message: str, overview: Overview | Non
     """An error response: JSON for a program, and for a person a page with a way back."""
     if request.url.path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": message}, status)
-    target = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
+    query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
     values = {"title": HTTPStatus(status).phrase, "message": message, "code": status, "request": request}
-    return _render("trouble", status, overview=overview, target=target, **values)
+    return _render("trouble", status, overview=overview, query=query, **values)
 
 
 def _query(request: Request, **changes: object) -> str:

@@ -13,7 +13,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from importlib import resources
-from urllib.parse import quote, unquote, unquote_plus, urlsplit
+from urllib.parse import parse_qs, quote, unquote, unquote_plus, urlsplit
 
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
@@ -37,6 +37,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 OPEN_PATHS = ("/healthz", "/readyz", "/console.css")
+MOST_FORM_BYTES = 4096
 
 IS_TEAM = ContextVar("is_team", default=False)
 """Whether the request that is being answered came with the team's token, which does not open the settings."""
@@ -64,14 +65,14 @@ class Guard:
     async def __call__(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         sign_in = _sign_in_path(request.scope["path"])
         request.scope["path"] = request.scope["path"].removeprefix(sign_in)
-        if not (response := self._intercept(request, sign_in)):
+        if not (response := await self._intercept(request, sign_in)):
             response = await answer(request)
             if "location" in response.headers:
                 response.headers["location"] = sign_in + response.headers["location"]
         response.headers.update(HEADERS)
         return response
 
-    def _intercept(self, request: Request, sign_in: str) -> Response | None:
+    async def _intercept(self, request: Request, sign_in: str) -> Response | None:
         if request.scope["path"] in OPEN_PATHS:
             return None
         if request.method not in ("GET", "HEAD") and is_cross_site(request):
@@ -80,7 +81,10 @@ class Guard:
             # A web page could point its own name at 127.0.0.1, and read the list through a visitor's browser.
             local = is_loopback(request.url.hostname or "")
             return None if local else self._refuse(request, 403, "Open the console as localhost, or give it a token.")
-        # A token that is pasted into an address keeps its plus signs, but a form writes a space as a plus. It may
+        typed = await _typed_token(request) if (request.method, request.scope["path"]) == ("POST", "/sign-in") else []
+        if token := self._token_among(typed):
+            return _signed_in(request, token, "/" + request.query_params.get("to", "").lstrip("/"))
+        # A token that is pasted into an address keeps its plus signs, but a program writes a space as a plus. It may
         # also hold an ampersand, or be followed by other parameters. Try each reading.
         query = request.scope["query_string"].decode(errors="replace")
         path = quote(request.scope["path"])
@@ -88,14 +92,7 @@ class Guard:
         readings = [unquote(pasted[1]), unquote(pasted[2]), unquote_plus(pasted[2])] if pasted else []
         if pasted and (token := self._token_among([each.strip() for each in readings])):
             rest = query[: pasted.start()] + query[pasted.end(1 if _same(readings[0], token) else 2) :]
-            sign_in = f"/~{secrets.token_hex(16)}"
-            response = RedirectResponse(f"{sign_in}{path}?{rest.lstrip('&')}".removesuffix("?"), 303)
-            secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-            cookie = _cookie(token, sign_in, wall_clock() + SIGN_IN_LASTS)
-            response.set_cookie(
-                COOKIE, cookie, SIGN_IN_LASTS // SECOND, path=sign_in, httponly=True, samesite="lax", secure=secure
-            )
-            return response
+            return _signed_in(request, token, f"{path}?{rest.lstrip('&')}")
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         if token := self._token_among([bearer]) or self._signed_in_with(request, sign_in):
             IS_TEAM.set(token == self._team_token)
@@ -103,10 +100,11 @@ class Guard:
                 return self._refuse(request, 403, "The team's token does not open the settings.")
             return self._sign_out(sign_in) if (request.method, path) == ("POST", "/sign-out") else None
         # The pages' links and forms have plain addresses. The page that one was on says whose it is.
-        if not sign_in and not pasted and (theirs := _sign_in_path(urlsplit(request.headers.get("referer", "")).path)):
+        theirs = _sign_in_path(urlsplit(request.headers.get("referer", "")).path)
+        if theirs and not (sign_in or pasted or typed):
             return RedirectResponse(f"{theirs}{path}?{query}".removesuffix("?"), 307)
         advice = "Give the console's token: here, as /?token=TOKEN, or as a bearer token."
-        if pasted or bearer:
+        if typed or pasted or bearer:
             advice = f"That token is not right. {advice}"
         elif request.method == "POST" and sign_in:
             advice = "Your sign-in has ended, so that was not saved. Sign in, and save it again."
@@ -129,6 +127,24 @@ class Guard:
         response = RedirectResponse(f"{sign_in}/", 303)
         response.delete_cookie(COOKIE, sign_in)
         return response
+
+
+async def _typed_token(request: Request) -> list[str]:
+    """The token in the sign-in form. The form is posted, so that the token is in no proxy's log of addresses."""
+    length = request.headers.get("content-length", "")
+    body = await request.body() if length.isdecimal() and int(length) <= MOST_FORM_BYTES else b""
+    return [each.strip() for each in parse_qs(body.decode(errors="replace")).get("token", [])]
+
+
+def _signed_in(request: Request, token: str, page: str) -> Response:
+    sign_in = f"/~{secrets.token_hex(16)}"
+    response = RedirectResponse(sign_in + page.removesuffix("?"), 303)
+    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    cookie = _cookie(token, sign_in, wall_clock() + SIGN_IN_LASTS)
+    response.set_cookie(
+        COOKIE, cookie, SIGN_IN_LASTS // SECOND, path=sign_in, httponly=True, samesite="lax", secure=secure
+    )
+    return response
 
 
 def _cookie(token: str, sign_in: str, ends_at: int) -> str:

@@ -43,7 +43,7 @@ NAMES = {
     "opted_out": ("donotcontact (email|marketing)optout",),
     "last_bought": ("lineitemname productname producttitle", "itemname itemtitle", "product"),
     "plan": ("planname plannickname", "plan", "planid plancode"),
-    "owner": (),
+    "owner": ("owner",),
     "first_name": ("firstname customerfirstname", "billingfirstname"),
     "last_name": ("lastname customerlastname", "billinglastname"),
     "timestamp": (

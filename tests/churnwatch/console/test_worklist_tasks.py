@@ -209,11 +209,14 @@ def test_the_pages_speak_of_subscribers_and_each_list_adds_up_to_its_figure(site
 def test_signing_in_keeps_a_deep_link_and_work_goes_under_the_name_that_the_proxy_gives(shop, page):
     token = "a+token/of=some&length"
     console = opened(shop, page, "customer?id=c1", console_token=token, console_user_header="X-Forwarded-User")
+    addresses = []
+    page.on("request", lambda request: addresses.append(request.url))
     for attempt, words in (("wrong", "That token is not right."), (token, "Person 1")):
         page.fill("[name=token]", attempt)
         page.click("button")
         assert words in page.inner_text("main")
     assert page.url == f"{console.url}customer?id=c1"
+    assert (len(addresses) > 2, [each for each in addresses if "token" in each]) == (True, [])
     page.goto(f"{console.url}?stage=lapsed&token={token}")
     assert page.url == f"{console.url}?stage=lapsed"
 

@@ -63,6 +63,13 @@ def test_a_table_of_details_gives_a_message_for_each_customer(tmp_path):
     assert message.details == {"name": "Al", "email": "al@x.io", "owner": "Sam", "Tier": ""}
 
 
+@pytest.mark.parametrize("header", ["owner", "Owner", "OWNER"])
+def test_a_column_of_owners_in_a_table_of_orders_is_read_in_any_case(tmp_path, header):
+    (path := tmp_path / "a.csv").write_text(f"Customer ID,Order Date,Total,{header}\n7,2025-01-01,5,Sam\n")
+    notes = read_files([path], Settings()).notes
+    assert [(note.customer, note.name, note.value) for note in notes] == [("7", "owner", "Sam")]
+
+
 @pytest.mark.parametrize("content", ["", "\n\n"])
 def test_an_empty_file_of_details_is_called_empty(tmp_path, content):
     (path := tmp_path / "details.csv").write_text(content)
