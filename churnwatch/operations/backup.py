@@ -26,6 +26,7 @@ from churn_io.opening import open_store
 from churn_io.settings import MEANING_SETTINGS, RESTORE_FOLDER, Settings, as_given, save_settings
 from churn_io.store.keys import by_shard, digest_of
 from churn_io.tombstones import Tombstone
+from churnwatch.console.setup.state import Remembered
 from stream_app.delivery import database
 from trainer.history.archive import Archive
 from trainer.history.archiver import archive_now
@@ -37,6 +38,8 @@ _ABOUT = "backup.json"
 _PARTS = ("archive", "models", "checkpoint.json", "pull")
 _INSTALLATION = "installation.txt"
 """A random name, by which a restore knows the other folders of the same shop."""
+_ANSWERS = str(Remembered.path(Path()))
+"""What the owner has said in the console about the columns of their database and their exports."""
 _UNPACKED = "unpacked"
 _SOURCE = "source.txt"
 """While a restore unpacks, this file names its backup."""
@@ -71,7 +74,7 @@ def write_backup(settings: Settings, file: Path) -> str:
                 raise UserError(f"There is nothing to back up: the archive in {folder} is empty.")
             if not (folder / _INSTALLATION).exists():
                 write_whole(folder / _INSTALLATION, secrets.token_hex(16).encode())
-            for part in ("archive", "models", "checkpoint.json", _INSTALLATION):
+            for part in ("archive", "models", "checkpoint.json", _INSTALLATION, _ANSWERS):
                 _add(tar, folder, part)
             kept = {name: value for name, value in as_given(settings).items() if name in MEANING_SETTINGS}
             about = {"format": ARCHIVE_FORMAT, "group": settings.group, "settings": kept, "sealed": True}
@@ -145,9 +148,10 @@ def finish_restore(settings: Settings) -> str:
         shutil.rmtree(unpacked, ignore_errors=True)
         remark = _unpack(settings, Path(os.fsdecode(source.read_bytes())), unpacked)
         source.unlink()
-    for part in (*_PARTS, _INSTALLATION, database.FILE):
+    for part in (*_PARTS, _INSTALLATION, _ANSWERS, database.FILE):
         # A queue that has survived knows more than the backup's.
         if (unpacked / part).exists() and not (part == database.FILE and (folder / part).exists()):
+            (folder / part).parent.mkdir(exist_ok=True)
             (unpacked / part).rename(folder / part)
     shutil.rmtree(staging)
     next_step = "Now run `churnwatch up`, or on a cluster `churnwatch rebuild`, and give any keys again."

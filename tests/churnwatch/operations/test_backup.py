@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 
 from churn_core.alerts.alert import decode_alert
-from churn_core.errors import UserError
+from churn_core.errors import Answer, UserError
 from churn_core.times import format_date
 from churn_io import kafka
 from churn_io.clock import wall_clock
@@ -17,6 +17,7 @@ from churn_io.settings import Settings
 from churn_io.store.keys import digest_of
 from churn_io.tombstones import Tombstone
 from churnwatch.cli.one_machine import after_any_restore
+from churnwatch.console.setup.state import Remembered
 from churnwatch.operations.backup import restore_backup, write_backup
 from churnwatch.up.processes import free_port
 from stream_app.delivery.database import Erasures, open_database
@@ -54,6 +55,14 @@ def test_a_backup_with_one_flipped_bit_is_refused_even_in_its_header_or_at_its_e
     bits = [*range(80), *range(80, 640, 16), *range(size - 80, size), *random.Random(0).sample(range(size), 100)]
     assert_refused(content, bits, settings, tmp_path)
     assert "Restored" in restore_backup(settings.model_copy(update={"data_dir": tmp_path / "new"}), backup)
+
+
+def test_a_restored_shop_reads_its_database_by_the_answers_that_were_given_in_the_console(backup, settings, tmp_path):
+    Remembered({"header:1": [Answer("It is the amount", "column", "amount=Net")]}).save(settings.data_dir)
+    with patch("churnwatch.operations.backup.archive_now"):
+        write_backup(settings, backup)
+    restore_backup(restored := settings.model_copy(update={"data_dir": tmp_path / "new"}), backup)
+    assert Remembered.added_to(restored).files == {"header:1": {"column": ["amount=Net"]}}
 
 
 def test_an_earlier_releases_backup_with_a_flipped_bit_in_its_content_is_refused(tmp_path):
