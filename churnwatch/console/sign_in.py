@@ -103,7 +103,7 @@ class Guard:
         theirs = _sign_in_path(urlsplit(request.headers.get("referer", "")).path)
         if theirs and not (sign_in or pasted or typed):
             return RedirectResponse(f"{theirs}{path}?{query}".removesuffix("?"), 307)
-        advice = "Give the console's token: here, as /?token=TOKEN, or as a bearer token."
+        advice = "Enter the console's token, or your team's. A program sends it as a bearer token."
         if typed or pasted or bearer:
             advice = f"That token is not right. {advice}"
         elif request.method == "POST" and sign_in:

@@ -100,3 +100,6 @@ if (sent) {
   lastBox = boxes[sent.row] ?? lastBox;
   lastBox?.focus({ preventScroll: true });
 }
+
+// A notice stays open once it is tapped. If it closed again, the page would move under the next tap.
+addEventListener("focusin", (event) => event.target.closest?.(".notice")?.classList.add("opened"));

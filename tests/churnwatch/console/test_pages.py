@@ -189,6 +189,17 @@ def test_the_first_customer_is_on_the_first_screen_and_their_reason_can_be_read(
     assert page.evaluate(CUT_OFF) == []
 
 
+def test_on_a_phone_a_problem_opens_at_a_tap_and_leaves_the_first_customer_in_sight(console, page):
+    page.set_viewport_size({"width": 375, "height": 553})
+    page.goto(console.url)
+    problem, who = page.locator("#problems p").first, page.locator("td.who").first.bounding_box()
+    headline, advice = (problem.locator(part).text_content() for part in ("b", "span"))
+    assert (problem.inner_text().strip(), who["y"] + who["height"] < 553) == (headline, True)
+    problem.click()
+    page.click("[name=q]")
+    assert problem.inner_text() == f"{headline} {advice}"
+
+
 def test_in_print_the_tables_fit_the_paper_and_the_controls_are_gone(console, page):
     page.set_viewport_size({"width": 700, "height": 1000})
     page.emulate_media(media="print")
