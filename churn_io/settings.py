@@ -47,6 +47,8 @@ SAVED_FILE = "settings.json"
 """The file in DATA_DIR that holds the settings which were chosen in the console."""
 SETUP_FOLDER = "setup"
 """`up` makes this folder in DATA_DIR for the console's set-up. The demo does not, and so has no set-up."""
+ANSWERS_FILE = "headers.json"
+"""In the set-up's folder, what the owner has said about the columns of their database and their exports."""
 RESTORE_FOLDER = ".restoring"
 """This is in DATA_DIR while a restore is unfinished."""
 MEANING_SETTINGS = ("timezone", "currency", "rates", "mapping", "customer_is", "churn", "horizon", "shop_id_prefix")

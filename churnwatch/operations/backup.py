@@ -23,10 +23,17 @@ from churn_io import kafka
 from churn_io.customers.erasure import tombstones_in
 from churn_io.disk import PARTIAL, locked, write_whole
 from churn_io.opening import open_store
-from churn_io.settings import MEANING_SETTINGS, RESTORE_FOLDER, Settings, as_given, save_settings
+from churn_io.settings import (
+    ANSWERS_FILE,
+    MEANING_SETTINGS,
+    RESTORE_FOLDER,
+    SETUP_FOLDER,
+    Settings,
+    as_given,
+    save_settings,
+)
 from churn_io.store.keys import by_shard, digest_of
 from churn_io.tombstones import Tombstone
-from churnwatch.console.setup.state import Remembered
 from stream_app.delivery import database
 from trainer.history.archive import Archive
 from trainer.history.archiver import archive_now
@@ -38,8 +45,7 @@ _ABOUT = "backup.json"
 _PARTS = ("archive", "models", "checkpoint.json", "pull")
 _INSTALLATION = "installation.txt"
 """A random name, by which a restore knows the other folders of the same shop."""
-_ANSWERS = str(Remembered.path(Path()))
-"""What the owner has said in the console about the columns of their database and their exports."""
+_ANSWERS = f"{SETUP_FOLDER}/{ANSWERS_FILE}"
 _UNPACKED = "unpacked"
 _SOURCE = "source.txt"
 """While a restore unpacks, this file names its backup."""

@@ -7,7 +7,7 @@ import msgspec
 
 from churn_core.errors import Answer, Question
 from churn_io.disk import write_whole
-from churn_io.settings import SETUP_FOLDER, Settings, settings_of
+from churn_io.settings import ANSWERS_FILE, SETUP_FOLDER, Settings, settings_of
 from churn_io.sources.files.summary import TableUse
 
 JobKind = Literal["read", "import", "undo", "backtest", "preview", "announce"]
@@ -80,7 +80,7 @@ class Upload(Stored):
 class Remembered(Stored):
     """The answers for each header that has been imported, by the header's key. They quote no rows."""
 
-    file = "headers.json"
+    file = ANSWERS_FILE
     answers: dict[str, list[Answer]] = {}
 
     @classmethod
