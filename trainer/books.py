@@ -10,6 +10,7 @@ from churn_io.settings import Settings
 from churn_io.store import Store
 from churn_io.store.services import Problem
 from trainer.history.archive import Archive
+from trainer.history.archiver import archive_now
 from trainer.history.audit import Audit
 from trainer.history.checkpoint import Checkpoints
 from trainer.imports.finishing import finish_interrupted
@@ -39,7 +40,12 @@ class Books:
         finish_interrupted(self._store, self._archive, self._settings)
         control = self._checkpoints.require_state(self._store)
         if time.monotonic() >= self._audit_at or control.metadata.recovered_at != self._audited_recovery:
-            if (unmended := self.audit.run()) is None:
+            unmended = self.audit.run()
+            if unmended is not None and self._store.control.read().holds.short:
+                # A lost customer's latest order may not have been archived yet, and without it they would look silent.
+                archive_now(self._archive, self._settings)
+                unmended = self.audit.run()
+            if unmended is None:
                 return
             self._unmended = unmended
             self._audit_at = time.monotonic() + AUDIT_EVERY / SECOND

@@ -27,12 +27,14 @@ HISTORY = [*regular("ann", 83), *regular("bob", 99), *regular("cy", 98), *till(9
 
 
 @pytest.fixture
-def shop(settings, model, model_dir):
+def shop(settings, model, model_dir, monkeypatch):
     monitor = Monitor(settings, model, since=100)
     publishing.publish(model_dir, settings)
     import_history(log_of(HISTORY), settings, unwatched, print)
     monitor.context = monitor.live.context()
     monitor.archive = Archive(settings)
+    monitor.on_topics = []
+    monkeypatch.setattr(books, "archive_now", lambda archive, _: archive.add(log_of(monitor.on_topics)))
     monitor.books = Books(settings, monitor.store, monitor.archive, Checkpoints(settings.data_dir))
     return monitor
 
@@ -59,6 +61,14 @@ def test_missing_customers_orders_and_details_are_loaded_under_a_hold_and_nobody
     assert shop.risks(["ann", "cy"], 100) == pytest.approx(risks, abs=1e-4)
     assert shop.store.details.read(["bob"])
     assert shop.look(["ann"], lambda found: found.status[["at_risk", "sequence"]].tolist()).tolist() == [[1, 0]]
+
+
+def test_a_lost_customers_order_that_was_not_yet_archived_is_loaded_before_the_hold_ends(shop):
+    shop.on_topics.append(order := event("ann", 99.9))
+    shop.ingest([order])
+    lose(shop.store, "ann")
+    shop.books.check_if_due()
+    assert (orders(shop, "ann"), shop.store.control.read().hold) == ([13], None)
 
 
 def test_a_customer_who_is_loaded_again_keeps_their_open_alert(shop, settings):
