@@ -357,7 +357,7 @@ def test_a_storm_of_faults_changes_no_risk_and_loses_no_alert(model_dir, tmp_pat
             )
         )
         print(f"{had_ordered.total()} of {len(raises):,} raises were about customers who had ordered: {had_ordered}")
-        # An order can be withheld for a few hours before the loss shows. A long run has about 3 such raises in 10,000.
+        # An order can be withheld for a few hours before the loss shows, so a rare raise of this kind is allowed.
         assert had_ordered.total() <= max(2, 0.001 * len(raises))
         copies = len(alerts) - len({alert["id"] for alert in alerts})
         print(f"{dict(Counter(faults))}: {len(events):,} events, {len(alerts):,} alerts of which {copies} were repeats")
